@@ -1,0 +1,101 @@
+import contextlib
+import itertools
+import os
+
+import pytest
+
+from tests.servers import InfluxServer, VictoriaServer
+from tests.standin import Driver
+from tests.support import Gpumon
+
+# Machines that run only the GPU tests may lack hypothesis.
+with contextlib.suppress(ImportError):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "quick",
+        derandomize=True,
+        deadline=None,
+        max_examples=50,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+    settings.load_profile("quick")
+
+_database_numbers = itertools.count()
+
+
+def pytest_collection_modifyitems(items):
+    # A process cannot unload the stand-in, so tests of the real driver go first.
+    items.sort(key=lambda item: item.get_closest_marker("gpu") is None)
+
+
+def _forbid_skip_in_ci(report):
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may be skipped in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _forbid_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _forbid_skip_in_ci((yield))
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Keep the developer's settings, `.env` and history out of every test."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for name in list(os.environ):
+        if name.startswith(("GPUMON_", "INFLUXDB_")) or name == "CUDA_VISIBLE_DEVICES":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def driver(request, tmp_path_factory, monkeypatch):
+    """A stand-in driver with two H100s, for this process and its children."""
+    if request.node.get_closest_marker("gpu"):
+        pytest.fail("a test marked `gpu` must use the real driver")
+    driver = Driver(tmp_path_factory.mktemp("driver"))
+    for name, value in driver.environment().items():
+        monkeypatch.setenv(name, value)
+    driver.attach()
+    yield driver
+    driver.detach()
+    driver.heal()
+
+
+@pytest.fixture
+def gpumon(tmp_path_factory):
+    with contextlib.closing(Gpumon(tmp_path_factory.mktemp("gpumon"))) as command:
+        yield command
+
+
+@pytest.fixture(scope="session")
+def influx(tmp_path_factory):
+    """An InfluxDB that tests share. One that stops its server takes `own_influx`."""
+    with InfluxServer(tmp_path_factory.mktemp("influx")) as server:
+        yield server
+
+
+@pytest.fixture
+def database():
+    """The name of a database that does not exist yet."""
+    return f"db{next(_database_numbers)}"
+
+
+@pytest.fixture
+def own_influx(tmp_path_factory):
+    with InfluxServer(tmp_path_factory.mktemp("influx")) as server:
+        yield server
+
+
+@pytest.fixture
+def victoria(tmp_path_factory):
+    with VictoriaServer(tmp_path_factory.mktemp("victoria")) as server:
+        yield server
