@@ -1,0 +1,59 @@
+# PYTHON makes the virtual environment. With VENV empty it is used as it is and nothing is installed.
+PYTHON ?= python3
+VENV ?= .venv
+
+python := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
+install := $(python) -m pip install --quiet --disable-pip-version-check
+installed = $(if $(VENV),$(VENV)/.installed-$(1))
+
+.DEFAULT_GOAL := help
+.PHONY: help start test test-all test-gpu lint servers
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+start: $(call installed,product) ## Install gpumon and run it, with ARGS as its arguments
+	@if $(python) -c 'import sys, gpumon.cli; sys.exit(not gpumon.cli.has_gpu())'; then \
+		exec $(python) -m gpumon $(ARGS); \
+	else \
+		echo "There is no NVIDIA GPU here, so this is the demo: its GPUs are simulated."; \
+		exec $(python) -m gpumon $(ARGS) --demo; \
+	fi
+
+test: lint servers ## Check style and types, and run the tests
+	$(python) -m pytest -n 4 $(ARGS)
+
+test-all: $(call installed,frameworks) lint servers ## The same, with the framework tests (a large download)
+	$(python) -m pytest -n 4 -m "not gpu" $(ARGS)
+
+# Tests change their working folder, so the commands they start need absolute paths.
+test-gpu: $(call installed,test) ## Test on a real GPU; add VENV= PYTHON=... to install nothing
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(python) -m pytest -m gpu tests/gpu -s $(ARGS)
+
+lint: $(call installed,test) ## Check style and types
+	$(python) -m ruff check .
+	$(python) -m ruff format --check .
+	$(python) -m mypy
+
+servers: ## Fetch the servers that the tests need into .tools/
+	@scripts/fetch-servers
+
+ifneq ($(VENV),)
+# pip is the last thing that venv makes, so a half-made environment is made again.
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(call installed,product): pyproject.toml | $(VENV)/bin/pip
+	$(install) --editable .
+	@touch $@
+
+$(call installed,test): pyproject.toml | $(VENV)/bin/pip
+	$(install) --editable '.[test,prometheus,plot]'
+	@touch $@ $(call installed,product)
+
+# torch goes first, so that no framework picks another build of it.
+$(call installed,frameworks): $(call installed,test)
+	$(install) torch==2.13.0
+	$(install) --editable '.[frameworks]'
+	@touch $@
+endif
