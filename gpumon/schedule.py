@@ -1,0 +1,43 @@
+"""When one subscriber's ticks fall: on multiples of its interval in wall time."""
+
+from enum import IntEnum
+
+SECOND = 1_000_000_000
+FULL_INTERVAL = 5.0
+
+
+class Depth(IntEnum):
+    EVENTS = 0  # between slow ticks: only what has happened
+    READINGS = 1
+    FULL = 2  # also error counters, link state and processes
+
+
+class Schedule:
+    def __init__(self, interval: float, full_interval: float = FULL_INTERVAL) -> None:
+        self._interval = round(interval * SECOND)
+        self._full = self._interval * max(1, round(full_interval * SECOND) // self._interval)
+        self._tolerance = max(SECOND // 4, self._interval // 20)
+        self._last_full: int | None = None
+        self.due_ns = 0
+        self.missed = 0
+
+    def restart(self, now_ns: int) -> None:
+        """Joins the grid at the start, or after the clock has jumped."""
+        self.due_ns = now_ns - now_ns % self._interval + self._interval
+
+    def take(self, now_ns: int) -> int | None:
+        """The time of the tick to take now, if there is one. Late ticks are skipped."""
+        if now_ns < self.due_ns:
+            return None
+        tick_ns = now_ns - now_ns % self._interval
+        is_late = now_ns - tick_ns > self._tolerance
+        self.missed += (tick_ns - self.due_ns) // self._interval + is_late
+        self.restart(now_ns)
+        return None if is_late else tick_ns
+
+    def depth(self, tick_ns: int, force_full: bool = False) -> Depth:
+        period = tick_ns // self._full
+        if period == self._last_full and not force_full:
+            return Depth.READINGS
+        self._last_full = period
+        return Depth.FULL
