@@ -1,0 +1,196 @@
+"""A simulated lab server with 8 GPUs. Its readings follow from the time, so all viewers agree."""
+
+import math
+import random
+from typing import NamedTuple
+
+from gpumon.catalogue import GPU, HOST, PID
+from gpumon.metrics import Fields, Point, Tags, make_tags, valid_fields
+from gpumon.sampler import Tick
+from gpumon.schedule import Depth
+from gpumon.sources import throttling
+from gpumon.sources.health import GpuHealth
+from gpumon.sources.xids import xid_event
+
+GIB, MIB = 2**30, 2**20
+MEMORY, RESERVED = 81_559 * MIB, 479 * MIB
+IDLE_WATTS, LIMIT_WATTS, TOP_MHZ = 71, 700, 1980
+HOT_GPU, XID_GPU, XID_PERIOD = 3, 4, 1200
+
+
+class Job(NamedTuple):
+    user: str
+    command: str
+    gpus: tuple[int, ...]
+    memory_gib: float
+    load: float  # while it computes
+    step_seconds: float  # it computes, then pauses, in cycles of this length
+    pause_share: float
+    lifetime: float  # it then starts again under a new job id
+    gap_share: float = 0  # the part of each lifetime in which it does not run
+
+
+JOBS = (
+    Job("vision", "python pretrain.py", (0, 1, 2, 3), 68.4, 0.97, 180, 0.05, 8 * 3600),
+    Job("speech", "python finetune.py", (4,), 31.2, 0.85, 7, 0.55, 3 * 3600),
+    Job("student", "python ipykernel_launcher", (5,), 22.5, 0, 1, 1, 48 * 3600),
+    Job("serving", "python serve.py", (6,), 40.1, 0.45, 47, 0.3, 3600, 0.25),
+)
+
+
+class DemoSource:
+    def __init__(self, seed: int = 0, gpus: int = 8) -> None:
+        self._seed = seed
+        self._tags = [
+            make_tags(
+                {
+                    "gpu": index,
+                    "uuid": f"GPU-00000000-0000-0000-{seed:04x}-{index:012x}",
+                    "model": "Simulated H100 80GB",
+                }
+            )
+            for index in range(gpus)
+        ]
+        self._health = [GpuHealth() for _ in self._tags]
+        self._joules = [0.0] * gpus
+        self._throttled_seconds = [0.0] * gpus
+        self._last: Tick | None = None
+
+    def open(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def read(self, tick: Tick) -> list[Point]:
+        if tick.depth is Depth.EVENTS:
+            return []
+        last, self._last = self._last or tick, tick
+        now = tick.time_ns / 1e9 + self._seed * 997
+        elapsed = tick.monotonic - last.monotonic
+        noise = random.Random(tick.time_ns // 10**8 + self._seed)
+        points = []
+        if len(self._tags) > XID_GPU and now % XID_PERIOD < elapsed:
+            xid = xid_event(31, self._tags[XID_GPU])._replace(time_ns=tick.time_ns)
+            self._health[XID_GPU].note_xid(xid, tick.monotonic)
+            points.append(xid)
+        for index, tags in enumerate(self._tags):
+            job = _job_on(index % 8, now)
+            load = min(1.0, _load(job, now) * noise.uniform(0.96, 1.04))
+            values = self._readings(index, job, load, now, elapsed)
+            if tick.depth is Depth.FULL:
+                values |= _details(job, values, self._throttled_seconds[index])
+                self._health[index].assess(values, tick.monotonic)
+                if job:
+                    points.append(_holding(job, index, tags, load, now, tick))
+            points.append(Point(GPU, tags, valid_fields(GPU, values), tick.time_ns))
+        return [*points, Point(HOST, (), valid_fields(HOST, _host(noise)), tick.time_ns)]
+
+    def _readings(
+        self, index: int, job: Job | None, load: float, now: float, elapsed: float
+    ) -> Fields:
+        warmth = job.load * (1 - job.pause_share) if job else 0
+        celsius = round(31 + index % 4 + 34 * warmth + 4 * load + 1.5 * math.sin(now / 90 + index))
+        is_hot = index == HOT_GPU and load > 0
+        celsius += 15 * (index == HOT_GPU)
+        watts = IDLE_WATTS + 45 * bool(job) + load * (470 if is_hot else 545)
+        self._joules[index] += watts * elapsed
+        self._throttled_seconds[index] += elapsed * is_hot
+        used = round(job.memory_gib * GIB) if job else 0
+        reasons = throttling.SOFTWARE_THERMAL if is_hot else int(not load)
+        return {
+            "up": 1,
+            "utilization_percent": round(100 * load),
+            "memory_utilization_percent": round(46 * load),
+            "encoder_utilization_percent": 0,
+            "decoder_utilization_percent": 0,
+            "memory_used_bytes": used,
+            "memory_free_bytes": MEMORY - RESERVED - used,
+            "memory_reserved_bytes": RESERVED,
+            "memory_total_bytes": MEMORY,
+            "memory_used_percent": round(100 * used / MEMORY, 3),
+            "temperature_celsius": celsius,
+            "memory_temperature_celsius": celsius + 5,
+            "power_watts": round(watts, 3),
+            "power_limit_watts": LIMIT_WATTS,
+            "energy_joules": round(self._joules[index], 3),
+            "sm_clock_mhz": 1410 if is_hot else TOP_MHZ if job else 345,
+            "memory_clock_mhz": 2619,
+            "sm_active_percent": round(88 * load, 2),
+            "sm_occupancy_percent": round(31 * load, 2),
+            "tensor_active_percent": round(57 * load * load, 2),
+            "fp16_active_percent": round(2.4 * load, 2),
+            "fp32_active_percent": round(7.5 * load, 2),
+            "fp64_active_percent": 0,
+            "memory_bandwidth_percent": round(38 * load, 2),
+            "pcie_tx_bytes_per_second": round(2e8 * load),
+            "pcie_rx_bytes_per_second": round(1.7e9 * load),
+            "nvlink_tx_bytes_per_second": round(4.1e10 * load) * bool(job and job.gpus[1:]),
+            "nvlink_rx_bytes_per_second": round(4.1e10 * load) * bool(job and job.gpus[1:]),
+            **throttling.throttle_summary(reasons),
+        }
+
+
+def _job_on(index: int, now: float) -> Job | None:
+    running = (job for job in JOBS if now % job.lifetime >= job.gap_share * job.lifetime)
+    return next((job for job in running if index in job.gpus), None)
+
+
+def _load(job: Job | None, now: float) -> float:
+    return job.load if job and now % job.step_seconds >= job.pause_share * job.step_seconds else 0
+
+
+def _details(job: Job | None, values: Fields, throttled_seconds: float) -> Fields:
+    no_errors = (
+        *("ecc_corrected_errors", "ecc_uncorrected_errors", "xid_errors", "recovery_action"),
+        *("remapped_corrected_rows", "remapped_uncorrected_rows", "remap_pending", "remap_failed"),
+        *("pcie_replays", "nvlink_crc_errors", "nvlink_replay_errors", "nvlink_recovery_errors"),
+    )
+    return dict.fromkeys(no_errors, 0) | {
+        "processes": int(bool(job)),
+        "pstate": 0,
+        "graphics_clock_mhz": values["sm_clock_mhz"],
+        "sm_clock_max_mhz": TOP_MHZ,
+        "memory_clock_max_mhz": 2619,
+        "thermal_headroom_celsius": 87 - values["temperature_celsius"],
+        "throttle_thermal_seconds": round(throttled_seconds, 3),
+        "throttle_power_cap_seconds": 0,
+        "pcie_link_generation": 5,
+        "pcie_link_max_generation": 5,
+        "pcie_link_lanes": 16,
+        "pcie_link_max_lanes": 16,
+        "nvlink_links": 18,
+        "nvlink_active_links": 18,
+        "driver_version": "simulated",
+        **throttling.throttle_details(values["throttle_reasons"]),
+    }
+
+
+def _holding(job: Job, index: int, tags: Tags, load: float, now: float, tick: Tick) -> Point:
+    number = int(now // job.lifetime) % 9000 * 10 + JOBS.index(job)
+    owner = make_tags({"user": job.user, "command": job.command, "job_id": 100_000 + number})
+    started = tick.time_ns / 1e9 - now % job.lifetime + job.gap_share * job.lifetime
+    mean_load = job.load * (1 - job.pause_share)
+    values = {
+        "pid": 5_000_000 + number * 10 + index,  # above any real PID
+        "memory_used_bytes": round(job.memory_gib * GIB),
+        "utilization_percent": round(50 * (load + mean_load)),
+        "cpu_percent": 780 if job.pause_share > 0.5 and job.load else round(140 * mean_load, 1),
+        "host_memory_bytes": 9 * GIB,
+        "held_since_seconds": round(started),
+    }
+    return Point(PID, tags + owner, valid_fields(PID, values), tick.time_ns)
+
+
+def _host(noise: random.Random) -> Fields:
+    cpu = round(noise.uniform(20, 24), 1)
+    return {
+        "cpu_percent": cpu,
+        "memory_used_bytes": 212 * GIB,
+        "memory_total_bytes": 1024 * GIB,
+        "memory_used_percent": 20.7,
+        "swap_used_bytes": 0,
+        "load_1m": round(cpu * 0.64, 2),
+        "load_5m": 14.2,
+        "load_15m": 14.0,
+    }

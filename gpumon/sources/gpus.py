@@ -1,0 +1,148 @@
+"""All real GPUs as one source. One that is lost or hangs never stops the others."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from gpumon.catalogue import GPU, PID
+from gpumon.errors import Fault, log
+from gpumon.metrics import Point, Tags, event, is_selected
+from gpumon.sampler import Tick
+from gpumon.schedule import Depth
+from gpumon.sources.crew import STALL_SECONDS, Crew
+from gpumon.sources.driver import FIRST_INIT_SECONDS, Driver
+from gpumon.sources.health import GpuHealth
+from gpumon.sources.nvml.calls import NO_PERMISSION, UNKNOWN, NvmlError
+from gpumon.sources.nvml.device import UNKNOWN_MODEL
+from gpumon.sources.owners import Owners, unknown_owners
+
+HIDDEN_HOLDER_BYTES = 64 * 2**20
+STALLED = NvmlError(10, f"no answer within {STALL_SECONDS} s")
+MISSING = NvmlError(28, "the driver no longer lists it")
+DRIVER_DOWN = NvmlError(9, "the driver is down")
+
+
+class GpuSource:
+    def __init__(self, owners: Owners | None = None) -> None:
+        self._crew = Crew()
+        self.driver = Driver(self._crew)
+        self._owners = owners or Owners()
+        self._lookups = Crew()  # /proc and the user database can hang too
+        self._seen: dict[str, Tags] = {}  # by UUID: each GPU's last known identity
+        self._down: dict[str, Tags] = {}  # by UUID, or by index if it has never answered
+        self._health: defaultdict[str | None, GpuHealth] = defaultdict(GpuHealth)
+        self._notes: defaultdict[object, Fault] = defaultdict(Fault)
+
+    def open(self) -> None:
+        self.driver.maintain(time.monotonic(), FIRST_INIT_SECONDS)
+
+    def close(self) -> None:
+        self.driver.close()
+
+    def read(self, tick: Tick) -> list[Point]:
+        self.driver.maintain(tick.monotonic)
+        if self.driver.released:
+            self._seen.clear()  # the GPUs may be others after the maintenance
+            return self._take_events(tick)
+        devices = dict(enumerate(self.driver.devices))
+        jobs: dict[Any, Callable[[], Any]] = {}
+        if devices or self.driver.is_up:
+            jobs["poll"] = partial(self.driver.poll, tick.depth is Depth.FULL)
+        if tick.depth is Depth.EVENTS:
+            self._crew.run(jobs)
+            return self._take_events(tick)
+        wanted = [i for i, device in devices.items() if is_selected(device.tags or (), tick.gpus)]
+        results = self._crew.run(jobs | {i: partial(devices[i].read, tick) for i in wanted})
+        outcomes = {index: results.get(index, STALLED) for index in wanted}
+        points = [p for outcome in outcomes.values() if isinstance(outcome, list) for p in outcome]
+        failures = {i: e for i, e in outcomes.items() if self._is_failure(i, e)}
+        if failures and not points:
+            self.driver.stale = True  # not one GPU answers, so a new session can do no harm
+        events = self._take_events(tick)
+        gpus = [point for point in points if point.measurement == GPU]
+        if tick.depth is Depth.FULL:
+            points = self._complete(points, gpus, tick)
+        identities = {index: devices[index].tags for index in failures}
+        return points + self._roll_call(gpus, failures, identities, tick) + events
+
+    def _is_failure(self, index: int, outcome: object) -> bool:
+        if isinstance(outcome, NvmlError) and outcome.code == NO_PERMISSION:
+            self._notes[index].begin(f"No permission to use GPU {index}, so it is left out.")
+            return False
+        return isinstance(outcome, Exception)
+
+    def _take_events(self, tick: Tick) -> list[Point]:
+        events = [self.driver.events.popleft() for _ in range(len(self.driver.events))]
+        for xid in (point for point in events if point.tag("kind") == "xid"):
+            self._health[xid.tag("uuid")].note_xid(xid, tick.monotonic)
+            self._notes[xid.tags, xid.fields["code"]].begin(
+                f"GPU {xid.tag('gpu')}: {xid.fields['message']}"
+            )
+        return events
+
+    def _complete(self, points: list[Point], gpus: list[Point], tick: Tick) -> list[Point]:
+        """Adds what a full sample has beyond the driver's answers: health and owners."""
+        for gpu in gpus:
+            fields = gpu.fields
+            self._health[gpu.tag("uuid")].assess(fields, tick.monotonic)
+            if gpu.tag("model") == UNKNOWN_MODEL:
+                self._notes[gpu.tags].begin(f"GPU {gpu.tag('gpu')} has no readable name.")
+            # Newer drivers leave out the processes of other PID namespaces.
+            in_use = fields.get("memory_used_bytes", 0) > HIDDEN_HOLDER_BYTES
+            if in_use and fields.get("processes") == 0 and not self._owners.sees_host:
+                del fields["processes"]
+                self._owners.hint_at_namespace()
+        holdings = [point for point in points if point.measurement == PID]
+        listed = {gpu.tags for gpu in gpus if "processes" in gpu.fields}
+        job = partial(self._owners.resolve, holdings, listed, tick)
+        resolved = self._lookups.run({"owners": job}).get("owners")
+        if not isinstance(resolved, list):
+            log.debug("Owners could not be looked up: %r", resolved)
+            resolved = unknown_owners(holdings)
+        return [point for point in points if point.measurement != PID] + resolved
+
+    def _roll_call(
+        self,
+        answered: list[Point],
+        failures: dict[int, Exception],
+        identities: dict[int, Tags | None],
+        tick: Tick,
+    ) -> list[Point]:
+        """A point with up=0 for each GPU that should have answered, and an event on a change."""
+        up = {_key(gpu.tags): gpu.tags for gpu in answered}
+        self._seen |= up
+        absent = {
+            key: tags
+            for key, tags in self._seen.items()
+            if key not in up and is_selected(tags, tick.gpus)
+        }
+        cause: Exception = MISSING if self.driver.is_up else DRIVER_DOWN
+        down = {key: (tags, cause) for key, tags in absent.items()}
+        last_at = {dict(tags)["gpu"]: tags for tags in absent.values()}
+        for index, error in failures.items():
+            tags = identities[index] or last_at.get(str(index)) or (("gpu", str(index)),)
+            if _key(tags) not in up and is_selected(tags, tick.gpus):
+                down[_key(tags)] = (tags, error)
+        points = [Point(GPU, tags, {"up": 0}, tick.time_ns) for tags, _ in down.values()]
+        points += [_loss(*down[key]) for key in down if key not in self._down]
+        for key, tags in up.items():
+            if key in self._down or (self._down and dict(tags)["gpu"] in self._down):
+                log.info("%s", message := f"GPU {dict(tags)['gpu']} answers again.")
+                points.append(event("gpu_recovered", message, tags))
+        self._down = {key: tags for key, (tags, _) in down.items()}
+        return points
+
+
+def _key(tags: Tags) -> str:
+    named = dict(tags)
+    return named.get("uuid") or named["gpu"]
+
+
+def _loss(tags: Tags, error: Exception) -> Point:
+    state = "stalled" if error is STALLED else "lost"
+    message = f"GPU {dict(tags)['gpu']} is {state}: {error}."
+    if error is not DRIVER_DOWN:  # the driver's own fault has been logged
+        log.warning("%s See dmesg for an Xid; it may need a reset.", message)
+    return event(f"gpu_{state}", message, tags, getattr(error, "code", UNKNOWN))

@@ -1,0 +1,151 @@
+"""Which NVML call or field gives which metric. None means that the GPU cannot say."""
+
+from typing import Any
+
+import pynvml
+
+from gpumon.metrics import Fields
+from gpumon.sources.nvml.calls import Probe
+from gpumon.sources.throttling import throttle_details, throttle_summary
+
+GRAPHICS, SM, MEMORY, VIDEO = range(4)
+MILLI, NANO = 1e3, 1e9
+MEMORY_TEMPERATURE = (82, 0)
+
+# Metric -> field id, and the field's units in one of ours.
+COUNTERS = {
+    "ecc_corrected_errors": (3, 1),
+    "ecc_uncorrected_errors": (4, 1),
+    "ecc_corrected_lifetime_errors": (5, 1),
+    "ecc_uncorrected_lifetime_errors": (6, 1),
+    "retired_single_bit_pages": (29, 1),
+    "retired_double_bit_pages": (30, 1),
+    "retirement_pending": (31, 1),
+    "throttle_power_cap_seconds": (74, NANO),
+    "throttle_thermal_seconds": (75, NANO),
+    "throttle_sync_boost_seconds": (76, NANO),
+    "nvlink_links": (91, 1),
+    "pcie_replays": (94, 1),
+    "remapped_corrected_rows": (142, 1),
+    "remapped_uncorrected_rows": (143, 1),
+    "remap_pending": (144, 1),
+    "remap_failed": (145, 1),
+    "pcie_correctable_errors": (173, 1),
+    "pcie_fatal_errors": (180, 1),
+    "recovery_action": (230, 1),
+}
+# Before this driver the same ids mean something else, and answer without an error.
+SLOWDOWN_COUNTERS_SINCE = (580, 82)
+SLOWDOWN_COUNTERS = {
+    "throttle_software_thermal_seconds": (269, NANO),
+    "throttle_hardware_thermal_seconds": (270, NANO),
+    "throttle_power_brake_seconds": (271, NANO),
+}
+NVLINK_STATE = 165
+MAX_NVLINKS = 64
+# Metric -> the field for all links (up to Ampere), and the one for each link (Hopper).
+NVLINK_ERRORS = {
+    "nvlink_crc_errors": (38, 163),
+    "nvlink_replay_errors": (52, 161),
+    "nvlink_recovery_errors": (59, 162),
+}
+
+
+def constants(probe: Probe) -> Fields:
+    """Facts of the board. Asked once: the maximum clocks take 2 ms each on an H200."""
+    ask = probe.ask
+    return {
+        "sm_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", SM),
+        "memory_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", MEMORY),
+        "graphics_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", GRAPHICS),
+        "video_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", VIDEO),
+        "slowdown_temperature_celsius": ask("nvmlDeviceGetTemperatureThreshold", 1),
+        "pcie_link_max_generation": ask("nvmlDeviceGetMaxPcieLinkGeneration"),
+        "pcie_link_max_lanes": ask("nvmlDeviceGetMaxPcieLinkWidth"),
+    }
+
+
+def every_tick(probe: Probe) -> Fields:
+    ask = probe.ask
+    rates = ask("nvmlDeviceGetUtilizationRates")
+    encoder = ask("nvmlDeviceGetEncoderUtilization")
+    decoder = ask("nvmlDeviceGetDecoderUtilization")
+    if (temperature := ask("nvmlDeviceGetTemperatureV", 0)) is None:
+        temperature = ask("nvmlDeviceGetTemperature", 0)
+    if (reasons := ask("nvmlDeviceGetCurrentClocksEventReasons")) is None:
+        reasons = ask("nvmlDeviceGetCurrentClocksThrottleReasons")
+    return {
+        "utilization_percent": rates and rates.gpu,
+        "memory_utilization_percent": rates and rates.memory,
+        "encoder_utilization_percent": encoder and encoder[0],
+        "decoder_utilization_percent": decoder and decoder[0],
+        **memory(probe),
+        "temperature_celsius": temperature,
+        "memory_temperature_celsius": probe.fields([MEMORY_TEMPERATURE]).get(MEMORY_TEMPERATURE),
+        "fan_percent": ask("nvmlDeviceGetFanSpeed"),
+        "power_watts": _scaled(ask("nvmlDeviceGetPowerUsage"), MILLI),
+        "power_limit_watts": _scaled(ask("nvmlDeviceGetEnforcedPowerLimit"), MILLI),
+        "energy_joules": _scaled(ask("nvmlDeviceGetTotalEnergyConsumption"), MILLI),
+        "sm_clock_mhz": ask("nvmlDeviceGetClockInfo", SM),
+        "memory_clock_mhz": ask("nvmlDeviceGetClockInfo", MEMORY),
+        **throttle_summary(reasons),
+    }
+
+
+def full(probe: Probe, driver: tuple[int, ...], throttle_reasons: int | None) -> Fields:
+    ask = probe.ask
+    counters = COUNTERS | SLOWDOWN_COUNTERS if driver >= SLOWDOWN_COUNTERS_SINCE else COUNTERS
+    values = probe.fields([(field, 0) for field, _ in counters.values()])
+    readings = {name: _scaled(values.get((id_, 0)), per) for name, (id_, per) in counters.items()}
+    mig_mode = ask("nvmlDeviceGetMigMode")
+    return readings | {
+        "graphics_clock_mhz": ask("nvmlDeviceGetClockInfo", GRAPHICS),
+        "video_clock_mhz": ask("nvmlDeviceGetClockInfo", VIDEO),
+        "pstate": ask("nvmlDeviceGetPerformanceState"),
+        "power_limit_configured_watts": _scaled(ask("nvmlDeviceGetPowerManagementLimit"), MILLI),
+        "thermal_headroom_celsius": ask("nvmlDeviceGetMarginTemperature"),
+        "pcie_link_generation": ask("nvmlDeviceGetCurrPcieLinkGeneration"),
+        "pcie_link_lanes": ask("nvmlDeviceGetCurrPcieLinkWidth"),
+        "mig_enabled": mig_mode and mig_mode[0],
+        **throttle_details(throttle_reasons),
+        **_nvlink(probe, readings["nvlink_links"]),
+    }
+
+
+def memory(probe: Probe) -> Fields:
+    # The first version of the call counts the driver's reserved memory as used.
+    newer = probe.ask("nvmlDeviceGetMemoryInfo", pynvml.nvmlMemory_v2)
+    info = newer or probe.ask("nvmlDeviceGetMemoryInfo")
+    if not info or not (total := info.total):
+        return {}
+    used = info.used
+    return {
+        "memory_used_bytes": used,
+        "memory_free_bytes": info.free,
+        "memory_reserved_bytes": newer and newer.reserved,
+        "memory_total_bytes": total,
+        "memory_used_percent": round(100 * used / total, 3),
+    }
+
+
+def _nvlink(probe: Probe, count: int | None) -> Fields:
+    if not count or count > MAX_NVLINKS:
+        return {}
+    per_link = [NVLINK_STATE, *(each for _, each in NVLINK_ERRORS.values())]
+    values = probe.fields(
+        [(field, link) for field in per_link for link in range(count)]
+        + [(whole, 0) for whole, _ in NVLINK_ERRORS.values()]
+    )
+
+    def over_links(field: int) -> list[int]:
+        return [values[field, link] for link in range(count) if (field, link) in values]
+
+    states = over_links(NVLINK_STATE)
+    readings = {"nvlink_active_links": states.count(1) if states else None}
+    for name, (whole, each) in NVLINK_ERRORS.items():
+        readings[name] = sum(errors) if (errors := over_links(each)) else values.get((whole, 0))
+    return readings
+
+
+def _scaled(value: Any, per_unit: float) -> Any:
+    return value if value is None or per_unit == 1 else value / per_unit
