@@ -1,0 +1,118 @@
+"""Gives a store that can block its own thread and a bounded queue."""
+
+import random
+import threading
+import time
+from collections import deque
+from typing import NamedTuple, Protocol
+
+from gpumon.catalogue import EVENT
+from gpumon.errors import Failure, Fault
+from gpumon.metrics import Point
+from gpumon.sampler import Tick
+
+MAX_QUEUED_POINTS = 50_000
+
+
+class Status(NamedTuple):
+    destination: str
+    stored: int
+    dropped: int = 0
+    backlog_bytes: int = 0
+    problem: str | None = None
+    fatal: str | None = None  # why recording cannot go on
+
+
+class Store(Protocol):
+    def store(self, points: list[Point]) -> None:
+        """Called on the batcher's thread. After a Failure, the points are offered again."""
+
+    def close(self, deadline: float) -> None:
+        """Called last, on the same thread. `deadline` is in time.monotonic()."""
+
+    def status(self) -> Status:
+        """Called from any thread. It must not block."""
+
+
+class Batcher:
+    """A sink. The first points and every event go out at once, the rest each `flush_interval`.
+
+    With an interval of 0, each tick goes out at once.
+    """
+
+    def __init__(self, store: Store, flush_interval: float) -> None:
+        self._store = store
+        self._interval = flush_interval
+        self._queue: deque[Point] = deque()
+        self._unstored: list[Point] = []
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._is_first = True
+        self._deadline: float | None = None
+        self._dropped = 0
+        self._failing, self._overflowing = Fault(), Fault()
+        self._thread = threading.Thread(target=self._run, name="gpumon-flush", daemon=True)
+        self._thread.start()
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        with self._lock:
+            self._queue += points
+            excess = max(0, len(self._queue) - MAX_QUEUED_POINTS)
+            for _ in range(excess):
+                self._queue.popleft()
+            self._dropped += excess
+        if excess:
+            where = self._store.status().destination
+            self._overflowing.begin(f"Too much waits for {where}: dropping the oldest points.")
+        if (
+            self._is_first
+            or not self._interval
+            or any(point.measurement == EVENT for point in points)
+        ):
+            self._is_first = False
+            self._wake.set()
+
+    def finish(self, deadline: float) -> None:
+        """Starts the last write. `join` waits for it."""
+        self._deadline = deadline
+        self._wake.set()
+
+    def join(self) -> None:
+        self._thread.join(max(0, (self._deadline or 0) + 0.3 - time.monotonic()))
+        with self._lock:
+            self._dropped += len(self._queue) + len(self._unstored)
+            self._queue.clear()
+
+    def status(self) -> Status:
+        status = self._store.status()
+        problem = status.problem or self._failing.message
+        return status._replace(dropped=status.dropped + self._dropped, problem=problem)
+
+    def _run(self) -> None:
+        # A phase of its own keeps a fleet from writing in step; the user's seed must not set it.
+        phase = random.SystemRandom().uniform(0, self._interval)
+        while self._deadline is None:
+            period = self._interval
+            self._wake.wait(period - (time.monotonic() - phase) % period if period else None)
+            self._wake.clear()
+            self._flush()
+        self._flush()
+        self._store.close(self._deadline)
+
+    def _flush(self) -> None:
+        with self._lock:
+            self._unstored = list(self._queue)
+            self._queue.clear()
+        if not self._unstored:
+            return
+        try:
+            self._store.store(self._unstored)
+        except Failure as error:
+            self._failing.begin(f"{error} Points wait in memory meanwhile.")
+            with self._lock:
+                self._queue.extendleft(reversed(self._unstored))
+        else:
+            where = self._store.status().destination
+            self._failing.end(f"Writing to {where} again.")
+            self._overflowing.end(f"{self._dropped} points for {where} were dropped.")
+        self._unstored = []

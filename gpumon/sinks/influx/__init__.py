@@ -1,0 +1,1 @@
+"""The way to InfluxDB: line protocol, a spool on disk, and a sender."""

@@ -1,0 +1,77 @@
+"""Keeps the newest state of each GPU, for whoever shows the present."""
+
+from collections import deque
+from typing import NamedTuple
+
+from gpumon.catalogue import CATALOGUE, EVENT, FULL, GPU, HOST, PID
+from gpumon.metrics import Point, Tags
+from gpumon.sampler import Tick
+from gpumon.schedule import SECOND, Depth
+
+TREND_LENGTH = 12
+_SLOW_FIELDS = {
+    measurement: {name for name, row in rows.items() if row.written == FULL}
+    for measurement, rows in CATALOGUE.items()
+}
+
+
+class Snapshot(NamedTuple):
+    """The last tick, plus what only the last full sample read, for the GPUs that are still up."""
+
+    tick: Tick | None = None
+    points: tuple[Point, ...] = ()
+    events: tuple[Point, ...] = ()
+
+    def of(self, measurement: str) -> list[Point]:
+        return [point for point in self.points if point.measurement == measurement]
+
+
+class Latest:
+    """A sink. Any thread may read `snapshot` and `trends`."""
+
+    def __init__(self) -> None:
+        self.snapshot = Snapshot()
+        self.trends: dict[Tags, tuple[float | None, ...]] = {}  # utilization, a value a second
+        self._trend_second = 0
+        self._full: dict[tuple[str, Tags], Point] = {}
+        self._events: deque[Point] = deque(maxlen=5)
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        self._events += [point for point in points if point.measurement == EVENT]
+        if tick.depth is Depth.EVENTS:
+            self.snapshot = self.snapshot._replace(events=tuple(self._events))
+            return
+        now = {(p.measurement, p.tags): p for p in points if p.measurement not in (EVENT, PID)}
+        if tick.depth is Depth.FULL:
+            self._full = now
+        else:
+            now = self._with_slow_fields(now)
+        self.snapshot = Snapshot(tick, tuple(now.values()), tuple(self._events))
+        if (second := tick.time_ns // SECOND) != self._trend_second:
+            self._trend_second = second
+            self.trends = {
+                gpu.tags: (
+                    *self.trends.get(gpu.tags, ())[1 - TREND_LENGTH :],
+                    gpu.fields.get("utilization_percent"),
+                )
+                for gpu in self.snapshot.of(GPU)
+            }
+
+    def _with_slow_fields(
+        self, now: dict[tuple[str, Tags], Point]
+    ) -> dict[tuple[str, Tags], Point]:
+        up = {p.tag("uuid") for p in now.values() if p.measurement == GPU and p.fields["up"]}
+        self._full = {
+            key: point
+            for key, point in self._full.items()
+            if point.measurement != HOST and point.tag("uuid") in (None, *up)
+        }
+        merged = dict(now)
+        for key, old in self._full.items():
+            if key in now:
+                slow = _SLOW_FIELDS[old.measurement]
+                kept = {name: value for name, value in old.fields.items() if name in slow}
+                merged[key] = now[key]._replace(fields=kept | now[key].fields)
+            elif old.measurement != GPU:
+                merged[key] = old
+        return merged
