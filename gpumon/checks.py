@@ -1,0 +1,145 @@
+"""What `gpumon doctor` looks at."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpumon.catalogue import CATALOGUE, GPU, LEDGER, TICK
+from gpumon.errors import Failure
+from gpumon.metrics import Point
+from gpumon.recorder import Recorder
+from gpumon.settings import OPTIONS, Endpoint, Settings
+from gpumon.sinks.history import History
+from gpumon.sinks.influx import admin
+from gpumon.sinks.influx.server import LOGIN_REMEDY, Server
+from gpumon.sinks.influx.spool import backlog_bytes, spool_folder
+from gpumon.sinks.latest import Latest, Snapshot
+from gpumon.sources.health import FAULTY
+
+OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
+MAX_SKEW_SECONDS = 5
+SAMPLE_SECONDS = 10
+
+
+class Finding(NamedTuple):
+    level: str
+    text: str
+
+
+def check_gpus(settings: Settings) -> Iterator[Finding]:
+    snapshot, driver_fault = _sample(settings)
+    gpus = snapshot.of(GPU)
+    if driver_fault or not gpus:
+        yield Finding(PROBLEM, driver_fault or "The driver lists no such GPU. Try nvidia-smi -L.")
+    for fields in [gpu.fields for gpu in gpus if "driver_version" in gpu.fields][:1]:
+        cuda = fields.get("cuda_version", "unknown")
+        yield Finding(OK, f"Driver {fields['driver_version']}, CUDA {cuda}")
+    for gpu in sorted(gpus, key=lambda gpu: int(gpu.tag("gpu") or 0)):
+        yield from _check_gpu(gpu, snapshot)
+
+
+def _sample(settings: Settings) -> tuple[Snapshot, str | None]:
+    latest = Latest()
+    recorder = Recorder(settings, sinks=[latest])
+    recorder.start()
+    if recorder.subscription.sampled.wait(SAMPLE_SECONDS):
+        time.sleep(0.2)  # profiling needs a second sample, which `stop` takes
+    recorder.stop()
+    return latest.snapshot, recorder.driver.fault.message if recorder.driver else None
+
+
+def _check_gpu(gpu: Point, snapshot: Snapshot) -> Iterator[Finding]:
+    fields = gpu.fields
+    name = " ".join(filter(None, ("GPU", gpu.tag("gpu"), gpu.tag("model"), gpu.tag("uuid"))))
+    if not fields["up"]:
+        events = (e for e in snapshot.events if e.tag("gpu") == gpu.tag("gpu"))
+        reason = " ".join(event.fields["message"] for event in events)
+        yield Finding(PROBLEM, f"{name} does not answer. {reason} See dmesg for an Xid.")
+        return
+    readable = [row for row in CATALOGUE[GPU].values() if row.written != LEDGER]
+    summary = f"{name}: {len(fields)} of {len(readable)} fields"
+    if health := fields.get("health"):
+        yield Finding(
+            PROBLEM if health == FAULTY else NOTE, f"{summary}; {fields['health_reason']}"
+        )
+    else:
+        yield Finding(OK, f"{summary}, healthy")
+    lacking = [row.name for row in readable if row.written == TICK and row.name not in fields]
+    lacking += [name for name in ("processes", "xid_errors") if name not in fields]
+    if lacking:
+        yield Finding(NOTE, f"GPU {gpu.tag('gpu')} does not report {', '.join(lacking)}")
+
+
+def check_settings(settings: Settings) -> Iterator[Finding]:
+    endpoint = settings.endpoint
+    shown: dict[str, object] = {name: getattr(settings, name) for name in OPTIONS}
+    shown |= {
+        "hostname": dict(settings.labels.tags)["host"],
+        "state_dir": settings.state_folder,
+        "gpus": ",".join(sorted(settings.gpus)) or "all",
+        "tag": ",".join(f"{key}={value}" for key, value in settings.tags) or None,
+    }
+    if endpoint:
+        shown |= {"host": endpoint.url, "database": endpoint.database}
+    for name, value in shown.items():
+        if name in settings.origins or value not in (None, False):
+            value = "(hidden)" if name in ("password", "token") else value
+            yield Finding(OK, f"{name} = {value}  [{settings.origins.get(name, 'default')}]")
+
+
+def check_store(settings: Settings) -> Iterator[Finding]:
+    try:
+        if endpoint := settings.endpoint:
+            yield from _check_spool(settings, endpoint)
+            yield from _check_server(Server(endpoint, timeout=5))
+        else:
+            history = History(settings.state_folder, settings.labels)
+            history.close(0)
+            yield Finding(OK, f"No server is set, so points go to {history.status().destination}")
+    except Failure as error:
+        yield Finding(PROBLEM, str(error))
+
+
+def _check_spool(settings: Settings, endpoint: Endpoint) -> Iterator[Finding]:
+    folder = spool_folder(settings.state_folder, endpoint)
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        yield Finding(PROBLEM, f"Cannot write a spool under {nearest}. Use another --state_dir.")
+    elif waiting := backlog_bytes(folder):
+        yield Finding(NOTE, f"{waiting:,} bytes wait in {folder}. A running gpumon sends them.")
+    else:
+        yield Finding(OK, "No backlog waits in the spool")
+
+
+def _check_server(server: Server) -> Iterator[Finding]:
+    identity, endpoint = admin.identify(server), server.endpoint
+    yield Finding(OK, f"{endpoint.url} is {identity.kind} {identity.version}".rstrip())
+    if identity.clock is not None:
+        skew = time.time() - 0.5 - identity.clock
+        if abs(skew) > MAX_SKEW_SECONDS:
+            yield Finding(PROBLEM, f"This clock is {skew:+.0f} s off the server's. Set up NTP.")
+        else:
+            yield Finding(OK, f"The two clocks agree within {MAX_SKEW_SECONDS} s")
+    reply = server.write([])  # proves the login and the right, and stores nothing
+    answer = server.explain(reply)
+    if reply.status == 204 or (reply.status == 400 and identity.generation in ("2", "3")):
+        yield Finding(OK, f"The login is accepted, and may write to {endpoint.database}")
+    elif reply.status == 401:
+        yield Finding(PROBLEM, f"The login is refused ({answer}). {LOGIN_REMEDY}")
+    elif reply.status == 403:
+        yield Finding(PROBLEM, f"This user may not write ({answer}). Ask an admin for the right.")
+    elif reply.status == 404 and identity.generation:
+        yield _missing_database(server, identity)
+    else:
+        yield Finding(PROBLEM, f"A write gets {answer}. Check the URL's port and path.")
+
+
+def _missing_database(server: Server, identity: admin.Identity) -> Finding:
+    missing = f"The database {server.endpoint.database} does not exist"
+    if identity.generation == "1":
+        try:
+            server.query("SHOW USERS")  # like CREATE DATABASE, for admins alone
+        except Failure:
+            return Finding(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
+    return Finding(NOTE, f"{missing} yet; gpumon creates it when it starts")

@@ -1,0 +1,68 @@
+"""The gpumon command. Each subcommand's module is imported only when it runs."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from gpumon import __version__
+from gpumon.errors import Failure, UsageError
+from gpumon.parsing import closest
+
+COMMANDS = ("record", "doctor")
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    name = "record"
+    try:
+        if words[:1] == ["--version"]:
+            click.echo(f"gpumon {__version__}")
+            sys.exit(0)
+        if words and words[0] in COMMANDS:
+            name = words.pop(0)
+        else:
+            _refuse_misspelt_command(words)
+        command = importlib.import_module(f"gpumon.cli.{name}").command
+        prog_name = "gpumon [record]" if name == "record" else f"gpumon {name}"
+        sys.exit(command.main(words, prog_name, standalone_mode=False) or 0)
+    except click.UsageError as error:
+        _exit(2, f"{error.format_message()} See gpumon {name} --help.")
+    except UsageError as error:
+        _exit(2, str(error))
+    except Failure as error:
+        _exit(1, str(error))
+    except click.Abort:
+        sys.exit(130)
+
+
+def has_gpu() -> bool:
+    """For `make start` and `make run`."""
+    from gpumon.sources.nvml.calls import NvmlError
+    from gpumon.sources.nvml.session import Session
+
+    try:
+        session = Session()
+    except NvmlError as error:
+        return error.code not in (9, 12, 28)  # any other fault is a broken GPU, not a missing one
+    session.close()
+    return True
+
+
+def _refuse_misspelt_command(words: list[str]) -> None:
+    is_lone = bool(words) and all(word.startswith("-") for word in words[1:2])
+    if is_lone and words[0].isalpha():
+        if words[0] in ("help", "version"):
+            raise UsageError(f"There is no command {words[0]!r}. Did you mean --{words[0]}?")
+        if meant := closest(words[0], COMMANDS, cutoff=0.75):
+            raise UsageError(
+                f"There is no command {words[0]!r}. Did you mean gpumon {meant}?"
+                f" For a server of that name, write gpumon record {words[0]}."
+            )
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    click.echo(f"gpumon: {message}", err=True)
+    sys.exit(status)

@@ -1,0 +1,152 @@
+"""The daemon's main thread: signals, the screen, and the reasons to stop."""
+
+import contextlib
+import logging
+import math
+import queue
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from gpumon.catalogue import GPU
+from gpumon.cli.options import log_to
+from gpumon.errors import Failure, UsageError, log
+from gpumon.metrics import Point, is_selected
+from gpumon.recorder import Recorder, further_outputs, main_store
+from gpumon.sampler import Tick
+from gpumon.settings import Settings
+from gpumon.sinks.latest import Latest
+from gpumon.views.units import short_size
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class _FirstSample:
+    """A sink that keeps the first sample, and wakes the main thread for it."""
+
+    def __init__(self, wake: "queue.SimpleQueue[int]") -> None:
+        self.tick: Tick | None = None
+        self.gpus: list[Point] = []
+        self._wake = wake
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        if self.tick is None and tick.depth:
+            self.gpus = [point for point in points if point.measurement == GPU]
+            self.tick = tick
+            self._wake.put(0)
+
+
+def run_daemon(settings: Settings) -> None:
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # the one queue that a handler may use
+    for number in (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda received, _: signals.put(received))
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # under nohup it stays ignored
+        signal.signal(signal.SIGHUP, lambda *_: signals.put(signal.SIGTERM))
+    log_to(logging.StreamHandler(sys.stderr), "%(asctime)s %(levelname)s %(message)s")
+    first = _FirstSample(signals)
+    latest = Latest() if sys.stdout.isatty() and not settings.quiet else None
+    outputs = further_outputs(settings)
+    stores = [(main_store(settings), settings.flush_interval), *outputs]
+    recorder = Recorder(settings, stores, [first, *filter(None, [latest])], is_daemon=True)
+    recorder.start()
+    try:
+        with _screen(recorder, latest) as refresh:
+            _watch(recorder, first, signals, refresh)
+    finally:
+        recorder.stop()
+    _raise_if_hopeless(recorder)
+    _log_totals(recorder)
+
+
+def _watch(
+    recorder: Recorder,
+    first: _FirstSample,
+    signals: "queue.SimpleQueue[int]",
+    refresh: Callable[[], None],
+) -> None:
+    ends_at = math.inf
+    while (left := ends_at - time.monotonic()) > 0:
+        try:
+            received = signals.get(timeout=min(left, 1))
+        except queue.Empty:
+            received = None
+        if received in STOP_SIGNALS:
+            return
+        if received in (signal.SIGUSR1, signal.SIGUSR2) and recorder.driver:
+            recorder.driver.release = received == signal.SIGUSR1
+        if received == 0 and first.tick:
+            ends_at = first.tick.monotonic + (recorder.settings.duration or math.inf)
+            _announce(recorder, first.gpus)
+        _raise_if_hopeless(recorder)
+        refresh()
+
+
+def _announce(recorder: Recorder, gpus: list[Point]) -> None:
+    settings = recorder.settings
+    absent = [name for name in settings.gpus if not any(is_selected(g.tags, [name]) for g in gpus)]
+    if absent and (settings.demo or (recorder.driver and recorder.driver.is_up)):
+        message = f"--gpus: there is no GPU {', '.join(sorted(absent))}. gpumon doctor lists them."
+        if not gpus:
+            raise UsageError(message)
+        log.warning("%s", message)
+    log.info(
+        "Recording %d %sGPU%s every %g s as %s into %s",
+        *(len(gpus), "SIMULATED " * settings.demo, "s" * (len(gpus) != 1)),
+        *(settings.polling_interval, settings.labels.series),
+        " and ".join(status.destination for status in recorder.statuses()),
+    )
+
+
+def _raise_if_hopeless(recorder: Recorder) -> None:
+    for status in recorder.statuses():
+        if status.fatal:
+            raise Failure(status.fatal)
+    if recorder.driver and recorder.driver.needs_new_process:
+        raise Failure(
+            "The NVIDIA driver no longer answers this process. Start gpumon, or its container,"
+            " again; what it recorded is kept."
+        )
+
+
+def _log_totals(recorder: Recorder) -> None:
+    for status in recorder.statuses():
+        log.info("Stored %d points in %s", status.stored, status.destination)
+        if status.backlog_bytes:
+            waiting = short_size(status.backlog_bytes)
+            log.warning("%s wait in the spool; the next start sends them.", waiting)
+        if status.dropped:
+            log.warning("%d points for %s were dropped.", status.dropped, status.destination)
+
+
+@contextlib.contextmanager
+def _screen(recorder: Recorder, latest: Latest | None) -> Iterator[Callable[[], None]]:
+    """Yields the function that draws the live table. With no terminal, it draws nothing."""
+    if not latest:
+        yield lambda: None
+        return
+    from rich.live import Live
+    from rich.text import Text
+
+    from gpumon.views.live import live_view
+
+    title = Text(f"gpumon on {dict(recorder.settings.labels.tags)['host']}", "bold")
+    if recorder.settings.demo:
+        title.append(" ").append(" SIMULATED GPUs ", "black on yellow")
+
+    def refresh() -> None:
+        if latest.snapshot.tick:
+            parts = (latest.snapshot, latest.trends, recorder.statuses(), live.console.width)
+            live.update(live_view(title, *parts), refresh=True)
+
+    real_stderr = sys.stderr
+    # A terminal that has gone away must not keep the last points from being stored.
+    with (
+        contextlib.suppress(OSError),
+        Live(auto_refresh=False, redirect_stderr=real_stderr.isatty()) as live,
+    ):
+        log_to(logging.StreamHandler(sys.stderr), "%(message)s")  # now prints above the table
+        try:
+            yield refresh
+        finally:
+            log_to(logging.StreamHandler(real_stderr), "%(message)s")

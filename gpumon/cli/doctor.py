@@ -1,0 +1,36 @@
+"""gpumon doctor."""
+
+import logging
+from typing import Any
+
+import click
+
+from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
+from gpumon.errors import log
+from gpumon.metrics import printable
+
+_COLOURS = {"ok": "green", "note": "yellow", "PROBLEM": "red"}
+
+
+@click.command(context_settings=CONTEXT)
+@settings_options(*STORE_OPTIONS, "gpus")
+def command(**options: Any) -> int:
+    """Check the driver, each GPU, the settings and the server. Exits 1 on a problem."""
+    from gpumon import checks
+
+    settings = settings_from(options)
+    if not settings.debug:
+        log.setLevel(logging.ERROR)  # the findings say it
+    sections = {
+        "Driver and GPUs": checks.check_gpus,
+        "Settings": checks.check_settings,
+        "Storage": checks.check_store,
+    }
+    problems = 0
+    for title, check in sections.items():
+        click.secho(title, bold=True)
+        for level, text in check(settings):
+            click.echo(f"  {click.style(level.ljust(7), fg=_COLOURS[level])} {printable(text)}")
+            problems += level == checks.PROBLEM
+    click.echo(f"{problems or 'No'} problem{'s' * (problems != 1)} found.")
+    return 1 if problems else 0

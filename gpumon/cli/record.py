@@ -1,0 +1,96 @@
+"""gpumon record."""
+
+from typing import Any
+
+import click
+
+from gpumon.cli.options import CONTEXT, settings_from, settings_options
+from gpumon.errors import UsageError
+from gpumon.parsing import closest
+from gpumon.settings import OPTIONS
+
+POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
+_OWN_OPTIONS = (*OPTIONS, "tag", "env_file", "help", "version")
+# Not near misses by their spelling, but no one means them as tags.
+_SYNONYMS = {
+    "db": "database",
+    "interval": "polling_interval",
+    "ip_or_url": "host",
+    "json": "csv",
+    "pass": "password",
+    "pwd": "password",
+    "retention": "retention_duration",
+    "series": "series_name",
+    "url": "host",
+    "verbose": "debug",
+}
+
+
+class RecordCommand(click.Command):
+    """Takes each unknown --KEY VALUE or --KEY=VALUE as a tag."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words, known = iter(args), []
+        for word in words:
+            if word == "--":
+                known += [word, *words]
+            elif word.startswith("--"):
+                key, equals, value = word[2:].partition("=")
+                if (name := key.replace("-", "_")) not in _OWN_OPTIONS:
+                    known.append(f"--tag={_tag(key, value if equals else next(words, None))}")
+                elif not equals and name != "help" and _takes_value(name):
+                    known += [word, *(value for value in [next(words, None)] if value is not None)]
+                else:
+                    known.append(word)
+            elif word.startswith("-") and word not in ("-", "-h"):
+                # Not repeated in the message: it may be a password.
+                raise UsageError(
+                    "Options start with two dashes. Put -- before an argument that starts with one."
+                )
+            else:
+                known.append(word)
+        return super().parse_args(ctx, known)
+
+
+def _takes_value(name: str) -> bool:
+    return name not in OPTIONS or OPTIONS[name].metavar is not None
+
+
+def _tag(key: str, value: str | None) -> str:
+    name = key.replace("-", "_").lower()
+    if meant := _SYNONYMS.get(name) or closest(name, _OWN_OPTIONS):
+        raise UsageError(
+            f"There is no option --{key}. Did you mean --{meant}? For a tag, write --tag KEY=VALUE."
+        )
+    if value is None or value.startswith("--"):
+        raise UsageError(f"There is no option --{key}. As a tag it needs a value: --{key}=VALUE.")
+    return f"{key}={value}"
+
+
+@click.command(cls=RecordCommand, context_settings=CONTEXT)
+@click.argument(
+    "words", nargs=-1, metavar="[HOST [USERNAME [PASSWORD [DATABASE [PORT [SERIES]]]]]]"
+)
+@settings_options(*OPTIONS)
+@click.option("--tag", multiple=True, metavar="KEY=VALUE", help="An extra tag. So is --KEY=VALUE.")
+def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> None:
+    """Record every GPU: into InfluxDB if a host or database is set, else into the local history.
+
+    \b
+    Other commands, each with its own --help:
+      gpumon doctor   check the driver, each GPU, the settings and the server
+
+    Each option is also read from GPUMON_<NAME>, in the environment or in .env.
+    A duration looks like 0.5, 30s, 90m, 12h, 7d or 4w.
+    """
+    if len(words) > len(POSITIONAL):
+        raise UsageError(f"Too many arguments. The order is {' '.join(POSITIONAL).upper()}.")
+    for name, word in zip(POSITIONAL, words, strict=False):
+        if options[name] not in (None, word):
+            raise UsageError(f"The {name} is given both as an argument and as --{name}. Drop one.")
+        options[name] = word
+    settings = settings_from(options, list(tag))
+
+    from gpumon.cli.daemon import run_daemon
+
+    run_daemon(settings)
