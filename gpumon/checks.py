@@ -94,7 +94,7 @@ def check_store(settings: Settings) -> Iterator[Finding]:
             yield from _check_spool(settings, endpoint)
             yield from _check_server(Server(endpoint, timeout=5))
         else:
-            history = History(settings.state_folder, settings.labels)
+            history = History(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
             yield Finding(OK, f"No server is set, so points go to {history.status().destination}")
     except Failure as error:

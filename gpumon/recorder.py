@@ -27,7 +27,7 @@ def main_store(settings: Settings) -> Store:
         return InfluxStore(settings, endpoint)
     from gpumon.sinks.history import History
 
-    return History(settings.state_folder, settings.labels)
+    return History(settings.state_folder, settings.labels, settings.history_limit)
 
 
 def further_outputs(settings: Settings) -> list[tuple[Store, float]]:
@@ -37,7 +37,19 @@ def further_outputs(settings: Settings) -> list[tuple[Store, float]]:
         from gpumon.sinks.csv_file import CsvFile
 
         outputs.append((CsvFile(settings.csv, settings.labels), 0))
+    if settings.visdom:
+        from gpumon.sinks.visdom import Visdom
+
+        outputs.append((Visdom(settings.visdom), 0))
     return outputs
+
+
+def listeners(settings: Settings) -> list[Sink]:
+    if not settings.prometheus:
+        return []
+    from gpumon.sinks.prometheus import Exporter
+
+    return [Exporter(settings.prometheus, settings.labels, settings.polling_interval)]
 
 
 class Recorder:

@@ -82,7 +82,18 @@ class Settings:
     spool_limit: int = _option(
         1_000_000_000, parsing.size, "SIZE", "Most backlog to keep on disk. Default: 1GB."
     )
+    history_limit: int = _option(
+        2_000_000_000, parsing.size, "SIZE", "Largest size of the local history. Default: 2GB."
+    )
     csv: Path | None = _option(None, parsing.path, "FILE", "Also append GPU readings to FILE.")
+    prometheus: tuple[str, int] | None = _option(
+        None, parsing.listener, "[ADDRESS:]PORT", "Also serve the current values to Prometheus."
+    )
+    visdom: SplitResult | None = _option(
+        None, parsing.address, "URL", "Also draw live charts on this Visdom server."
+    )
+    price: float | None = _option(None, parsing.price, "NUMBER", "Price of one kWh.")
+    gpu_hour_price: float | None = _option(None, parsing.price, "NUMBER", "Price of one GPU-hour.")
     demo: bool = _option(False, parsing.flag, None, "Use simulated GPUs, in a series of their own.")
     quiet: bool = _option(False, parsing.flag, None, "Print only warnings and errors.")
     debug: bool = _option(False, parsing.flag, None, "Also print details for a bug report.")

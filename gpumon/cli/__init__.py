@@ -11,7 +11,7 @@ from gpumon import __version__
 from gpumon.errors import Failure, UsageError
 from gpumon.parsing import closest
 
-COMMANDS = ("record", "doctor")
+COMMANDS = ("record", "top", "run", "report", "doctor")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

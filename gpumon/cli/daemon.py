@@ -13,7 +13,7 @@ from gpumon.catalogue import GPU
 from gpumon.cli.options import log_to
 from gpumon.errors import Failure, UsageError, log
 from gpumon.metrics import Point, is_selected
-from gpumon.recorder import Recorder, further_outputs, main_store
+from gpumon.recorder import Recorder, further_outputs, listeners, main_store
 from gpumon.sampler import Tick
 from gpumon.settings import Settings
 from gpumon.sinks.latest import Latest
@@ -48,7 +48,8 @@ def run_daemon(settings: Settings) -> None:
     latest = Latest() if sys.stdout.isatty() and not settings.quiet else None
     outputs = further_outputs(settings)
     stores = [(main_store(settings), settings.flush_interval), *outputs]
-    recorder = Recorder(settings, stores, [first, *filter(None, [latest])], is_daemon=True)
+    sinks = [first, *listeners(settings), *filter(None, [latest])]
+    recorder = Recorder(settings, stores, sinks, is_daemon=True)
     recorder.start()
     try:
         with _screen(recorder, latest) as refresh:

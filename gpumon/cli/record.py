@@ -10,7 +10,8 @@ from gpumon.parsing import closest
 from gpumon.settings import OPTIONS
 
 POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
-_OWN_OPTIONS = (*OPTIONS, "tag", "env_file", "help", "version")
+_SETTINGS = [name for name in OPTIONS if not name.endswith("price")]
+_OWN_OPTIONS = (*_SETTINGS, "tag", "env_file", "help", "version")
 # Not near misses by their spelling, but no one means them as tags.
 _SYNONYMS = {
     "db": "database",
@@ -71,13 +72,16 @@ def _tag(key: str, value: str | None) -> str:
 @click.argument(
     "words", nargs=-1, metavar="[HOST [USERNAME [PASSWORD [DATABASE [PORT [SERIES]]]]]]"
 )
-@settings_options(*OPTIONS)
+@settings_options(*_SETTINGS)
 @click.option("--tag", multiple=True, metavar="KEY=VALUE", help="An extra tag. So is --KEY=VALUE.")
 def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> None:
     """Record every GPU: into InfluxDB if a host or database is set, else into the local history.
 
     \b
     Other commands, each with its own --help:
+      gpumon top      what is happening now, here or on every host in the database
+      gpumon run      watch one job, then say what it used and what held it back
+      gpumon report   who used what over a period
       gpumon doctor   check the driver, each GPU, the settings and the server
 
     Each option is also read from GPUMON_<NAME>, in the environment or in .env.

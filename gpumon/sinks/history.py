@@ -92,8 +92,9 @@ def _upsert(measurement: str, names: tuple[str, ...]) -> str:
 class History:
     """A store."""
 
-    def __init__(self, folder: Path, labels: Labels) -> None:
+    def __init__(self, folder: Path, labels: Labels, limit: int) -> None:
         self._path = folder / FILE_NAME
+        self._limit = limit
         self._labels = labels
         self._stored = 0
         try:
