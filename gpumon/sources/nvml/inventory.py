@@ -1,0 +1,70 @@
+"""Which GPUs and MIG devices there are, without reading them."""
+
+from functools import partial
+from typing import NamedTuple
+
+from gpumon.errors import Failure
+from gpumon.sources.crew import Crew
+from gpumon.sources.nvml.calls import NO_PERMISSION, NvmlError, Probe, call
+from gpumon.sources.nvml.device import UNKNOWN_MODEL
+from gpumon.sources.nvml.mig import mig_devices
+from gpumon.sources.nvml.session import Session
+
+LISTING_SECONDS = 8.0  # without persistence mode, each GPU takes a while to wake
+
+
+class Mig(NamedTuple):
+    slot: int
+    uuid: str
+    instance: int  # the `mig_instance` of its points
+    compute_instance: int | None = 0
+
+
+class Gpu(NamedTuple):
+    """A board or, with `mig`, one MIG device on it. `index` and `uuid` are always the board's."""
+
+    index: int  # type: ignore[assignment]
+    uuid: str  # empty if the GPU does not answer
+    name: str = UNKNOWN_MODEL
+    partitions: tuple[Mig, ...] | None = None  # None unless MIG mode is on
+    mig: Mig | None = None
+
+
+def list_gpus() -> list[Gpu]:
+    """The boards that this process may use. Raises Failure, and never hangs."""
+    outcome = Crew().run({"list": _list}, LISTING_SECONDS).get("list")
+    if isinstance(outcome, list):
+        return outcome
+    raise Failure(
+        str(outcome or "The NVIDIA driver does not answer. See what dmesg says about NVRM.")
+    )
+
+
+def _list() -> list[Gpu]:
+    session, crew = Session(), Crew()
+    try:
+        indices = range(session.count())
+        outcomes = crew.run({index: partial(_describe, index) for index in indices})
+    finally:
+        if not crew.running:  # a shutdown under a stuck call could crash
+            session.close()
+    gpus = []
+    for index in indices:
+        outcome = outcomes.get(index)
+        if not (isinstance(outcome, NvmlError) and outcome.code == NO_PERMISSION):
+            gpus.append(outcome if isinstance(outcome, Gpu) else Gpu(index, ""))
+    return gpus
+
+
+def _describe(index: int) -> Gpu:
+    probe = Probe(call("nvmlDeviceGetHandleByIndex", index))
+    uuid = call("nvmlDeviceGetUUID", probe.handle)
+    gpu = Gpu(index, uuid, probe.ask("nvmlDeviceGetName") or UNKNOWN_MODEL)
+    mode = probe.ask("nvmlDeviceGetMigMode")
+    if not mode or not mode[0]:
+        return gpu
+    partitions = (
+        Mig(each.slot, each.uuid, each.instance, each.probe.ask("nvmlDeviceGetComputeInstanceId"))
+        for each in mig_devices(probe)
+    )
+    return gpu._replace(partitions=tuple(partitions))
