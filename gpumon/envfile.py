@@ -1,6 +1,7 @@
 """Finds gpumon's settings in the environment and in a .env file."""
 
 import io
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -20,6 +21,7 @@ _GPU_MONITOR_KEYS = {"IP_OR_URL": "host"} | {
         *("series_name", "polling_interval", "retention_duration"),
     )
 }
+_OUR_LINE = re.compile(r"\s*(\w+ )?(GPUMON_|INFLUXDB_(DB|USER)|IP_OR_URL)", re.IGNORECASE)
 
 Found = dict[str, tuple[str, str]]  # setting -> its text, and the variable that held it
 
@@ -39,12 +41,26 @@ def from_variables(
 
 
 def from_file(path: Path, names: Collection[str]) -> Found:
-    from dotenv import dotenv_values
-
-    variables = dotenv_values(stream=io.StringIO(_read(path)))
+    variables = _parse(path)
     is_gpu_monitors = any(key.upper() == "IP_OR_URL" for key in variables)
     found = from_variables(variables, names, _GPU_MONITOR_KEYS if is_gpu_monitors else {})
     return {name: (text, f"{key} in {path}") for name, (text, key) in found.items()}
+
+
+def _parse(path: Path) -> dict[str, str | None]:
+    """Other programs' lines may be anything; a broken one of ours would send points astray."""
+    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
+
+    sound = []
+    for binding in parse_stream(io.StringIO(_read(path))):
+        text, first_line = binding.original
+        if not binding.error and (binding.value is not None or not binding.key):
+            sound.append(text)
+        elif _OUR_LINE.match(text):
+            line = first_line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise UsageError(f"{path}, line {line}: write it as KEY=VALUE, and close any quote.")
+    return dotenv_values(stream=io.StringIO("".join(sound)))
 
 
 def _read(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -79,7 +80,9 @@ def flag(text: str) -> bool:
 
 
 def path(text: str) -> Path:
-    return Path(text).expanduser().absolute()
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is not a path")
+    return Path(os.path.expanduser(text)).absolute()
 
 
 def existing_file(text: str) -> Path:

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.standin import Driver
 from tests.support import Gpumon
@@ -98,4 +99,10 @@ def own_influx(tmp_path_factory):
 @pytest.fixture
 def victoria(tmp_path_factory):
     with VictoriaServer(tmp_path_factory.mktemp("victoria")) as server:
+        yield server
+
+
+@pytest.fixture
+def scripted():
+    with contextlib.closing(Scripted()) as server:
         yield server

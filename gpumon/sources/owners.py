@@ -41,7 +41,7 @@ class Owners:
         self.sees_host = namespace.is_symlink() and os.readlink(namespace) == HOST_PID_NAMESPACE
         self._booted = psutil.boot_time()
         self._known: dict[int, _Process] = {}
-        self._held_since: dict[tuple[Tags, int], float | None] = {}
+        self._held_since: dict[tuple[object, ...], float | None] = {}
         self._listed: Collection[Tags] = ()
         self._hint = Fault()
 
@@ -54,11 +54,10 @@ class Owners:
         resolved = []
         for point in holdings:
             pid = point.fields["pid"]
-            was_watched = point.tags in self._listed
-            first_seen = tick.time_ns / 1e9 if was_watched else usage[pid].get("started_seconds")
-            since = self._held_since[point.tags, pid] = held_before.get(
-                (point.tags, pid), first_seen
-            )
+            started = usage[pid].get("started_seconds")
+            first_seen = tick.time_ns / 1e9 if point.tags in self._listed else started
+            key = (point.tags, pid, started)
+            since = self._held_since[key] = held_before.get(key, first_seen)
             fields = point.fields | valid_fields(PID, usage[pid] | {"held_since_seconds": since})
             owner = self._known[pid].tags if pid in self._known else UNKNOWN
             resolved.append(Point(PID, point.tags + owner, fields, point.time_ns))

@@ -78,19 +78,21 @@ def set_retention(server: Server, retention: float) -> None:
 
 
 def _bucket_ids(server: Server) -> list[str]:
-    name = {"name": server.endpoint.database}
-    reply = server.request("GET", "/api/v2/buckets", name, headers=_token_header(server))
+    reply = _by_token(server).request("GET", "/api/v2/buckets", {"name": server.endpoint.database})
     return [bucket["id"] for bucket in reply.json().get("buckets", [])]
 
 
 def _api(server: Server, method: str, path: str, body: object = b"") -> dict[str, Any]:
-    reply = server.request(method, path, body=body, headers=_token_header(server))
+    reply = _by_token(server).request(method, path, body=body)
     if reply.status not in (200, 201):
         raise Failure(f"{server.endpoint.url} answered {server.explain(reply)}.")
     return reply.json()
 
 
-def _token_header(server: Server) -> dict[str, str]:
+def _by_token(server: Server) -> Server:
     """These routes take no login, so a token given as the password is sent as a token."""
-    token = server.endpoint.token or server.endpoint.password
-    return {"Authorization": f"Token {token}"} if token and token.isascii() else {}
+    endpoint = server.endpoint
+    password = endpoint.password or ""
+    if endpoint.token or not (password.isascii() and password.isprintable()):
+        return server
+    return Server(endpoint._replace(token=password))

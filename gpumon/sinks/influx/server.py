@@ -41,6 +41,13 @@ class Reply(NamedTuple):
             return {}
         return parsed if isinstance(parsed, dict) else {}
 
+    def result(self) -> dict[str, Any]:
+        """Of a query's first statement; empty if this is no answer to a query."""
+        match self.json():
+            case {"results": [dict() as first, *_]}:
+                return first
+        return {}
+
 
 class Server:
     def __init__(
@@ -106,8 +113,8 @@ class Server:
         """The series of one statement, with times in ns."""
         parameters = {"db": self.endpoint.database, "epoch": "ns", "q": influxql}
         reply = self.request("POST", "/query", parameters)
-        result = (reply.json().get("results") or [None])[0]
-        if reply.status != 200 or not isinstance(result, dict) or "error" in result:
+        result = reply.result()
+        if reply.status != 200 or not result or "error" in result:
             remedy = f" {LOGIN_REMEDY}" if reply.status == 401 else ""
             raise Failure(f"{self.endpoint.url} answered {self.explain(reply)}.{remedy}")
         return list(result.get("series", []))
@@ -115,8 +122,7 @@ class Server:
     def explain(self, reply: Reply) -> str:
         """The reply in one line that is safe to log."""
         parsed = reply.json()
-        first = (parsed.get("results") or [{}])[0]
-        text = parsed.get("error") or parsed.get("message") or first.get("error")
+        text = parsed.get("error") or parsed.get("message") or reply.result().get("error")
         if not text:
             text = reply.body[:2000].decode(errors="replace").strip()
             text = "a web page" if text.startswith("<") else text
@@ -138,7 +144,8 @@ class _ReplyGuard:
         self._socket: socket.socket | None = None
 
     def hang_up(self) -> None:
-        if waiting := self._socket:
+        waiting, self._socket = self._socket, None
+        if waiting:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(waiting, socket.SHUT_RDWR)  # below any TLS layer
 
@@ -156,7 +163,10 @@ class _ReplyGuard:
             finally:
                 timer.cancel()
                 timer.join()
-                self._socket = None
+                was_cut, self._socket = self._socket is None, None
+                if was_cut:  # half a reply can look like a whole one
+                    connection.close()
+                    raise TimeoutError
             return urllib3.HTTPResponse(
                 io.BytesIO(body),
                 {k: v for k, v in response.headers.items() if not k.lower().startswith("content-")},

@@ -1,5 +1,7 @@
 """Reads one GPU into points."""
 
+import time
+
 from gpumon.catalogue import GPU, PID
 from gpumon.metrics import Fields, Point, Tags, is_selected, make_tags, valid_fields
 from gpumon.sampler import Tick
@@ -63,7 +65,7 @@ class _Reader:
         self._profiler = self._new_profiler()
         self._mig = MigInstances(probe, self._new_profiler)
         self._activity = ProcessActivity(probe)
-        self._probed_at: float | None = None
+        self._probed_at = time.monotonic()
 
     def is_same_gpu(self) -> bool:
         return self._probe.ask("nvmlDeviceGetUUID") in (None, dict(self._tags).get("uuid"))
@@ -76,7 +78,7 @@ class _Reader:
             raise NvmlError(min(probe.errors))
         if self._profiler:
             values |= self._profiler.read()
-        processes = self._read_full(tick, values) if tick.depth is Depth.FULL else []
+        processes = self._read_full(values) if tick.depth is Depth.FULL else []
         return [
             Point(GPU, self._tags, valid_fields(GPU, values), tick.time_ns),
             *self._mig.read(tick, self._tags),
@@ -88,7 +90,7 @@ class _Reader:
         if self._profiler:
             self._profiler.close()
 
-    def _read_full(self, tick: Tick, values: Fields) -> list[Fields]:
+    def _read_full(self, values: Fields) -> list[Fields]:
         probe = self._probe
         values |= readings.full(probe, self._session.driver, values.get("throttle_reasons"))
         values |= self._constants
@@ -99,10 +101,8 @@ class _Reader:
             self._activity.add_to(processes, values["utilization_percent"])
         values["processes"] = None if processes is None else len(processes)
         values["reset_required"] = RESET_REQUIRED in probe.errors
-        if self._probed_at is None:
-            self._probed_at = tick.monotonic
-        elif probe.errors or repartitioned or tick.monotonic - self._probed_at > REPROBE_SECONDS:
-            self._probed_at = tick.monotonic
+        if probe.errors or repartitioned or time.monotonic() - self._probed_at > REPROBE_SECONDS:
+            self._probed_at = time.monotonic()
             probe.unsupported.clear()
         probe.errors.clear()
         return processes or []

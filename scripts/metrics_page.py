@@ -1,0 +1,63 @@
+"""Writes docs/metrics.md from the catalogue."""
+
+# ruff: noqa: E501
+from pathlib import Path
+
+from gpumon.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, MIG, PROCESS, SCHEMA_VERSION, TAGS
+from gpumon.metrics import Labels
+
+INTRODUCTION = f"""\
+# Metrics
+
+<!-- Written by scripts/metrics_page.py from gpumon/catalogue.py. -->
+
+This is schema version {SCHEMA_VERSION}. `SERIES` stands for `--series_name`. Every point has the tag `host`, your own
+tags, and a UTC time shared by all points of its tick. A field keeps its name and type for ever.
+
+**Unknown is absent.** A reading that the GPU does not support, or that is outside its valid range, is left out: it
+is never 0 and never the last value. `gpumon doctor` shows what each GPU reports.
+
+| Written | When |
+|---|---|
+| every tick | Each `--polling_interval`. Profiling fields need two samples over 100 ms apart |
+| full sample | At the start, at a clean stop, and at least every 5 s (with a longer interval, on every tick) |
+| ledger | With each full sample, by the daemon alone, for the time since the last one: see [accounting](accounting.md) |
+"""
+ABOUT = {
+    GPU: "One point for each GPU. A GPU that has never answered has only the `gpu` tag.",
+    MIG: "One point for each MIG GPU instance. Board power is stored once, on the parent.",
+    PROCESS: "One point for each owner on each GPU. Processes with equal tags are added up.",
+    HOST: "The machine.",
+    EVENT: """\
+Each event has a time of its own. Xids are collected at least once a second, whatever the polling interval.
+
+| `kind` | Meaning |
+|---|---|
+| `xid` | The driver reported an Xid |
+| `gpu_lost`, `gpu_stalled`, `gpu_recovered` | A GPU gives errors, gives no answer, or answers again |
+| `driver_down`, `driver_up` | The driver cannot be started, or can again |
+| `driver_released`, `driver_resumed` | After SIGUSR1 and SIGUSR2 |
+| `clock_step` | The wall clock jumped by a second or more, as after a suspend |
+| `run_start`, `run_end` | From [`gpumon run`](run.md) |""",
+    AGENT: "The daemon's report on itself.",
+}
+TYPES = {int: "integer", float: "float", str: "text"}
+
+
+def page():
+    lines = [INTRODUCTION]
+    for measurement, about in ABOUT.items():
+        lines += [f"## {Labels('SERIES', ()).name(measurement)}", "", about, ""]
+        if tags := TAGS[measurement]:
+            lines += [f"Tags, where they apply: {', '.join(f'`{tag}`' for tag in tags)}.", ""]
+        lines += ["| Field | Type | Unit | Written | Meaning |", "|---|---|---|---|---|"]
+        lines += [
+            f"| `{row.name}` | {TYPES[row.type]} | {row.unit} | {row.written} | {row.help} |"
+            for row in CATALOGUE[measurement].values()
+        ]
+        lines.append("")
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    (Path(__file__).parents[1] / "docs/metrics.md").write_text(page())

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.sampling import Bench
+from tests.support import wait_for
+
+
+@pytest.fixture
+def bench(driver):
+    bench = Bench()
+    yield bench
+    driver.heal()
+    wait_for(bench.source.driver.close)
+    assert driver.open_sessions == 0

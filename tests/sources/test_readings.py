@@ -1,0 +1,212 @@
+"""What each kind of GPU and driver reports, through the real binding."""
+
+import logging
+
+import pytest
+
+from gpumon.catalogue import MIG
+from gpumon.schedule import Depth
+from tests.sampling import of
+from tests.support import wait_for
+
+MIB = 2**20
+
+
+def profiled(bench):
+    return wait_for(lambda: (gpu := bench.gpus()[0]) and "sm_active_percent" in gpu and gpu)
+
+
+def test_each_counter_comes_from_its_own_field(driver, bench):
+    expected = {
+        3: "ecc_corrected_errors",
+        4: "ecc_uncorrected_errors",
+        5: "ecc_corrected_lifetime_errors",
+        6: "ecc_uncorrected_lifetime_errors",
+        29: "retired_single_bit_pages",
+        30: "retired_double_bit_pages",
+        94: "pcie_replays",
+        142: "remapped_corrected_rows",
+        143: "remapped_uncorrected_rows",
+        173: "pcie_correctable_errors",
+        180: "pcie_fatal_errors",
+    }
+    for field in expected:
+        driver.gpus[0].set_field(field, 1000 + field)
+    driver.gpus[0].set_field(74, 12_500_000_000)
+    driver.gpus[0].set_field(163, 4, scope=0)
+    driver.gpus[0].set_field(163, 5, scope=17)
+    gpu = bench.gpus()[0]
+    assert {field: gpu[name] - 1000 for field, name in expected.items()} == {f: f for f in expected}
+    assert gpu["throttle_power_cap_seconds"] == 12.5
+    assert gpu["nvlink_crc_errors"] == 9
+
+
+def test_profiling_needs_two_samples_and_keeps_directions_apart(driver, bench):
+    for metric, value in {2: 81.5, 5: 40.25, 20: 1, 21: 2, 60: 3, 61: 4}.items():
+        driver.gpus[0].set_gpm(metric, value)
+    driver.gpus[0].set_gpm(11, None)
+    driver.gpus[0].set_gpm(12, float("nan"))
+    assert "sm_active_percent" not in bench.gpus()[0]
+    gpu = profiled(bench)
+    assert (gpu["sm_active_percent"], gpu["tensor_active_percent"]) == (81.5, 40.25)
+    links = ("pcie_tx", "pcie_rx", "nvlink_rx", "nvlink_tx")
+    assert [gpu[f"{link}_bytes_per_second"] / MIB for link in links] == [1, 2, 3, 4]
+    assert not {"fp64_active_percent", "fp32_active_percent"} & set(gpu)
+
+
+def test_a_plain_tick_leaves_out_the_slow_calls(driver, bench):
+    bench.read()
+    slow = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetMarginTemperature")
+    before = [driver.calls(name) for name in slow]
+    gpu = bench.gpus(Depth.READINGS)[0]
+    assert [driver.calls(name) for name in slow] == before
+    assert "power_watts" in gpu and "ecc_corrected_errors" not in gpu
+    assert driver.calls("nvmlDeviceGetPcieThroughput") == 0
+    assert driver.calls("nvmlInit") == 1
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "field"),
+    [
+        ("utilization", 101, "utilization_percent"),
+        ("temperature", 511, "temperature_celsius"),
+        ("memory_temperature", 0, "memory_temperature_celsius"),
+        ("power_mw", 2**32 - 2, "power_watts"),
+        ("power_mw", None, "power_watts"),
+        ("pstate", 32, "pstate"),
+        ("sm_clock", 2**32 - 2, "sm_clock_mhz"),
+    ],
+)
+def test_an_impossible_or_unsupported_reading_is_left_out(driver, bench, attribute, value, field):
+    setattr(driver.gpus[0], attribute, value)
+    first, second = bench.gpus()
+    assert set(second) - set(first) == {field}
+
+
+def test_reserved_memory_is_not_used_memory(driver, bench):
+    driver.install("geforce")
+    driver.gpus[0].memory_used = 0
+    (gpu,) = bench.gpus()
+    assert (gpu["memory_used_bytes"], gpu["memory_reserved_bytes"]) == (0, 308 * MIB)
+    assert gpu["processes"] == 0
+
+
+def test_an_old_driver_gives_the_same_names_by_older_calls(driver, bench):
+    driver.attach("old")
+    driver.set(version="470.256.02")
+    driver.gpus[0].throttle_reasons = 0x4 | 0x20
+    gpu = bench.gpus()[0]
+    assert gpu["temperature_celsius"] == driver.gpus[0].temperature
+    assert (gpu["throttle_power_cap"], gpu["throttle_software_thermal"]) == (1, 1)
+    assert "memory_used_bytes" in gpu and "memory_reserved_bytes" not in gpu
+    assert "throttle_power_brake_seconds" not in gpu  # that field id means something else here
+
+
+def test_idle_is_not_throttling(driver, bench):
+    driver.gpus[0].throttle_reasons = 0x1
+    flags = {k: v for k, v in bench.gpus()[0].items() if k.startswith("throttle_") and v == 1}
+    assert flags == {"throttle_reasons": 1}
+
+
+def test_unified_memory_is_absent_and_its_link_is_no_fault(driver, bench):
+    driver.install("gb10")
+    (gpu,) = bench.gpus()
+    assert not [name for name in gpu if name.startswith("memory_") and "utilization" not in name]
+    assert (gpu["up"], gpu["health"]) == (1, 0)
+
+
+def test_a_garbled_name_costs_only_the_name(driver, bench, caplog):
+    driver.gpus[0].name = b"\xf8\x95bad"
+    bench.read()
+    first, second = bench.gpus()
+    assert (first["model"], first["uuid"]) == ("unknown", driver.gpus[0].uuid)
+    assert set(first) == set(second)
+    assert len([r for r in caplog.records if r.levelno == logging.WARNING]) == 1
+
+
+def test_mig_stores_board_power_once_and_no_utilization(driver, bench):
+    driver.install("h100_mig")
+    driver.gpus[0].power_mw = 250_000
+    points = wait_for(lambda: (p := bench.read()) and "sm_active_percent" in p[1].fields and p)
+    assert sum(point.fields.get("power_watts", 0) for point in points) == 250
+    assert not any("utilization_percent" in point.fields for point in points)
+    assert {
+        point.tag("mig_instance"): (point.fields["memory_used_bytes"], point.fields["mig_uuid"])
+        for point in of(MIG, points)
+    } == {str(each.gpu_instance_id): (each.memory_used, each.uuid) for each in driver.gpus[0].mig}
+
+
+def test_mig_follows_a_reconfiguration_and_skips_empty_slots(driver, bench):
+    gpu = driver.gpus[0]
+    assert of(MIG, bench.read()) == []
+    gpu.set_mig([{}, None, {"memory_used": 5}])
+    assert [point.tag("mig_instance") for point in of(MIG, bench.read())] == ["7", "9"]
+    gpu.set_mig([{"uuid": "MIG-another", "gpu_instance_id": 1}])
+    assert of(MIG, bench.read(Depth.READINGS)) == []  # its handle is now another instance's
+    assert [point.fields["mig_uuid"] for point in of(MIG, bench.read())] == ["MIG-another"]
+    gpu.set_mig([])
+    assert of(MIG, bench.read()) == []
+    wait_for(lambda: {"utilization_percent", "sm_active_percent"} <= set(bench.gpus()[0]))
+
+
+def test_a_refused_memory_call_costs_only_memory(driver, bench):
+    driver.gpus[0].fail(4, "nvmlDeviceGetMemoryInfo")
+    first, second = bench.gpus()
+    assert all(name.startswith("memory_") for name in set(second) - set(first))
+    assert first["up"] == 1 and "memory_used_bytes" not in first
+
+
+@pytest.mark.parametrize(
+    ("fields", "attributes", "health", "reason"),
+    [
+        ({}, {}, 0, "ok"),
+        ({3: 12}, {}, 0, "ok"),
+        ({}, {"pcie_generation": 1, "utilization": 0, "pstate": 8}, 0, "ok"),
+        ({}, {"throttle_reasons": 0x4}, 0, "ok"),
+        ({}, {"pcie_generation": 1, "utilization": 95}, 1, "PCIe"),
+        ({}, {"throttle_reasons": 0x20}, 1, "thermal"),
+        ({230: 1}, {}, 2, "reset"),
+        ({4: 1}, {}, 2, "ECC"),
+        ({144: 1}, {}, 2, "pending"),
+        ({145: 1}, {"throttle_reasons": 0x40}, 2, "replace"),
+    ],
+)
+def test_health(driver, bench, fields, attributes, health, reason):
+    driver.gpus[0].set(**attributes)
+    for field, value in fields.items():
+        driver.gpus[0].set_field(field, value)
+    gpu = bench.gpus()[0]
+    assert gpu["health"] == health
+    assert reason in gpu["health_reason"]
+
+
+def test_a_link_that_goes_down_is_a_fault_but_an_unused_one_is_not(driver, bench):
+    driver.gpus[0].set_field(165, 0, scope=3)
+    assert bench.gpus()[0]["health"] == 0
+    driver.gpus[0].set_field(165, 0, scope=4)
+    assert bench.gpus()[0]["health_reason"] == "1 NVLink down"
+
+
+def test_a_reset_demanded_by_one_call_is_a_fault_that_clears(driver, bench):
+    driver.gpus[0].fail(16, "nvmlDeviceGetPowerUsage")
+    driver.gpus[0].fail(3, "nvmlDeviceGetClockInfo")
+    gpu = bench.gpus()[0]
+    assert (gpu["up"], gpu["health"]) == (1, 2)
+    driver.heal()
+    gpu = bench.gpus()[0]
+    assert gpu["health"] == 0 and "sm_clock_mhz" in gpu
+
+
+def test_each_xid_is_an_event_and_only_hardware_ones_are_faults(driver, bench):
+    bench.read()
+    driver.gpus[1].xid(31)
+    driver.gpus[1].xid(31)
+    bench.read(Depth.EVENTS)
+    assert bench.kinds() == [("xid", "1")] * 2
+    assert len({event.time_ns // 10**6 for event in bench.events}) == 2
+    assert [(e.fields["code"], e.fields["hardware"]) for e in bench.events] == [(31, 0)] * 2
+    assert [(gpu["xid_errors"], gpu["health"]) for gpu in bench.gpus()] == [(0, 0), (2, 0)]
+    driver.gpus[0].xid(48)
+    assert bench.gpus()[0]["health"] == 2
+    assert "double-bit" in bench.events[-1].fields["message"]
+    assert bench.gpus(seconds=601)[0]["health"] == 0
