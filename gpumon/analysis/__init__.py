@@ -1,0 +1,1 @@
+"""Reading stored points, and what follows from them: usage, statistics and diagnosis."""
