@@ -1,0 +1,140 @@
+"""Turns the cells of one line into a Row."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import NamedTuple
+
+from gpumon.analysis.logs.header import Header
+from gpumon.analysis.logs.kinds import OURS, READINGS
+from gpumon.analysis.logs.numbers import Numbers, is_missing
+from gpumon.analysis.logs.times import TimeLost, Times
+from gpumon.metrics import MAX_TAG_LENGTH, printable
+from gpumon.sinks.csv_file import FORMAT_VERSION
+
+_IDS = ("uuid", "bus", "serial")
+_TOTALS = {"total", "totals", "sum", "average", "mean"}
+
+
+class Gpu(NamedTuple):
+    """What a log says of whose row this is."""
+
+    host: str | None
+    number: int | None  # NVML's index
+    id: str | None  # its UUID, or else its PCI address or serial number
+    model: str | None
+
+
+class Row(NamedTuple):
+    time: datetime | None  # UTC in our logs; local and without a zone in nvidia-smi's
+    gpu: Gpu
+    readings: dict[str, float]  # by the names and in the units of READINGS; unknown is absent
+
+
+class RowParser:
+    """For the rows under one header. `warn` takes a topic and a message."""
+
+    def __init__(self, header: Header, warn: Callable[[str, str], None]) -> None:
+        self.header = header
+        self._warn = warn
+        self._numbers = Numbers(header.separator)
+        self._times = Times(is_utc=header.kind is OURS)
+        self._columns = [(at, c, READINGS[c.reading]) for at, c in header.columns.items()]
+        self._known: dict[tuple[str | None, int | None], Gpu] = {}
+
+    def parse(self, cells: list[str]) -> Row:
+        """Raises ValueError with the cause and the remedy."""
+        header = self.header
+        if len(cells) != len(header.names):
+            raise ValueError(
+                f"it has {len(cells)} cells where the header has {len(header.names)}."
+                " Mend or remove the line"
+            )
+        if cells[0].lower() in _TOTALS:
+            raise ValueError("it sums up other rows. Remove the line")
+        labels = {name: cells[at] for name, at in header.labels.items()}
+        _check_version(labels.get("format_version"))
+        readings = self._readings(cells)
+        return Row(self._time(labels), self._gpu(labels), readings)
+
+    def _readings(self, cells: list[str]) -> dict[str, float]:
+        readings = {}
+        for at, column, metric in self._columns:
+            if not (cell := cells[at]):
+                continue
+            try:
+                value = self._numbers.read(cell, column, cells)
+            except ValueError as error:
+                raise ValueError(f"{_quoted(cell)} in {self.header.names[at]} {error}") from None
+            if value is None:
+                continue
+            if metric.low <= value * column.scale <= metric.high:
+                readings[metric.name] = value * column.scale
+            elif value:  # a board without the sensor answers 0
+                what = f"{_quoted(cell)} in {self.header.names[at]}"
+                self._warn(metric.name, f"{what} is impossible. Such values are left out")
+        return readings
+
+    def _time(self, labels: dict[str, str]) -> datetime | None:
+        cell = labels.get("time", "")
+        if "date" in labels and "clock" in labels:
+            cell = f"{labels['date']} {labels['clock']}"
+        if is_missing(cell):
+            return None
+        try:
+            return self._times.read(cell)
+        except ValueError as error:
+            raise ValueError(f"{_quoted(cell)} {error}") from None
+        except TimeLost:
+            self._warn(
+                "time",
+                f"only {_quoted(cell)} is left of the time, so such rows have none. To keep"
+                " them, save times from the spreadsheet as YYYY-MM-DD HH:MM:SS",
+            )
+            return None
+
+    def _gpu(self, labels: dict[str, str]) -> Gpu:
+        host, model = _text(labels.get("host")), _text(labels.get("model"))
+        number = _index(labels["gpu"]) if "gpu" in labels else None
+        identity = next(filter(None, (_text(labels.get(name)) for name in _IDS)), None)
+        if number is None:
+            if not identity and labels.get("count") != "1":
+                self._warn(
+                    "identity",
+                    "nothing says which GPU this is, so GPUs of one model count as one."
+                    " Add index to --query-gpu",
+                )
+            return Gpu(host, None, identity, model)
+        # The row of a lost GPU may have nothing but its index.
+        known = self._known.get((host, number))
+        if not known or _text(labels.get("uuid")) not in (None, known.id):
+            known = self._known[host, number] = Gpu(host, number, identity, model)
+        return known
+
+
+def _check_version(cell: str | None) -> None:
+    version = (cell or "").replace(",", ".").partition(".")[0]
+    if version not in ("", str(FORMAT_VERSION)):
+        raise ValueError(
+            f"its format_version is {_quoted(version)}, and this gpumon reads {FORMAT_VERSION}."
+            " Update gpumon"
+        )
+
+
+def _index(cell: str) -> int | None:
+    if cell.startswith("[") and is_missing(cell):
+        return None
+    whole, _, fraction = cell.replace(",", ".").partition(".")
+    if not whole.isdecimal() or len(whole) > 4 or fraction.strip("0"):
+        raise ValueError(f"{_quoted(cell)} is not a GPU's index. Correct it, or remove the line")
+    return int(whole)
+
+
+def _text(cell: str | None) -> str | None:
+    if cell is None or is_missing(cell):
+        return None
+    is_guarded = cell.startswith(("'=", "'+", "'-", "'@"))  # see spreadsheet_safe
+    return printable(" ".join(cell[is_guarded:].split()))[:MAX_TAG_LENGTH]
+
+
+def _quoted(cell: str) -> str:
+    return repr(cell if len(cell) <= 40 else f"{cell[:40]}...")

@@ -1,0 +1,84 @@
+"""Reads times as the logs write them and as spreadsheets write them back."""
+
+import re
+from datetime import date, datetime, time, timedelta, timezone
+
+_REMEDY = "Save times as YYYY-MM-DD HH:MM:SS"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_SERIAL_EPOCH = date(1899, 12, 30)
+_SERIAL = re.compile(r"[3-7][0-9]{4}([.,][0-9]+)?")  # a spreadsheet's count of days
+_WITHOUT_HOUR = re.compile(r"[0-9]{2}:[0-9]{2}[.,][0-9]")  # Excel's form for fractions of seconds
+_MOMENT = re.compile(
+    r"(?P<day>.{6,20}?)[t ](?P<hour>\d{1,2}):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?\s?(?P<half>[ap]m)?"
+    r"\s?(?P<zone>z|utc|(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
+)
+
+
+class TimeLost(Exception):
+    """A spreadsheet has cut the time down to less than says when it was."""
+
+
+class Times:
+    """Reads the times of one file. They are in UTC, or else local and without a zone."""
+
+    def __init__(self, is_utc: bool) -> None:
+        self._zone = timezone.utc if is_utc else None
+        self._day_first: bool | None = None
+        self._last_day = ("", date.min)
+
+    def read(self, cell: str) -> datetime:
+        """Raises ValueError with what is wrong."""
+        text = " ".join(cell.lower().split())
+        if _SERIAL.fullmatch(text):
+            if not (days := float(text.replace(",", "."))) % 1 and text.isdecimal():
+                raise TimeLost
+            start = datetime.combine(_SERIAL_EPOCH, time(), self._zone)
+            return start + timedelta(milliseconds=round(days * 86_400_000))
+        if _WITHOUT_HOUR.fullmatch(text):
+            raise TimeLost
+        if not (match := _MOMENT.fullmatch(text)) or (match["zone"] and not self._zone):
+            raise ValueError(f"is not a time. {_REMEDY}")
+        if match["day"] != self._last_day[0]:
+            self._last_day = (match["day"], self._day(match["day"]))
+        try:
+            return datetime.combine(self._last_day[1], _clock(match), self._zone) - _offset(match)
+        except (ValueError, OverflowError):
+            raise ValueError(f"is not a time. {_REMEDY}") from None
+
+    def _day(self, text: str) -> date:
+        parts = re.findall(r"[0-9]+|[a-z]+", text)
+        if re.fullmatch(r"[0-9]{8}", text):
+            parts = [text[:4], text[4:6], text[6:]]
+        if len(parts) == 3 and len(parts[0]) != 4:
+            parts = self._year_first(*parts, is_dotted="." in text)
+        try:
+            year, month, day = parts
+            number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+            return date(int(year), number, int(day))
+        except ValueError:
+            raise ValueError(f"has no valid date. {_REMEDY}") from None
+
+    def _year_first(self, first: str, second: str, year: str, is_dotted: bool) -> list[str]:
+        if len(year) != 4:
+            raise ValueError(f"has no four-digit year. {_REMEDY}")
+        if second.isalpha() or is_dotted or (first.isdecimal() and int(first) > 12):
+            self._day_first = True
+        elif first.isalpha() or int(second) > 12:
+            self._day_first = False
+        elif self._day_first is None and int(first) != int(second):
+            raise ValueError(f"may have the day or the month first. {_REMEDY}")
+        return [year, second, first] if self._day_first else [year, first, second]
+
+
+def _clock(match: re.Match[str]) -> time:
+    hour = int(match["hour"])
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] == "pm")
+    microsecond = int((match["fraction"] or "").ljust(6, "0")[:6])
+    return time(hour, int(match["minute"]), int(match["second"] or 0), microsecond)
+
+
+def _offset(match: re.Match[str]) -> timedelta:
+    offset = timedelta(hours=int(match["hours"] or 0), minutes=int(match["minutes"] or 0))
+    return -offset if match["sign"] == "-" else offset

@@ -1,0 +1,117 @@
+"""A log's summary as a table, as JSON and as CSV."""
+
+import csv
+import io
+from datetime import datetime
+from typing import Any
+
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from gpumon.analysis.log_summary import GpuSummary, LogSummary
+from gpumon.analysis.logs.kinds import READINGS
+from gpumon.sinks.csv_file import spreadsheet_safe
+
+VERSION = 1
+TITLES = {
+    "utilization_percent": "Utilization",
+    "sm_active_percent": "SM activity",
+    "tensor_active_percent": "Tensor activity",
+    "memory_utilization_percent": "Memory utilization",
+    "memory_used_bytes": "Memory used",
+    "power_watts": "Power",
+    "temperature_celsius": "Temperature",
+    "memory_temperature_celsius": "Memory temperature",
+    "fan_percent": "Fan",
+    "encoder_utilization_percent": "Encoder",
+    "decoder_utilization_percent": "Decoder",
+    "sm_clock_mhz": "SM clock",
+    "memory_clock_mhz": "Memory clock",
+}
+_CSV_COLUMNS = ("host", "gpu", "id", "model", "reading", "samples", "min", "mean", "max")
+
+
+def log_table(summary: LogSummary) -> RenderableType:
+    parts: list[RenderableType] = [Text(f"{summary.path}: a {summary.kind} log", "bold")]
+    for gpu in summary.gpus:
+        parts += [Text(), _heading(gpu), _extent(gpu)]
+        if gpu.readings:
+            parts.append(_table(gpu))
+    if any(len(_shown(gpu)) < len(gpu.readings) for gpu in summary.gpus):
+        parts += [Text(), Text("The log has more readings: --json and --csv give all.", "dim")]
+    return Group(*parts)
+
+
+def log_json(summary: LogSummary) -> dict[str, Any]:
+    return {
+        "version": VERSION,
+        "path": summary.path,
+        "kind": summary.kind,
+        "gpus": [
+            {
+                **_identity(gpu),
+                "samples": gpu.samples,
+                "samples_down": gpu.samples_down,
+                "start": gpu.start and gpu.start.isoformat(),
+                "end": gpu.end and gpu.end.isoformat(),
+                "readings": {name: values._asdict() for name, values in gpu.readings.items()},
+            }
+            for gpu in summary.gpus
+        ],
+        "warnings": summary.warnings,
+    }
+
+
+def log_csv(summary: LogSummary) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_CSV_COLUMNS)
+    for gpu in summary.gpus:
+        identity = [spreadsheet_safe(value) for value in _identity(gpu).values()]
+        writer.writerows([*identity, name, *values] for name, values in gpu.readings.items())
+    return text.getvalue()
+
+
+def _identity(summary: GpuSummary) -> dict[str, Any]:
+    gpu = summary.gpu
+    return {"host": gpu.host, "gpu": gpu.number, "id": gpu.id, "model": gpu.model}
+
+
+def _heading(summary: GpuSummary) -> Text:
+    gpu = summary.gpu
+    name = gpu.id or "(not identified)" if gpu.number is None else gpu.number
+    place = f" on {gpu.host}" if gpu.host else ""
+    return Text.assemble((f"GPU {name}{place}", "bold"), f"  {gpu.model}" if gpu.model else "")
+
+
+def _extent(gpu: GpuSummary) -> Text:
+    text = Text(f"{gpu.samples:,} sample{'s' * (gpu.samples != 1)}")
+    if gpu.start and gpu.end:
+        zone = "UTC" if gpu.start.tzinfo else "local time"
+        text.append(f" from {_moment(gpu.start)} to {_moment(gpu.end)} {zone}")
+    if gpu.samples_down:
+        text.append(f"\nPartial: the GPU gave no reading in {gpu.samples_down:,} of them", "yellow")
+    return text
+
+
+def _moment(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%d %H:%M:%S")
+
+
+def _shown(gpu: GpuSummary) -> list[str]:
+    """The main readings; of a log with few, all."""
+    main = [name for name in TITLES if name in gpu.readings]
+    rest = [name for name in gpu.readings if name not in TITLES]
+    return main + rest if len(gpu.readings) <= len(TITLES) else main or rest
+
+
+def _table(gpu: GpuSummary) -> Table:
+    numbers = (Column(name, justify="right", min_width=8) for name in ("Min", "Mean", "Max"))
+    table = Table(Column("", min_width=20), *numbers, "", box=None, pad_edge=False)
+    for name in _shown(gpu):
+        unit, values = READINGS[name].unit, gpu.readings[name]
+        unit, scale = {"B": ("MiB", 2**20), "B/s": ("MB/s", 10**6)}.get(unit, (unit, 1))
+        cells = (f"{value / scale:,.1f}" for value in (values.min, values.mean, values.max))
+        table.add_row(TITLES.get(name, name), *cells, unit)
+    return table
