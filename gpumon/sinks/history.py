@@ -1,21 +1,25 @@
 """The local history: an SQLite file that several processes can write and read at once."""
 
 import json
+import math
 import sqlite3
 import time
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
-from gpumon.catalogue import CATALOGUE, STORED
-from gpumon.errors import Failure
+from gpumon.errors import Failure, Fault
 from gpumon.metrics import Labels, Point, Tags
 from gpumon.sinks.batcher import Status
+from gpumon.sinks.tiers import HOUR, create_tables
+from gpumon.sinks.upkeep import Upkeep, bucket_end
 
 FILE_NAME = "history.sqlite"
 FORMAT_VERSION = 1
 BUSY_SECONDS = 3
-_COLUMN_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
+LOG_BYTES = 4 * 2**20  # the write-ahead log shrinks back to this after a long read
+UPKEEP_SHARE = 0.02  # of the time, while roll-ups are behind
+MAX_UPKEEP_SECONDS = 2.0
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -27,22 +31,34 @@ def connect(path: Path) -> sqlite3.Connection:
         _use_wal(database)
         database.execute("PRAGMA synchronous = NORMAL")
         database.execute("PRAGMA cache_size = -512")
+        database.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
         with database:
             database.execute("BEGIN IMMEDIATE")
-            _create_tables(database)
+            create_tables(database)
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     except BaseException:
         database.close()
         raise
     return database
 
 
-def check_version(database: sqlite3.Connection, path: Path) -> None:
+def check_version(database: sqlite3.Connection, path: Path) -> int:
+    """Returns the format, which is 0 until the tables exist."""
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
         raise Failure(
             f"{path} has format {version}, from a newer gpumon. Upgrade, or use another"
             " --state_dir."
         )
+    return int(version)
+
+
+def remedy(error: Exception) -> str:
+    if "locked" in str(error):
+        return " End the program that keeps it locked."
+    if type(error) is sqlite3.DatabaseError:  # its subclasses are not about damage
+        return " It is damaged: move it aside, and gpumon starts a new one."
+    return " Check the disk's free space and the permissions, or use another --state_dir."
 
 
 def _use_wal(database: sqlite3.Connection) -> None:
@@ -59,32 +75,12 @@ def _use_wal(database: sqlite3.Connection) -> None:
             time.sleep(0.02)
 
 
-def _create_tables(database: sqlite3.Connection) -> None:
-    """Each measurement has a table with a column for each field. `tier` 0 holds raw points."""
-    database.execute(
-        "CREATE TABLE IF NOT EXISTS series (id INTEGER PRIMARY KEY, name TEXT NOT NULL,"
-        " measurement TEXT NOT NULL, tags TEXT NOT NULL, UNIQUE (name, measurement, tags))"
-    )
-    for measurement in STORED:
-        database.execute(
-            f"CREATE TABLE IF NOT EXISTS {measurement} (tier INTEGER NOT NULL DEFAULT 0,"
-            " time_ns INTEGER NOT NULL, series INTEGER NOT NULL,"
-            " PRIMARY KEY (tier, time_ns, series)) WITHOUT ROWID"
-        )
-        present = {row[1] for row in database.execute(f"PRAGMA table_info({measurement})")}
-        for name, metric in CATALOGUE[measurement].items():
-            if name not in present:
-                column = f"{name} {_COLUMN_TYPES[metric.type]}"
-                database.execute(f"ALTER TABLE {measurement} ADD COLUMN {column}")
-    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-
-
 @lru_cache(maxsize=256)
 def _upsert(measurement: str, names: tuple[str, ...]) -> str:
     """As in InfluxDB, a point with the same series and time is merged into the stored one."""
     return (
         f"INSERT INTO {measurement} (time_ns, series, {', '.join(names)})"
-        f" VALUES (?, ?{', ?' * len(names)}) ON CONFLICT (tier, time_ns, series)"
+        f" VALUES (?, ?{', ?' * len(names)}) ON CONFLICT (time_ns, series)"
         f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names)}"
     )
 
@@ -94,16 +90,17 @@ class History:
 
     def __init__(self, folder: Path, labels: Labels, limit: int) -> None:
         self._path = folder / FILE_NAME
-        self._limit = limit
         self._labels = labels
         self._stored = 0
         try:
             self._database = connect(self._path)
         except (OSError, sqlite3.Error) as error:
             raise Failure(
-                f"Cannot open the local history {self._path}: {error}."
-                " Move it aside, or use another --state_dir."
+                f"Cannot open the local history {self._path}: {error}.{remedy(error)}"
             ) from None
+        self._upkeep = Upkeep(self._database, limit)
+        self._tidied_at = time.monotonic()
+        self._untidy = Fault()
 
     def store(self, points: list[Point]) -> None:
         try:
@@ -111,8 +108,23 @@ class History:
                 self._database.execute("BEGIN IMMEDIATE")
                 self._insert(points)
         except sqlite3.Error as error:
-            raise Failure(f"Cannot write the local history {self._path}: {error}.") from None
+            raise Failure(
+                f"Cannot write the local history {self._path}: {error}.{remedy(error)}"
+            ) from None
         self._stored += len(points)
+        if points:
+            seconds = UPKEEP_SHARE * (time.monotonic() - self._tidied_at)
+            self.tidy(points[-1].time_ns, min(seconds, MAX_UPKEEP_SECONDS))
+
+    def tidy(self, now_ns: int, seconds: float = math.inf) -> None:
+        """Rolls up what is old by `now_ns`, and enforces the size limit."""
+        try:
+            self._upkeep.run(now_ns, seconds)
+        except sqlite3.Error as error:
+            self._untidy.begin(f"Cannot roll up {self._path}: {error}. It grows meanwhile.")
+        else:
+            self._untidy.end(f"Rolling up {self._path} again.")
+        self._tidied_at = time.monotonic()
 
     def close(self, deadline: float) -> None:
         self._database.close()
@@ -121,7 +133,8 @@ class History:
         return Status(str(self._path), self._stored)
 
     def _insert(self, points: list[Point]) -> None:
-        ids = {key: self._series_id(*key) for key in {point[:2] for point in points}}
+        until_ns = bucket_end(max((point.time_ns for point in points), default=0), HOUR)
+        ids = {key: self._series_id(*key, until_ns) for key in {point[:2] for point in points}}
         rows = defaultdict(list)
         for measurement, tags, fields, time_ns in points:
             row = (time_ns, ids[measurement, tags], *fields.values())
@@ -129,13 +142,17 @@ class History:
         for (measurement, names), values in rows.items():
             self._database.executemany(_upsert(measurement, names), values)
 
-    def _series_id(self, measurement: str, tags: Tags) -> int:
+    def _series_id(self, measurement: str, tags: Tags, until_ns: int) -> int:
+        """`until_ns` tells when the series can be deleted. It changes once an hour."""
         key = (self._labels.series, measurement, _as_json(self._labels.tags + tags))
-        find = "SELECT id FROM series WHERE name = ? AND measurement = ? AND tags = ?"
-        if found := self._database.execute(find, key).fetchone():
-            return int(found[0])
-        add = "INSERT INTO series (name, measurement, tags) VALUES (?, ?, ?)"
-        return int(self._database.execute(add, key).lastrowid or 0)
+        find = "SELECT id, until_ns FROM series WHERE name = ? AND measurement = ? AND tags = ?"
+        if not (found := self._database.execute(find, key).fetchone()):
+            add = "INSERT INTO series (name, measurement, tags, until_ns) VALUES (?, ?, ?, ?)"
+            return int(self._database.execute(add, (*key, until_ns)).lastrowid or 0)
+        if found[1] < until_ns:
+            extend = "UPDATE series SET until_ns = ? WHERE id = ?"
+            self._database.execute(extend, (until_ns, found[0]))
+        return int(found[0])
 
 
 @lru_cache(maxsize=4096)

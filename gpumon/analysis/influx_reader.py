@@ -1,0 +1,122 @@
+"""Reads InfluxDB through InfluxQL. The server does the sums."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpumon.analysis.period import Period
+from gpumon.analysis.reader import Reduce
+from gpumon.catalogue import CATALOGUE, EVENT, GPU, HOST, TAGS
+from gpumon.errors import Failure
+from gpumon.metrics import Labels, Point, printable
+from gpumon.settings import Endpoint
+from gpumon.sinks.influx.admin import quote_name
+from gpumon.sinks.influx.server import Server
+
+MAX_REPLY_BYTES = 256 * 2**20
+
+
+class InfluxReader:
+    """A Reader."""
+
+    def __init__(self, endpoint: Endpoint, series: str, host: str | None, timeout: float) -> None:
+        self.series, self.host, self.place = series, host, repr(endpoint)
+        self._server = Server(endpoint, timeout, MAX_REPLY_BYTES)
+
+    def reduce(
+        self,
+        measurement: str,
+        wanted: Mapping[str, Reduce],
+        period: Period,
+        by: Sequence[str],
+        step_ns: int = 0,
+    ) -> list[Point]:
+        calls = [f'{function}("{field}") AS "{name}"' for name, (function, field) in wanted.items()]
+        groups = [*map(quote_name, by), *[f"time({step_ns}ns)"] * bool(step_ns)]
+        clause = _group_by(groups) + " fill(none)" * bool(step_ns)
+        points = self._select(measurement, calls, period, clause, by)
+        if not step_ns:  # a lone max() comes with the time of its value
+            points = [point._replace(time_ns=period.start_ns) for point in points]
+        return sorted(points, key=lambda point: (point.tags, point.time_ns))
+
+    def newest(
+        self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
+    ) -> list[Point]:
+        # Beside a single selector, other fields come from the same point, with its time.
+        columns = [f'last("{fields[0]}") AS "{fields[0]}"', *map(quote_name, fields[1:])]
+        clause = _group_by([quote_name(tag) for tag in by])
+        points = self._select(measurement, columns, period, clause, by)
+        return sorted(points, key=lambda point: point.tags)
+
+    def events(self, period: Period, limit: int) -> list[Point]:
+        tags = ("host", *TAGS[EVENT])
+        columns = [quote_name(name) for name in (*CATALOGUE[EVENT], *tags)]
+        return self._select(EVENT, columns, period, f"ORDER BY time DESC LIMIT {limit}", tags)[::-1]
+
+    def extent(self, period: Period) -> Period | None:
+        times = [
+            point.time_ns
+            for selector in ("first", "last")
+            for point in self._select(GPU, [f'{selector}("up")'], period, "", ())
+        ]
+        return Period(min(times), max(times) + 1) if times else None
+
+    def bucket_ns(self, time_ns: int) -> int:
+        return 0
+
+    def series_names(self) -> list[str]:
+        found = self._query("SHOW MEASUREMENTS", "measurements")
+        names = {row[0] for series in found for row in series.get("values", [])}
+        return sorted(name for name in names if Labels(name, ()).name(HOST) in names)
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _select(
+        self, measurement: str, columns: list[str], period: Period, clause: str, by: Sequence[str]
+    ) -> list[Point]:
+        name = Labels(self.series, ()).name(measurement)
+        where = f"time >= {period.start_ns} AND time < {period.end_ns}"
+        if self.host is not None:
+            where += f' AND "host" = {_quote_text(self.host)}'
+        query = f"SELECT {', '.join(columns)} FROM {quote_name(name)} WHERE {where} {clause}"
+        points = []
+        for series in self._query(query, name):
+            for values in series.get("values", []):
+                cells = series.get("tags", {}) | dict(zip(series["columns"], values, strict=True))
+                # Other programs can write here too, so text is not taken on trust.
+                row = {
+                    key: printable(value) if isinstance(value, str) else value
+                    for key, value in cells.items()
+                    if value not in (None, "")
+                }
+                tags = tuple((key, row.pop(key)) for key in by if key in row)
+                time_ns = int(row.pop("time"))
+                points.append(Point(measurement, tags, row, time_ns))
+        return points
+
+    def _query(self, influxql: str, name: str) -> list[dict[str, Any]]:
+        try:
+            found = self._server.query(influxql)
+        except Failure as error:
+            if "database not found" in str(error):
+                raise Failure(f"{error} Check --database; gpumon record creates it.") from None
+            raise
+        if any(series.get("name") != name for series in found):
+            raise Failure(
+                f"{self._server.endpoint.url} does not answer InfluxQL; it may be VictoriaMetrics."
+                " Read it through Grafana's Prometheus data source, or name an InfluxDB."
+            )
+        if any(series.get("partial") for series in found):
+            raise Failure(
+                f"{self._server.endpoint.url} cut its answer short. Raise its max-row-limit,"
+                " or ask for a shorter period or one --hostname."
+            )
+        return found
+
+
+def _group_by(groups: list[str]) -> str:
+    return f"GROUP BY {', '.join(groups)}" if groups else ""
+
+
+def _quote_text(text: str) -> str:
+    return "'" + printable(text).replace("\\", "\\\\").replace("'", "\\'") + "'"

@@ -1,0 +1,114 @@
+"""The local history's tables: raw points, and their roll-ups into minutes and hours."""
+
+import sqlite3
+from functools import cache
+from typing import NamedTuple
+
+from gpumon.catalogue import CATALOGUE, EVENT, LEDGER, PROCESS, STORED, TICK
+from gpumon.schedule import SECOND
+
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+
+
+class Tier(NamedTuple):
+    suffix: str
+    bucket_ns: int  # 0 for raw points
+
+    def table(self, measurement: str) -> str:
+        return measurement + self.suffix
+
+
+RAW, MINUTES, HOURS = Tier("", 0), Tier("_minutes", MINUTE), Tier("_hours", HOUR)
+ROLLED_UP = tuple(measurement for measurement in STORED if measurement != EVENT)
+
+_COLUMN_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
+_WORST_IS_LOWEST = {
+    *("thermal_headroom_celsius", "nvlink_active_links", "pcie_link_lanes"),
+    *("driver_up", "gpus_up"),
+}
+
+
+def tiers_of(measurement: str) -> tuple[Tier, ...]:
+    return (RAW, MINUTES, HOURS) if measurement in ROLLED_UP else (RAW,)
+
+
+@cache
+def kept(measurement: str) -> tuple[tuple[str, str], ...]:
+    """Each field and SQL function of a roll-up. Its column is named FIELD_FUNCTION."""
+    pairs = []
+    for name, metric in CATALOGUE[measurement].items():
+        if metric.type is str:
+            continue
+        if metric.written in (TICK, LEDGER) or measurement == PROCESS:
+            pairs += [(name, "sum"), (name, "count"), (name, "max")]
+        else:
+            pairs.append((name, "min" if name in _WORST_IS_LOWEST else "max"))
+    return tuple(pairs)
+
+
+def reduction(tier: Tier, name: str, function: str) -> str:
+    """SQL for a field's sum, count, min or max over rows of this tier."""
+    if tier is RAW:
+        return f"sum({name} + 0.0)" if function == "sum" else f"{function}({name})"
+    return f"{'sum' if function == 'count' else function}({name}_{function})"
+
+
+def create_tables(database: sqlite3.Connection) -> None:
+    """Also adds the columns of fields that the catalogue has gained."""
+    database.execute(
+        "CREATE TABLE IF NOT EXISTS series (id INTEGER PRIMARY KEY, name TEXT NOT NULL,"
+        " measurement TEXT NOT NULL, tags TEXT NOT NULL, until_ns INTEGER NOT NULL,"
+        " UNIQUE (name, measurement, tags))"
+    )
+    for measurement in STORED:
+        for tier in tiers_of(measurement):
+            table, columns = tier.table(measurement), _columns(measurement, tier)
+            # Without a rowid, the wide rows of a roll-up would each spill onto a page of their own.
+            database.execute(
+                f"CREATE TABLE IF NOT EXISTS {table} (time_ns INTEGER NOT NULL, series INTEGER NOT"
+                f" NULL, {', '.join(map(' '.join, columns.items()))},"
+                f" PRIMARY KEY (time_ns, series)){' WITHOUT ROWID' * (tier is RAW)}"
+            )
+            present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
+            for name in (name for name in columns if name not in present):
+                database.execute(f"ALTER TABLE {table} ADD COLUMN {name} {columns[name]}")
+
+
+def _columns(measurement: str, tier: Tier) -> dict[str, str]:
+    types = {name: _COLUMN_TYPES[row.type] for name, row in CATALOGUE[measurement].items()}
+    if tier is RAW:
+        return types
+    return {
+        f"{name}_{function}": {"sum": "REAL", "count": "INTEGER"}.get(function, types[name])
+        for name, function in kept(measurement)
+    }
+
+
+def oldest_ns(database: sqlite3.Connection, table: str) -> int | None:
+    oldest: int | None = database.execute(f"SELECT min(time_ns) FROM {table}").fetchall()[0][0]
+    return oldest
+
+
+def roll_up(
+    database: sqlite3.Connection, measurement: str, source: Tier, target: Tier, before_ns: int
+) -> None:
+    """Moves rows to a coarser tier. Those that come late are added to their bucket."""
+    pairs = kept(measurement)
+    reductions = [reduction(source, name, function) for name, function in pairs]
+    merges = []
+    for name, function in pairs:
+        old, new = f"{name}_{function}", f"excluded.{name}_{function}"
+        both = f"{function}({old}, {new})" if function in ("min", "max") else f"{old} + {new}"
+        merges.append(f"{old} = coalesce({both}, {old}, {new})")
+    rows = f"FROM {source.table(measurement)} WHERE time_ns < ?"
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        database.execute(
+            f"INSERT INTO {target.table(measurement)}"
+            f" (time_ns, series, {', '.join(map('_'.join, pairs))})"
+            f" SELECT time_ns - time_ns % {target.bucket_ns}, series, {', '.join(reductions)}"
+            f" {rows} GROUP BY 1, 2"
+            f" ON CONFLICT (time_ns, series) DO UPDATE SET {', '.join(merges)}",
+            (before_ns,),
+        )
+        database.execute(f"DELETE {rows}", (before_ns,))
