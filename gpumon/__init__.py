@@ -1,3 +1,40 @@
-"""Record NVIDIA GPUs. Only the names listed in docs/ are public."""
+"""Record NVIDIA GPUs. Only the names listed in docs/library.md are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpumon.collector import ResourceMetricCollector, collect_in_background
+    from gpumon.library.devices import CudaDevice, Device, device_count, device_name
+    from gpumon.monitor import GPUStatMonitor
 
 __version__ = "0.1.0"
+__all__ = [
+    "CudaDevice",
+    "Device",
+    "GPUStatMonitor",
+    "ResourceMetricCollector",
+    "collect_in_background",
+    "device_count",
+    "device_name",
+]
+
+_MODULES = ("callbacks", "collector", "file", "influxdb", "monitor")
+_HOMES = dict.fromkeys(__all__, "library.devices") | {
+    "GPUStatMonitor": "monitor",
+    "ResourceMetricCollector": "collector",
+    "collect_in_background": "collector",
+}
+
+
+def __getattr__(name: str) -> object:
+    """Imports each part on its first use, so that `import gpumon` loads nothing."""
+    if name in _MODULES:
+        return import_module(f"gpumon.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"gpumon.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'gpumon' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES, *_HOMES})

@@ -1,0 +1,191 @@
+"""Callbacks for Lightning 2, under `lightning.pytorch` and `pytorch_lightning` alike."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+from gpumon.errors import log
+from gpumon.library.devices import CudaDevice
+from gpumon.library.epochs import EpochAverages
+from gpumon.library.feed import Feed, positive_seconds
+from gpumon.library.keys import MIB, device_fields, energy_key
+from gpumon.library.window import Energy, Window
+from gpumon.schedule import FULL_INTERVAL
+
+__all__ = ["GPUStatsMonitor", "PyTorchGpuMonitorCallback"]
+
+# Flag -> key, field, and the field's units in one of the key's.
+_AT_START = {
+    "gpu_utilization": [("utilization.gpu (%)", "utilization_percent", 1)],
+    "memory_utilization": [
+        ("memory.used (MB)", "memory_used_bytes", MIB),
+        ("memory.free (MB)", "memory_free_bytes", MIB),
+        ("utilization.memory (%)", "memory_utilization_percent", 1),
+    ],
+}
+_AT_END = _AT_START | {
+    "fan_speed": [("fan.speed (%)", "fan_percent", 1)],
+    "temperature": [
+        ("temperature.gpu (°C)", "temperature_celsius", 1),
+        ("temperature.memory (°C)", "memory_temperature_celsius", 1),
+    ],
+}
+
+
+def _from_each_root(module: str, name: str) -> tuple[Any, ...]:
+    """The two roots are separate copies, and each Trainer knows only its own classes."""
+    classes = []
+    for root in ("lightning.pytorch", "pytorch_lightning"):
+        with suppress(ImportError):
+            classes.append(getattr(import_module(f"{root}.{module}"), name))
+    if not classes:
+        raise ImportError(f"{__name__} needs Lightning. Run `pip install lightning`.")
+    return tuple(classes)
+
+
+class _Callback(*_from_each_root("callbacks", "Callback")):  # type: ignore[misc]
+    pass
+
+
+class MisconfigurationException(
+    *_from_each_root("utilities.exceptions", "MisconfigurationException")  # type: ignore[misc]
+):
+    pass
+
+
+class PyTorchGpuMonitorCallback(EpochAverages, _Callback):
+    """Prints each GPU's averages, and the energy, after every training epoch."""
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if trainer.local_rank == 0:  # one report for each machine
+            self._begin_epoch()
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        self._end_epoch()
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        self._end_training()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._end_training()
+
+
+class GPUStatsMonitor(_Callback):
+    """Logs the trainer's GPUs around training batches, and their energy after each epoch."""
+
+    def __init__(
+        self,
+        memory_utilization: bool = True,
+        gpu_utilization: bool = True,
+        intra_step_time: bool = False,
+        inter_step_time: bool = False,
+        fan_speed: bool = False,
+        temperature: bool = False,
+        *,
+        interval: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self._interval = positive_seconds("interval", interval)
+        self._intra_step_time, self._inter_step_time = intra_step_time, inter_step_time
+        self._flags = {
+            "memory_utilization": memory_utilization,
+            "gpu_utilization": gpu_utilization,
+            "fan_speed": fan_speed,
+            "temperature": temperature,
+        }
+        self._devices: Sequence[CudaDevice] = ()
+        self._feed: Feed | None = None  # on rank zero, during a fit
+        self._epoch: Window | None = None
+        self._step = 0
+        self._began_at = 0.0
+        self._ended_at: float | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as a spawned rank gets, starts its own threads."""
+        return {**vars(self), "_feed": None, "_epoch": None}
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if not trainer.loggers:
+            raise MisconfigurationException(
+                "GPUStatsMonitor has no logger to write to. Give the Trainer one."
+            )
+        if stage == "fit" and trainer.is_global_zero:
+            self._devices = CudaDevice.all()
+            if trainer.strategy.root_device.type == "cuda":
+                self._devices = [d for d in self._devices if d.cuda_index in trainer.device_ids]
+            self._feed = Feed(self._interval, lambda points: {}, FULL_INTERVAL)
+            if self._feed.newest().gpus and not self._devices:
+                log.warning("CUDA_VISIBLE_DEVICES leaves GPUStatsMonitor no GPU to watch.")
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._ended_at = None
+        self._open_epoch()
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
+    ) -> None:
+        # The optimizer advances global_step within the batch; both ends go under the loss's step.
+        self._step = trainer.global_step
+        self._began_at = time.perf_counter()
+        self._open_epoch()  # a fit resumed within an epoch skips on_train_epoch_start
+        if self._is_due(trainer):
+            metrics = self._readings(_AT_START)
+            if self._inter_step_time and self._ended_at is not None:
+                metrics["batch_time/inter_step (ms)"] = 1000 * (self._began_at - self._ended_at)
+            _log(trainer, metrics, self._step)
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._ended_at = time.perf_counter()
+        if self._is_due(trainer):
+            metrics = self._readings(_AT_END)
+            if self._intra_step_time:
+                metrics["batch_time/intra_step (ms)"] = 1000 * (self._ended_at - self._began_at)
+            _log(trainer, metrics, self._step)
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        window, self._epoch = self._epoch, None
+        if self._feed and window:
+            energy = self._feed.summary(window).energy
+            self._feed.close(window)
+            metrics = {
+                f"device_id: {device.cuda_index}/{energy_key(device._gpu)}": joules
+                for device in self._devices
+                if (joules := energy.get(device.physical_index, Energy()).joules) is not None
+            }
+            _log(trainer, metrics, self._step)
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        feed, self._feed, self._epoch = self._feed, None, None
+        if feed:
+            feed.release()
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "fit")
+
+    def _open_epoch(self) -> None:
+        if self._feed and not self._epoch:
+            self._epoch = self._feed.open()
+
+    def _is_due(self, trainer: Any) -> bool:
+        every = trainer.log_every_n_steps
+        return bool(self._feed and every and ((self._step + 1) % every == 0 or trainer.should_stop))
+
+    def _readings(self, table: dict[str, list[tuple[str, str, int]]]) -> dict[str, float]:
+        points = self._feed.newest().points if self._feed else ()
+        wanted = [row for flag, rows in table.items() if self._flags[flag] for row in rows]
+        metrics = {}
+        for device in self._devices:
+            fields = device_fields(device._gpu, points)
+            for key, field, unit in wanted:
+                if field in fields:
+                    metrics[f"device_id: {device.cuda_index}/{key}"] = fields[field] / unit
+        return metrics
+
+
+def _log(trainer: Any, metrics: dict[str, float], step: int) -> None:
+    for logger in trainer.loggers if metrics else ():
+        logger.log_metrics(dict(metrics), step=step)

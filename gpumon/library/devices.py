@@ -1,0 +1,147 @@
+"""Names for GPUs: by NVML index, or as CUDA numbers them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, TypeVar
+
+from gpumon.errors import Failure, Fault, UsageError, log
+from gpumon.sources.visible import Gpu, list_gpus, visible_gpus
+
+_D = TypeVar("_D", bound="Device")
+_no_driver, _uncertain_order = Fault(), Fault()
+
+
+def device_count() -> int:
+    """How many GPUs there are, whatever CUDA_VISIBLE_DEVICES says; 0 without a driver."""
+    return len(_boards_or_warning())
+
+
+def device_name() -> str | None:
+    """The model of the first GPU, or None without one."""
+    return next((gpu.name for gpu in _boards_or_warning() if gpu.uuid), None)
+
+
+def _boards_or_warning() -> list[Gpu]:
+    try:
+        boards = list_gpus()
+    except Failure as error:
+        _no_driver.begin(str(error))
+        return []
+    _no_driver.end("The NVIDIA driver answers again.")
+    return boards
+
+
+def _boards() -> list[Gpu]:
+    try:
+        return list_gpus()
+    except Failure as error:
+        log.debug("%s", error)  # the sampler gives the one warning, once the devices are watched
+        return []
+
+
+class Device:
+    """A GPU by its NVML index or UUID, or a MIG device by (GPU, slot). It takes no readings."""
+
+    cuda: ClassVar[type["CudaDevice"]]
+    cuda_index: int | None = None
+    _gpu: Gpu
+
+    def __init__(self, index: int | tuple[int, int] | str) -> None:
+        vars(self).update(vars(self.from_indices([index])[0]))
+
+    @classmethod
+    def all(cls: type[_D]) -> list[_D]:
+        return cls._among(_boards())
+
+    @classmethod
+    def count(cls) -> int:
+        return len(cls._among(_boards_or_warning()))
+
+    @classmethod
+    def from_indices(
+        cls: type[_D], indices: int | Iterable[int | tuple[int, int] | str] | None = None
+    ) -> list[_D]:
+        boards = _boards()
+        devices = cls._among(boards)
+        if indices is None:
+            return devices
+        known = {name: device for device in cls._nameable(devices) for name in device._names()}
+        chosen = []
+        for index in [indices] if isinstance(indices, int | str) else indices:
+            if index in known:
+                chosen.append(known[index])
+            elif not boards and isinstance(index, int) and index >= 0:
+                chosen.append(cls._of(Gpu(index, ""), index))  # no driver: its readings are NaN
+            else:
+                choices = ", ".join(str(device._names()[0]) for device in devices) or "none"
+                raise UsageError(f"There is no {cls.__name__} {index!r}. There are: {choices}.")
+        return chosen
+
+    @property
+    def index(self) -> int | tuple[int, int]:
+        gpu = self._gpu
+        return (gpu.index, gpu.mig.slot) if gpu.mig else gpu.index
+
+    @property
+    def physical_index(self) -> int:
+        return self._gpu.index
+
+    def uuid(self) -> str:
+        return (self._gpu.mig or self._gpu).uuid
+
+    def name(self) -> str:
+        return self._gpu.name
+
+    def mig_devices(self) -> list["Device"]:
+        partitions = () if self._gpu.mig else self._gpu.partitions or ()
+        return [Device._of(self._gpu._replace(mig=mig), 0) for mig in partitions]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and self.index == other.index
+
+    def __hash__(self) -> int:
+        return hash(self.index)
+
+    def __repr__(self) -> str:
+        ordinal = "" if self.cuda_index is None else f"cuda_index={self.cuda_index}, "
+        return f"{type(self).__name__}({ordinal}index={self.index}, name={self.name()!r})"
+
+    def _names(self) -> tuple[object, ...]:
+        return self.index if self.cuda_index is None else self.cuda_index, self.uuid()
+
+    @classmethod
+    def _of(cls: type[_D], gpu: Gpu, position: int) -> _D:
+        device = object.__new__(cls)
+        device._gpu = gpu
+        if isinstance(device, CudaDevice):
+            device.cuda_index = position
+        return device
+
+    @classmethod
+    def _among(cls: type[_D], boards: Sequence[Gpu]) -> list[_D]:
+        gpus = _visible(boards) if issubclass(cls, CudaDevice) else boards
+        return [cls._of(gpu, position) for position, gpu in enumerate(gpus)]
+
+    @classmethod
+    def _nameable(cls: type[_D], devices: list[_D]) -> list[_D]:
+        slices = [mig._gpu for device in devices for mig in device.mig_devices()]
+        return devices + [cls._of(gpu, 0) for gpu in slices]
+
+
+class CudaDevice(Device):
+    """A device by its CUDA ordinal, which follows CUDA_VISIBLE_DEVICES."""
+
+
+Device.cuda = CudaDevice
+
+
+def _visible(boards: Sequence[Gpu]) -> list[Gpu]:
+    value = os.environ.get("CUDA_VISIBLE_DEVICES")
+    is_by_index = value is None or value.strip()[:1].isdigit()
+    is_mixed = len({gpu.name for gpu in boards if gpu.uuid}) > 1
+    if is_mixed and is_by_index and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        _uncertain_order.begin(
+            "These GPUs are of different models, so CUDA may number them otherwise than gpumon."
+            " Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in CUDA_VISIBLE_DEVICES."
+        )
+    return visible_gpus(value, boards)

@@ -1,0 +1,59 @@
+"""What the Keras and Lightning callbacks that print each epoch's averages have in common."""
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from gpumon.library.averages import averaged_values
+from gpumon.library.display import Display, energy_line
+from gpumon.library.feed import Feed, positive_seconds
+from gpumon.monitor import GPUStatMonitor
+
+
+class EpochAverages:
+    """The epochs share one feed, so that only the first can wait for the driver."""
+
+    monitor: GPUStatMonitor | None = None
+    _feed: Feed | None = None
+
+    def __init__(self, delay: float = 1, display_options: Mapping[str, Any] | None = None) -> None:
+        super().__init__()
+        positive_seconds("delay", delay)
+        Display.parse(display_options)
+        self.delay, self.display_options = delay, display_options or {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, as a spawned rank gets, starts its own threads."""
+        return {**vars(self), "monitor": None, "_feed": None, "_if_dropped": None}
+
+    def _begin_epoch(self) -> None:
+        self._stop_monitor()
+        self._feed = self._feed or Feed(self.delay, averaged_values)
+        self.monitor = GPUStatMonitor(self.delay, self.display_options, _feed=self._feed)
+        # Keras calls no hook when `fit` fails.
+        self._if_dropped = weakref.finalize(self, _abandon, self.monitor, self._feed)
+
+    def _end_epoch(self) -> None:
+        if self.monitor and not self.monitor.stopped:
+            self._stop_monitor()
+            click.echo()
+            self.monitor.display_average_stats_per_gpu()
+            if averages := self.monitor.average_stats:
+                click.echo(energy_line(averages))
+
+    def _end_training(self) -> None:
+        self._stop_monitor()
+        if self._feed:
+            self._feed.release()
+
+    def _stop_monitor(self) -> None:
+        if self.monitor:
+            self.monitor.stop()
+            self._if_dropped.detach()
+
+
+def _abandon(monitor: GPUStatMonitor, feed: Feed) -> None:
+    monitor._end()
+    feed.abandon()

@@ -1,0 +1,116 @@
+"""A monitor's subscription to the shared sampler, kept across its windows."""
+
+import math
+import numbers
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from gpumon import shared
+from gpumon.errors import UsageError
+from gpumon.library.window import Sample, Summary, Window
+from gpumon.metrics import Point
+from gpumon.sampler import Subscription, Tick
+from gpumon.schedule import SECOND, Depth
+
+MIN_INTERVAL = 0.01
+FIRST_SAMPLE_SECONDS = 8.0  # the driver's start, and one stalled GPU
+IDLE_SECONDS = 300.0
+GAP_SECONDS = 30.0  # a job that holds the GIL can keep the sampler out for a while
+
+Extract = Callable[[Sequence[Point]], Mapping[Any, float]]
+_feeds: "weakref.WeakSet[Feed]" = weakref.WeakSet()
+
+
+def positive_seconds(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < 1e9:
+        raise UsageError(f"{name}={value!r} is not a positive number of seconds; try {name}=1.")
+    return float(value)
+
+
+class Feed:
+    """A sink. Opening, reading and closing a window never call the driver."""
+
+    def __init__(self, interval: float, extract: Extract, full_interval: float = 0) -> None:
+        self.lock = threading.RLock()
+        self._interval, self._full_interval = max(interval, MIN_INTERVAL), full_interval
+        self._extract = extract
+        self._newest = self._blank = Sample(-math.inf, math.nan, (), extract(()))
+        self._windows: set[Window] = set()
+        self._subscription: Subscription | None = None
+        self._first_sample_due = self._used_at = 0.0
+        _feeds.add(self)
+
+    def open(self) -> Window:
+        window = Window(time.monotonic(), 3 * self._interval + GAP_SECONDS)
+        with self.lock:
+            self._windows.add(window)
+            self.start()
+        return window
+
+    def close(self, window: Window) -> None:
+        with self.lock:
+            self._windows.discard(window)
+            self._used_at = time.monotonic()
+
+    def restart(self, window: Window) -> None:
+        with self.lock:
+            window.restart(time.monotonic())
+
+    def summary(self, window: Window) -> Summary:
+        self.newest()
+        with self.lock:
+            return window.summary(time.monotonic(), self._newest)
+
+    def newest(self) -> Sample:
+        """Waits only if the first sample is still on its way."""
+        sampled = self.start().sampled
+        if not sampled.is_set():
+            sampled.wait(self._first_sample_due - time.monotonic())
+        return self._newest
+
+    def start(self) -> Subscription:
+        with self.lock:
+            self._used_at = time.monotonic()
+            if not self._subscription:
+                self._newest = self._blank
+                self._first_sample_due = self._used_at + FIRST_SAMPLE_SECONDS
+                self._subscription = Subscription(self, self._interval, self._full_interval)
+                shared.subscribe(self._subscription)
+            return self._subscription
+
+    def release(self, if_idle: bool = False) -> None:
+        with self.lock:
+            if if_idle and (self._windows or time.monotonic() - self._used_at < IDLE_SECONDS):
+                return
+            subscription, self._subscription = self._subscription, None
+        if subscription:
+            shared.unsubscribe(subscription, last_sample=False)
+
+    def abandon(self) -> None:
+        """Has the sampler's thread release it. It takes no lock, so a finalizer may call it."""
+        if subscription := self._subscription:
+            subscription.leaving = True
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        if tick.depth is Depth.EVENTS:
+            return
+        sample = Sample(tick.monotonic, tick.time_ns / SECOND, points, self._extract(points))
+        with self.lock:
+            self._newest = sample
+            for window in self._windows:
+                window.add(sample)
+            is_abandoned = self._subscription and self._subscription.leaving
+        self.release(if_idle=not is_abandoned)
+
+
+def _leave_parents_sampler() -> None:
+    """A forked child subscribes anew only if it uses a feed."""
+    for feed in _feeds:
+        feed.lock, feed._subscription = threading.RLock(), None
+
+
+os.register_at_fork(after_in_child=_leave_parents_sampler)

@@ -1,0 +1,181 @@
+"""nvitop's keys, and which of our fields stands behind each."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from itertools import chain
+
+import psutil
+
+from gpumon.catalogue import GPU, HOST, MIG, PID
+from gpumon.library.devices import Device
+from gpumon.library.window import Energy, Summary, total_energy
+from gpumon.metrics import Fields, Point
+from gpumon.schedule import SECOND
+from gpumon.sources.visible import Gpu
+
+MIB, GIB = 2**20, 2**30
+INIT_PID = 1
+RUNNING_TIME = "running_time (min)"
+
+# Key -> field, and the field's units in one of the key's.
+HOST_METRICS = {
+    "cpu_percent (%)": ("cpu_percent", 1),
+    "memory_percent (%)": ("memory_percent", 1),
+    "swap_percent (%)": ("swap_used_percent", 1),
+    "memory_used (GiB)": ("memory_used_bytes", GIB),
+    "load_average (%) (1 min)": ("load_1m", 1),
+    "load_average (%) (5 min)": ("load_5m", 1),
+    "load_average (%) (15 min)": ("load_15m", 1),
+}
+DEVICE_METRICS = {
+    "memory_used (MiB)": ("memory_used_bytes", MIB),
+    "memory_free (MiB)": ("memory_free_bytes", MIB),
+    "memory_total (MiB)": ("memory_total_bytes", MIB),
+    "memory_percent (%)": ("memory_percent", 1),
+    "gpu_utilization (%)": ("utilization_percent", 1),
+    "memory_utilization (%)": ("memory_utilization_percent", 1),
+    "fan_speed (%)": ("fan_percent", 1),
+    "temperature (C)": ("temperature_celsius", 1),
+    "power_usage (W)": ("power_watts", 1),
+    "power_limit (W)": ("power_limit_configured_watts", 1),
+}
+PROCESS_HOST_METRICS = {
+    "cpu_percent (%)": ("cpu_percent", 1),
+    "host_memory (MiB)": ("host_memory_bytes", MIB),
+    "host_memory_percent (%)": ("host_memory_percent", 1),
+    RUNNING_TIME: ("running_seconds", 60),
+}
+PROCESS_DEVICE_METRICS = {
+    "gpu_memory (MiB)": ("memory_used_bytes", MIB),
+    "gpu_memory_percent (%)": ("memory_percent", 1),
+    "gpu_memory_utilization (%)": ("memory_utilization_percent", 1),
+    "gpu_sm_utilization (%)": ("utilization_percent", 1),
+}
+
+
+def device_fields(gpu: Gpu, points: Iterable[Point]) -> Fields:
+    """The readings of a board or a MIG device; none if it did not answer."""
+    kind, instance = (MIG, str(gpu.mig.instance)) if gpu.mig else (GPU, None)
+    own = (point for point in points if point.measurement == kind and _is_on(gpu, point))
+    return next((point.fields for point in own if point.tag("mig_instance") == instance), {})
+
+
+def energy_key(gpu: Gpu) -> str:
+    """A MIG device has no meter of its own, so its figure says that it is the board's."""
+    return "board_energy (J)" if gpu.mig else "energy (J)"
+
+
+class Keys:
+    """Turns points into one collector's values, and their summary into what it returns."""
+
+    def __init__(self, devices: Sequence[Device], root_pids: Collection[int]) -> None:
+        watched = [each for device in devices for each in (device, *device.mig_devices())]
+        self._gpus = {_label(device): device._gpu for device in watched}
+        self._boards = {gpu.index for gpu in self._gpus.values()}
+        self._energy_keys = {
+            f"{_label(device)}/{energy_key(device._gpu)}": device.physical_index
+            for device in devices
+        }
+        self._roots = root_pids
+        self._is_ours: dict[tuple[int, float | None], bool] = {}
+
+    def values(self, points: Sequence[Point]) -> dict[str, float]:
+        host = next((point.fields for point in points if point.measurement == HOST), {})
+        no_swap = {"swap_used_percent": 0} if host.get("swap_used_bytes") == 0 else {}
+        values = _pick("host", HOST_METRICS, no_swap | _with_percent(host, host))
+        ours = self._select([point for point in points if point.measurement == PID])
+        for label, gpu in self._gpus.items():
+            device = device_fields(gpu, points)
+            values |= _pick(label, DEVICE_METRICS, _with_percent(device, device))
+            instance = gpu.mig.instance if gpu.mig else None
+            for point in ours:
+                if _is_on(gpu, point) and point.fields.get("mig_instance") == instance:
+                    values |= _process_values(point, label, device, host)
+        return values
+
+    def flatten(self, prefix: str, summary: Summary, epoch: float) -> dict[str, float]:
+        keys = _stat_keys(prefix, tuple(summary.stats))
+        flat = dict(zip(keys, chain.from_iterable(summary.stats.values()), strict=True))
+        if self._boards:
+            energy = {index: summary.energy.get(index, Energy()) for index in self._boards}
+            for key, index in self._energy_keys.items():
+                flat[f"{prefix}/{key}"] = _number(energy[index].joules)
+            total = total_energy(list(energy.values()))
+            flat[f"{prefix}/energy (J)"] = _number(total.joules)
+            flat[f"{prefix}/energy_estimated"] = float(total.estimated)
+            flat[f"{prefix}/energy_mismatch"] = float(total.mismatch)
+            flat[f"{prefix}/energy_partial"] = float(total.partial)
+        flat[f"{prefix}/duration (s)"] = summary.seconds
+        flat[f"{prefix}/timestamp"] = epoch
+        flat[f"{prefix}/last_timestamp"] = summary.newest.epoch
+        return flat
+
+    def _select(self, holdings: list[Point]) -> list[Point]:
+        keys = [(point.fields["pid"], point.fields.get("started_seconds")) for point in holdings]
+        known = self._is_ours
+        self._is_ours = {key: known[key] if key in known else self._descends(*key) for key in keys}
+        return [point for point, key in zip(holdings, keys, strict=True) if self._is_ours[key]]
+
+    def _descends(self, pid: int, started: float | None) -> bool:
+        if pid in self._roots or INIT_PID in self._roots:
+            return True
+        if started is None:  # from another PID namespace: a local namesake is someone else
+            return False
+        try:
+            return any(parent.pid in self._roots for parent in psutil.Process(pid).parents())
+        except psutil.Error:
+            return False
+
+
+def _process_values(point: Point, label: str, device: Fields, host: Fields) -> dict[str, float]:
+    fields = _with_percent(point.fields, device)
+    if "started_seconds" in fields:
+        fields["running_seconds"] = max(0, point.time_ns / SECOND - fields["started_seconds"])
+    if "host_memory_bytes" in fields and "memory_total_bytes" in host:
+        share = fields["host_memory_bytes"] / host["memory_total_bytes"]
+        fields["host_memory_percent"] = 100 * share
+    scope = f"pid:{fields['pid']}"
+    on_host = _pick(f"{scope}/host", PROCESS_HOST_METRICS, fields)
+    return on_host | _pick(f"{scope}/{label}", PROCESS_DEVICE_METRICS, fields)
+
+
+def _with_percent(fields: Fields, whole: Fields) -> Fields:
+    used, total = fields.get("memory_used_bytes"), whole.get("memory_total_bytes")
+    if used is None or not total:
+        return dict(fields)
+    return fields | {"memory_percent": round(100 * used / total, 1)}
+
+
+def _pick(scope: str, metrics: dict[str, tuple[str, int]], fields: Fields) -> dict[str, float]:
+    return {
+        f"{scope}/{key}": fields.get(field, math.nan) / unit
+        for key, (field, unit) in metrics.items()
+    }
+
+
+@lru_cache(maxsize=32)
+def _stat_keys(prefix: str, names: tuple[str, ...]) -> list[str]:
+    # Of the three statistics under the running time's bare key, the last one stays: its maximum.
+    return [
+        f"{prefix}/{name}{stat}"
+        for name in names
+        for stat in (
+            ("", "", "", "/last")
+            if name.endswith(RUNNING_TIME)
+            else ("/mean", "/min", "/max", "/last")
+        )
+    ]
+
+
+def _label(device: Device) -> str:
+    label = f"gpu:{device.index}"
+    return label if device.cuda_index is None else f"cuda:{device.cuda_index} ({label})"
+
+
+def _is_on(gpu: Gpu, point: Point) -> bool:
+    return point.tag("uuid") == gpu.uuid if gpu.uuid else point.tag("gpu") == str(gpu.index)
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value
