@@ -1,0 +1,67 @@
+"""The faults and the runs among a period's events."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpumon.metrics import Point
+from gpumon.schedule import SECOND
+
+FAULT_KINDS = ("xid", "gpu_lost", "gpu_stalled", "driver_down")
+SAME_EVENT_NS = 2 * SECOND  # the daemon, a run and the library each store what they see
+
+
+class FaultRecord(NamedTuple):
+    """One kind of fault in one place, however often it happened."""
+
+    host: str | None
+    gpu: str | None
+    uuid: str | None
+    kind: str
+    code: int | None
+    message: str
+    hardware: bool | None
+    times_ns: list[int]
+
+    @property
+    def is_grave(self) -> bool:
+        return self.hardware is not False
+
+
+class RunRecord(NamedTuple):
+    host: str | None
+    run_id: str
+    start_ns: int
+    message: str  # of its end, or else of its start
+    end: Point | None  # None if the period holds no end
+
+
+def faults(events: Sequence[Point]) -> list[FaultRecord]:
+    """`events` are in order of time. Grave faults come first, then the most recent."""
+    found: dict[object, FaultRecord] = {}
+    for event in events:
+        tags, fields = dict(event.tags), event.fields
+        if tags.get("kind") not in FAULT_KINDS:
+            continue
+        host, gpu, uuid = (tags.get(name) for name in ("host", "gpu", "uuid"))
+        hardware = bool(fields["hardware"]) if "hardware" in fields else None
+        details = (tags["kind"], fields.get("code"), fields.get("message", ""), hardware)
+        key = (host, uuid or gpu, *details[:2])
+        times_ns = found.setdefault(key, FaultRecord(host, gpu, uuid, *details, [])).times_ns
+        if not times_ns or event.time_ns - times_ns[-1] > SAME_EVENT_NS:
+            times_ns.append(event.time_ns)
+    return sorted(found.values(), key=lambda f: (not f.is_grave, -f.times_ns[-1], str(f[:5])))
+
+
+def runs(events: Sequence[Point]) -> list[RunRecord]:
+    """Those that started or ended among `events`, the most recent first."""
+    found: dict[object, RunRecord] = {}
+    for event in events:
+        kind, host, fields = event.tag("kind"), event.tag("host"), event.fields
+        if kind in ("run_start", "run_end"):
+            run_id = fields.get("run_id", str(event.time_ns))
+            start_ns = event.time_ns - round(fields.get("duration_seconds", 0) * SECOND)
+            new = RunRecord(host, run_id, start_ns, fields.get("message", ""), None)
+            run = found.setdefault((host, run_id), new)
+            if kind == "run_end":
+                found[host, run_id] = run._replace(message=new.message, end=event)
+    return sorted(found.values(), key=lambda run: (-run.start_ns, run.run_id))

@@ -1,0 +1,56 @@
+"""A recording of the demo's GPUs over any period, made without waiting for it."""
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpumon.analysis.history_reader import HistoryReader
+from gpumon.analysis.period import Period
+from gpumon.metrics import Labels, Point
+from gpumon.sampler import Tick
+from gpumon.schedule import SECOND, Schedule
+from gpumon.sinks.history import History
+from gpumon.sources.demo import DemoSource
+from gpumon.sources.holders import by_owner
+from gpumon.sources.ledger import Ledger
+
+BATCH_POINTS = 2000
+MAX_TICKS = 1000
+
+
+def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Point]]:
+    """Batches of what the daemon would store, its agent points aside."""
+    source, ledger, schedule = DemoSource(seed), Ledger(interval), Schedule(interval)
+    step_ns = round(interval * SECOND)
+    batch: list[Point] = []
+    for time_ns in range((period.start_ns - 1) // step_ns * step_ns, period.end_ns, step_ns):
+        tick = Tick(time_ns, time_ns / SECOND, schedule.depth(time_ns))
+        points = ledger.book(tick, by_owner(source.read(tick)))
+        if time_ns >= period.start_ns:  # the tick before it only opens the ledger
+            batch += points
+        if len(batch) >= BATCH_POINTS:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
+
+
+def simulate_history(folder: Path, labels: Labels, period: Period, interval: float) -> None:
+    history = History(folder, labels, limit=10**15)
+    try:
+        for batch in simulate(period, interval):
+            history.store(batch)
+    finally:
+        history.close(0)
+
+
+@contextlib.contextmanager
+def simulated_reader(labels: Labels, period: Period) -> Iterator[HistoryReader]:
+    """Reads a simulated recording that is kept nowhere."""
+    interval = max(1, math.ceil(period.seconds / MAX_TICKS))
+    with tempfile.TemporaryDirectory(prefix="gpumon-") as name:
+        simulate_history(Path(name), labels, period, interval)
+        with contextlib.closing(HistoryReader(Path(name), labels.series)) as reader:
+            yield reader

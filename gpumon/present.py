@@ -1,0 +1,120 @@
+"""Where `gpumon top` gets the present from: this machine's GPUs, or the database."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from gpumon.analysis.agents import silence_ns
+from gpumon.analysis.fleet import HostNow, host_now, read_fleet
+from gpumon.analysis.history_reader import HistoryReader
+from gpumon.analysis.period import Period
+from gpumon.analysis.reader import open_reader
+from gpumon.analysis.report import why_empty
+from gpumon.catalogue import GPU, OWNER_TAGS, PROCESS, TAGS
+from gpumon.errors import Failure, log
+from gpumon.metrics import Point, is_selected
+from gpumon.recorder import Recorder
+from gpumon.sampler import Tick
+from gpumon.schedule import SECOND, Depth
+from gpumon.settings import Settings
+from gpumon.sinks.latest import Latest
+from gpumon.sources.ledger import Ledger
+
+QUERY_SECONDS = 20
+SAMPLE_SECONDS = 15
+_IDENTITY = ("uuid", *OWNER_TAGS)
+
+Look = Callable[[], list[HostNow]]
+
+
+@contextlib.contextmanager
+def database(settings: Settings, host: str | None, memory_seconds: float) -> Iterator[Look]:
+    memory_ns = round(memory_seconds * SECOND)
+
+    def look() -> list[HostNow]:
+        now_ns = time.time_ns()
+        if not (hosts := read_fleet(reader, now_ns, memory_ns)):
+            raise Failure(why_empty(reader, Period(max(0, now_ns - memory_ns), now_ns)))
+        return [
+            each._replace(
+                gpus=[g for g in each.gpus if is_selected(tuple(g.tags.items()), settings.gpus)]
+            )
+            for each in hosts
+        ]
+
+    with contextlib.closing(open_reader(settings, host, QUERY_SECONDS)) as reader:
+        yield look
+
+
+@contextlib.contextmanager
+def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Look]:
+    """Stores nothing. Telling idle from busy takes a second sample."""
+    watch = _Watch(settings.polling_interval, samples=2 if with_idleness else 1)
+    recorder = Recorder(settings, sinks=[watch], full_interval=0)
+    name = dict(settings.labels.tags)["host"]
+
+    def look() -> list[HostNow]:
+        snapshot = watch.latest.snapshot
+        if not snapshot.tick or not (gpus := snapshot.of(GPU)):
+            fault = recorder.driver.fault.message if recorder.driver else None
+            raise Failure(
+                f"{fault} --host reads a database instead."
+                if fault
+                else "The driver lists no such GPU. Check --gpus; gpumon doctor lists them."
+            )
+        holders = _with_daemons_times(snapshot.of(PROCESS), settings, name)
+        return [host_now(name, snapshot.tick.time_ns, gpus, holders)]
+
+    recorder.start()
+    try:
+        if not watch.is_ready.wait(SAMPLE_SECONDS + settings.polling_interval):
+            raise Failure("The NVIDIA driver does not answer. See gpumon doctor, and dmesg.")
+        yield look
+    finally:
+        recorder.stop()
+
+
+class _Watch:
+    """A sink. Its ledger tells which holders are idle."""
+
+    def __init__(self, interval: float, samples: int) -> None:
+        self.latest = Latest()
+        self.is_ready = threading.Event()
+        self._ledger = Ledger(interval)
+        self._samples_left = samples
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        self.latest.write(tick, self._ledger.book(tick, points))
+        if tick.depth is Depth.FULL:
+            self._samples_left -= 1
+            if self._samples_left <= 0 or not self.latest.snapshot.of(PROCESS):
+                self.is_ready.set()
+
+
+def _with_daemons_times(holders: list[Point], settings: Settings, host: str) -> list[Point]:
+    """A daemon that writes the local history has watched for longer, and knows since when."""
+    if not any("idle_since_seconds" in holder.fields for holder in holders):
+        return holders
+    now_ns = time.time_ns()
+    try:
+        history = HistoryReader(settings.state_folder, settings.labels.series, host)
+        with contextlib.closing(history):
+            recent = Period(now_ns - silence_ns(None), now_ns)
+            fields = ("held_seconds", "idle_since_seconds")
+            stored = history.newest(PROCESS, fields, recent, TAGS[PROCESS])
+    except Failure as error:
+        log.debug("%s", error)
+        return holders
+    known = {_identity(point): point.fields.get("idle_since_seconds") for point in stored}
+    return [
+        holder._replace(fields=holder.fields | {"idle_since_seconds": since})
+        if (since := known.get(_identity(holder)))
+        and since < holder.fields.get("idle_since_seconds", 0)
+        else holder
+        for holder in holders
+    ]
+
+
+def _identity(holder: Point) -> tuple[str | None, ...]:
+    return tuple(holder.tag(name) for name in _IDENTITY)

@@ -1,0 +1,167 @@
+"""A report's words and cells, and its form for the terminal."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Column, Table
+from rich.text import Text
+
+from gpumon.analysis.events import FaultRecord, RunRecord
+from gpumon.analysis.period import local_time
+from gpumon.analysis.report import Report
+from gpumon.analysis.usage import Key, Usage
+from gpumon.views.units import short_model
+
+MAX_LISTED = 10
+UNKNOWN = "-"
+_KEY_TITLES = {"user": "User", "job": "Job", "gpu": "GPU", "host": "Host"}
+
+
+class Cells(NamedTuple):
+    header: list[str]
+    held: list[list[str]]
+    rest: list[list[str]]
+    total: list[str]
+
+
+def usage_cells(report: Report) -> Cells:
+    table = report.usage
+    columns = 6 if table.total.cost is None else 7
+
+    def cells(name: str, usage: Usage) -> list[str]:
+        use, peak = usage.utilization_percent, usage.peak_memory_bytes
+        return [
+            name,
+            amount(usage.gpu_hours, table.total.gpu_hours),
+            amount(usage.idle_gpu_hours, table.total.gpu_hours),
+            UNKNOWN if use is None else f"{use:.0f}%",
+            UNKNOWN if peak is None else f"{peak / 2**30:.1f}",
+            amount(usage.energy_kwh, table.total.energy_kwh),
+            UNKNOWN if usage.cost is None else f"{usage.cost:,.2f}",
+        ][:columns]
+
+    rest = (("(unheld)", table.unheld), ("(unattributed)", table.unattributed))
+    header = [_KEY_TITLES[table.by], "GPU-hours", "Idle h", "Use", "Peak GiB", "kWh", "Cost"]
+    return Cells(
+        header[:columns],
+        [cells(_name(report, key), usage) for key, usage in table.held.items()],
+        [cells(name, usage) for name, usage in rest if usage],
+        cells("Total", table.total),
+    )
+
+
+def _name(report: Report, key: Key) -> str:
+    if report.usage.by == "gpu":
+        host, gpu, _, model = key
+        key = (host if len(report.hosts) > 1 else None, gpu, short_model(model or ""))
+    return " ".join(filter(None, key)) or "unknown"
+
+
+def amount(value: float | None, largest: float | None = None) -> str:
+    """With as many decimals as the largest value of its column needs."""
+    largest = largest or value or 0
+    decimals = 1 if largest >= 10 else 2 if largest >= 1 else 3 if largest >= 0.1 else 4
+    return UNKNOWN if value is None else f"{value:,.{decimals}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def share(percent: float) -> str:
+    return "under 0.1%" if 0 < percent < 0.05 else f"{percent:.1f}%".replace(".0%", "%")
+
+
+def scope(report: Report) -> str:
+    hosts = next(iter(report.hosts)) if len(report.hosts) == 1 else None
+    return (
+        f"{counted(report.coverage.gpus, 'GPU')} on {hosts or counted(len(report.hosts), 'host')}"
+    )
+
+
+def coverage_text(report: Report) -> str:
+    text = f"Data covers {share(report.coverage.percent)} of the period"
+    least = sorted((coverage.percent, host) for host, coverage in report.hosts.items())[:3]
+    if lagging := [f"{h} {share(p)}" for p, h in least if p < report.coverage.percent - 1]:
+        text += f" (least: {', '.join(lagging)})"
+    return f"{text}."
+
+
+def double_count_warning(report: Report) -> str | None:
+    if not (hosts := report.double_counted_hosts):
+        return None
+    return (
+        f"On {', '.join(hosts[:5])}{' and more' * (len(hosts) > 5)}, more time was booked than"
+        " passed, so the sums are too high. Two daemons with different settings ran there at"
+        " once: stop one."
+    )
+
+
+def price_note(report: Report) -> str | None:
+    units = zip(report.prices, ("kWh", "GPU-hour"), strict=True)
+    rates = [f"{price:g} per {unit}" for price, unit in units if price is not None]
+    return f"Cost is {' plus '.join(rates)}." if rates else None
+
+
+def fault_place(fault: FaultRecord) -> str:
+    return " ".join(filter(None, (fault.host, fault.gpu and f"GPU {fault.gpu}")))
+
+
+def run_outcome(run: RunRecord) -> str:
+    return run.message if run.end else f"{run.message} Its end is not in this period."
+
+
+def report_view(report: Report, simulated: str | None) -> Group:
+    return Group(*_blocks(report, simulated))
+
+
+def _blocks(report: Report, simulated: str | None) -> Iterator[RenderableType]:
+    yield Text.assemble(("GPU use", "bold"), f", {report.period}")
+    if simulated:
+        yield Text(simulated, "yellow")
+    if report.hosts:
+        yield Text(f"{scope(report)}. {coverage_text(report)}")
+        yield _usage_table(usage_cells(report))
+    if warning := double_count_warning(report):
+        yield Text(warning, "bold red")
+    yield from (Text(note, "dim") for note in (price_note(report), *report.notes) if note)
+    yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
+    for fault in report.faults[:MAX_LISTED]:
+        count = len(fault.times_ns)
+        when = f"{count:,} times, last " * (count > 1) + local_time(fault.times_ns[-1])
+        yield Text(f"  {fault_place(fault)}, {when}")
+        yield Padding.indent(Text(fault.message, "red" if fault.is_grave else "yellow"), 4)
+    yield from _more(len(report.faults))
+    if report.runs:
+        yield Text("\nRuns", "bold")
+    for run in report.runs[:MAX_LISTED]:
+        yield Text(f"  {run.host}, {local_time(run.start_ns)}")
+        yield Padding.indent(Text(run_outcome(run)), 4)
+    yield from _more(len(report.runs))
+
+
+def _more(count: int) -> Iterator[Text]:
+    if count > MAX_LISTED:
+        yield Text(f"  and {count - MAX_LISTED:,} more: --json lists all", "dim")
+
+
+def _usage_table(cells: Cells) -> Table:
+    name, *numbers = cells.header
+    table = Table(
+        Column(name, Text(cells.total[0]), overflow="fold"),
+        *(
+            Column(title, Text(total), justify="right", no_wrap=True)
+            for title, total in zip(numbers, cells.total[1:], strict=True)
+        ),
+        box=box.SIMPLE,
+        show_footer=True,
+        padding=(0, 1, 0, 0),
+        pad_edge=False,
+    )
+    for rows, style in ((cells.held, None), (cells.rest, "dim")):
+        for row in rows:
+            table.add_row(*map(Text, row), style=style)
+    return table

@@ -1,0 +1,181 @@
+"""What `gpumon top` shows: a line for each GPU or for each host, or JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from rich.text import Text
+
+from gpumon.analysis.fleet import FULL_FIELDS, HOLDER_FIELDS, STATES, TICK_FIELDS, GpuNow, HostNow
+from gpumon.catalogue import GPU_TAGS, OWNER_TAGS
+from gpumon.metrics import Point
+from gpumon.sources.health import FAULTY
+from gpumon.views.live import WIDE, bar, state
+from gpumon.views.report import counted
+from gpumon.views.report_data import iso_time
+from gpumon.views.units import short_duration, short_model
+
+FORMAT_VERSION = 1
+LEAST_IDLE_SECONDS = 10  # a shorter stretch may only be as long as top has been watching
+_MARKS = {
+    "free": (".", "bold green"),
+    "busy": ("#", "cyan"),
+    "idle": ("i", "yellow"),
+    "mig": ("m", "dim"),
+    "faulty": ("!", "bold red"),
+    "down": ("X", "bold red"),
+    "unknown": ("?", "dim"),
+}
+
+
+def summary(hosts: Sequence[HostNow], is_simulated: bool) -> Text:
+    counts = Counter(gpu.state for host in hosts for gpu in host.gpus)
+    where = hosts[0].name if len(hosts) == 1 else counted(len(hosts), "host")
+    line = Text(" SIMULATED ", "black on yellow") + " " if is_simulated else Text()
+    line = Text.assemble(line, (where, "bold"))
+    if silent := sum(host.is_silent for host in hosts):
+        line.append(f" ({silent} silent)", "bold red")
+    parts = [Text(f"{counts[s]} {s}", _MARKS[s][1]) for s in STATES if counts[s] or s == "free"]
+    return Text.assemble(line, f", {counted(counts.total(), 'GPU')}: ", Text(", ").join(parts))
+
+
+def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
+    """The first line is the header."""
+    is_wide, is_one = width >= WIDE, len(hosts) == 1
+    name_width = 0 if is_one else _name_width(hosts, 24 if is_wide else 13)
+    model_width = 18 if is_wide else 11 if is_one else 0
+    widths = (name_width, 3, model_width, 10 if is_wide else 4, 9, 6, 7, 4, 4)
+    titles = ("Host", "GPU", "Model", "Use", "GiB", "Health", "State", "Held", "Idle", "Owner")
+    lines = [_line([Text(title, "bold") for title in titles], widths)]
+    for host in hosts:
+        name = _shortened(host.name, name_width)
+        if not host.gpus:
+            lines.append(_line([name, _absence(host, now_ns)], widths[:1]))
+        for gpu in host.gpus:
+            lines.append(_line([name, *_gpu_cells(gpu, now_ns / 1e9, is_wide)], widths))
+    return lines + [_problem(host, gpu) for host in hosts for gpu in host.gpus if _is_ill(gpu)]
+
+
+def host_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
+    """Those with the most free GPUs first. The first line is the header."""
+    most = max(len(host.gpus) for host in hosts)
+    widths = (_name_width(hosts, 24), 4, min(16, max(4, most)), 12)
+    lines = [_line([Text(t, "bold") for t in ("Host", "Free", "GPUs", "Model", "Owners")], widths)]
+    for host in sorted(hosts, key=lambda host: (-_free(host), host.is_silent)):
+        name = _shortened(host.name, widths[0])
+        if not host.gpus:
+            lines.append(_line([name, _absence(host, now_ns)], widths[:1]))
+            continue
+        marks = ("faulty" if g.fields.get("health") == FAULTY else g.state for g in host.gpus)
+        users = Counter(holder.tag("user") or "" for gpu in host.gpus for holder in gpu.holders)
+        cells = [
+            Text(str(_free(host)), "green" if _free(host) else "dim"),
+            Text.assemble(*(_MARKS[mark] for mark in marks)),
+            Text(short_model(host.gpus[0].tags.get("model", "-"))),
+            Text(", ".join(user for user, _ in users.most_common())),
+        ]
+        lines.append(_line([name, *cells], widths))
+    return lines
+
+
+def legend() -> Text:
+    return Text("  ").join(Text.assemble(mark, (f" {s}", "dim")) for s, mark in _MARKS.items())
+
+
+def top_json(hosts: Sequence[HostNow], now_ns: int, is_simulated: bool) -> str:
+    listed = [
+        {
+            "host": host.name,
+            "silent": host.is_silent,
+            "last_seen": iso_time(host.seen_ns),
+            "gpus": [_gpu_data(gpu) for gpu in host.gpus],
+        }
+        for host in hosts
+    ]
+    head = {"version": FORMAT_VERSION, "time": iso_time(now_ns), "simulated": is_simulated}
+    return json.dumps(head | {"hosts": listed}, indent=2)
+
+
+def _gpu_data(gpu: GpuNow) -> dict[str, Any]:
+    holders = [
+        {name: holder.tag(name) for name in OWNER_TAGS}
+        | {name: holder.fields.get(name) for name in HOLDER_FIELDS}
+        for holder in gpu.holders
+    ]
+    return {
+        **{name: gpu.tags.get(name) for name in GPU_TAGS},
+        "state": gpu.state,
+        **{name: gpu.fields.get(name) for name in (*TICK_FIELDS, *FULL_FIELDS)},
+        "holders": holders,
+    }
+
+
+def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
+    fields, first = gpu.fields, gpu.holders[0].fields if gpu.holders else {}
+    use = fields.get("utilization_percent")
+    used, total = (fields.get(f"memory_{part}_bytes") for part in ("used", "total"))
+    held = now - first["held_since_seconds"] if "held_since_seconds" in first else None
+    idle = min(
+        (now - holder.fields.get("idle_since_seconds", now) for holder in gpu.holders), default=0
+    )
+    return [
+        Text(gpu.tags.get("gpu", "-")),
+        Text(short_model(gpu.tags.get("model", "-"))),
+        bar(use, f" {use or 0:3.0f}%" if is_wide else f"{use or 0:3.0f}%", 5 * is_wide),
+        Text(f"{used / 2**30:4.1f}/{total / 2**30:.0f}" if used is not None and total else "-"),
+        state(fields),
+        Text(gpu.state, _MARKS[gpu.state][1]),
+        Text("" if held is None else short_duration(held)),
+        Text(short_duration(idle) if idle >= LEAST_IDLE_SECONDS else "", "yellow"),
+        _owner(gpu.holders),
+    ]
+
+
+def _owner(holders: list[Point]) -> Text:
+    if not holders:
+        return Text()
+    others = f" +{len(holders) - 1}" * (len(holders) > 1)
+    user, command = (holders[0].tag(name) or "" for name in ("user", "command"))
+    return Text.assemble(user, (others, "bold"), (f" {command}", "dim"))
+
+
+def _free(host: HostNow) -> int:
+    return sum(gpu.state == "free" for gpu in host.gpus)
+
+
+def _is_ill(gpu: GpuNow) -> bool:
+    return bool(gpu.fields.get("health"))
+
+
+def _problem(host: HostNow, gpu: GpuNow) -> Text:
+    text = f"{host.name} GPU {gpu.tags.get('gpu')}: {gpu.fields.get('health_reason')}"
+    return Text(text, "red" if gpu.fields["health"] == FAULTY else "yellow")
+
+
+def _absence(host: HostNow, now_ns: int) -> Text:
+    if host.is_silent:
+        return Text(f"SILENT for {short_duration((now_ns - host.seen_ns) / 1e9)}", "bold red")
+    return Text("no GPU is being read", "yellow")
+
+
+def _name_width(hosts: Sequence[HostNow], most: int) -> int:
+    return min(most, max(4, *(len(host.name) for host in hosts)))
+
+
+def _shortened(name: str, width: int) -> Text:
+    """Hosts of one cluster differ at the end of their first label."""
+    name = name if len(name) <= width else name.partition(".")[0]
+    return Text(name if len(name) <= width else f"…{name[1 - width :]}")
+
+
+def _line(cells: Sequence[Text], widths: Sequence[int]) -> Text:
+    """The last cell takes the rest of the line. One with a width of 0 is left out."""
+    line = Text()
+    for cell, width in zip(cells, widths, strict=False):
+        if width:
+            cell = cell.copy()
+            cell.truncate(width, overflow="ellipsis", pad=True)
+            line.append(cell).append(" ")
+    line.append(cells[-1]).rstrip()
+    return line

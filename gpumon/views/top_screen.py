@@ -1,0 +1,103 @@
+"""The live screen of `gpumon top`, which scrolls."""
+
+import contextlib
+import os
+import re
+import select
+import sys
+import termios
+import time
+import tty
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.console import Console, Group
+from rich.text import Text
+
+from gpumon.analysis.fleet import HostNow
+from gpumon.errors import Failure
+from gpumon.views import top
+
+_KEY = re.compile(r"\x1b[\[O][0-9]*.|.", re.DOTALL)
+_LINES = {"j": 1, "\x1b[B": 1, "\x1bOB": 1, "k": -1, "\x1b[A": -1, "\x1bOA": -1}
+_PAGES = {" ": 1, "\x1b[6~": 1, "b": -1, "\x1b[5~": -1}
+
+
+class Pager:
+    def __init__(self, hosts: Sequence[HostNow], is_simulated: bool, height: int) -> None:
+        self.hosts = hosts
+        self._is_simulated = is_simulated
+        self._page = 1
+        self._first = 0
+        self._by_host = len(hosts) > 1 and sum(len(h.gpus) or 1 for h in hosts) > height - 3
+
+    def press(self, key: str) -> None:
+        if key == "h":
+            self._by_host, self._first = not self._by_host, 0
+        self._first += _LINES.get(key, 0) + self._page * _PAGES.get(key, 0)
+
+    def lines(self, now_ns: int, width: int, height: int) -> list[Text]:
+        view = top.host_lines if self._by_host else top.gpu_lines
+        header, *rows = view(self.hosts, now_ns, width)
+        foot = [top.legend()] if self._by_host else []
+        self._page = max(1, height - 3 - len(foot))
+        self._first = max(0, min(self._first, len(rows) - self._page))
+        shown = rows[self._first : self._first + self._page]
+        keys = f"q quit  h {'GPUs' if self._by_host else 'hosts'}"
+        if len(shown) < len(rows):
+            keys += (
+                f"  ↑ ↓ space b scroll  {self._first + 1}-{self._first + len(shown)} of {len(rows)}"
+            )
+        return [
+            top.summary(self.hosts, self._is_simulated),
+            header,
+            *shown,
+            *foot,
+            Text(keys, "dim"),
+        ]
+
+
+def clipped(lines: Sequence[Text]) -> Group:
+    for line in lines:
+        line.no_wrap, line.overflow = True, "ellipsis"
+    return Group(*lines)
+
+
+def show_live(look: Callable[[], list[HostNow]], is_simulated: bool, pause: float) -> None:
+    """Until q is pressed. While `look` fails, its message stands in place of stale values."""
+    console = Console()
+    pager = Pager(look(), is_simulated, console.height)
+    due, problem = time.monotonic() + pause, None
+    with _keyboard() as read_keys, console.screen() as screen:
+        while True:
+            if problem:
+                screen.update(Text(f"{problem}\nTrying again; q quits.", "yellow"))
+            else:
+                screen.update(clipped(pager.lines(time.time_ns(), *console.size)))
+            for key in read_keys(max(0, due - time.monotonic())):
+                if key == "q":
+                    return
+                pager.press(key)
+            if time.monotonic() >= due:
+                try:
+                    pager.hosts, problem = look(), None
+                except Failure as error:
+                    problem = str(error)
+                due = time.monotonic() + pause
+
+
+@contextlib.contextmanager
+def _keyboard() -> Iterator[Callable[[float], list[str]]]:
+    descriptor = sys.stdin.fileno()
+
+    def read_keys(timeout: float) -> list[str]:
+        if not select.select([descriptor], [], [], timeout)[0]:
+            return []
+        return _KEY.findall(os.read(descriptor, 1024).decode("latin-1")) or ["q"]
+
+    before = termios.tcgetattr(descriptor)
+    tty.setcbreak(descriptor)
+    try:
+        yield read_keys
+    finally:
+        with contextlib.suppress(termios.error):  # the terminal may have gone
+            termios.tcsetattr(descriptor, termios.TCSADRAIN, before)
