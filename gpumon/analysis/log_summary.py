@@ -59,7 +59,7 @@ class _Tally:
 
     def add(self, row: Row) -> None:
         self._samples += 1
-        self._down += not row.readings.get("up", len(row.readings))
+        self._down += row.is_down
         if row.time:
             self._start = min(self._start or row.time, row.time)
             self._end = max(self._end or row.time, row.time)

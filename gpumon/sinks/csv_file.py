@@ -1,8 +1,10 @@
 """Appends a row for each GPU and tick to a CSV file."""
 
 import csv
+import errno
 import io
 import os
+import threading
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -24,14 +26,19 @@ def spreadsheet_safe(value: object) -> object:
 class CsvFile:
     """A store. An unknown reading is an empty cell."""
 
-    def __init__(self, path: Path, labels: Labels) -> None:
-        self._path = path
+    def __init__(self, path: Path, labels: Labels, replace: bool = False) -> None:
+        self.path = path
+        self.has_stored = threading.Event()
         self._tags = {"format_version": FORMAT_VERSION} | dict(labels.tags)
         self._columns = ["time", *dict(labels.tags), *GPU_TAGS, *CATALOGUE[GPU], "format_version"]
         self._stored = 0
         try:
+            if replace and path.is_file():
+                os.truncate(path, 0)
             self._continue_or_start()
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return  # the name is not wrong, and `store` keeps trying
             raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
     def store(self, points: list[Point]) -> None:
@@ -39,14 +46,15 @@ class CsvFile:
         try:
             self._append(rows)
         except OSError as error:
-            raise Failure(f"Cannot write {self._path}: {error.strerror}.") from None
+            raise Failure(f"Cannot write {self.path}: {error.strerror}.") from None
         self._stored += len(rows)
+        self.has_stored.set()
 
     def close(self, deadline: float) -> None:
         pass
 
     def status(self) -> Status:
-        return Status(str(self._path), self._stored)
+        return Status(str(self.path), self._stored)
 
     def _row(self, point: Point) -> list[object]:
         moment = datetime.fromtimestamp(point.time_ns / 1e9, timezone.utc)
@@ -56,9 +64,9 @@ class CsvFile:
 
     def _append(self, rows: list[list[object]]) -> None:
         # Opened for each write, so that a rotated file starts again with its header.
-        with self._path.open("ab", buffering=0) as file:
-            is_file = self._path.is_file()
-            size = file.tell() if is_file else self._stored
+        with self.path.open("ab", buffering=0) as file:
+            is_file = self.path.is_file()
+            size = file.tell() if is_file else self.has_stored.is_set()
             text = io.StringIO()
             header = [[spreadsheet_safe(column) for column in self._columns]]
             csv.writer(text, lineterminator="\n").writerows(rows if size else header + rows)
@@ -66,28 +74,28 @@ class CsvFile:
             if file.write(data) < len(data):
                 if is_file:
                     file.truncate(size)
-                raise OSError(0, "the disk is full")
+                raise OSError(errno.ENOSPC, "the disk is full")
 
     def _continue_or_start(self) -> None:
-        if self._path.is_file() and self._path.stat().st_size:
+        if self.path.is_file() and self.path.stat().st_size:
             self._adopt_header()
             self._end_last_row()
-        elif self._path.is_file() or self._path.is_dir() or not self._path.exists():
+        elif self.path.is_file() or self.path.is_dir() or not self.path.exists():
             self._append([])
 
     def _adopt_header(self) -> None:
-        with self._path.open(encoding="utf-8-sig", errors="replace") as file:
+        with self.path.open(encoding="utf-8-sig", errors="replace") as file:
             header = next(csv.reader([file.readline(MAX_LINE_BYTES).replace("\0", "")]), [])
         header = [column.removeprefix("'") for column in header]
         if missing := [name for name in ("time", *GPU_TAGS, *self._tags) if name not in header]:
             raise UsageError(
-                f"Cannot add to {self._path}: its first line has no column {missing[0]!r}."
+                f"Cannot add to {self.path}: its first line has no column {missing[0]!r}."
                 " Name a new file."
             )
         self._columns = header
 
     def _end_last_row(self) -> None:
-        with self._path.open("r+b") as file:
+        with self.path.open("r+b") as file:
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - MAX_LINE_BYTES))
             complete, newline, rest = file.read().rpartition(b"\n")
             if not rest:
@@ -96,5 +104,5 @@ class CsvFile:
             if not newline or (len(cells) == len(self._columns) and cells[-1]):
                 file.write(b"\n")
             else:
-                log.warning("The last row of %s was cut short, and is dropped.", self._path)
+                log.warning("The last row of %s was cut short, and is dropped.", self.path)
                 file.truncate(start + len(complete) + 1)

@@ -26,6 +26,8 @@ TITLES = {
     "fan_percent": "Fan",
     "encoder_utilization_percent": "Encoder",
     "decoder_utilization_percent": "Decoder",
+    "jpeg_utilization_percent": "JPEG decoder",
+    "optical_flow_utilization_percent": "Optical flow",
     "sm_clock_mhz": "SM clock",
     "memory_clock_mhz": "Memory clock",
 }

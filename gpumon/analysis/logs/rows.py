@@ -29,6 +29,10 @@ class Row(NamedTuple):
     gpu: Gpu
     readings: dict[str, float]  # by the names and in the units of READINGS; unknown is absent
 
+    @property
+    def is_down(self) -> bool:
+        return not self.readings.get("up", len(self.readings))
+
 
 class RowParser:
     """For the rows under one header. `warn` takes a topic and a message."""

@@ -51,7 +51,7 @@ class Times:
         if re.fullmatch(r"[0-9]{8}", text):
             parts = [text[:4], text[4:6], text[6:]]
         if len(parts) == 3 and len(parts[0]) != 4:
-            parts = self._year_first(*parts, is_dotted="." in text)
+            parts = self._year_first(parts[0], parts[1], parts[2], is_dotted="." in text)
         try:
             year, month, day = parts
             number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)

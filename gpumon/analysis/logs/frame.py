@@ -1,0 +1,72 @@
+"""A log as a pandas DataFrame, with gpu_monitor's columns."""
+
+import math
+import os
+from array import array
+from collections import defaultdict
+from datetime import datetime, timedelta
+from typing import Any
+
+import pandas
+
+from gpumon.analysis.logs.kinds import OURS, READINGS
+from gpumon.analysis.logs.reader import LogReader
+from gpumon.analysis.logs.rows import Gpu
+
+SHORT_NAMES = {
+    "pwr": "power_watts",
+    "temp": "temperature_celsius",
+    "sm": "utilization_percent",
+    "mem": "memory_utilization_percent",
+    "enc": "encoder_utilization_percent",
+    "dec": "decoder_utilization_percent",
+    "mclk": "memory_clock_mhz",
+    "pclk": "sm_clock_mhz",
+}
+_EPOCH = datetime.fromisoformat("1970-01-01")
+_MICROSECOND = timedelta(microseconds=1)
+_NOT_A_TIME = -(2**63)
+
+
+def read_frame(path: str | os.PathLike[str], all_columns: bool) -> Any:
+    reader = LogReader(path)
+    wanted = READINGS.keys() if all_columns else set(SHORT_NAMES.values())
+    gpus: dict[Gpu, int] = {}
+    times, owners = array("q"), array("q")
+    readings: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+    has_lost_gpu = False
+    for row in reader:
+        for name in row.readings.keys() & wanted:
+            _pad(readings[name], len(times)).append(row.readings[name])
+        moment = row.time and row.time.replace(tzinfo=None)
+        times.append((moment - _EPOCH) // _MICROSECOND if moment else _NOT_A_TIME)
+        owners.append(gpus.setdefault(row.gpu, len(gpus)))
+        has_lost_gpu |= row.is_down
+
+    def of_gpu(values: list[Any], kind: str) -> Any:
+        return pandas.Series(values, dtype=kind).take(owners).reset_index(drop=True)
+
+    def numbers(name: str) -> Any:
+        return pandas.Series(memoryview(_pad(readings[name], len(times))), dtype="float64")
+
+    stamps = pandas.Series(times, dtype="int64").astype("datetime64[us]")
+    indices = [order if gpu.number is None else gpu.number for gpu, order in gpus.items()]
+    columns = {
+        "timestamp": stamps.dt.tz_localize("UTC") if reader.kind == OURS.name else stamps,
+        "gpu": of_gpu(indices, "int64"),
+    }
+    found = [name for name in READINGS if name in readings]
+    columns |= {short: numbers(name) for short, name in SHORT_NAMES.items()}
+    if all_columns:
+        for label in ("host", "id", "model"):
+            columns[label] = of_gpu([getattr(gpu, label) for gpu in gpus], "object")
+        columns |= {name: numbers(name) for name in found if name not in SHORT_NAMES.values()}
+    frame = pandas.DataFrame(columns)
+    frame.attrs["partial"] = has_lost_gpu
+    return frame
+
+
+def _pad(values: "array[float]", length: int) -> "array[float]":
+    if len(values) < length:
+        values.extend(array("d", [math.nan]) * (length - len(values)))
+    return values

@@ -1,0 +1,68 @@
+"""Log the GPUs to InfluxDB during a block of code."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpumon.errors import UsageError
+from gpumon.library.context import Watched, recording
+from gpumon.settings import load_settings
+
+__all__ = ["log_context"]
+
+
+@contextlib.contextmanager
+def log_context(
+    ip_or_url: str | None = None,
+    username: str | None = None,
+    password: str | None = None,
+    database: str | None = None,
+    series_name: str | None = None,
+    port: int | str | None = None,
+    polling_interval: float | str | None = None,
+    retention_duration: str | None = None,
+    *,
+    token: str | None = None,
+    ca_cert: str | Path | None = None,
+    hostname: str | None = None,
+    legacy_fields: bool | None = None,
+    env_file: str | Path | None = None,
+    **tags: object,
+) -> Iterator[Watched]:
+    """What is not given comes from the environment, then from .env. Other keywords are tags."""
+    arguments = {
+        "host": ip_or_url,
+        "username": username,
+        "password": password,
+        "database": database,
+        "series_name": series_name,
+        "port": port,
+        "polling_interval": polling_interval,
+        "retention_duration": retention_duration,
+        "token": token,
+        "ca_cert": ca_cert,
+        "hostname": hostname,
+        "legacy_fields": legacy_fields,
+    }
+    try:
+        settings = load_settings(arguments, tags, env_file)
+    except UsageError as error:
+        raise UsageError(_in_python_terms(str(error))) from None
+    if not settings.endpoint:
+        raise UsageError(
+            "No InfluxDB server is named. Give ip_or_url, or set GPUMON_HOST in the environment"
+            " or in .env."
+        )
+    # Here, not on the sending thread: a child forked during an import could never repeat it.
+    import gpumon.sinks.influx.delivery  # noqa: F401
+    from gpumon.sinks.influx.store import InfluxStore
+
+    watched, store = Watched(), InfluxStore(settings, settings.endpoint)
+    with recording(settings, store, watched, settings.flush_interval):
+        yield watched
+
+
+def _in_python_terms(message: str) -> str:
+    message = message.replace("--host:", "ip_or_url:").replace("--tag: the", "The")
+    return re.sub(r"(^| )--(?=[a-z])", r"\1", message)

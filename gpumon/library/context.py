@@ -1,0 +1,132 @@
+"""What the three `log_context`s share: record during a block, and say how that went."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+
+from gpumon import parsing
+from gpumon.catalogue import GPU
+from gpumon.errors import Fault, UsageError, log
+from gpumon.metrics import Point
+from gpumon.recorder import Recorder
+from gpumon.sampler import Tick
+from gpumon.schedule import Depth
+from gpumon.settings import Settings, load_settings
+from gpumon.sinks.batcher import Store
+from gpumon.sources.energy import EnergyMeter
+from gpumon.sources.ledger import max_gap
+
+FIRST_SAMPLE_SECONDS = 3.0
+
+
+class Watched:
+    """What a context yields. It can be read inside the block and after it."""
+
+    def __init__(self) -> None:
+        # The sampler's thread replaces these whole, so that reading them needs no lock.
+        self.gpu_energy_joules: dict[int, float] = {}
+        self.problems: tuple[str, ...] = ()
+
+    @property
+    def energy_joules(self) -> float | None:
+        """Of all GPUs; None until one has given two readings of its energy or power."""
+        return sum(joules.values()) if (joules := self.gpu_energy_joules) else None
+
+    @property
+    def partial(self) -> bool:
+        """Whether something of the block went unrecorded. `problems` says what."""
+        return bool(self.problems)
+
+    def __repr__(self) -> str:
+        energy = "unknown" if self.energy_joules is None else f"{self.energy_joules:,.0f} J"
+        return f"<gpumon: energy {energy}{'; partial: ' * self.partial}{' '.join(self.problems)}>"
+
+
+def local_settings(interval_seconds: object) -> Settings:
+    """For a context that needs no server, and so has no use for .env."""
+    try:
+        interval = parsing.duration(str(interval_seconds))
+    except ValueError as error:
+        raise UsageError(f"interval_seconds: {error}.") from None
+    return load_settings({"polling_interval": f"{interval:f}"}, env_file=os.devnull)
+
+
+@contextlib.contextmanager
+def recording(
+    settings: Settings, store: Store, watched: Watched, flush_interval: float = 0
+) -> Iterator[None]:
+    observer = _Observer(watched, store, settings.polling_interval)
+    recorder = Recorder(settings, [(store, flush_interval)], [observer])
+    process = os.getpid()
+    try:
+        recorder.start()
+        if not recorder.subscription.sampled.wait(FIRST_SAMPLE_SECONDS):
+            observer.note("The driver was slow to answer, so the start has no samples.", warn=True)
+        yield
+    finally:
+        # A forked child and an interpreter that is ending have none of the threads to wait for.
+        if os.getpid() == process and not sys.is_finalizing():
+            ended = time.monotonic()
+            recorder.stop()
+            observer.finish(recorder, ended)
+            log.info("The GPUs' energy in this block: %r", watched)
+
+
+class _Observer:
+    """A sink. The sources warn of their own faults; it adds those that no one else reports."""
+
+    def __init__(self, watched: Watched, store: Store, interval: float) -> None:
+        self._watched, self._store = watched, store
+        self._max_gap = max_gap(interval)
+        self._meters: dict[int, EnergyMeter] = {}
+        self._sampled_at: float | None = None
+        self._store_fault = Fault()
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        if tick.depth is Depth.EVENTS:
+            return
+        if self._sampled_at is not None and tick.monotonic - self._sampled_at > self._max_gap:
+            self.note("Sampling paused for a while, and the energy leaves that time out.")
+        self._sampled_at = tick.monotonic
+        gpus = [point for point in points if point.measurement == GPU]
+        if not gpus:
+            self.note("No GPU could be read.")
+        for gpu in gpus:
+            self._measure(tick, int(gpu.tag("gpu") or 0), gpu)
+        spans = ((index, meter.span()) for index, meter in sorted(self._meters.items()))
+        self._watched.gpu_energy_joules = {i: s.joules for i, s in spans if s.joules is not None}
+        if fatal := self._store.status().fatal:
+            self._store_fault.begin(fatal)
+
+    def finish(self, recorder: Recorder, ended: float) -> None:
+        if self._sampled_at is not None and not recorder.subscription.left.is_set():
+            missed = ended - self._sampled_at
+            self.note(f"The driver hangs, so the last {missed:.1f} s have no samples.", warn=True)
+        (status,) = recorder.statuses()
+        if status.fatal:
+            self._store_fault.begin(status.fatal)
+        is_news = not status.problem and not status.fatal
+        if status.backlog_bytes:
+            waiting = (
+                f"Points for {status.destination} wait in the spool; the next start sends them."
+            )
+            self.note(waiting, warn=is_news)
+        if status.dropped:
+            self.note(f"{status.dropped:,} points did not reach {status.destination}.", is_news)
+
+    def note(self, problem: str, warn: bool = False) -> None:
+        if problem not in self._watched.problems:
+            self._watched.problems += (problem,)
+            if warn:
+                log.warning("%s", problem)
+
+    def _measure(self, tick: Tick, index: int, gpu: Point) -> None:
+        if not gpu.fields["up"]:
+            self.note(f"GPU {index} did not answer for some of the time.")
+            return
+        if index not in self._meters:
+            self._meters[index] = EnergyMeter(self._max_gap)
+        readings = (gpu.fields.get("energy_joules"), gpu.fields.get("power_watts"))
+        self._meters[index].add(tick.monotonic, *readings)
