@@ -1,33 +1,34 @@
-"""The machine's CPU, memory, swap and load."""
+"""The machine's CPU, memory, swap and load. psutil would take as long as reading 8 GPUs does."""
 
 import os
-
-import psutil
+import re
 
 from gpumon.catalogue import HOST
 from gpumon.metrics import Point, valid_fields
 from gpumon.sampler import Tick
 from gpumon.schedule import Depth
 
-MIN_CPU_SECONDS = 0.05  # the kernel counts in steps of 10 ms
+MIN_CPU_TICKS = 5  # the kernel counts in steps of 10 ms
+_MEMORY = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): +(\d+)")
 
 
 class HostSource:
     def open(self) -> None:
-        self._busy, self._total = _cpu_seconds()
+        self._busy, self._total = _cpu_ticks()
 
     def read(self, tick: Tick) -> list[Point]:
         if tick.depth is Depth.EVENTS:
             return []
-        memory, swap = psutil.virtual_memory(), psutil.swap_memory()
-        used = memory.total - memory.available
+        sizes = {name: 1024 * int(kib) for name, kib in _MEMORY.findall(_head("/proc/meminfo"))}
+        total, swap_total = sizes[b"MemTotal"], sizes[b"SwapTotal"]
+        used, swap_used = total - sizes[b"MemAvailable"], swap_total - sizes[b"SwapFree"]
         readings = {
             "cpu_percent": self._cpu_percent(),
             "memory_used_bytes": used,
-            "memory_total_bytes": memory.total,
-            "memory_used_percent": round(100 * used / memory.total, 2),
-            "swap_used_bytes": swap.used,
-            "swap_used_percent": swap.percent if swap.total else None,
+            "memory_total_bytes": total,
+            "memory_used_percent": round(100 * used / total, 2),
+            "swap_used_bytes": swap_used,
+            "swap_used_percent": round(100 * swap_used / swap_total, 2) if swap_total else None,
             **dict(zip(("load_1m", "load_5m", "load_15m"), os.getloadavg(), strict=True)),
         }
         return [Point(HOST, (), valid_fields(HOST, readings), tick.time_ns)]
@@ -36,16 +37,21 @@ class HostSource:
         pass
 
     def _cpu_percent(self) -> float | None:
-        # psutil.cpu_percent() answers 0.0 when too little time has passed to tell.
-        busy, total = _cpu_seconds()
-        if total - self._total < MIN_CPU_SECONDS:
+        busy, total = _cpu_ticks()
+        if total - self._total < MIN_CPU_TICKS:
             return None
         percent = 100 * (busy - self._busy) / (total - self._total)
         self._busy, self._total = busy, total
         return round(percent, 1)
 
 
-def _cpu_seconds() -> tuple[float, float]:
-    times = psutil.cpu_times()
-    busy = times.user + times.nice + times.system + times.irq + times.softirq + times.steal
-    return busy, busy + times.idle + times.iowait
+def _cpu_ticks() -> tuple[int, int]:
+    """Busy and total, over all cores."""
+    ticks = [int(word) for word in _head("/proc/stat").split(maxsplit=9)[1:9]]
+    idle, waiting_for_io = ticks[3:5]
+    return sum(ticks) - idle - waiting_for_io, sum(ticks)
+
+
+def _head(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(1024)

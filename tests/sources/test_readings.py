@@ -210,3 +210,11 @@ def test_each_xid_is_an_event_and_only_hardware_ones_are_faults(driver, bench):
     assert bench.gpus()[0]["health"] == 2
     assert "double-bit" in bench.events[-1].fields["message"]
     assert bench.gpus(seconds=601)[0]["health"] == 0
+
+
+@pytest.mark.parametrize("value_type", range(6))
+def test_a_field_is_read_as_the_type_that_the_driver_gives_it(driver, bench, value_type):
+    driver.gpus[0].set_field(94, 70_000, value_type=value_type)
+    driver.gpus[0].fail_field(3, 999)
+    gpu = bench.gpus()[0]
+    assert gpu["pcie_replays"] == 70_000 and "ecc_corrected_errors" not in gpu

@@ -1,6 +1,8 @@
 """The one guarded way to ask a GPU something."""
 
-from collections.abc import Sequence
+import ctypes
+import struct
+from functools import lru_cache
 from typing import Any
 
 import pynvml
@@ -11,7 +13,8 @@ NO_PERMISSION = 4
 UNSUPPORTED = {2, 3, NO_PERMISSION, 13, 25, 26}
 # Not initialised, driver not loaded, GPU lost, library mismatch, GPU not found.
 GONE = {1, 9, 15, VERSION_MISMATCH, 28}
-_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+_FIELD = struct.Struct("24xII8s")  # of nvmlFieldValue_t: the value's type, an error code, the value
+_VALUE_TYPES = [struct.Struct(code) for code in "dILQqiH"]
 
 FieldId = tuple[int, int]  # id and scope
 
@@ -67,22 +70,27 @@ class Probe:
         self.answers += 1
         return value
 
-    def fields(self, wanted: Sequence[FieldId]) -> dict[FieldId, Any]:
-        """Reads many field values in one call."""
-        if not (supported := [key for key in wanted if key not in self.unsupported]):
+    def fields(self, wanted: tuple[FieldId, ...]) -> dict[FieldId, Any]:
+        """Reads many field values in one call.
+
+        The binding's own wrapper spends ten times the call's CPU on filling and reading structs.
+        """
+        if not (supported := tuple(key for key in wanted if key not in self.unsupported)):
             return {}
+        entries = ctypes.create_string_buffer(
+            _blank_entries(supported), _FIELD.size * len(supported)
+        )
         try:
-            entries = pynvml.nvmlDeviceGetFieldValues(self.handle, supported)
+            function = pynvml._nvmlGetFunctionPointer("nvmlDeviceGetFieldValues")
+            call_code = function(self.handle, len(supported), entries)
         except pynvml.NVMLError as error:
-            for key in supported:
-                self._note(key, error.value)
-            return {}
+            call_code = error.value
         values = {}
-        for key, entry in zip(supported, entries, strict=True):
-            if code := entry.nvmlReturn:
-                self._note(key, code)
-            elif (value_type := entry.valueType) < len(_VALUE_MEMBERS):
-                values[key] = getattr(entry.value, _VALUE_MEMBERS[value_type])
+        for key, (kind, code, raw) in zip(supported, _FIELD.iter_unpack(entries), strict=True):
+            if call_code or code:
+                self._note(key, call_code or code)
+            elif kind < len(_VALUE_TYPES):
+                (values[key],) = _VALUE_TYPES[kind].unpack_from(raw)
         return values
 
     def _note(self, key: object, code: int) -> None:
@@ -92,3 +100,8 @@ class Probe:
             self.unsupported.add(key)
         else:
             self.errors.add(code)
+
+
+@lru_cache(maxsize=64)
+def _blank_entries(keys: tuple[FieldId, ...]) -> bytes:
+    return b"".join(struct.pack("II", *key).ljust(_FIELD.size, b"\0") for key in keys)

@@ -1,9 +1,9 @@
 """SM, tensor and link activity from GPU performance monitoring (GPM; Hopper and later)."""
 
+import ctypes
+import struct
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pynvml
@@ -29,6 +29,8 @@ TRAFFIC = {
     "nvlink_rx_bytes_per_second": (60, MIB),
     "nvlink_tx_bytes_per_second": (61, MIB),
 }
+# Of nvmlGpmMetric_t: an error code and the value. The binding's own attributes are slow.
+_RESULT = struct.Struct(f"4xId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")
 
 
 class Turns:
@@ -40,17 +42,15 @@ class Turns:
         self._lock = threading.Lock()
         self._taken_at = 0.0
 
-    @contextmanager
-    def take(self) -> Iterator[bool]:
+    def take(self) -> bool:
         is_hung = self._lock.locked() and time.monotonic() - self._taken_at > self.WAIT
         if is_hung or not self._lock.acquire(timeout=self.WAIT):
-            yield False
-            return
+            return False
         self._taken_at = time.monotonic()
-        try:
-            yield True
-        finally:
-            self._lock.release()
+        return True
+
+    def give_back(self) -> None:
+        self._lock.release()
 
 
 def supports_profiling(handle: Any) -> bool:
@@ -73,21 +73,24 @@ class Profiler:
         self._sampled_at: float | None = None
         self._supported = True
         self._request = pynvml.c_nvmlGpmMetricsGet_t(version=1, numMetrics=len(self._metrics))
-        self._results = self._request.metrics[: len(self._metrics)]
-        for result, (metric_id, _) in zip(self._results, self._metrics.values(), strict=True):
-            result.metricId = metric_id
+        for slot, (metric_id, _) in enumerate(self._metrics.values()):
+            self._request.metrics[slot].metricId = metric_id
+        self._results = memoryview(self._request.metrics).cast("B")[
+            : _RESULT.size * len(self._metrics)
+        ]
 
     def read(self) -> Fields:
         too_soon = self._sampled_at and time.monotonic() - self._sampled_at < MIN_WINDOW
-        if too_soon or not self._supported:
+        if too_soon or not self._supported or not self._turns.take():
             return {}
-        with self._turns.take() as our_turn:
-            try:
-                return self._compare() if our_turn else {}
-            except NvmlError as error:
-                self._supported = error.code not in UNSUPPORTED
-                self._sampled_at = None
-                return {}
+        try:
+            return self._compare()
+        except NvmlError as error:
+            self._supported = error.code not in UNSUPPORTED
+            self._sampled_at = None
+            return {}
+        finally:
+            self._turns.give_back()
 
     def close(self) -> None:
         while self._samples:
@@ -103,8 +106,9 @@ class Profiler:
             return {}
         self._request.sample1, self._request.sample2 = self._samples
         call("nvmlGpmMetricsGet", self._request)
+        results = zip(self._metrics.items(), _RESULT.iter_unpack(self._results), strict=True)
         return {
-            name: round(result.value * scale, 2)
-            for result, (name, (_, scale)) in zip(self._results, self._metrics.items(), strict=True)
-            if not result.nvmlReturn
+            name: round(value * scale, 2)
+            for (name, (_, scale)), (code, value) in results
+            if not code
         }

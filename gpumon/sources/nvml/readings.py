@@ -1,11 +1,13 @@
 """Which NVML call or field gives which metric. None means that the GPU cannot say."""
 
+from collections import defaultdict
+from functools import cache
 from typing import Any
 
 import pynvml
 
 from gpumon.metrics import Fields
-from gpumon.sources.nvml.calls import Probe
+from gpumon.sources.nvml.calls import FieldId, Probe
 from gpumon.sources.throttling import throttle_details, throttle_summary
 
 GRAPHICS, SM, MEMORY, VIDEO = range(4)
@@ -81,7 +83,7 @@ def every_tick(probe: Probe) -> Fields:
         "decoder_utilization_percent": decoder and decoder[0],
         **memory(probe),
         "temperature_celsius": temperature,
-        "memory_temperature_celsius": probe.fields([MEMORY_TEMPERATURE]).get(MEMORY_TEMPERATURE),
+        "memory_temperature_celsius": probe.fields((MEMORY_TEMPERATURE,)).get(MEMORY_TEMPERATURE),
         "fan_percent": ask("nvmlDeviceGetFanSpeed"),
         "power_watts": _scaled(ask("nvmlDeviceGetPowerUsage"), MILLI),
         "power_limit_watts": _scaled(ask("nvmlDeviceGetEnforcedPowerLimit"), MILLI),
@@ -95,7 +97,7 @@ def every_tick(probe: Probe) -> Fields:
 def full(probe: Probe, driver: tuple[int, ...], throttle_reasons: int | None) -> Fields:
     ask = probe.ask
     counters = COUNTERS | SLOWDOWN_COUNTERS if driver >= SLOWDOWN_COUNTERS_SINCE else COUNTERS
-    values = probe.fields([(field, 0) for field, _ in counters.values()])
+    values = probe.fields(tuple((field, 0) for field, _ in counters.values()))
     readings = {name: _scaled(values.get((id_, 0)), per) for name, (id_, per) in counters.items()}
     mig_mode = ask("nvmlDeviceGetMigMode")
     return readings | {
@@ -131,20 +133,23 @@ def memory(probe: Probe) -> Fields:
 def _nvlink(probe: Probe, count: int | None) -> Fields:
     if not count or count > MAX_NVLINKS:
         return {}
-    per_link = [NVLINK_STATE, *(each for _, each in NVLINK_ERRORS.values())]
-    values = probe.fields(
-        [(field, link) for field in per_link for link in range(count)]
-        + [(whole, 0) for whole, _ in NVLINK_ERRORS.values()]
-    )
-
-    def over_links(field: int) -> list[int]:
-        return [values[field, link] for link in range(count) if (field, link) in values]
-
-    states = over_links(NVLINK_STATE)
+    values = defaultdict(list)
+    for (field, _), value in probe.fields(_nvlink_fields(count)).items():
+        values[field].append(value)
+    states = values[NVLINK_STATE]
     readings = {"nvlink_active_links": states.count(1) if states else None}
     for name, (whole, each) in NVLINK_ERRORS.items():
-        readings[name] = sum(errors) if (errors := over_links(each)) else values.get((whole, 0))
+        readings[name] = sum(errors) if (errors := values[each] or values[whole]) else None
     return readings
+
+
+@cache
+def _nvlink_fields(count: int) -> tuple[FieldId, ...]:
+    per_link = [NVLINK_STATE, *(each for _, each in NVLINK_ERRORS.values())]
+    return (
+        *((field, link) for field in per_link for link in range(count)),
+        *((whole, 0) for whole, _ in NVLINK_ERRORS.values()),
+    )
 
 
 def _scaled(value: Any, per_unit: float) -> Any:
