@@ -1,6 +1,7 @@
 """The daemon's main thread: signals, the screen, and the reasons to stop."""
 
 import contextlib
+import itertools
 import logging
 import math
 import queue
@@ -64,12 +65,14 @@ def _watch(
     recorder: Recorder,
     first: _FirstSample,
     signals: "queue.SimpleQueue[int]",
-    refresh: Callable[[], None],
+    refresh: Callable[[], None] | None,
 ) -> None:
     ends_at = math.inf
-    while (left := ends_at - time.monotonic()) > 0:
-        try:
-            received = signals.get(timeout=min(left, 1))
+    for rounds in itertools.count():
+        if (left := ends_at - time.monotonic()) <= 0:
+            return
+        try:  # with no screen, only a refused login at the start needs a quick look
+            received = signals.get(timeout=min(left, 1 if refresh or rounds < 5 else 5))
         except queue.Empty:
             received = None
         if received in STOP_SIGNALS:
@@ -80,7 +83,8 @@ def _watch(
             ends_at = first.tick.monotonic + (recorder.settings.duration or math.inf)
             _announce(recorder, first.gpus)
         _raise_if_hopeless(recorder)
-        refresh()
+        if refresh:
+            refresh()
 
 
 def _announce(recorder: Recorder, gpus: list[Point]) -> None:
@@ -121,10 +125,10 @@ def _log_totals(recorder: Recorder) -> None:
 
 
 @contextlib.contextmanager
-def _screen(recorder: Recorder, latest: Latest | None) -> Iterator[Callable[[], None]]:
-    """Yields the function that draws the live table. With no terminal, it draws nothing."""
+def _screen(recorder: Recorder, latest: Latest | None) -> Iterator[Callable[[], None] | None]:
+    """Yields the function that draws the live table, if there is a terminal."""
     if not latest:
-        yield lambda: None
+        yield None
         return
     from rich.live import Live
     from rich.text import Text

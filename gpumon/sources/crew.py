@@ -1,9 +1,11 @@
 """Runs calls that may never return. A driver call cannot be interrupted, only left behind."""
 
+import contextlib
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
+from queue import Empty, SimpleQueue
 from typing import Any
 
 PATIENCE = 0.1  # after this, the jobs still queued get a thread each
@@ -11,55 +13,94 @@ STALL_SECONDS = 1.5
 SLOW_JOB_WAIT = 0.3  # for a job that stalled last time, so that it delays the others only once
 
 
-class Crew:
-    """One thread does all jobs in turn while they are quick, which costs the least CPU."""
+class _Round:
+    def __init__(self, jobs: list[tuple[Any, Callable[[], Any]]]) -> None:
+        self.queue = deque(jobs)
+        self.pending = {key for key, _ in jobs}
+        self.results: dict[Any, Any] = {}
+        self.done: SimpleQueue[None] = SimpleQueue()
 
-    def __init__(self) -> None:
+
+class Crew:
+    """One thread does all jobs in turn while they are quick, which costs the least CPU.
+
+    With `keep_worker` that thread waits for the next round, until `dismiss`.
+    """
+
+    def __init__(self, keep_worker: bool = False) -> None:
         self.running: set[Hashable] = set()
         self._slow: set[Hashable] = set()
+        self._keep_worker = keep_worker
+        self._worker: threading.Thread | None = None
+        self._inbox: SimpleQueue[_Round | None] = SimpleQueue()
+        self._worker_is_free = False
 
     def run(
         self, jobs: Mapping[Any, Callable[[], Any]], timeout: float = STALL_SECONDS
     ) -> dict[Any, Any]:
         """Each job's result or exception. A stalled job has none, and is not started again."""
-        queue = deque(item for item in jobs.items() if item[0] not in self.running)
-        started = {key for key, _ in queue}
-        self.running |= started
-        results: dict[Any, Any] = {}
-        workers = [self._start(queue, results)] if queue else []
+        this = _Round([item for item in jobs.items() if item[0] not in self.running])
+        if not this.pending:
+            return {}
+        self.running |= this.pending
+        self._hand_out(this)
         # Waiting in slices keeps a pause of the whole process from looking like a stall.
         for waited in range(1, round(timeout / PATIENCE) + 1):
-            if busy := [worker for worker in workers if worker.is_alive()]:
-                slice_end = time.monotonic() + PATIENCE
-                for worker in busy:
-                    worker.join(max(0, slice_end - time.monotonic()))
-            pending = started.difference(results.copy())
-            if not pending or (pending <= self._slow and waited * PATIENCE >= SLOW_JOB_WAIT):
+            try:
+                this.done.get(timeout=PATIENCE)
                 break
-            workers += [self._start(queue, results) for _ in range(len(queue))]
-        return results.copy()
+            except Empty:
+                if this.pending <= self._slow and waited * PATIENCE >= SLOW_JOB_WAIT:
+                    break
+                for _ in range(len(this.queue)):
+                    _thread(self._work, this)
+        return this.results.copy()
 
-    def _start(self, queue: deque[Any], results: dict[Any, Any]) -> threading.Thread:
-        worker = threading.Thread(
-            target=self._work, args=(queue, results), name="gpumon-driver", daemon=True
-        )
-        worker.start()
-        return worker
+    def dismiss(self) -> None:
+        if worker := self._worker:
+            self._inbox.put(None)
+            self._worker, self._inbox = None, SimpleQueue()
+            worker.join(PATIENCE)
 
-    def _work(self, queue: deque[Any], results: dict[Any, Any]) -> None:
-        while True:
-            try:
-                key, job = queue.popleft()
-            except IndexError:
-                return
-            began = time.monotonic()
-            try:
-                result = job()
-            except Exception as error:
-                result = error
+    def _hand_out(self, this: _Round) -> None:
+        if self._keep_worker and not self._worker:
+            self._worker, self._worker_is_free = _thread(self._serve, self._inbox), True
+        if self._worker and self._worker_is_free:
+            self._worker_is_free = False
+            self._inbox.put(this)
+        else:
+            _thread(self._work, this)
+
+    def _serve(self, inbox: "SimpleQueue[_Round | None]") -> None:
+        while this := inbox.get():
+            self._work(this, is_kept=True)
+
+    def _work(self, this: _Round, is_kept: bool = False) -> None:
+        with contextlib.suppress(IndexError):  # the queue is empty
+            while True:
+                key, job = this.queue.popleft()
+                this.results[key] = self._attempt(key, job)
+                this.pending.discard(key)
+        if is_kept:
+            self._worker_is_free = True
+        if not this.pending:
+            this.done.put(None)
+
+    def _attempt(self, key: Hashable, job: Callable[[], Any]) -> Any:
+        began = time.monotonic()
+        try:
+            return job()
+        except Exception as error:
+            return error
+        finally:
             if time.monotonic() - began > STALL_SECONDS:
                 self._slow.add(key)
             else:
                 self._slow.discard(key)
             self.running.discard(key)
-            results[key] = result
+
+
+def _thread(target: Callable[[Any], None], argument: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=(argument,), name="gpumon-driver", daemon=True)
+    thread.start()
+    return thread

@@ -69,7 +69,9 @@ class Driver:
 
     def close(self) -> bool:
         """Returns False if a stuck call keeps the driver in use."""
-        return not self._crew.running and bool(self._crew.run({"session": self._disconnect}))
+        is_closed = not self._crew.running and bool(self._crew.run({"session": self._disconnect}))
+        self._crew.dismiss()
+        return is_closed
 
     def _let_go(self) -> None:
         if not self.released and self.close():

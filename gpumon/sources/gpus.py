@@ -26,7 +26,7 @@ DRIVER_DOWN = NvmlError(9, "the driver is down")
 
 class GpuSource:
     def __init__(self, owners: Owners | None = None) -> None:
-        self._crew = Crew()
+        self._crew = Crew(keep_worker=True)
         self.driver = Driver(self._crew)
         self._owners = owners or Owners()
         self._lookups = Crew()  # /proc and the user database can hang too

@@ -63,7 +63,7 @@ class Probe:
             # The binding raises "success" when a sizing call finds nothing.
             if error.value in (NOT_FOUND, 0):
                 return empty
-            self._note(key, error.value)
+            self.note(key, error.value)
             return None
         except UnicodeDecodeError:
             return None
@@ -88,12 +88,13 @@ class Probe:
         values = {}
         for key, (kind, code, raw) in zip(supported, _FIELD.iter_unpack(entries), strict=True):
             if call_code or code:
-                self._note(key, call_code or code)
+                self.note(key, call_code or code)
             elif kind < len(_VALUE_TYPES):
                 (values[key],) = _VALUE_TYPES[kind].unpack_from(raw)
         return values
 
-    def _note(self, key: object, code: int) -> None:
+    def note(self, key: object, code: int) -> None:
+        """Sorts a call's error code. Raises if the GPU is gone."""
         if code in GONE:
             raise NvmlError(code)
         if code in UNSUPPORTED:

@@ -12,6 +12,7 @@ from gpumon.sources.nvml.mig import MigInstances
 from gpumon.sources.nvml.processes import ProcessActivity, list_processes
 from gpumon.sources.nvml.profiling import Profiler, supports_profiling
 from gpumon.sources.nvml.session import Session
+from gpumon.sources.nvml.sweep import Sweep
 
 UNKNOWN_MODEL = "unknown"
 REPROBE_SECONDS = 300  # a GPU in trouble may call anything unsupported
@@ -61,6 +62,7 @@ class _Reader:
         self._constants = readings.constants(probe) | session.versions
         if session.watch_xids(probe.handle, tags):
             self._constants["xid_errors"] = 0  # GpuHealth keeps the count
+        self._sweep = Sweep(probe, readings.EVERY_TICK)
         self._can_profile = supports_profiling(probe.handle)
         self._profiler = self._new_profiler()
         self._mig = MigInstances(probe, self._new_profiler)
@@ -73,7 +75,8 @@ class _Reader:
     def read(self, tick: Tick) -> list[Point]:
         probe = self._probe
         probe.answers = 0
-        values = {"up": 1} | readings.every_tick(probe)
+        values = readings.every_tick(probe, self._sweep)
+        values["up"] = 1
         if probe.errors and not probe.answers:
             raise NvmlError(min(probe.errors))
         if self._profiler:
@@ -98,12 +101,13 @@ class _Reader:
         holders = [device.probe for device in self._mig.devices] or [probe]
         processes = list_processes(holders, values.get("memory_total_bytes"))
         if processes:
-            self._activity.add_to(processes, values["utilization_percent"])
+            self._activity.add_to(processes, values.get("utilization_percent"))
         values["processes"] = None if processes is None else len(processes)
         values["reset_required"] = RESET_REQUIRED in probe.errors
         if probe.errors or repartitioned or time.monotonic() - self._probed_at > REPROBE_SECONDS:
             self._probed_at = time.monotonic()
             probe.unsupported.clear()
+            self._sweep.plan()
         probe.errors.clear()
         return processes or []
 

@@ -10,6 +10,7 @@ from gpumon.schedule import Depth
 from gpumon.sources.nvml import readings
 from gpumon.sources.nvml.calls import Probe
 from gpumon.sources.nvml.profiling import Profiler
+from gpumon.sources.nvml.sweep import Sweep
 
 
 class MigDevice(NamedTuple):
@@ -33,6 +34,7 @@ def mig_devices(parent: Probe) -> list[MigDevice]:
 class _Instance(NamedTuple):
     device: MigDevice
     identity: Fields
+    memory: Sweep
     profiler: Profiler | None
 
 
@@ -57,17 +59,20 @@ class MigInstances:
                     "mig_index": device.slot,
                     "mig_name": device.probe.ask("nvmlDeviceGetName"),
                 }
+                memory = Sweep(device.probe, [readings.MEMORY_INFO])
                 profiler = self._new_profiler(device.instance)
-                self._instances[device.instance] = _Instance(device, identity, profiler)
+                self._instances[device.instance] = _Instance(device, identity, memory, profiler)
         return True
 
     def read(self, tick: Tick, parent_tags: Tags) -> list[Point]:
         points = []
-        for number, (device, identity, profiler) in self._instances.items():
+        for number, (device, identity, memory, profiler) in self._instances.items():
             # Handles are reused: after a reconfiguration this one may be another instance.
             if device.probe.ask("nvmlDeviceGetUUID") != device.uuid:
                 continue
-            values = readings.memory(device.probe) | (profiler.read() if profiler else {})
+            values = readings.with_memory_share(memory.read()) | (
+                profiler.read() if profiler else {}
+            )
             if fields := valid_fields(
                 MIG, values | identity if tick.depth is Depth.FULL else values
             ):

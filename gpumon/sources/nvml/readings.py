@@ -8,11 +8,48 @@ import pynvml
 
 from gpumon.metrics import Fields
 from gpumon.sources.nvml.calls import FieldId, Probe
+from gpumon.sources.nvml.sweep import Call, Sweep
 from gpumon.sources.throttling import throttle_details, throttle_summary
 
 GRAPHICS, SM, MEMORY, VIDEO = range(4)
 MILLI, NANO = 1e3, 1e9
 MEMORY_TEMPERATURE = (82, 0)
+
+# The first version of this call counts the driver's reserved memory as used.
+MEMORY_INFO = Call(
+    "nvmlDeviceGetMemoryInfo_v2",
+    "memory_total_bytes memory_reserved_bytes memory_free_bytes memory_used_bytes",
+    "8x4Q",
+    version=pynvml.nvmlMemory_v2,
+    older=Call(
+        "nvmlDeviceGetMemoryInfo", "memory_total_bytes memory_free_bytes memory_used_bytes", "3Q"
+    ),
+)
+EVERY_TICK = (
+    Call("nvmlDeviceGetUtilizationRates", "utilization_percent memory_utilization_percent", "II"),
+    Call("nvmlDeviceGetEncoderUtilization", "encoder_utilization_percent", spare_pointer=True),
+    Call("nvmlDeviceGetDecoderUtilization", "decoder_utilization_percent", spare_pointer=True),
+    MEMORY_INFO,
+    Call(
+        "nvmlDeviceGetTemperatureV",
+        "temperature_celsius",
+        "8xi",
+        version=pynvml.nvmlTemperature_v1,
+        older=Call("nvmlDeviceGetTemperature", "temperature_celsius", arguments=(0,)),
+    ),
+    Call("nvmlDeviceGetFanSpeed", "fan_percent"),
+    Call("nvmlDeviceGetPowerUsage", "power_watts", per_unit=MILLI),
+    Call("nvmlDeviceGetEnforcedPowerLimit", "power_limit_watts", per_unit=MILLI),
+    Call("nvmlDeviceGetTotalEnergyConsumption", "energy_joules", "Q", per_unit=MILLI),
+    Call("nvmlDeviceGetClockInfo", "sm_clock_mhz", arguments=(SM,)),
+    Call("nvmlDeviceGetClockInfo", "memory_clock_mhz", arguments=(MEMORY,)),
+    Call(
+        "nvmlDeviceGetCurrentClocksEventReasons",
+        "throttle_reasons",
+        "Q",
+        older=Call("nvmlDeviceGetCurrentClocksThrottleReasons", "throttle_reasons", "Q"),
+    ),
+)
 
 # Metric -> field id, and the field's units in one of ours.
 COUNTERS = {
@@ -67,31 +104,13 @@ def constants(probe: Probe) -> Fields:
     }
 
 
-def every_tick(probe: Probe) -> Fields:
-    ask = probe.ask
-    rates = ask("nvmlDeviceGetUtilizationRates")
-    encoder = ask("nvmlDeviceGetEncoderUtilization")
-    decoder = ask("nvmlDeviceGetDecoderUtilization")
-    if (temperature := ask("nvmlDeviceGetTemperatureV", 0)) is None:
-        temperature = ask("nvmlDeviceGetTemperature", 0)
-    if (reasons := ask("nvmlDeviceGetCurrentClocksEventReasons")) is None:
-        reasons = ask("nvmlDeviceGetCurrentClocksThrottleReasons")
-    return {
-        "utilization_percent": rates and rates.gpu,
-        "memory_utilization_percent": rates and rates.memory,
-        "encoder_utilization_percent": encoder and encoder[0],
-        "decoder_utilization_percent": decoder and decoder[0],
-        **memory(probe),
-        "temperature_celsius": temperature,
-        "memory_temperature_celsius": probe.fields((MEMORY_TEMPERATURE,)).get(MEMORY_TEMPERATURE),
-        "fan_percent": ask("nvmlDeviceGetFanSpeed"),
-        "power_watts": _scaled(ask("nvmlDeviceGetPowerUsage"), MILLI),
-        "power_limit_watts": _scaled(ask("nvmlDeviceGetEnforcedPowerLimit"), MILLI),
-        "energy_joules": _scaled(ask("nvmlDeviceGetTotalEnergyConsumption"), MILLI),
-        "sm_clock_mhz": ask("nvmlDeviceGetClockInfo", SM),
-        "memory_clock_mhz": ask("nvmlDeviceGetClockInfo", MEMORY),
-        **throttle_summary(reasons),
-    }
+def every_tick(probe: Probe, sweep: Sweep) -> Fields:
+    values = with_memory_share(sweep.read())
+    values["memory_temperature_celsius"] = probe.fields((MEMORY_TEMPERATURE,)).get(
+        MEMORY_TEMPERATURE
+    )
+    values |= throttle_summary(values.get("throttle_reasons"))
+    return values
 
 
 def full(probe: Probe, driver: tuple[int, ...], throttle_reasons: int | None) -> Fields:
@@ -114,20 +133,12 @@ def full(probe: Probe, driver: tuple[int, ...], throttle_reasons: int | None) ->
     }
 
 
-def memory(probe: Probe) -> Fields:
-    # The first version of the call counts the driver's reserved memory as used.
-    newer = probe.ask("nvmlDeviceGetMemoryInfo", pynvml.nvmlMemory_v2)
-    info = newer or probe.ask("nvmlDeviceGetMemoryInfo")
-    if not info or not (total := info.total):
-        return {}
-    used = info.used
-    return {
-        "memory_used_bytes": used,
-        "memory_free_bytes": info.free,
-        "memory_reserved_bytes": newer and newer.reserved,
-        "memory_total_bytes": total,
-        "memory_used_percent": round(100 * used / total, 3),
-    }
+def with_memory_share(values: Fields) -> Fields:
+    if total := values.get("memory_total_bytes"):
+        values["memory_used_percent"] = round(100 * values["memory_used_bytes"] / total, 3)
+    elif total == 0:  # memory shared with the CPU
+        values |= dict.fromkeys(MEMORY_INFO.names.split())
+    return values
 
 
 def _nvlink(probe: Probe, count: int | None) -> Fields:

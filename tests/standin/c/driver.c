@@ -103,6 +103,8 @@ static nvmlReturn_t open_session(int call) {
         return (void)at, open_session(call); \
     }
 INIT(nvmlInit_v2, void)
+#undef nvmlInit /* PyTorch calls it by its plain name. */
+nvmlReturn_t nvmlInit(void) { return nvmlInit_v2(); }
 INIT(nvmlInitWithFlags, unsigned flags)
 
 /* The session ends even if the call is made to fail: the caller has done its part. */
