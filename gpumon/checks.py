@@ -1,14 +1,19 @@
 """What `gpumon doctor` looks at."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpumon.analysis.agents import double_counted_hosts, newest_agents, silence_ns
+from gpumon.analysis.period import Period
+from gpumon.analysis.reader import open_reader
 from gpumon.catalogue import CATALOGUE, GPU, LEDGER, TICK
 from gpumon.errors import Failure
 from gpumon.metrics import Point
 from gpumon.recorder import Recorder
+from gpumon.schedule import SECOND
 from gpumon.settings import OPTIONS, Endpoint, Settings
 from gpumon.sinks.history import History
 from gpumon.sinks.influx import admin
@@ -143,3 +148,34 @@ def _missing_database(server: Server, identity: admin.Identity) -> Finding:
         except Failure:
             return Finding(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
     return Finding(NOTE, f"{missing} yet; gpumon creates it when it starts")
+
+
+def check_daemon(settings: Settings) -> Iterator[Finding]:
+    """From what the daemon on this host has stored about itself."""
+    host, now = dict(settings.labels.tags)["host"], time.time_ns()
+    try:
+        with contextlib.closing(open_reader(settings, host, timeout=5)) as reader:
+            agents = newest_agents(reader, Period(now - 3600 * SECOND, now + 3600 * SECOND))
+            is_doubled = double_counted_hosts(reader, Period(now - 600 * SECOND, now))
+    except Failure:
+        yield Finding(NOTE, "Its reports cannot be read back from this server with this login")
+        return
+    if not agents:
+        yield Finding(NOTE, f"None has reported from {host} in the last hour")
+    for agent in agents:
+        age, fields = now - agent.time_ns, agent.fields
+        level = PROBLEM if fields["dropped_points"] else NOTE if age > silence_ns(agent) else OK
+        yield Finding(
+            level,
+            f"It reported {max(0, age) / SECOND:.0f} s ago: {fields['gpus_up']} GPUs up,"
+            f" {fields['missed_ticks']} ticks missed, {fields['spool_bytes']:,} bytes waiting,"
+            f" {fields['dropped_points']} points dropped"
+            + ". Its log says why."
+            * (level == PROBLEM),
+        )
+    if is_doubled:
+        yield Finding(
+            PROBLEM,
+            "Two daemons with different settings have recorded the same GPU in the last 10 minutes,"
+            " so time and energy count twice. Stop one, or give it another --series_name.",
+        )

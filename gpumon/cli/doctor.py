@@ -25,6 +25,7 @@ def command(**options: Any) -> int:
         "Driver and GPUs": checks.check_gpus,
         "Settings": checks.check_settings,
         "Storage": checks.check_store,
+        "Daemon": checks.check_daemon,
     }
     problems = 0
     for title, check in sections.items():

@@ -1,7 +1,12 @@
+import time
 from pathlib import Path
 
 import pytest
 
+from gpumon.catalogue import AGENT, GPU
+from gpumon.metrics import Point
+from gpumon.recorder import main_store
+from gpumon.settings import load_settings
 from tests.support import free_port
 
 
@@ -81,3 +86,23 @@ def test_lost_hung_and_faulty_gpus(gpumon, driver):
     driver.gpus[3].set_field(230, 1)
     lost, hung, faulty = problems(gpumon("doctor"))
     assert "GPU 1 is lost" in lost and "GPU 2 is stalled" in hung and "reset" in faulty
+
+
+@pytest.mark.parametrize(
+    ("dropped", "daemons", "expected"),
+    [(0, 1, None), (12, 1, "12 points dropped"), (0, 2, "twice")],
+)
+def test_what_the_daemon_stored_about_itself(gpumon, driver, dropped, daemons, expected):
+    settings, now = load_settings(), time.time_ns()
+    agent = {"gpus_up": 2, "missed_ticks": 3, "spool_bytes": 0, "dropped_points": dropped}
+    points = [Point(AGENT, (), agent, now)] + [
+        Point(GPU, (("uuid", "GPU-a"),), {"interval_seconds": 5.0}, now - age * 10**9 - daemon)
+        for age in range(0, 300, 5)
+        for daemon in range(daemons)
+    ]
+    history = main_store(settings)
+    history.store(points)
+    history.close(0)
+    result = gpumon("doctor")
+    assert "2 GPUs up, 3 ticks missed" in result.stdout
+    assert [expected in problem for problem in problems(result)] == [True] * bool(expected)
