@@ -1,6 +1,6 @@
 """Reads InfluxDB through InfluxQL. The server does the sums."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from gpumon.analysis.period import Period
@@ -10,9 +10,10 @@ from gpumon.errors import Failure
 from gpumon.metrics import Labels, Point, printable
 from gpumon.settings import Endpoint
 from gpumon.sinks.influx.admin import quote_name
-from gpumon.sinks.influx.server import Server
+from gpumon.sinks.influx.server import LOGIN_REMEDY, Server
 
 MAX_REPLY_BYTES = 256 * 2**20
+_ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 
 
 class InfluxReader:
@@ -94,24 +95,37 @@ class InfluxReader:
                 points.append(Point(measurement, tags, row, time_ns))
         return points
 
-    def _query(self, influxql: str, name: str) -> list[dict[str, Any]]:
-        try:
-            found = self._server.query(influxql)
-        except Failure as error:
-            if "database not found" in str(error):
-                raise Failure(f"{error} Check --database; gpumon record creates it.") from None
-            raise
-        if any(series.get("name") != name for series in found):
-            raise Failure(
-                f"{self._server.endpoint.url} does not answer InfluxQL; it may be VictoriaMetrics."
-                " Read it through Grafana's Prometheus data source, or name an InfluxDB."
-            )
-        if any(series.get("partial") for series in found):
-            raise Failure(
-                f"{self._server.endpoint.url} cut its answer short. Raise its max-row-limit,"
-                " or ask for a shorter period or one --hostname."
-            )
-        return found
+    def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
+        """Asks for chunks, a JSON line each: the server's max-row-limit cuts others off unseen."""
+        url, database = self._server.endpoint[:2]
+        parameters = {"db": database, "epoch": "ns", "chunked": "true", "q": influxql}
+        reply = self._server.request("POST", "/query", parameters)
+        lines = reply.body.splitlines() if reply.status == 200 else [reply.body]
+        result: dict[str, Any] = {"partial": True}
+        for chunk in (reply._replace(body=line) for line in lines):
+            result = chunk.result()
+            if reply.status != 200 or not result or "error" in result:
+                answer = self._server.explain(chunk)
+                raise Failure(f"{url} answered {answer}. {_remedy(reply.status, answer)}")
+            for series in result.get("series", []):
+                if series.get("name") != name:
+                    raise Failure(
+                        f"{url} does not answer InfluxQL; it may be VictoriaMetrics. Read it"
+                        " through Grafana's Prometheus data source, or name an InfluxDB."
+                    )
+                yield series
+        if result.get("partial"):
+            raise Failure(f"The answer of {url} was cut short. {_ASK_FOR_LESS}")
+
+
+def _remedy(status: int, answer: str) -> str:
+    if status == 401:
+        return LOGIN_REMEDY
+    if status == 403:
+        return "Ask an admin for the right to read."
+    if "database not found" in answer:
+        return "Check --database; gpumon record creates it."
+    return _ASK_FOR_LESS if "limit" in answer else "Check the URL's port and path."
 
 
 def _group_by(groups: list[str]) -> str:

@@ -14,7 +14,7 @@ from gpumon.errors import Failure
 from gpumon.metrics import Point, printable
 
 MAX_EVENTS = 50_000
-CHART_BUCKETS = 400
+CHART_BUCKETS = 250
 MAX_LINES = 16
 CHARTED = ("utilization_percent", "memory_used_bytes", "power_watts", "temperature_celsius")
 

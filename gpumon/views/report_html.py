@@ -14,7 +14,6 @@ from gpumon.views.report import amount, counted, share
 from gpumon.views.units import short_duration
 
 MAX_LISTED = 200
-MAX_MARKS_EACH = 10  # a fault that keeps coming back would hide the charts
 _CHARTS = (
     ("utilization_percent", "Utilization", "%", 1, 100),
     ("memory_used_bytes", "Memory in use", "GiB", 2**30, None),
@@ -52,7 +51,7 @@ def _figures(report: Report) -> Html:
             f"{amount(idle, held)} GPU-hours",
         ),
         Figure("Energy", f"{amount(total.energy_kwh)} kWh", "GPU boards only"),
-        *([] if cost is None else [Figure("Cost", f"{cost:,.2f}", "unheld time included")]),
+        *([] if cost is None else [Figure("Cost", f"{cost:,.2f}", "with unheld time")]),
         Figure("Faults", f"{faults:,}", f"{faults - grave:,} from applications" * bool(faults)),
         Figure("Data covers", share(report.coverage.percent), "of the period"),
     )
@@ -95,14 +94,10 @@ def _charts(report: Report, timeline: Timeline) -> Html:
     step = timeline.step_ns / 1e9
     marks = _marks(report)
     end = max([end, *(mark.time for mark in marks)])
-    is_thinned = any(len(fault.times_ns) > MAX_MARKS_EACH for fault in report.faults)
     return html.section(
         "Over time",
-        time_charts(charts, start, end, marks, step, list_marks=not is_thinned),
-        html.small_print(
-            f"Each value is a mean per GPU over {short_duration(step)}."
-            + f" Only the last {MAX_MARKS_EACH} of each fault are marked." * is_thinned
-        ),
+        time_charts(charts, start, end, marks, step),
+        html.small_print(f"Each value is a mean per GPU over {short_duration(step)}."),
     )
 
 
@@ -117,7 +112,7 @@ def _marks(report: Report) -> list[Mark]:
     marks = [
         Mark(t / 1e9, f"{words.fault_place(f)}: {f.message}", "bad" if f.is_grave else "warn")
         for f in report.faults
-        for t in f.times_ns[-MAX_MARKS_EACH:]
+        for t in f.times_ns
     ]
     for run in report.runs:
         if run.end:

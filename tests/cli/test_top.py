@@ -1,0 +1,137 @@
+import json
+import os
+import pty
+import select
+import subprocess
+import termios
+import time
+
+import pytest
+
+from gpumon.analysis.fleet import HostNow, host_now
+from gpumon.catalogue import PROCESS
+from gpumon.metrics import Point, make_tags
+from gpumon.views.top_screen import Pager
+from tests.standin import Process
+from tests.stores import Store, agent, at, gpu, holder
+from tests.support import wait_for
+
+
+def gpus(done):
+    return [each for host in json.loads(done.stdout)["hosts"] for each in host["gpus"]]
+
+
+def test_this_machine_is_read_directly_and_nothing_is_stored(gpumon, driver, tmp_path):
+    driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
+    driver.gpus[0].set(utilization=90)
+    held, free = gpus(gpumon("top", "--json"))
+    assert (held["state"], held["utilization_percent"], free["state"]) == ("busy", 90, "free")
+    assert held["holders"][0]["memory_used_bytes"] == 2**30
+    assert not (tmp_path / "state").exists()
+
+
+def test_idle_time_comes_from_the_daemons_history(gpumon, driver, tmp_path):
+    driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
+    driver.gpus[0].set(utilization=0)
+    store, env = Store(tmp_path), {"GPUMON_HOSTNAME": "node1"}
+    idle = gpus(gpumon("top", "--json", *store.arguments, env=env))[0]
+    assert idle["state"] == "idle"
+    owner = {key: value for key, value in idle["holders"][0].items() if isinstance(value, str)}
+    fields = {"held_seconds": 5.0, "idle_since_seconds": time.time() - 3.5 * 3600}
+    store.write([Point(PROCESS, make_tags({"uuid": idle["uuid"]} | owner), fields, time.time_ns())])
+    row = gpumon("top", *store.arguments, env=env).stdout.splitlines()[2].split()
+    assert row[row.index("idle") + 2] == "3h"
+
+
+def test_free_prints_uuids_of_this_machine_or_fails(gpumon, driver):
+    driver.install("h100", "h100", "h100", "h100")
+    driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
+    driver.gpus[2].fail(15)
+    uuids = [each["uuid"] for each in gpus(gpumon("top", "--json"))]
+    done = gpumon("top", "--free", 2, env={"GPUMON_DATABASE": "is_not_asked"})
+    assert (done.returncode, done.stdout) == (0, f"{uuids[1]},{uuids[3]}\n")
+    done = gpumon("top", "--free", 3)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "2 of 4, not 3 (GPU 0 busy, GPU 2 down)" in done.stderr
+
+
+def test_a_gpu_whose_processes_cannot_be_listed_is_not_free(gpumon, driver):
+    driver.gpus[0].fail(3, "nvmlDeviceGetComputeRunningProcesses")
+    driver.gpus[0].fail(3, "nvmlDeviceGetGraphicsRunningProcesses")
+    assert "GPU 0 unknown" in gpumon("top", "--free", 2).stderr
+
+
+def test_a_broken_driver_gets_one_message(gpumon, driver):
+    driver.fail(18)
+    done = gpumon("top")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert "different versions" in done.stderr
+
+
+def test_every_host_in_the_database(gpumon, influx, tmp_path):
+    store, now_ns = Store(tmp_path, influx), time.time_ns()
+    held = holder(now_ns, 1, "[/bold]\x1b[2J", held_since_seconds=time.time() - 4.5 * 3600)
+    states = [gpu(now_ns, index, health=0, processes=index) for index in (0, 1)]
+    store.write([agent(now_ns, 600), *states, held], "node1.a-rather-long-domain.example")
+    store.write([agent(now_ns - 9000 * 10**9)], "node2")
+    text = gpumon("top", *store.arguments).stdout
+    summary, _, free, busy, silent = text.splitlines()
+    assert summary == "2 hosts (1 silent), 2 GPUs: 1 free, 1 busy"
+    assert free.split() == ["node1", "0", "-", "-", "ok", "free"]
+    assert busy.split()[5:8] == ["busy", "4h", "[/bold]?[2J"]
+    assert silent.split() == ["node2", "SILENT", "for", "2h"]
+    (only,) = json.loads(gpumon("top", *store.arguments, "--hostname=node2", "--json").stdout)[
+        "hosts"
+    ]
+    assert (only["silent"], only["gpus"]) == (True, [])
+    assert "node2" not in gpumon("top", *store.arguments, "--since=1h").stdout
+
+
+def test_500_gpus_fit_a_small_terminal_and_all_can_be_reached():
+    def host(number):
+        free = 3 * (number == 40)
+        states = [gpu(at(0), index, health=0, processes=int(index >= free)) for index in range(8)]
+        return host_now(f"node{number}", at(0), states, [holder(at(0), i) for i in range(free, 8)])
+
+    pager = Pager([*map(host, range(63)), HostNow("quiet", at(-99), True, [])], False, 24)
+
+    def screen():
+        lines = [line.plain for line in pager.lines(at(0), 80, 24)]
+        assert len(lines) <= 24
+        assert max(map(len, lines)) <= 80
+        return lines
+
+    assert screen()[0] == "64 hosts (1 silent), 504 GPUs: 3 free, 501 busy"
+    assert screen()[2].split() == ["node40", "3", "...#####", "H100", "vision"]
+    pager.press("h")
+    seen = set()
+    for _ in range(30):
+        seen |= {tuple(line.split()[:2]) for line in screen()[2:-1]}
+        pager.press(" ")
+    assert len(seen) == 505
+
+
+@pytest.mark.parametrize("stop", ["q", "SIGTERM"])
+def test_the_live_screen_gives_the_terminal_back(gpumon, stop):
+    ours, theirs = pty.openpty()
+    modes, output = termios.tcgetattr(theirs), bytearray()
+
+    def shows(text):
+        while select.select([ours], [], [], 0)[0]:
+            output.extend(os.read(ours, 65_536))
+        return text in output
+
+    command, env = [*gpumon.command, "top", "--demo"], os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=env) as top:
+        try:
+            wait_for(lambda: shows(b"SIMULATED") and shows(b"h hosts"))
+            os.write(ours, b"h")
+            wait_for(lambda: shows(b"Owners"))
+            os.write(ours, b"q") if stop == "q" else top.terminate()
+            wait_for(lambda: shows(b"\x1b[?1049l") and top.poll() is not None)
+        finally:
+            top.kill()
+    assert termios.tcgetattr(theirs) == modes
+    assert b"Traceback" not in output
+    os.close(ours)
+    os.close(theirs)
