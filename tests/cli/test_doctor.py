@@ -94,8 +94,8 @@ def test_lost_hung_and_faulty_gpus(gpumon, driver):
 )
 def test_what_the_daemon_stored_about_itself(gpumon, driver, dropped, daemons, expected):
     settings, now = load_settings(), time.time_ns()
-    agent = {"gpus_up": 2, "missed_ticks": 3, "spool_bytes": 0, "dropped_points": dropped}
-    points = [Point(AGENT, (), agent, now)] + [
+    agent = {"driver_up": 1, "gpus_up": 2, "missed_ticks": 3, "spool_bytes": 0}
+    points = [Point(AGENT, (), agent | {"dropped_points": dropped}, now)] + [
         Point(GPU, (("uuid", "GPU-a"),), {"interval_seconds": 5.0}, now - age * 10**9 - daemon)
         for age in range(0, 300, 5)
         for daemon in range(daemons)
