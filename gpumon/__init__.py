@@ -19,7 +19,7 @@ __all__ = [
     "device_name",
 ]
 
-_MODULES = ("callbacks", "collector", "file", "influxdb", "monitor")
+_MODULES = ("callbacks", "collector", "file", "influxdb", "monitor", "visdom")
 _HOMES = dict.fromkeys(__all__, "library.devices") | {
     "GPUStatMonitor": "monitor",
     "ResourceMetricCollector": "collector",

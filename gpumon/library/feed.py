@@ -15,6 +15,7 @@ from gpumon.library.window import Sample, Summary, Window
 from gpumon.metrics import Point
 from gpumon.sampler import Subscription, Tick
 from gpumon.schedule import SECOND, Depth
+from gpumon.sources.ledger import max_gap
 
 MIN_INTERVAL = 0.01
 FIRST_SAMPLE_SECONDS = 8.0  # the driver's start, and one stalled GPU
@@ -45,7 +46,7 @@ class Feed:
         _feeds.add(self)
 
     def open(self) -> Window:
-        window = Window(time.monotonic(), 3 * self._interval + GAP_SECONDS)
+        window = Window(time.monotonic(), max(max_gap(self._interval), GAP_SECONDS))
         with self.lock:
             self._windows.add(window)
             self.start()

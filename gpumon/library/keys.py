@@ -1,7 +1,7 @@
 """nvitop's keys, and which of our fields stands behind each."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 
@@ -9,7 +9,7 @@ import psutil
 
 from gpumon.catalogue import GPU, HOST, MIG, PID
 from gpumon.library.devices import Device
-from gpumon.library.window import Energy, Summary, total_energy
+from gpumon.library.window import Energy, Stats, Summary, total_energy
 from gpumon.metrics import Fields, Point
 from gpumon.schedule import SECOND
 from gpumon.sources.visible import Gpu
@@ -79,6 +79,7 @@ class Keys:
         }
         self._roots = root_pids
         self._is_ours: dict[tuple[int, float | None], bool] = {}
+        self._flattened: tuple[str, object, dict[str, float]] = ("", None, {})
 
     def values(self, points: Sequence[Point]) -> dict[str, float]:
         host = next((point.fields for point in points if point.measurement == HOST), {})
@@ -95,8 +96,7 @@ class Keys:
         return values
 
     def flatten(self, prefix: str, summary: Summary, epoch: float) -> dict[str, float]:
-        keys = _stat_keys(prefix, tuple(summary.stats))
-        flat = dict(zip(keys, chain.from_iterable(summary.stats.values()), strict=True))
+        flat = self._flat_stats(prefix, summary.stats).copy()
         if self._boards:
             energy = {index: summary.energy.get(index, Energy()) for index in self._boards}
             for key, index in self._energy_keys.items():
@@ -109,6 +109,15 @@ class Keys:
         flat[f"{prefix}/duration (s)"] = summary.seconds
         flat[f"{prefix}/timestamp"] = epoch
         flat[f"{prefix}/last_timestamp"] = summary.newest.epoch
+        return flat
+
+    def _flat_stats(self, prefix: str, stats: Mapping[str, Stats]) -> dict[str, float]:
+        """Kept, because the steps between two samples all report the same statistics."""
+        last_prefix, last_stats, flat = self._flattened
+        if stats is not last_stats or prefix != last_prefix:
+            keys = _stat_keys(prefix, tuple(stats))
+            flat = dict(zip(keys, chain.from_iterable(stats.values()), strict=True))
+            self._flattened = (prefix, stats, flat)
         return flat
 
     def _select(self, holdings: list[Point]) -> list[Point]:

@@ -1,6 +1,9 @@
 """Which GPUs and MIG devices there are, without reading them."""
 
+import threading
+import time
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from gpumon.errors import Failure
@@ -11,6 +14,7 @@ from gpumon.sources.nvml.mig import mig_devices
 from gpumon.sources.nvml.session import Session
 
 LISTING_SECONDS = 8.0  # without persistence mode, each GPU takes a while to wake
+CLOSE_SECONDS = 0.5
 
 
 class Mig(NamedTuple):
@@ -32,22 +36,35 @@ class Gpu(NamedTuple):
 
 def list_gpus() -> list[Gpu]:
     """The boards that this process may use. Raises Failure, and never hangs."""
-    outcome = Crew().run({"list": _list}, LISTING_SECONDS).get("list")
-    if isinstance(outcome, list):
-        return outcome
-    raise Failure(
-        str(outcome or "The NVIDIA driver does not answer. See what dmesg says about NVRM.")
-    )
-
-
-def _list() -> list[Gpu]:
-    session, crew = Session(), Crew()
+    answers: SimpleQueue[list[Gpu] | Exception] = SimpleQueue()
+    worker = threading.Thread(target=_work, args=(answers,), name="gpumon-driver", daemon=True)
+    worker.start()
     try:
-        indices = range(session.count())
-        outcomes = crew.run({index: partial(_describe, index) for index in indices})
-    finally:
-        if not crew.running:  # a shutdown under a stuck call could crash
-            session.close()
+        answer = answers.get(timeout=LISTING_SECONDS)
+    except Empty:
+        answer = Failure("The NVIDIA driver does not answer. See what dmesg says about NVRM.")
+    worker.join(CLOSE_SECONDS)
+    if isinstance(answer, Exception):
+        raise Failure(str(answer))
+    return answer
+
+
+def _work(answers: SimpleQueue[list[Gpu] | Exception]) -> None:
+    session, crew = None, Crew()
+    try:
+        session = Session()
+        answers.put(_list(session, crew))
+    except Exception as error:
+        answers.put(error)
+    while crew.running:  # a shutdown under a stuck call could crash
+        time.sleep(CLOSE_SECONDS)
+    if session:
+        session.close()
+
+
+def _list(session: Session, crew: Crew) -> list[Gpu]:
+    indices = range(session.count())
+    outcomes = crew.run({index: partial(_describe, index) for index in indices})
     gpus = []
     for index in indices:
         outcome = outcomes.get(index)
