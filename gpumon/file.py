@@ -1,20 +1,22 @@
 """Log the GPUs to a file during a block of code, and read any GPU log."""
 
 import contextlib
-import errno
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from gpumon.analysis.logs.reader import LogReader
+from gpumon.analysis.logs.rows import Row
 from gpumon.errors import UsageError
-from gpumon.library.context import Watched, local_settings, recording
+from gpumon.library.context import FIRST_SAMPLE_SECONDS, Watched, local_settings, recording
 from gpumon.sinks.csv_file import CsvFile
 
 __all__ = ["log_context", "open_log"]
 
-FIRST_ROW_SECONDS = 3.0
+FIRST_ROW_SECONDS = FIRST_SAMPLE_SECONDS + 2
 
 
 class Log:
@@ -26,9 +28,9 @@ class Log:
     def __call__(self, all_columns: bool = False) -> Any:
         """A pandas DataFrame with a row for each GPU and sample, and NaN for what is unknown."""
         _require("pandas")
-        from gpumon.analysis.logs.frame import read_frame
+        from gpumon.analysis.logs.frame import frame_of
 
-        return read_frame(self.path, all_columns)
+        return frame_of(self._rows(), all_columns)
 
     def plot(
         self,
@@ -45,6 +47,9 @@ class Log:
         frame = self(all_columns=True)
         return plot_frame(frame, gpu_measurement, num_gpus, (plot_width, plot_height), y_range)
 
+    def _rows(self) -> Iterable[Row]:
+        return LogReader(self.path)
+
 
 class LiveLog(Log, Watched):
     """The log of a context, which also knows the block's energy."""
@@ -52,15 +57,18 @@ class LiveLog(Log, Watched):
     def __init__(self, store: CsvFile) -> None:
         Log.__init__(self, store.path)
         Watched.__init__(self)
-        self._first_rows: Any = store.has_stored
+        self._has_stored = store.has_stored
+        self._first_rows_due = time.monotonic() + FIRST_ROW_SECONDS
 
     def __call__(self, all_columns: bool = False) -> Any:
-        if first_rows := self._first_rows:
-            self._first_rows = None
-            first_rows.wait(FIRST_ROW_SECONDS)
         frame = super().__call__(all_columns)
         frame.attrs["partial"] |= self.partial
         return frame
+
+    def _rows(self) -> Iterable[Row]:
+        """None while the disk has taken none: that is no reason to stop the block."""
+        has_rows = self._has_stored.wait(self._first_rows_due - time.monotonic())
+        return super()._rows() if has_rows else ()
 
 
 @contextlib.contextmanager
@@ -76,7 +84,7 @@ def log_context(log_file: str | os.PathLike[str], interval_seconds: float = 1) -
 def open_log(path: str | os.PathLike[str]) -> Log:
     """A log of gpumon, gpu_monitor, `nvidia-smi dmon` or `nvidia-smi --query-gpu`."""
     if not (found := Path(path).expanduser().absolute()).exists():
-        raise UsageError(f"Cannot read {path}: {os.strerror(errno.ENOENT)}. Name a log.")
+        raise UsageError(f"Cannot read {path}: No such file. Name a log.")
     return Log(found)
 
 

@@ -71,7 +71,7 @@ def recording(
             ended = time.monotonic()
             recorder.stop()
             observer.finish(recorder, ended)
-            log.info("The GPUs' energy in this block: %r", watched)
+            log.info("The block has ended: %r", watched)
 
 
 class _Observer:
@@ -103,7 +103,7 @@ class _Observer:
     def finish(self, recorder: Recorder, ended: float) -> None:
         if self._sampled_at is not None and not recorder.subscription.left.is_set():
             missed = ended - self._sampled_at
-            self.note(f"The driver hangs, so the last {missed:.1f} s have no samples.", warn=True)
+            self.note(f"The driver was slow, so the last {missed:.1f} s have no samples.", True)
         (status,) = recorder.statuses()
         if status.fatal:
             self._store_fault.begin(status.fatal)

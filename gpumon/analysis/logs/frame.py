@@ -1,17 +1,16 @@
 """A log as a pandas DataFrame, with gpu_monitor's columns."""
 
 import math
-import os
 from array import array
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
 import pandas
 
-from gpumon.analysis.logs.kinds import OURS, READINGS
-from gpumon.analysis.logs.reader import LogReader
-from gpumon.analysis.logs.rows import Gpu
+from gpumon.analysis.logs.kinds import READINGS
+from gpumon.analysis.logs.rows import Gpu, Row
 
 SHORT_NAMES = {
     "pwr": "power_watts",
@@ -28,20 +27,20 @@ _MICROSECOND = timedelta(microseconds=1)
 _NOT_A_TIME = -(2**63)
 
 
-def read_frame(path: str | os.PathLike[str], all_columns: bool) -> Any:
-    reader = LogReader(path)
+def frame_of(rows: Iterable[Row], all_columns: bool) -> Any:
     wanted = READINGS.keys() if all_columns else set(SHORT_NAMES.values())
     gpus: dict[Gpu, int] = {}
     times, owners = array("q"), array("q")
     readings: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
-    has_lost_gpu = False
-    for row in reader:
+    has_lost_gpu = is_local = False
+    for row in rows:
         for name in row.readings.keys() & wanted:
             _pad(readings[name], len(times)).append(row.readings[name])
         moment = row.time and row.time.replace(tzinfo=None)
         times.append((moment - _EPOCH) // _MICROSECOND if moment else _NOT_A_TIME)
         owners.append(gpus.setdefault(row.gpu, len(gpus)))
         has_lost_gpu |= row.is_down
+        is_local |= bool(row.time and not row.time.tzinfo)
 
     def of_gpu(values: list[Any], kind: str) -> Any:
         return pandas.Series(values, dtype=kind).take(owners).reset_index(drop=True)
@@ -52,7 +51,7 @@ def read_frame(path: str | os.PathLike[str], all_columns: bool) -> Any:
     stamps = pandas.Series(times, dtype="int64").astype("datetime64[us]")
     indices = [order if gpu.number is None else gpu.number for gpu, order in gpus.items()]
     columns = {
-        "timestamp": stamps.dt.tz_localize("UTC") if reader.kind == OURS.name else stamps,
+        "timestamp": stamps if is_local else stamps.dt.tz_localize("UTC"),
         "gpu": of_gpu(indices, "int64"),
     }
     found = [name for name in READINGS if name in readings]

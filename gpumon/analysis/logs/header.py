@@ -25,6 +25,13 @@ class Header(NamedTuple):
             cells.pop()
         return cells
 
+    def is_units(self, line: str) -> bool:
+        """Whether this is a second header line, such as dmon's."""
+        cells = [cell.lower().strip("#[]()° ") for cell in self.cells(line)]
+        if any(character.isdigit() for character in line):
+            return False
+        return "idx" in cells or any(c.unit in cells for c in self.columns.values() if c.unit)
+
 
 def split(line: str, separator: str) -> list[str]:
     if separator == SPACES:

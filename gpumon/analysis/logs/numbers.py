@@ -4,6 +4,7 @@ import re
 
 from gpumon.analysis.logs.kinds import READINGS, Column
 
+MAX_LENGTH = 50
 _MISSING = {"", "-", "n/a", "na", "#n/a", "nan"}
 _WORDS = {"active": 1.0, "not active": 0.0}
 _NUMBER = re.compile(r"([-+]?[0-9][0-9.,'\s]*(?:e[-+]?[0-9]+)?|[-+]?inf)\s*°?([a-z%/]*)")
@@ -25,19 +26,20 @@ class Numbers:
 
     def read(self, cell: str, column: Column, row: list[str]) -> float | None:
         """The number in the column's own unit. Raises ValueError with what is wrong."""
-        if cell.isdecimal():
+        whole, _, fraction = cell.partition(".")
+        if whole.isdecimal() and (fraction in ("", "0") or self._is_plain(fraction, column)):
             return float(cell)
         if is_missing(cell):
             return None
         text = cell.lower().replace("\u2212", "-")
         if text in _WORDS and column.reading.startswith("throttle"):
             return _WORDS[text]
-        match = _NUMBER.fullmatch(text.removeprefix("p") if column.reading == "pstate" else text)
-        if not match:
+        text = text.removeprefix("p") if column.reading == "pstate" else text
+        if len(text) > MAX_LENGTH or not (match := _NUMBER.fullmatch(text)):
             raise ValueError("is not a number. Correct it, or empty the cell")
         if match[2] not in ("", column.unit):
             raise ValueError("is not in the column's unit. Correct it, or empty the cell")
-        plain = self._plain(match[1].rstrip(), column, row)
+        plain = self._without_marks(match[1].rstrip(), column, row)
         try:
             value = float(plain)
         except ValueError:
@@ -46,7 +48,10 @@ class Numbers:
             raise ValueError("should be a whole number. Save the column as it was written")
         return value
 
-    def _plain(self, digits: str, column: Column, row: list[str]) -> str:
+    def _is_plain(self, fraction: str, column: Column) -> bool:
+        return self._decimal_mark == "." and not column.is_whole and fraction.isdecimal()
+
+    def _without_marks(self, digits: str, column: Column, row: list[str]) -> str:
         if either := _EITHER_WAY.fullmatch(digits):
             is_decimal = self._is_decimal(digits, either[1], column, row)
             return digits.replace(either[1], "." if is_decimal else "")
@@ -59,9 +64,9 @@ class Numbers:
             return True
         if column.is_whole and not digits.endswith("000"):
             return False
-        if not self._decimal_mark:
-            fractions = filter(None, map(_FRACTION.fullmatch, row))
-            self._decimal_mark = next((fraction[1] for fraction in fractions), None)
+        # A version such as 9.0 keeps its point in any language, so a comma says more.
+        if marks := {fraction[1] for fraction in map(_FRACTION.fullmatch, row) if fraction}:
+            self._decimal_mark = "," if "," in marks else self._decimal_mark or "."
         if not self._decimal_mark:
             raise ValueError(
                 "may have a decimal mark or a thousands separator. Save the file with commas"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from gpumon.analysis.logs.header import SPACES, Header, parse_header
+from gpumon.analysis.logs.kinds import OURS
 from gpumon.analysis.logs.numbers import is_missing
 from gpumon.analysis.logs.rows import Gpu, Row, RowParser
 from gpumon.errors import UsageError, log
@@ -17,7 +18,7 @@ MAX_LINES_ABOVE_HEADER = 100
 
 _NOT_TEXT = re.compile(r"[\0\udc80-\udcff]")
 _BLANK = re.compile(r"[\s,;\"]*|```\w*\s*")
-_COMMENT = re.compile(r"\"?#(\s|[,;]|$|idx|yyyy|hh:)", re.IGNORECASE)  # or dmon's line of units
+_COMMENT = re.compile(r"\"?#(\s|[,;]|$)")
 _COMPLAINT = re.compile(
     r"\"?(Unable to determine the device|Failed to initialize NVML|NVIDIA-SMI has failed"
     r"|No devices were found)"
@@ -98,7 +99,9 @@ class LogReader:
         try:
             return self._row(self._parser, line)
         except ValueError:
-            if not line.endswith("\n") and not _COMMENT.match(line):
+            if self._parser.header.is_units(line):
+                return None
+            if not line.endswith("\n"):
                 raise
             if header := parse_header(line):
                 self._start(header, line)
@@ -109,7 +112,7 @@ class LogReader:
             return None
 
     def _start(self, header: Header, line: str) -> None:
-        if self.kind not in (None, header.kind.name):
+        if self._gpus and self.kind != header.kind.name:
             raise ValueError("another kind of log starts here. Keep each in a file of its own")
         for above in self._above_header:
             if _is_row(header, above):
@@ -136,9 +139,11 @@ class LogReader:
 
     def _ends_whole(self, header: Header, line: str, cells: list[str]) -> bool:
         """For a last line with no line end, which a crash leaves but so do some editors."""
-        last, widest = cells[-1], self._widest_end
+        last, widest = "".join(cells[-1:]), self._widest_end
         if header.separator == SPACES:  # dmon pads its lines to one length
             return line[-1] == " " or len(line) >= len(widest or self._header_line.rstrip())
+        if header.kind is not OURS and len(cells) > 1 and ", " not in self._header_line:
+            return True  # not as nvidia-smi writes it, so a spreadsheet has saved it
         if len(cells) - 1 in header.columns and last and not last[-1].isdigit():
             return last[-1] != "."  # a unit or an excuse, which is refused if it is incomplete
         if len(cells) - 1 in (*header.columns, *header.labels.values()):

@@ -1,7 +1,9 @@
 """Turns the cells of one line into a Row."""
 
+import unicodedata
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpumon.analysis.logs.header import Header
@@ -43,7 +45,7 @@ class RowParser:
         self._numbers = Numbers(header.separator)
         self._times = Times(is_utc=header.kind is OURS)
         self._columns = [(at, c, READINGS[c.reading]) for at, c in header.columns.items()]
-        self._known: dict[tuple[str | None, int | None], Gpu] = {}
+        self._known: dict[tuple[str | None, int], Gpu] = {}
 
     def parse(self, cells: list[str]) -> Row:
         """Raises ValueError with the cause and the remedy."""
@@ -109,10 +111,10 @@ class RowParser:
                 )
             return Gpu(host, None, identity, model)
         # The row of a lost GPU may have nothing but its index.
-        known = self._known.get((host, number))
-        if not known or _text(labels.get("uuid")) not in (None, known.id):
-            known = self._known[host, number] = Gpu(host, number, identity, model)
-        return known
+        uuid = _text(labels.get("uuid"))
+        gpu = self._known.get((uuid or host, number)) or Gpu(host, number, identity, model)
+        self._known[uuid or host, number] = self._known[gpu.host, number] = gpu
+        return gpu
 
 
 def _check_version(cell: str | None) -> None:
@@ -133,11 +135,13 @@ def _index(cell: str) -> int | None:
     return int(whole)
 
 
+@lru_cache(256)
 def _text(cell: str | None) -> str | None:
     if cell is None or is_missing(cell):
         return None
     is_guarded = cell.startswith(("'=", "'+", "'-", "'@"))  # see spreadsheet_safe
-    return printable(" ".join(cell[is_guarded:].split()))[:MAX_TAG_LENGTH]
+    text = unicodedata.normalize("NFC", " ".join(cell[is_guarded:].split()))
+    return printable(text)[:MAX_TAG_LENGTH]
 
 
 def _quoted(cell: str) -> str:

@@ -1,0 +1,83 @@
+import socket
+from pathlib import Path
+
+import pytest
+
+from gpumon.errors import UsageError
+from gpumon.influxdb import log_context
+from tests.library.test_file import our_threads
+from tests.support import wait_for
+
+
+def test_gpu_monitors_call_stores_readings_with_tags_and_no_ledger(driver, influx, database):
+    login = ("127.0.0.1", influx.username, influx.password, database)
+    with log_context(*login, "gpuseries", influx.port, 0.05, machine="dgx") as watched:
+        wait_for(lambda: watched.energy_joules)
+    rows = influx.query("SELECT * FROM gpuseries WHERE gpu = '0'", database)
+    assert {(row["utilization_percent"], row["machine"]) for row in rows} == {(87, "dgx")}
+    assert "energy_delta_joules" not in rows[0]
+    rise = rows[-1]["energy_joules"] - rows[0]["energy_joules"]
+    assert watched.gpu_energy_joules[0] == pytest.approx(rise)
+    assert (watched.problems, our_threads()) == ((), set())
+
+
+def test_with_no_arguments_it_reads_gpu_monitors_env_file(driver, influx, database):
+    Path(".env").write_text(
+        f"ip_or_url=127.0.0.1\nport={influx.port}\nusername=admin\npassword=pw\n"
+        f"database={database}\nseries_name=old\nGPUMON_LEGACY_FIELDS=1\nSECRET=x\n"
+    )
+    with log_context():
+        pass
+    row = influx.query("SELECT * FROM old WHERE GPU = '1'", database)[0]
+    assert row["Utilization"] == 80
+    assert not {"SECRET", "password"} & set(row)
+
+
+def test_a_dead_server_gives_one_warning_and_gets_the_points_later(driver, own_influx, caplog):
+    login = (own_influx.url, own_influx.username, own_influx.password, "gpudb")
+    own_influx.stop()
+    with pytest.raises(KeyError), log_context(*login, run="first") as watched:
+        raise KeyError
+    assert "wait in the spool" in watched.problems[0]
+    assert [message[:12] for message in caplog.messages] == ["Cannot reach"]
+    assert not our_threads()
+    own_influx.start()
+    with log_context(*login, run="second"):
+        pass
+    assert (
+        len(own_influx.query("SELECT up FROM gpu_measurements WHERE run = 'first'", "gpudb")) >= 4
+    )
+
+
+def test_a_server_that_never_answers_is_left_at_the_deadline(driver, caplog):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        log_context("127.0.0.1", port=silent.getsockname()[1]) as watched,
+    ):
+        pass
+    assert watched.partial
+    assert len(caplog.messages) == 1
+    wait_for(lambda: not our_threads(), timeout=5)
+
+
+def test_a_wrong_password_gives_one_warning_without_it(driver, influx, database, caplog):
+    with log_context(influx.url, "admin", "hunter2", database, polling_interval=0.05) as watched:
+        wait_for(lambda: caplog.messages)
+    (warning,) = caplog.messages
+    assert "401" in warning
+    assert "hunter2" not in warning + repr(watched)
+    assert watched.partial
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "No InfluxDB server is named"),
+        ({"ip_or_url": "ftp://127.0.0.1"}, "^ip_or_url: not an address"),
+        ({"ip_or_url": "127.0.0.1", "polling_interval": -1}, "^polling_interval: '-1'"),
+        ({"ip_or_url": "127.0.0.1", "host": "a"}, "^The tag 'host' .* use hostname"),
+    ],
+)
+def test_wrong_arguments_raise_at_once(arguments, message):
+    with pytest.raises(UsageError, match=message), log_context(**arguments):
+        pytest.fail("the block ran")
