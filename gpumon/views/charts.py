@@ -216,7 +216,7 @@ def _clock_ticks(axis: _Axis, step: int) -> Iterator[tuple[float, str]]:
 
 
 def _date_ticks(axis: _Axis, least_days: float) -> Iterator[tuple[float, str]]:
-    first, last = (date.fromtimestamp(moment).toordinal() for moment in axis)
+    first, last = (date(*time.localtime(moment)[:3]).toordinal() for moment in axis)
     days = next((n for n in (1, 2, 4, 7, 14) if n >= least_days), None)
     least_months = least_days / 30.5
     months = next((n for n in (1, 2, 3, 6) if n >= least_months), 12 * math.ceil(least_months / 12))

@@ -1,0 +1,97 @@
+"""Means and peaks over time, in a space that does not grow with the length of the run."""
+
+import math
+from array import array
+from collections.abc import Iterable, Mapping
+
+MAX_BUCKETS = 512
+
+# Readings under the catalogue's names, and what trace.py derives. A flag's mean is a share of time.
+NAMES = (
+    *("utilization_percent", "sm_active_percent", "tensor_active_percent", "temperature_celsius"),
+    *("power_watts", "power_limit_watts", "sm_clock_mhz", "sm_clock_max_mhz", "memory_total_bytes"),
+    *("job_memory_bytes", "memory_full_percent", "cpu_percent", "cpu_load_percent"),
+    *("is_busy", "busy_percent", "busy_sm_percent", "busy_tensor_percent"),
+    *("is_idle", "is_memory_full", "is_shared", "others_memory_bytes", "others_percent"),
+    *("is_capped", "capped_clock_mhz", "is_hot", "hot_clock_mhz", "is_braked", "braked_clock_mhz"),
+)
+_PLACES = {name: place for place, name in enumerate(NAMES)}
+
+
+class Stats:
+    """Samples added up, each weighted by the time that it stands for."""
+
+    def __init__(self, parts: Iterable["Stats"] = ()) -> None:
+        self.seconds = 0.0
+        self.first, self.last = math.inf, -math.inf  # seconds into the run
+        self._sums, self._weights, self._peaks = (array("d", [0] * len(NAMES)) for _ in range(3))
+        for part in parts:
+            self._cover(part.seconds, part.first, part.last)
+            for place in range(len(NAMES)):
+                self._count(place, part._sums[place], part._weights[place], part._peaks[place])
+
+    def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
+        self._cover(seconds, elapsed, elapsed)
+        for name, place in _PLACES.items():
+            if (value := values.get(name)) is not None:
+                self._count(place, value * seconds, seconds, value)
+
+    def mean(self, name: str) -> float:
+        """NaN if it was never known, so that no comparison with it holds."""
+        weight = self._weights[_PLACES[name]]
+        return self._sums[_PLACES[name]] / weight if weight else math.nan
+
+    def peak(self, name: str) -> float:
+        return self._peaks[_PLACES[name]] if self.has(name) else math.nan
+
+    def share(self, flag: str) -> float:
+        """In percent."""
+        return 100 * self.mean(flag)
+
+    def has(self, name: str) -> bool:
+        return self._weights[_PLACES[name]] > 0
+
+    def _cover(self, seconds: float, first: float, last: float) -> None:
+        self.seconds += seconds
+        self.first, self.last = min(self.first, first), max(self.last, last)
+
+    def _count(self, place: int, total: float, weight: float, peak: float) -> None:
+        self._sums[place] += total
+        self._weights[place] += weight
+        self._peaks[place] = max(self._peaks[place], peak)
+
+
+class Timeline:
+    """Buckets of one width, which doubles whenever there are too many."""
+
+    def __init__(self, width: float) -> None:
+        self.width = width
+        self._buckets: dict[int, Stats] = {}
+
+    @property
+    def buckets(self) -> list[Stats]:
+        return list(self._buckets.values())
+
+    def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
+        while len(self._buckets) >= MAX_BUCKETS:
+            narrow, self._buckets, self.width = self._buckets, {}, 2 * self.width
+            for number, bucket in narrow.items():
+                self._buckets[number // 2] = Stats(
+                    [self._buckets.get(number // 2, Stats()), bucket]
+                )
+        if (number := int(elapsed // self.width)) not in self._buckets:
+            self._buckets[number] = Stats()
+        self._buckets[number].add(elapsed, seconds, values)
+
+    def parts(self, first: float, last: float, count: int) -> list[Stats]:
+        """The time from `first` to `last`, cut into equal parts."""
+        groups: list[list[Stats]] = [[] for _ in range(count)]
+        for bucket in self._buckets.values():
+            if first <= bucket.first <= last and first < last:
+                number = int(count * (bucket.first - first) / (last - first))
+                groups[min(number, count - 1)].append(bucket)
+        return [Stats(group) for group in groups]
+
+
+def known(value: float) -> float | None:
+    return None if math.isnan(value) else value

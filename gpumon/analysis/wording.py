@@ -1,0 +1,108 @@
+"""The words of a verdict: each kind's title and advice, and how evidence is phrased."""
+
+import math
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+KINDS = {
+    "xid": (
+        "Xid error",
+        "If the application is to blame, run it again with CUDA_LAUNCH_BLOCKING=1 or under"
+        " compute-sanitizer. Otherwise give the administrator the time and the Xid.",
+    ),
+    "gpu_lost": (
+        "Lost GPU",
+        "Check the results from that time on. See dmesg for an Xid; the GPU may need a reset.",
+    ),
+    "thermal": (
+        "Thermal throttling",
+        "Check fans, airflow and dust, or use another GPU. It is not a fault in the job.",
+    ),
+    "hardware_slowdown": (
+        "Hardware slowdown",
+        "Have the power supply and its cables checked. It is not a fault in the job.",
+    ),
+    "power_capped": (
+        "Power-capped",
+        "Compare the limit with the default in nvidia-smi -q -d POWER. An administrator can"
+        " raise it with nvidia-smi -pl.",
+    ),
+    "shared": (
+        "Shared with another user",
+        "Take a free GPU: gpumon top shows them. Utilization and energy here include the"
+        " other's work.",
+    ),
+    "memory_limit": (
+        "Near the memory limit",
+        "Lower the batch size, or use mixed precision or activation checkpointing. It is harmless"
+        " if the framework takes memory up front, as TensorFlow does.",
+    ),
+    "idle": (
+        "Held but idle",
+        "Check that the model and the data are on the GPU, and that the job does not hang. Do long"
+        " CPU work before taking the GPU, and hide spare GPUs with CUDA_VISIBLE_DEVICES.",
+    ),
+    "starved": (
+        "Starved of input",
+        "Use more loader workers or cores, prepare the data ahead of time or on the GPU, or use"
+        " larger batches. py-spy shows where the CPU time goes.",
+    ),
+    "straggler": (
+        "One straggler",
+        "Compare that rank's share of the work, its data loading and its GPU's cooling with the"
+        " others'. Ranks that keep in step go at the pace of the slowest.",
+    ),
+    "few_sms": (
+        "Busy, but on few SMs",
+        "Kernels are too small to fill the GPU, or wait for other GPUs. Use larger batches, or"
+        " fuse kernels with torch.compile.",
+    ),
+    "no_tensor_cores": (
+        "Busy, but without tensor cores",
+        "If the job multiplies matrices, use bf16 or fp16 (torch.autocast) or allow TF32.",
+    ),
+}
+
+
+class Finding(NamedTuple):
+    kind: str
+    gpus: tuple[int, ...]
+    evidence: str
+    time: float | None = None  # of a fault, in seconds since 1970
+
+    @property
+    def title(self) -> str:
+        return KINDS[self.kind][0]
+
+    @property
+    def advice(self) -> str:
+        return KINDS[self.kind][1]
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title} ({gpu_names(self.gpus)})" if self.gpus else self.title
+
+
+def gpu_names(indices: Iterable[int]) -> str:
+    names = [str(index) for index in indices]
+    return f"GPU{'s' * (len(names) > 1)} {', '.join(names)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def clause(template: str, *values: float) -> str:
+    """Nothing, if one of the values is not known."""
+    return "" if any(map(math.isnan, values)) else template.format(*values)

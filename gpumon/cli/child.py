@@ -1,0 +1,126 @@
+"""Runs a command as a shell would: its streams, terminal, signals and status are its own."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+PASSED_ON = {
+    *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
+    *(signal.SIGUSR1, signal.SIGUSR2),
+}
+SENDER_SECONDS = 0.05  # systemd and Slurm signal a job's processes one after another
+_PR_SET_CHILD_SUBREAPER = 36
+_SI_KERNEL = 0x80
+
+
+class Child:
+    """Start it before any thread, so that every thread has the signals blocked. Raises OSError."""
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        # Orphans now become our children, not init's, and so stay in the process tree.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
+        self._pid = _spawn(list(argv), mask)
+        self._witness = _Witness()
+        self._was_interrupted = False
+        self.killed_by: int | None = None
+
+    def wait(self) -> int:
+        """Passes signals on until the command ends, and returns its status as a shell gives it."""
+        while (status := self._reap()) is None:
+            info = signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})
+            if info.si_signo == signal.SIGCHLD:
+                continue
+            is_key = info.si_code == _SI_KERNEL and info.si_signo in (signal.SIGINT, signal.SIGQUIT)
+            self._was_interrupted |= is_key
+            reached_group = self._witness.got(info.si_signo) or is_key
+            if not reached_group or os.getpgid(self._pid) != os.getpgrp():
+                with contextlib.suppress(PermissionError):  # such as sudo
+                    os.kill(self._pid, info.si_signo)
+        self._witness.close()
+        self.killed_by = -status if status < 0 else None
+        return 128 - status if status < 0 else status
+
+    def share_interrupt(self) -> None:
+        """Dies of Ctrl-C if the command did: a shell leaves a loop for that, not for status 130."""
+        late = signal.sigtimedwait({signal.SIGINT}, 0)  # it may have died before `wait` began
+        was_interrupted = self._was_interrupted or (late and late.si_code == _SI_KERNEL)
+        if was_interrupted and self.killed_by == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+            signal.raise_signal(signal.SIGINT)
+
+    def _reap(self) -> int | None:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == self._pid:
+                return os.waitstatus_to_exitcode(ended[1])
+        return None
+
+
+def _spawn(argv: list[str], mask: set[int]) -> int:
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    spawn = partial(os.posix_spawnp, setsigmask=mask, setsigdef=ignored_by_python)
+    try:
+        return spawn(argv[0], argv, _environment())
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        path = shutil.which(argv[0]) or argv[0]
+        with open(path, "rb") as file:
+            if b"\0" in file.readline(80):
+                raise
+        return spawn("/bin/sh", ["sh", path, *argv[1:]], _environment())  # a script with no #!
+
+
+def _environment() -> dict[bytes, bytes]:
+    """As we were given it: in the C locale, Python adds LC_CTYPE to its own."""
+    environment = dict(os.environb)
+    with contextlib.suppress(OSError):
+        if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
+            environment.pop(b"LC_CTYPE", None)
+    return environment
+
+
+class _Witness:
+    """Tells a signal for the whole job, which the command has had already, from one for us alone.
+
+    A signal does not say to whom else it went. So an idle `cat` stands beside us with the same
+    signals blocked: what is pending there went to the group.
+    """
+
+    def __init__(self) -> None:
+        self._pending = 0
+        self._cat = self._start()
+
+    def got(self, number: int) -> bool:
+        if self._cat:
+            time.sleep(SENDER_SECONDS)
+            with contextlib.suppress(OSError, IndexError):
+                status = Path(f"/proc/{self._cat.pid}/status").read_text()
+                self._pending |= int(status.partition("ShdPnd:")[2].split()[0], 16)
+            self.close()
+            self._cat = self._start()
+        bit = 1 << (number - 1)
+        was_pending, self._pending = self._pending & bit, self._pending & ~bit
+        return bool(was_pending)
+
+    def close(self) -> None:
+        if self._cat:
+            self._cat.kill()
+            self._cat.communicate()
+
+    @staticmethod
+    def _start() -> "subprocess.Popen[bytes] | None":
+        try:
+            return subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+        except OSError:
+            return None

@@ -1,0 +1,125 @@
+"""The monitoring side of `gpumon run`. Nothing here may block or end the wait for the command."""
+
+import contextlib
+import os
+import pwd
+import threading
+import time
+
+from gpumon import shared
+from gpumon.analysis.run_summary import Prices, Run, Summary, summarise
+from gpumon.analysis.trace import Trace
+from gpumon.analysis.wording import duration, gpu_names
+from gpumon.errors import Failure, log
+from gpumon.metrics import Point, event
+from gpumon.recorder import Recorder, main_store
+from gpumon.sampler import Subscription, Tick
+from gpumon.schedule import Depth
+from gpumon.settings import Settings
+from gpumon.sources.owners import Owners
+from gpumon.sources.tree import ProcessTree
+from gpumon.sources.visible import list_gpus, visible_gpus
+
+# The verdict needs a sample a second whatever is stored, and gains nothing from over ten.
+LEAST_INTERVAL, MOST_INTERVAL = 0.1, 1.0
+OPEN_SECONDS = 4.0
+
+
+class Watch:
+    """A sink. `run` has what is known at the start, and `since` is that time, monotonic."""
+
+    def __init__(self, settings: Settings, run: Run, since: float, store: bool) -> None:
+        self._settings, self._since = settings, since
+        interval = min(max(settings.polling_interval, LEAST_INTERVAL), MOST_INTERVAL)
+        self._subscription = Subscription(self, interval, 0, settings.gpus)
+        self._tree = ProcessTree(os.getpid())
+        self._trace = Trace(_user(), interval, Owners().sees_host)
+        self._lock = threading.Lock()
+        self._is_over = False
+        self._visible: set[int] | None = None
+        self._recorder: Recorder | None = None
+        self._name = "A run" if settings.no_owners else f"{run.command} of {_user()}"
+        start = event("run_start", f"{self._name} started.", run_id=run.id)
+        self._openers = [threading.Thread(target=self._find_visible, daemon=True)]
+        if store:
+            self._openers.append(threading.Thread(target=self._record, args=[start], daemon=True))
+        shared.subscribe(self._subscription)
+        for opener in self._openers:
+            opener.start()
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        job = self._tree.read(tick.monotonic) if tick.depth is Depth.FULL else None
+        with self._lock:
+            if not self._is_over:
+                self._trace.add_events(points)
+                if job:
+                    self._trace.add(tick.monotonic - self._since, points, job)
+
+    def summary(self, run: Run) -> Summary:
+        """Stops watching, after one last sample for the faults that ended the job."""
+        deadline = time.monotonic() + OPEN_SECONDS
+        for opener in self._openers:
+            opener.join(max(0, deadline - time.monotonic()))
+        shared.unsubscribe(self._subscription)
+        with self._lock:
+            self._is_over = True
+        prices = Prices(self._settings.price, self._settings.gpu_hour_price)
+        return summarise(run, self._trace, self._visible, prices)
+
+    def close(self, summary: Summary | None) -> None:
+        """Stores the end of the run, and whatever still waits."""
+        if not (recorder := self._recorder):
+            if any(opener.is_alive() for opener in self._openers[1:]):
+                log.warning("The store did not open in time, so this run is not stored.")
+            return
+        if summary:
+            recorder.emit(self._end(summary))
+        recorder.stop()
+        for status in recorder.statuses():
+            if status.fatal:
+                log.warning("%s", status.fatal)
+            if status.backlog_bytes:
+                log.warning("This run's points wait in the spool; the next start sends them.")
+            if status.dropped:
+                log.warning("%d points for %s were dropped.", status.dropped, status.destination)
+
+    def _find_visible(self) -> None:
+        if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            with contextlib.suppress(Failure):  # the sampler tells of a driver that fails
+                self._visible = {gpu.index for gpu in visible_gpus(value, list_gpus())}
+
+    def _record(self, start: Point) -> None:
+        try:
+            store = main_store(self._settings)
+        except Exception as error:
+            log.warning("%s This run is not stored.", error)
+            log.debug("Details:", exc_info=error)
+            return
+        recorder = Recorder(self._settings, [(store, self._settings.flush_interval)])
+        recorder.emit(start)
+        recorder.start()
+        self._recorder = recorder
+
+    def _end(self, summary: Summary) -> Point:
+        run, total, verdict = summary.run, summary.total, summary.verdict
+        where = f" on {gpu_names(gpu.index for gpu, _ in summary.gpus)}" if summary.gpus else ""
+        return event(
+            "run_end",
+            f"{self._name} ended with status {run.exit_status} after"
+            f" {duration(run.duration_seconds)}{where}: {verdict.short}.",
+            code=run.exit_status,
+            run_id=run.id,
+            duration_seconds=run.duration_seconds,
+            run_energy_joules=total.energy_joules,
+            run_utilization_percent=total.utilization_percent,
+            run_peak_memory_bytes=total.peak_memory_bytes,
+            findings=len(verdict.findings),
+            verdict=verdict.short,
+        )
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())

@@ -1,0 +1,89 @@
+"""The summary of `gpumon run`, as a page."""
+
+from collections.abc import Iterator
+
+from gpumon.analysis.run_summary import Summary
+from gpumon.analysis.timeline import known
+from gpumon.analysis.trace import GpuTrace
+from gpumon.analysis.wording import duration, moment
+from gpumon.views import run_text as text
+from gpumon.views.charts import Chart, Line, Mark, time_charts
+from gpumon.views.html import Figure, Html, figures, note, page, section, small_print, table
+
+# Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
+_CHARTS = (
+    ("Utilization", "%", "utilization_percent", 1, 100),
+    ("SM activity", "%", "sm_active_percent", 1, 100),
+    ("Tensor activity", "%", "tensor_active_percent", 1, 100),
+    ("The job's GPU memory", "GiB", "job_memory_bytes", 2**30, None),
+    ("The job's CPU", "cores", "cpu_percent", 100, 1),
+    ("Power", "W", "power_watts", 1, None),
+    ("SM clock", "MHz", "sm_clock_mhz", 1, None),
+    ("Temperature", "°C", "temperature_celsius", 1, 100),
+)
+
+
+def run_page(summary: Summary) -> str:
+    run = summary.run
+    subtitle = f"Started {moment(run.started)} on {run.host}, and {text.ending(run)}"
+    blocks = [figures(*_figures(summary)), section("Verdict", *_verdict(summary))]
+    if summary.gpus:
+        rows, total = text.gpu_rows(summary), text.total_row(summary)
+        blocks += [
+            section(
+                "GPUs",
+                table(text.HEADER, rows, total, text_columns=(0, 1)),
+                small_print("Figures and charts cover the time in which the job held each GPU."),
+            ),
+            section("Over time", _charts(summary)),
+        ]
+    return page(run.command, subtitle, *blocks)
+
+
+def _figures(summary: Summary) -> Iterator[Figure]:
+    total, count = summary.total, len(summary.gpus)
+    on_gpus = f"on {count} GPU{'s' * (count > 1)}" if count else ""
+    yield Figure("Time", duration(summary.run.duration_seconds), on_gpus)
+    if total.utilization_percent is not None:
+        spread = f"{total.utilization_p10_percent:.0f} to {total.utilization_p90_percent:.0f}%"
+        yield Figure("Utilization", text.percent(total.utilization_percent), f"mostly {spread}")
+    if total.peak_memory_bytes is not None:
+        yield Figure("Peak memory", f"{total.peak_memory_bytes / 2**30:.1f} GiB", "on one GPU")
+    if total.energy_joules is not None:
+        power = f"{total.power_watts:.0f} W per GPU" if total.power_watts else ""
+        yield Figure("Energy", text.energy(total), power)
+    if total.cost is not None:
+        yield Figure("Cost", text.money(total.cost), text.price_basis(summary))
+
+
+def _verdict(summary: Summary) -> Iterator[Html]:
+    verdict = summary.verdict
+    for finding in verdict.findings:
+        advice = f"Try: {finding.advice}"
+        yield note(finding.evidence, "bad" if finding.time else "warn", finding.heading, advice)
+    if not verdict.findings:
+        title = verdict.short[0].upper() + verdict.short[1:]
+        yield note(None, "good" if verdict.outcome == "nothing_found" else "info", title)
+    yield from map(small_print, verdict.notes)
+
+
+def _charts(summary: Summary) -> Html:
+    run, gpus = summary.run, [gpu for gpu, _ in summary.gpus]
+
+    def line(label: str, gpu: GpuTrace, name: str, scale: float) -> Line:
+        middles = ((run.started + (b.first + b.last) / 2, b) for b in gpu.timeline.buckets)
+        return Line(label, [(at, known(bucket.mean(name) / scale)) for at, bucket in middles])
+
+    longest = max(gpus, key=lambda gpu: gpu.total.seconds)
+    charts = []
+    for title, unit, name, scale, top in _CHARTS:
+        lines = [line(f"GPU {gpu.index}", gpu, name, scale) for gpu in gpus]
+        if name == "cpu_percent":
+            lines = [line("CPU", longest, name, scale)]
+        charts.append(Chart(title, unit, lines, top))
+    faults = [(f.time, f.heading) for f in summary.verdict.findings if f.time]
+    end = max([run.started + run.duration_seconds, *(at for at, _ in faults)])
+    marks = [Mark(at, heading, "bad") for at, heading in faults]
+    # Samples lie near the edges of their buckets, so two may be almost two widths apart.
+    step = 1.5 * max(gpu.timeline.width for gpu in gpus)
+    return time_charts(charts, run.started, end, marks, step)
