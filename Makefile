@@ -7,7 +7,8 @@ install := $(python) -m pip install --quiet --disable-pip-version-check
 installed = $(if $(VENV),$(VENV)/.installed-$(1))
 
 .DEFAULT_GOAL := help
-.PHONY: help start test test-all test-gpu lint servers
+.PHONY: help start run demo stop remove clean dashboards
+.PHONY: test test-all test-gpu test-stack lint servers
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -20,6 +21,17 @@ start: $(call installed,product) ## Install gpumon and run it, with ARGS as its 
 		exec $(python) -m gpumon $(ARGS) --demo; \
 	fi
 
+run: ## Start InfluxDB, Grafana and gpumon in Docker; ARGS=--servers_only leaves gpumon out
+demo: ## Start a stack of its own that shows simulated GPUs
+stop: ## Stop both stacks, and keep their data
+remove: ## Also remove their images
+clean: ## Stop them and delete their data, after asking
+run demo stop remove clean: $(call installed,product)
+	@$(python) scripts/stack.py $@ $(ARGS)
+
+dashboards: $(call installed,test) ## Generate the JSON in grafana/ again (Python 3.11 or later)
+	$(python) -m grafana.source
+
 test: lint servers ## Check style and types, and run the tests
 	$(python) -m pytest -n 4 $(ARGS)
 
@@ -29,6 +41,9 @@ test-all: $(call installed,frameworks) lint servers ## The same, with the framew
 # Tests change their working folder, so the commands they start need absolute paths.
 test-gpu: $(call installed,test) ## Test on a real GPU; add VENV= PYTHON=... to install nothing
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(python) -m pytest -m gpu tests/gpu -s $(ARGS)
+
+test-stack: $(call installed,test) demo ## Start the demo, and run every panel through Grafana
+	$(python) -m pytest tests/stack/through_grafana.py
 
 lint: $(call installed,test) ## Check style and types
 	$(python) -m ruff check .

@@ -22,3 +22,15 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
+
+  stack:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: make test-stack
+      - if: failure()
+        run: docker compose -p gpumon-demo logs

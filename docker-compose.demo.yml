@@ -1,0 +1,30 @@
+# Simulated GPUs, apart from the real stack's containers, data and ports. `make demo` uses it.
+name: gpumon-demo
+
+services:
+  influxdb:
+    user: !reset null
+    ports: !reset []
+    volumes:
+      - influxdb:/var/lib/influxdb
+
+  grafana:
+    user: !reset null
+    ports: !override
+      - 127.0.0.1:${DEMO_PORT:-3001}:3000
+    volumes:
+      - grafana:/var/lib/grafana
+    environment:
+      GPUMON_SERIES_NAME: ${GPUMON_SERIES_NAME:-gpuseries}_demo
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+
+  gpumon:
+    command: [record, --demo]
+    pid: !reset null
+    uts: !reset null
+    cgroup: !reset null
+    deploy: !reset null
+    volumes: !override
+      - spool:/var/lib/gpumon
+    environment:
+      GPUMON_GPUS: ""

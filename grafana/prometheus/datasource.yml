@@ -1,0 +1,13 @@
+apiVersion: 1
+datasources:
+  - name: gpumon-promql
+    uid: gpumon-promql
+    type: prometheus
+    access: proxy
+    url: $GPUMON_QUERY_URL
+    basicAuth: true
+    basicAuthUser: $GPUMON_READER
+    jsonData:
+      httpMethod: POST
+    secureJsonData:
+      basicAuthPassword: $GPUMON_READER_PASSWORD

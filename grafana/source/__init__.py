@@ -1,0 +1,1 @@
+"""Generates the dashboards and alerts in grafana/. `make dashboards` runs it."""

@@ -1,0 +1,173 @@
+"""The few kinds of panel that the dashboards are made of."""
+
+from string import ascii_uppercase
+
+from grafana_foundation_sdk.builders import common, dashboard, stat, table, timeseries
+from grafana_foundation_sdk.models.common import DataSourceRef
+from grafana_foundation_sdk.models.dashboard import (
+    DataTransformerConfig,
+    DynamicConfigValue,
+    VariableOption,
+)
+
+DATASOURCE = DataSourceRef(uid="${datasource}")
+
+
+class Plain:
+    """Stands in for a builder where the SDK has none: it has nothing for InfluxDB."""
+
+    def __init__(self, **model):
+        self.model = model
+
+    def build(self):
+        return self.model
+
+
+def board(uid, title, question, kind, variables, panels, period="1h", refresh="30s"):
+    source = dashboard.DatasourceVariable("datasource").label("Data source").type(kind)
+    # The SDK's own link would be hidden in a menu.
+    links = Plain(
+        type="dashboards", title="gpumon", tags=[f"gpumon-{kind}"], includeVars=True, keepTime=True
+    )
+    made = (
+        dashboard.Dashboard(title)
+        .uid(uid)
+        .description(question)
+        .tags(["gpumon", f"gpumon-{kind}"])
+        .time(f"now-{period}", "now")
+        .refresh(refresh)
+        .tooltip(1)  # one crosshair for all charts
+        .link(links)
+        .variables([source, *variables, _silent_after()])
+    )
+    for panel in panels:
+        (made.with_row if isinstance(panel, dashboard.Row) else made.with_panel)(panel)
+    _lay_out(made.build().panels)
+    return made
+
+
+def _lay_out(panels):
+    """Numbers the panels and fills the grid line by line, as if every row were open."""
+    x = y = 0
+    every = [each for panel in panels for each in (panel, *getattr(panel, "panels", ()))]
+    for index, panel in enumerate(every):
+        panel.id_val, place = index + 1, panel.grid_pos
+        if x + place.w > 24:
+            x, y = 0, y + every[index - 1].grid_pos.h
+        place.x, place.y = x, y
+        x += place.w
+
+
+def _silent_after():
+    return (
+        dashboard.CustomVariable("recent")
+        .label("Silent after")
+        .description("How old a sample may be and still count as now.")
+        .values("1m,5m,15m,1h")
+        .current(VariableOption(text="1m", value="1m"))
+    )
+
+
+def series_variable(query, pattern):
+    return _variable("series", "Series", query).regex(pattern).refresh(1).sort(1)
+
+
+def filter_variable(name, label, query):
+    return (
+        _variable(name, label, query)
+        .multi(True)
+        .include_all(True)
+        .all_value(".*")
+        .current(VariableOption(text=["All"], value=["$__all"]))
+        .refresh(1)
+        .sort(7)  # node2 before node10
+    )
+
+
+def _variable(name, label, query):
+    return dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query)
+
+
+def folded(title, panels):
+    """A closed row. Its queries run only once it is opened."""
+    row = dashboard.Row(title)
+    for panel in panels:
+        row.with_panel(panel)
+    return row
+
+
+def _panel(kind, title, text, targets, width, height):
+    panel = kind.Panel().title(title).datasource(DATASOURCE).span(width).height(height)
+    for letter, target in zip(ascii_uppercase, targets, strict=False):
+        panel.with_target(Plain(refId=letter, **target))
+    return panel.description(text) if text else panel
+
+
+def _step(panel, name, **options):
+    return panel.with_transformation(DataTransformerConfig(id_val=name, options=options))
+
+
+def number(title, text, targets, unit="none", color="text", width=4, empty="0", decimals=0):
+    """One figure: the sum of what its targets return."""
+    panel = (
+        _panel(stat, title, text, targets, width, 4)
+        .unit(unit)
+        .decimals(decimals)
+        .no_value(empty)
+        .graph_mode("none")
+        .color_mode("value")
+        .color_scheme(Plain(mode="thresholds"))
+        .thresholds(Plain(mode="absolute", steps=_steps(color)))
+        .reduce_options(common.ReduceDataOptions().calcs(["sum"]))
+    )
+    return _step(panel, "reduce", reducers=["sum"]) if targets[1:] else panel
+
+
+def _steps(color):
+    return [{"color": "text", "value": None}, {"color": color, "value": 0.001}]
+
+
+def chart(title, targets, unit, text="", width=12):
+    panel = (
+        _panel(timeseries, title, text, targets, width, 8)
+        .unit(unit)
+        .span_nulls(False)
+        .axis_soft_min(0)
+        .line_width(1)
+        .legend(common.VizLegendOptions().show_legend(True).display_mode("list"))
+        .tooltip(common.VizTooltipOptions().mode("multi").sort("desc"))
+    )
+    return panel.axis_soft_max(100) if unit == "percent" else panel
+
+
+def column(heading, unit=None, decimals=None, words=None, link=None):
+    """`words` maps a value, or None for no value, to its text and colour."""
+    settings = {"displayName": heading, "unit": unit, "decimals": decimals}
+    if words:
+        shown = {value: {"text": text, "color": color} for value, (text, color) in words.items()}
+        null = shown.pop(None, None)
+        settings["mappings"] = [{"type": "value", "options": {str(v): shown[v] for v in shown}}]
+        if null:
+            special = {"match": "null+nan", "result": null}
+            settings["mappings"].append({"type": "special", "options": special})
+        settings["custom.cellOptions"] = {"type": "color-text"}
+    if link:
+        settings["links"] = [{"title": "Host and GPU", "url": link}]
+    return [DynamicConfigValue(key, value) for key, value in settings.items() if value is not None]
+
+
+def listing(title, targets, columns, text="", width=24, height=10, by=(), empty="-"):
+    """A table of these columns. Targets are joined on the columns that all of them have.
+
+    Rows are sorted `by` columns, downwards for a name that starts with a minus.
+    """
+    panel = _panel(table, title, text, targets, width, height).filterable(True).no_value(empty)
+    _step(panel, "filterFieldsByName", include={"names": list(columns)})
+    if targets[1:]:
+        _step(panel, "merge")
+    for name in reversed(by):  # one step sorts by one column
+        _step(panel, "sortBy", sort=[{"field": name.lstrip("-"), "desc": name.startswith("-")}])
+    _step(panel, "organize", indexByName={name: index for index, name in enumerate(columns)})
+    for name, settings in columns.items():
+        panel.override_by_name(name, settings)
+    return panel

@@ -1,0 +1,141 @@
+"""Each alert, as start.sh renders it, on a recording in which each host has one fault."""
+
+import json
+import os
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from gpumon.sources.xids import xid_event
+from tests.stack.queries import GRAFANA, expand
+from tests.stack.recording import MINUTE, START, agent, down, gpu, gpu_tags, record
+
+SERIES = "a/b & c-d"
+BEGINS, ENDS, LENGTH = 15 * MINUTE, 80 * MINUTE, 115 * MINUTE
+STEP = 30
+# Each host is named after its fault.
+FIRES = {
+    "down": "gpumon-gpu-down",
+    "missing": "gpumon-gpu-missing",
+    "no-driver": "gpumon-gpu-missing",
+    "silent": "gpumon-agent-silent",
+    "xid": "gpumon-hardware-xid",
+    "ecc_uncorrected_errors": "gpumon-reset-needed",
+    "remap_pending": "gpumon-reset-needed",
+    "recovery_action": "gpumon-reset-needed",
+    "hot": "gpumon-thermal-throttling",
+    "idle": "gpumon-held-but-idle",
+    "backlog": "gpumon-backlog-growing",
+}
+HARMLESS = ("healthy", "application-xid", "briefly-hot", "often-idle", "steady-backlog")
+
+
+def sample(host, second):
+    fault = host if BEGINS <= second < ENDS else None
+    if fault == "silent":
+        return []
+    is_idle = fault == "idle" or (fault == "often-idle" and second % (20 * MINUTE) > 0)
+    is_hot = fault == "hot" or (fault == "briefly-hot" and second % (5 * MINUTE) < MINUTE)
+    # Other error fields are absent, as on a card that lacks them.
+    errors = {host: int(bool(fault))} if FIRES.get(host) == "gpumon-reset-needed" else {}
+    first = gpu(host, 0, 300, 0 if is_idle else 90, ["vision"], throttle_thermal=is_hot, **errors)
+    second_gpu = {"down": down(host, 1), "missing": []}.get(fault, gpu(host, 1))
+    points = [] if host == "no-driver" else first + second_gpu
+    if fault in ("xid", "application-xid") and second % (10 * MINUTE) == 0:
+        points.append(xid_event(79 if fault == "xid" else 31, gpu_tags(host, 0)))
+    backlog = {"backlog": 700 * (second - BEGINS), "steady-backlog": 50_000}.get(fault, 0)
+    return [*points, agent(points, spool_bytes=backlog, driver_up=fault != "no-driver")]
+
+
+def start_grafana(folder, store="influxdb"):
+    """Returns the environment that Grafana would start with."""
+    given = {"GF_PATHS_PROVISIONING": str(folder), "GPUMON_STORE": store}
+    done = subprocess.run(
+        ["sh", GRAFANA / "start.sh", "env"],
+        env={"PATH": os.environ["PATH"], "GPUMON_SERIES_NAME": SERIES, **given},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return dict(line.split("=", 1) for line in done.stdout.splitlines())
+
+
+@pytest.fixture(scope="module")
+def rules(tmp_path_factory):
+    start_grafana(folder := tmp_path_factory.mktemp("provisioning"))
+    (group,) = yaml.safe_load((folder / "alerting/gpumon.json").read_text())["groups"]
+    return group["rules"]
+
+
+@pytest.fixture(scope="module")
+def firing(influx, rules):
+    influx.query("CREATE DATABASE alerts")
+    for host in (*FIRES, *HARMLESS):
+        influx.write("alerts", record(SERIES, host, lambda s, h=host: sample(h, s), LENGTH, STEP))
+
+    def breaching(rule, now):
+        query, _, threshold = rule["data"]
+        text = expand(query["model"]["query"], "", now - query["relativeTimeRange"]["from"], now)
+        last = {}
+        for row in influx.query(text, "alerts"):
+            del row["time"]
+            _, value = row.popitem()
+            if value is not None:
+                last[tuple(row.items())] = value
+        evaluator = threshold["model"]["conditions"][0]["evaluator"]
+        sign = {"gt": 1, "lt": -1}[evaluator["type"]]
+        return {tags for tags, value in last.items() if sign * (value - evaluator["params"][0]) > 0}
+
+    def firing(second):
+        """A rule fires for the series that breach it in every minute of its pending time."""
+        for rule in rules:
+            pending = int(rule["for"][:-1]) * {"s": 1, "m": 60, "h": 3600}[rule["for"][-1]]
+            series = breaching(rule, START + second)
+            for ago in range(MINUTE, pending + 1, MINUTE):
+                series = series and series & breaching(rule, START + second - ago)
+            yield from ((rule, dict(tags)) for tags in series)
+
+    return lambda second: list(firing(second))
+
+
+def test_all_is_quiet_before_the_faults(firing):
+    assert firing(BEGINS - 1) == []
+
+
+@pytest.mark.parametrize("late", [1, 59])  # in a minute that has just begun, and one nearly over
+def test_each_fault_fires_its_own_alert_and_no_other(firing, rules, late):
+    fired = firing(ENDS - MINUTE + late)
+    assert sorted((tags["host"], rule["uid"]) for rule, tags in fired) == sorted(FIRES.items())
+    assert set(FIRES.values()) == {rule["uid"] for rule in rules}
+    for rule, tags in fired:
+        named = re.findall(r"\.Labels\.(\w+)", rule["annotations"]["summary"])
+        assert "host" in named and all(tags[name] for name in named)
+        assert rule["annotations"]["description"]
+
+
+def test_every_alert_clears(firing):
+    assert firing(LENGTH) == []
+
+
+def test_alerts_of_a_present_state_clear_within_minutes(firing):
+    still = {rule["uid"] for rule, _ in firing(ENDS + 3 * MINUTE)}
+    assert still == {"gpumon-hardware-xid"}
+
+
+def test_rules_use_the_provisioned_data_source(rules):
+    (source,) = yaml.safe_load((GRAFANA / "influxdb/datasource.yml").read_text())["datasources"]
+    assert {rule["data"][0]["datasourceUid"] for rule in rules} == {source["uid"]}
+
+
+@pytest.mark.parametrize("store", ["influxdb", "prometheus"])
+def test_the_fleet_is_the_home_page(tmp_path, store):
+    environment = start_grafana(tmp_path, store)
+    with open(environment["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]) as file:
+        home = json.load(file)
+    (source,) = yaml.safe_load((tmp_path / "datasources/gpumon.yml").read_text())["datasources"]
+    assert home["title"].startswith("Fleet")
+    assert home["templating"]["list"][0]["query"] == source["type"]
+    (provider,) = yaml.safe_load((tmp_path / "dashboards/gpumon.yml").read_text())["providers"]
+    assert environment[provider["options"]["path"][1:]] == str(GRAFANA / store / "dashboards")
