@@ -34,7 +34,7 @@ class Store:
             lines = map(Encoder(settings.labels).line, points)
             self.server.write(self.options["database"], "".join(lines))
         else:
-            history = History(settings.state_folder, settings.labels, settings.history_limit)
+            history = History(settings.state_folder, settings.labels, None)
             history.store(list(points))
             history.close(0)
 

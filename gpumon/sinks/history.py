@@ -86,9 +86,9 @@ def _upsert(measurement: str, names: tuple[str, ...]) -> str:
 
 
 class History:
-    """A store."""
+    """A store. With no `limit`, the one last given for this file holds, or else the default."""
 
-    def __init__(self, folder: Path, labels: Labels, limit: int) -> None:
+    def __init__(self, folder: Path, labels: Labels, limit: int | None) -> None:
         self._path = folder / FILE_NAME
         self._labels = labels
         self._stored = 0

@@ -60,6 +60,7 @@ def create_tables(database: sqlite3.Connection) -> None:
         " measurement TEXT NOT NULL, tags TEXT NOT NULL, until_ns INTEGER NOT NULL,"
         " UNIQUE (name, measurement, tags))"
     )
+    database.execute("CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value)")
     for measurement in STORED:
         for tier in tiers_of(measurement):
             table, columns = tier.table(measurement), _columns(measurement, tier)

@@ -5,6 +5,7 @@ import time
 
 from gpumon.catalogue import STORED
 from gpumon.errors import Fault, log
+from gpumon.settings import Settings
 from gpumon.sinks import tiers
 from gpumon.sinks.tiers import DAY, HOUR, HOURS, MINUTE, MINUTES, RAW, Tier
 
@@ -15,20 +16,32 @@ _TABLES = [tier.table(name) for name in STORED for tier in tiers.tiers_of(name)]
 
 
 class Upkeep:
-    def __init__(self, database: sqlite3.Connection, limit: int) -> None:
+    def __init__(self, database: sqlite3.Connection, limit: int | None) -> None:
         self._database = database
-        self._limit = limit
+        self._new_limit = limit
+        self._limit = Settings.history_limit
         self._crowded, self._too_small = Fault(), Fault()
         self._deleted_before_ns: int | None = None
 
     def run(self, now_ns: int, seconds: float) -> None:
         """Takes one step, and more while there is work and `seconds` have not passed."""
         deadline = time.monotonic() + seconds
+        self._agree_on_limit()
         try:
             while self._step(now_ns) and time.monotonic() < deadline:
                 pass
         finally:
             self._log_deletion()
+
+    def _agree_on_limit(self) -> None:
+        """The file keeps the limit, or a writer that was given none would cut it to the default."""
+        if self._new_limit is not None:
+            keep = "REPLACE INTO settings VALUES ('history_limit', ?)"
+            self._database.execute(keep, (self._new_limit,))
+            self._new_limit = None
+        find = "SELECT value FROM settings WHERE name = 'history_limit'"
+        for (limit,) in self._database.execute(find).fetchall():
+            self._limit = limit
 
     def _step(self, now_ns: int) -> bool:
         aged = [

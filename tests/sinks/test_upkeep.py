@@ -131,3 +131,13 @@ def test_a_limit_that_cannot_be_met_spares_the_newest_points(store, caplog):
     store.tidy(at(300), limit=10_000)
     assert rows(store, "SELECT count(*) FROM gpu") == [(300,)]
     assert "Raise the limit" in caplog.text
+
+
+def test_a_writer_that_is_given_no_limit_follows_the_files(store, monkeypatch):
+    monkeypatch.setattr("gpumon.settings.Settings.history_limit", 400_000)
+    store.tidy(at(0), limit=10**9)
+    store.write([gpu(at(second)) for second in range(10_000)])
+    store.tidy(at(10_000), limit=None)
+    assert rows(store, "SELECT count(*) FROM gpu") == [(10_000,)]
+    store.tidy(at(10_000), limit=500_000)
+    assert size(store) <= 500_000
