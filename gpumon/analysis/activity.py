@@ -10,7 +10,7 @@ from gpumon.analysis.wording import Finding, clause, duration, gpu_names
 
 USE, SMS, TENSOR = "utilization_percent", "sm_active_percent", "tensor_active_percent"
 BUSY_SMS, BUSY_TENSOR = "busy_sm_percent", "busy_tensor_percent"
-CLOCK, CPU_LOAD = "sm_clock_mhz", "cpu_load_percent"
+BUSY_CLOCK, CPU_LOAD = "busy_clock_mhz", "cpu_load_percent"
 
 
 class Work(NamedTuple):
@@ -131,7 +131,7 @@ def _straggler(works: Sequence[Work]) -> Finding | None:
     signs = [(USE, "Its utilization was {:.0f}%, the others' {:.0f}%.", _is_behind)]
     if len({gpu.model for gpu in together}) == 1:
         signs += [
-            (CLOCK, "Its SM clock was {:.0f} MHz, the others' {:.0f} MHz.", _is_slower),
+            (BUSY_CLOCK, "Its SM clock was {:.0f} MHz, the others' {:.0f} MHz.", _is_slower),
             (USE, "It worked {:.0f}% of the time, the others only {:.0f}%.", _is_ahead),
             (BUSY_SMS, "It kept {:.0f}% of its SMs at work, the others only {:.0f}%.", _is_ahead),
         ]
@@ -156,8 +156,7 @@ def _is_ahead(own: Stats, other: Stats, name: str) -> bool:
 
 
 def _is_slower(own: Stats, other: Stats, name: str) -> bool:
-    is_slow = own.mean(name) < other.mean(name) * limit.STRAGGLER_CLOCK_PERCENT / 100
-    return is_slow and _is_busy(own)  # a GPU at rest lowers its clock
+    return own.mean(name) < other.mean(name) * limit.STRAGGLER_CLOCK_PERCENT / 100
 
 
 def _is_busy(part: Stats) -> bool:

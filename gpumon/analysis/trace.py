@@ -21,6 +21,7 @@ _WHILE_BUSY = {
     "busy_percent": "utilization_percent",
     "busy_sm_percent": "sm_active_percent",
     "busy_tensor_percent": "tensor_active_percent",
+    "busy_clock_mhz": "sm_clock_mhz",  # a GPU at rest lowers its clock
 }
 _THROTTLES = {
     "capped": "throttle_power_cap",

@@ -15,7 +15,8 @@ _PARENT, _OWN_TIMES, _REAPED_TIMES = 1, slice(11, 13), slice(13, 15)
 class JobState(NamedTuple):
     pids: frozenset[int]  # also those that ended just now, which the driver may still list
     cpu_percent: float | None = None  # of one core, over all its processes
-    # Its busiest process against one core, or all of them against the cores allowed, if higher.
+    # The time that its busiest process had or waited for a core; or, if higher, the job's use
+    # of the cores allowed.
     cpu_load_percent: float | None = None
 
 
@@ -24,7 +25,7 @@ class ProcessTree:
         self._root, self._proc = root, proc
         self._cores = usable_cores()
         self._strangers: set[int] = set()  # they never become descendants, so each is read once
-        self._ticks: dict[int, int] = {}
+        self._demand: dict[int, float] = {}
         self._total_ticks = 0
         self._read_at: float | None = None
 
@@ -33,16 +34,26 @@ class ProcessTree:
         reaped = sum(int(ticks) for stat in stats.values() for ticks in stat[_REAPED_TIMES])
         ticks = {pid: sum(map(int, s[_OWN_TIMES])) for pid, s in stats.items() if pid != self._root}
         total = reaped + sum(ticks.values())
-        state = JobState(frozenset(ticks.keys() | self._ticks.keys()))
+        demand = {pid: used + self._queued_ticks(pid) for pid, used in ticks.items()}
+        state = JobState(frozenset(demand.keys() | self._demand.keys()))
         # The total falls if a process ends that no one waits for.
         is_measured = self._read_at is not None and total >= self._total_ticks
         if is_measured and (window := now - (self._read_at or 0)) >= MIN_CPU_WINDOW:
-            busiest = max((n - self._ticks.get(pid, 0) for pid, n in ticks.items()), default=0)
+            busiest = max((n - self._demand.get(pid, 0) for pid, n in demand.items()), default=0)
             used, scale = total - self._total_ticks, 100 / _CLOCK_TICKS / window
             load = min(100, scale * max(busiest, used / self._cores))
             state = JobState(state.pids, scale * used, load)
-        self._ticks, self._total_ticks, self._read_at = ticks, total, now
+        self._demand, self._total_ticks, self._read_at = demand, total, now
         return state
+
+    def _queued_ticks(self, pid: int) -> float:
+        """On a crowded host, a process that the CPU holds back gets less than a core."""
+        try:
+            return (
+                int((self._proc / f"{pid}/schedstat").read_text().split()[1]) * _CLOCK_TICKS / 1e9
+            )
+        except (OSError, IndexError):
+            return 0
 
     def _members(self) -> dict[int, list[str]]:
         alive = {int(name) for name in os.listdir(self._proc) if name.isdigit()}

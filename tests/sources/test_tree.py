@@ -46,6 +46,16 @@ def test_cpu_counts_workers_that_have_ended_but_not_the_monitor(tmp_path, monkey
     assert tree.read(3)[1:] == (350, 87.5)
 
 
+def test_waiting_for_a_core_on_a_crowded_host_is_a_full_cpu(tmp_path):
+    put(tmp_path, 10, 0)
+    put(tmp_path, 11, 10)
+    tree = ProcessTree(10, tmp_path)
+    tree.read(0)
+    put(tmp_path, 11, 10, 0.3)
+    (tmp_path / "11/schedstat").write_text("300000000 650000000 9\n")
+    assert tree.read(1)[1:] == (30, 95)
+
+
 def test_a_quota_limits_the_cores(tmp_path):
     (quota := tmp_path / "cpu.max").write_text("50000 100000\n")
     assert usable_cores(quota) == 0.5
