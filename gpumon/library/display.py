@@ -1,5 +1,6 @@
 """Prints mean readings in gpustat's layout."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -41,7 +42,7 @@ class Display:
 
     def show(self, averages: Averages) -> None:
         for gpu in averages:
-            click.echo(self._line(gpu), color=getattr(self.term, "does_styling", None))
+            say(self._line(gpu), getattr(self.term, "does_styling", None))
 
     def _line(self, gpu: GpuAverage) -> str:
         index = self._paint(f"[{gpu.index}]", "cyan")
@@ -102,6 +103,11 @@ class Display:
 
     def _paint(self, text: str, colour: str) -> str:
         return click.style(text, fg=colour) if self.with_colors else text
+
+
+def say(line: str, colours: bool | None = None) -> None:
+    # Left to find the stream itself, click would write past a progress bar that redirects it.
+    click.echo(line, file=sys.stdout, color=colours)
 
 
 def energy_line(averages: Averages) -> str:

@@ -4,10 +4,8 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-import click
-
 from gpumon.library.averages import averaged_values
-from gpumon.library.display import Display, energy_line
+from gpumon.library.display import Display, energy_line, say
 from gpumon.library.feed import Feed, positive_seconds
 from gpumon.monitor import GPUStatMonitor
 
@@ -38,10 +36,10 @@ class EpochAverages:
     def _end_epoch(self) -> None:
         if self.monitor and not self.monitor.stopped:
             self._stop_monitor()
-            click.echo()
+            say("")
             self.monitor.display_average_stats_per_gpu()
             if averages := self.monitor.average_stats:
-                click.echo(energy_line(averages))
+                say(energy_line(averages))
 
     def _end_training(self) -> None:
         self._stop_monitor()

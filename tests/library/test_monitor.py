@@ -1,3 +1,4 @@
+import io
 import json
 import multiprocessing
 import os
@@ -5,6 +6,8 @@ import threading
 
 import pynvml
 import pytest
+from rich.console import Console
+from rich.live import Live
 
 from gpumon import GPUStatMonitor, ResourceMetricCollector
 from tests.library.watching import FAST, example, fresh, our_threads, python, warnings_in
@@ -57,6 +60,14 @@ def test_reset_forgets_and_can_be_displayed_at_once(driver, capsys):
         "[0] NVIDIA H100 80GB HBM3 | 61°C,   3 % | 20480 / 81559 MB |",
         "[1] NVIDIA H100 80GB HBM3 | 62°C,  80 % | 21248 / 81559 MB |",
     ]
+
+
+def test_lines_go_through_a_progress_bars_redirection(driver):
+    monitor = GPUStatMonitor()
+    console = Console(file=io.StringIO(), force_terminal=True)
+    with Live(console=console):
+        monitor.display_average_stats_per_gpu()
+    assert console.file.getvalue().count("H100") == 2
 
 
 def test_display_options(driver, capsys):
