@@ -136,7 +136,8 @@ def dashboard_url(services):
     host = f"[{address}]" if address.version == 6 else address
     series = quote(grafana["environment"]["GPUMON_SERIES_NAME"], safe="")
     host = "localhost" if address.is_unspecified else host
-    return f"http://{host}:{port_of(grafana)}/?var-series={series}"
+    page = "fleet" if grafana["environment"]["GPUMON_STORE"] == "influxdb" else "fleet-promql"
+    return f"http://{host}:{port_of(grafana)}/d/gpumon-{page}?var-series={series}"
 
 
 def run(servers_only):

@@ -78,6 +78,7 @@ def _gpus():
         ),
     ]
     columns = {"host": HOST_COLUMN, "gpu": GPU_COLUMN, **states.COLUMNS}
+    columns["Time"] = column("Last seen", "dateTimeFromNow")
     return listing("GPUs now", [*map(rows, targets)], columns, height=12, by=("host", "gpu"))
 
 
@@ -95,7 +96,7 @@ def _holders():
         "pod": column("Pod"),
         "idle_since": column("Idle since", "dateTimeFromNow"),
     }
-    return listing("Recent holders", [rows(query)], columns)
+    return listing("Recent holders", [rows(query)], columns, by=("host", "gpu"))
 
 
 def _total_power():

@@ -95,7 +95,12 @@ def _counters():
     values = ", ".join(f'last("{name}") AS "{name}"' for name in COUNTERS)
     query = f'SELECT {values} FROM {GPUS} WHERE {RECENT} AND {CHOSEN} GROUP BY "host", "gpu"'
     columns = WHERE | {name: column(heading) for name, heading in COUNTERS.items()}
-    return listing("Error counters", [rows(query)], columns, by=["-ecc_uncorrected_errors"])
+    return listing(
+        "Error counters",
+        [rows(query)],
+        columns,
+        by=["-ecc_uncorrected_errors", "-xid_errors", "host"],
+    )
 
 
 def _agents():

@@ -103,8 +103,8 @@ def _panel(kind, title, text, targets, width, height):
     return panel.description(text) if text else panel
 
 
-def _step(panel, name, **options):
-    return panel.with_transformation(DataTransformerConfig(id_val=name, options=options))
+def _step(panel, name, only=None, **options):
+    return panel.with_transformation(DataTransformerConfig(name, filter_val=only, options=options))
 
 
 def number(title, text, targets, unit="none", color="text", width=4, empty="0", decimals=0):
@@ -156,12 +156,15 @@ def column(heading, unit=None, decimals=None, words=None, link=None):
     return [DynamicConfigValue(key, value) for key, value in settings.items() if value is not None]
 
 
-def listing(title, targets, columns, text="", width=24, height=10, by=(), empty="-"):
+def listing(title, targets, columns, text="", height=10, by=(), empty="-"):
     """A table of these columns. Targets are joined on the columns that all of them have.
 
     Rows are sorted `by` columns, downwards for a name that starts with a minus.
     """
-    panel = _panel(table, title, text, targets, width, height).filterable(True).no_value(empty)
+    panel = _panel(table, title, text, targets, 24, height).filterable(True).no_value(empty)
+    if targets[1:] and "Time" in columns:  # only the first target's, or no rows would join
+        others = {"id": "byRefId", "options": "/^[B-Z]$/"}
+        _step(panel, "filterFieldsByName", others, exclude={"names": ["Time"]})
     _step(panel, "filterFieldsByName", include={"names": list(columns)})
     if targets[1:]:
         _step(panel, "merge")

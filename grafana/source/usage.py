@@ -22,7 +22,7 @@ SUMS = {
 
 def _total(title, source, field, divisor, text):
     query = f'SELECT sum("{field}") / {divisor} AS "total" FROM {source} {PERIOD}'
-    unit = "suffix: kWh" if divisor == KWH else "suffix: h"
+    unit = "suffix:kWh" if divisor == KWH else "suffix:h"
     empty = "0" if field in ("held_seconds", "unattributed_seconds") else "-"
     return number(title, text, [rows(query)], unit, empty=empty, decimals=2)
 
@@ -42,7 +42,7 @@ def _running(title, field):
         f'SELECT cumulative_sum(sum("{field}")) / {HOUR} FROM {PROCESSES} {PERIOD}'
         ' GROUP BY time($__interval), "user" fill(0)'
     )
-    return chart(title, [lines(query, "$tag_user")], "suffix: h", "Since the period's start.")
+    return chart(title, [lines(query, "$tag_user")], "suffix:h", "Since the period's start.")
 
 
 def build():

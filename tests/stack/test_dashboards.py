@@ -92,7 +92,7 @@ def test_every_panel_query_returns_values(ask):
 def test_every_table_gets_the_columns_that_it_shows(ask):
     for key, panel in PANELS.items():
         if panel["type"] == "table":
-            shown = panel["transformations"][0]["options"]["include"]["names"]
+            shown = [each["matcher"]["options"] for each in panel["fieldConfig"]["overrides"]]
             got = {name for query in queries(panel) for row in ask(query) for name in row}
             assert set(shown) <= got | {"Time"}, key
 

@@ -81,7 +81,7 @@ def test_run_starts_everything_and_says_where_to_look(stack):
     stack.configure(GPUMON_SERIES_NAME="my gpus")
     status, output, calls = stack.make("run")
     assert (status, calls) == (0, [UP])
-    assert "http://127.0.0.1:3000/?var-series=my%20gpus" in output
+    assert "http://127.0.0.1:3000/d/gpumon-fleet?var-series=my%20gpus" in output
 
 
 def test_with_no_gpu_only_the_servers_start(stack, driver):
@@ -139,7 +139,7 @@ def test_a_setting_that_would_break_the_first_start_is_refused(stack, key, value
 def test_the_demo_is_a_project_of_its_own(stack):
     status, output, calls = stack.make("demo")
     assert (status, calls) == (0, [f"{DEMO} {UP}"])
-    assert "http://127.0.0.1:3001/?var-series=gpuseries_demo" in output
+    assert "http://127.0.0.1:3001/d/gpumon-fleet?var-series=gpuseries_demo" in output
 
 
 @pytest.mark.parametrize(("target", "more"), [("stop", ""), ("remove", " --rmi all")])
