@@ -26,8 +26,7 @@ class Numbers:
 
     def read(self, cell: str, column: Column, row: list[str]) -> float | None:
         """The number in the column's own unit. Raises ValueError with what is wrong."""
-        whole, _, fraction = cell.partition(".")
-        if whole.isdecimal() and (fraction in ("", "0") or self._is_plain(fraction, column)):
+        if cell.isdecimal():
             return float(cell)
         if is_missing(cell):
             return None
@@ -47,9 +46,6 @@ class Numbers:
         if column.is_whole and value % 1 > 0:  # a spreadsheet may have turned 47 % into 0.47
             raise ValueError("should be a whole number. Save the column as it was written")
         return value
-
-    def _is_plain(self, fraction: str, column: Column) -> bool:
-        return self._decimal_mark == "." and not column.is_whole and fraction.isdecimal()
 
     def _without_marks(self, digits: str, column: Column, row: list[str]) -> str:
         if either := _EITHER_WAY.fullmatch(digits):

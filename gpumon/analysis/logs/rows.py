@@ -13,6 +13,7 @@ from gpumon.analysis.logs.times import TimeLost, Times
 from gpumon.metrics import MAX_TAG_LENGTH, printable
 from gpumon.sinks.csv_file import FORMAT_VERSION
 
+REMEMBERED_CELLS = 500
 _IDS = ("uuid", "bus", "serial")
 _TOTALS = {"total", "totals", "sum", "average", "mean"}
 
@@ -44,7 +45,9 @@ class RowParser:
         self._warn = warn
         self._numbers = Numbers(header.separator)
         self._times = Times(is_utc=header.kind is OURS)
-        self._columns = [(at, c, READINGS[c.reading]) for at, c in header.columns.items()]
+        self._columns: list[tuple[int, str, dict[str, float | None]]] = [
+            (at, column.reading, {}) for at, column in header.columns.items()
+        ]
         self._known: dict[tuple[str | None, int], Gpu] = {}
 
     def parse(self, cells: list[str]) -> Row:
@@ -64,21 +67,29 @@ class RowParser:
 
     def _readings(self, cells: list[str]) -> dict[str, float]:
         readings = {}
-        for at, column, metric in self._columns:
-            if not (cell := cells[at]):
-                continue
-            try:
-                value = self._numbers.read(cell, column, cells)
-            except ValueError as error:
-                raise ValueError(f"{_quoted(cell)} in {self.header.names[at]} {error}") from None
-            if value is None:
-                continue
-            if metric.low <= value * column.scale <= metric.high:
-                readings[metric.name] = value * column.scale
-            elif value:  # a board without the sensor answers 0
-                what = f"{_quoted(cell)} in {self.header.names[at]}"
-                self._warn(metric.name, f"{what} is impossible. Such values are left out")
+        for at, name, seen in self._columns:
+            if cell := cells[at]:
+                if cell not in seen:  # most cells repeat, and reading them is most of the work
+                    if len(seen) >= REMEMBERED_CELLS:
+                        seen.clear()
+                    seen[cell] = self._reading(at, cells)
+                if (value := seen[cell]) is not None:
+                    readings[name] = value
         return readings
+
+    def _reading(self, at: int, cells: list[str]) -> float | None:
+        column = self.header.columns[at]
+        try:
+            value = self._numbers.read(cells[at], column, cells)
+        except ValueError as error:
+            raise ValueError(f"{_quoted(cells[at])} in {self.header.names[at]} {error}") from None
+        metric = READINGS[column.reading]
+        if value is not None and metric.low <= value * column.scale <= metric.high:
+            return value * column.scale
+        if value:  # a board without the sensor answers 0
+            what = f"{_quoted(cells[at])} in {self.header.names[at]}"
+            self._warn(metric.name, f"{what} is impossible. Such values are left out")
+        return None
 
     def _time(self, labels: dict[str, str]) -> datetime | None:
         cell = labels.get("time", "")
