@@ -1,5 +1,8 @@
+import threading
+
 import pytest
 
+from gpumon import GPUStatMonitor
 from gpumon.library import devices, feed
 from gpumon.sources import owners
 from tests.library.watching import our_threads
@@ -14,6 +17,9 @@ def driver(driver, monkeypatch):
     monkeypatch.setattr(devices._uncertain_order, "message", None)
     yield driver
     driver.heal()
+    for thread in threading.enumerate():
+        if isinstance(thread, GPUStatMonitor):
+            thread.stop()
     for each in list(feed._feeds):
         each.release()
     wait_for(lambda: not {"gpumon-sampler", "gpumon-driver"} & set(our_threads()))

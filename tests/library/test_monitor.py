@@ -64,6 +64,7 @@ def test_reset_forgets_and_can_be_displayed_at_once(driver, capsys):
 
 def test_lines_go_through_a_progress_bars_redirection(driver):
     monitor = GPUStatMonitor()
+    monitor.stop()
     console = Console(file=io.StringIO(), force_terminal=True)
     with Live(console=console):
         monitor.display_average_stats_per_gpu()
