@@ -16,6 +16,13 @@ from gpumon.errors import UsageError, log
 LOCAL_PAUSE, DATABASE_PAUSE = 1.0, 5.0
 
 
+def _duration(text: str) -> float:
+    try:
+        return parsing.duration(text)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
+
+
 @click.command(context_settings=CONTEXT)
 @click.option("--once", is_flag=True, help="Print every GPU once. The default in a pipe.")
 @click.option("--json", "as_json", is_flag=True, help="Print once, as JSON.")
@@ -29,7 +36,7 @@ LOCAL_PAUSE, DATABASE_PAUSE = 1.0, 5.0
 @click.option("--hostname", "only_host", metavar="NAME", help="Only this host of the database.")
 @click.option(
     "--since",
-    type=parsing.duration,
+    type=_duration,
     default="48h",
     metavar="DURATION",
     help="List silent hosts that wrote within this time. Default: 48h.",

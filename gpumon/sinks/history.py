@@ -133,8 +133,8 @@ class History:
         return Status(str(self._path), self._stored)
 
     def _insert(self, points: list[Point]) -> None:
-        until_ns = bucket_end(max((point.time_ns for point in points), default=0), HOUR)
-        ids = {key: self._series_id(*key, until_ns) for key in {point[:2] for point in points}}
+        newest = {point[:2]: point.time_ns for point in sorted(points, key=lambda p: p.time_ns)}
+        ids = {key: self._series_id(*key, bucket_end(t, HOUR)) for key, t in newest.items()}
         rows = defaultdict(list)
         for measurement, tags, fields, time_ns in points:
             row = (time_ns, ids[measurement, tags], *fields.values())
