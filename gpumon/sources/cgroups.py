@@ -28,7 +28,8 @@ def workload(cgroup: str, process: Path) -> dict[str, str | None]:
 
 def stat_fields(process: Path) -> tuple[str, list[str]]:
     """The name in /proc/PID/stat, which may hold anything, and the fields after it."""
-    before, _, after = (process / "stat").read_text("utf-8", "replace").rpartition(")")
+    with open(f"{process}/stat", "rb", buffering=0) as file:
+        before, _, after = file.read(4096).decode(errors="replace").rpartition(")")
     return before.partition("(")[2], after.split()
 
 

@@ -29,7 +29,7 @@ class GpuSource:
         self._crew = Crew(keep_worker=True)
         self.driver = Driver(self._crew)
         self._owners = owners or Owners()
-        self._lookups = Crew()  # /proc and the user database can hang too
+        self._lookups = Crew(keep_worker=True)  # /proc and the user database can hang too
         self._seen: dict[str, Tags] = {}  # by UUID: each GPU's last known identity
         self._down: dict[str, Tags] = {}  # by UUID, or by index if it has never answered
         self._health: defaultdict[str | None, GpuHealth] = defaultdict(GpuHealth)
@@ -40,6 +40,7 @@ class GpuSource:
 
     def close(self) -> None:
         self.driver.close()
+        self._lookups.dismiss()
 
     def read(self, tick: Tick) -> list[Point]:
         self.driver.maintain(tick.monotonic)

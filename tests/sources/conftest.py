@@ -10,4 +10,5 @@ def bench(driver):
     yield bench
     driver.heal()
     wait_for(bench.source.driver.close)
+    bench.source.close()
     assert driver.open_sessions == 0

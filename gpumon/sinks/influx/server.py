@@ -2,11 +2,12 @@
 
 import contextlib
 import gzip
+import http.client
 import io
 import json
 import re
 import socket
-import threading
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -64,8 +65,14 @@ class Server:
             ssl_ca_cert=endpoint.ca_cert and str(endpoint.ca_cert),
         )
         pool = self._client.api_client.rest_client.pool_manager.connection_from_url(endpoint.url)
-        self._guard = _ReplyGuard(timeout, max_reply)
-        pool.ConnectionCls = self._guard.wrap(pool.ConnectionCls)
+        self._socket: socket.socket | None = None
+
+        def bounded(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
+            self._socket = sock
+            return http.client.HTTPResponse(_BoundedReply(sock, timeout, max_reply), **options)  # type: ignore[arg-type]
+
+        members = {"response_class": staticmethod(bounded)}
+        pool.ConnectionCls = type(pool.ConnectionCls.__name__, (pool.ConnectionCls,), members)
 
     def request(
         self,
@@ -87,22 +94,24 @@ class Server:
                 _preload_content=False,
                 _return_http_data_only=True,
             )
+            return Reply(response.status, response.headers, response.data or b"")
         except ApiException as error:
             if not error.status:
                 raise Unreachable(
                     f"No TLS connection to {self.endpoint.url}: {error.reason.splitlines()[-1]}."
                     " Check that it speaks HTTPS; for a private CA, give --ca_cert."
                 ) from None
-            response = error.response
+            return Reply(error.status, error.headers, error.body or b"")
+        except _TooLong:
+            raise Unreachable(
+                f"{self.endpoint.url} sends too long a reply. Check the URL."
+            ) from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise Unreachable(
                 f"Cannot reach {self.endpoint.url}: {_cause(error)}."
                 " Check the address, and that the server runs.",
                 cut_off=isinstance(error, urllib3.exceptions.ProtocolError),
             ) from None
-        reply = Reply(response.status, response.headers, response.data or b"")
-        response.release_conn()
-        return reply
 
     def write(self, lines: list[bytes]) -> Reply:
         parameters = {"db": self.endpoint.database, "precision": "ns"}
@@ -132,49 +141,43 @@ class Server:
 
     def close(self) -> None:
         """Also breaks off a request that another thread is waiting for."""
-        self._guard.hang_up()
+        if self._socket:
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # below any TLS layer
         self._client.api_client.rest_client.pool_manager.clear()
 
 
-class _ReplyGuard:
+class _BoundedReply(io.RawIOBase):
     """urllib3 limits each read, not the whole reply, so one that never ends would never return."""
 
-    def __init__(self, timeout: float, max_bytes: int) -> None:
-        self._timeout, self._max_bytes = timeout, max_bytes
-        self._socket: socket.socket | None = None
+    def __init__(self, sock: socket.socket, seconds: float, max_bytes: int) -> None:
+        self._socket, self._raw = sock, sock.makefile("rb", buffering=0)
+        self._deadline, self._room = time.monotonic() + seconds, max_bytes
 
-    def hang_up(self) -> None:
-        waiting, self._socket = self._socket, None
-        if waiting:
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(waiting, socket.SHUT_RDWR)  # below any TLS layer
+    def makefile(self, _mode: str) -> io.BufferedReader:
+        """http.client takes this object for the socket."""
+        return io.BufferedReader(self)
 
-    def wrap(self, connection_class: Any) -> type:
-        def getresponse(connection: Any) -> urllib3.HTTPResponse:
-            self._socket = connection.sock
-            timer = threading.Timer(self._timeout, self.hang_up)
-            timer.daemon = True
-            timer.start()
-            try:
-                response = connection_class.getresponse(connection)
-                body = response.read(self._max_bytes)
-                if not response.isclosed():
-                    connection.close()
-            finally:
-                timer.cancel()
-                timer.join()
-                was_cut, self._socket = self._socket is None, None
-                if was_cut:  # half a reply can look like a whole one
-                    connection.close()
-                    raise TimeoutError
-            return urllib3.HTTPResponse(
-                io.BytesIO(body),
-                {k: v for k, v in response.headers.items() if not k.lower().startswith("content-")},
-                response.status,
-                preload_content=False,
-            )
+    def readable(self) -> bool:
+        return True
 
-        return type(connection_class.__name__, (connection_class,), {"getresponse": getresponse})
+    def readinto(self, buffer: Any) -> int:
+        if (seconds := self._deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        if self._room <= 0:
+            raise _TooLong
+        self._socket.settimeout(seconds)
+        count = self._raw.readinto(buffer) or 0
+        self._room -= count
+        return count
+
+    def close(self) -> None:
+        self._raw.close()
+        super().close()
+
+
+class _TooLong(Exception):
+    pass
 
 
 def _cause(error: BaseException) -> str:

@@ -1,8 +1,5 @@
 """The one guarded way to ask a GPU something."""
 
-import ctypes
-import struct
-from functools import lru_cache
 from typing import Any
 
 import pynvml
@@ -13,10 +10,6 @@ NO_PERMISSION = 4
 UNSUPPORTED = {2, 3, NO_PERMISSION, 13, 25, 26}
 # Not initialised, driver not loaded, GPU lost, library mismatch, GPU not found.
 GONE = {1, 9, 15, VERSION_MISMATCH, 28}
-_FIELD = struct.Struct("24xII8s")  # of nvmlFieldValue_t: the value's type, an error code, the value
-_VALUE_TYPES = [struct.Struct(code) for code in "dILQqiH"]
-
-FieldId = tuple[int, int]  # id and scope
 
 
 class NvmlError(Exception):
@@ -38,8 +31,16 @@ def call(name: str, *arguments: Any) -> Any:
 def attempt(name: str, *arguments: Any) -> Any:
     """For calls whose failure changes nothing."""
     try:
-        return call(name, *arguments)
-    except (NvmlError, UnicodeDecodeError):
+        return getattr(pynvml, name)(*arguments)
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+
+
+def driver_function(symbol: str) -> Any:
+    """The C function itself, which returns an error code; None if this driver lacks it."""
+    try:
+        return pynvml._nvmlGetFunctionPointer(symbol)
+    except pynvml.NVMLError:
         return None
 
 
@@ -70,29 +71,6 @@ class Probe:
         self.answers += 1
         return value
 
-    def fields(self, wanted: tuple[FieldId, ...]) -> dict[FieldId, Any]:
-        """Reads many field values in one call.
-
-        The binding's own wrapper spends ten times the call's CPU on filling and reading structs.
-        """
-        if not (supported := tuple(key for key in wanted if key not in self.unsupported)):
-            return {}
-        entries = ctypes.create_string_buffer(
-            _blank_entries(supported), _FIELD.size * len(supported)
-        )
-        try:
-            function = pynvml._nvmlGetFunctionPointer("nvmlDeviceGetFieldValues")
-            call_code = function(self.handle, len(supported), entries)
-        except pynvml.NVMLError as error:
-            call_code = error.value
-        values = {}
-        for key, (kind, code, raw) in zip(supported, _FIELD.iter_unpack(entries), strict=True):
-            if call_code or code:
-                self.note(key, call_code or code)
-            elif kind < len(_VALUE_TYPES):
-                (values[key],) = _VALUE_TYPES[kind].unpack_from(raw)
-        return values
-
     def note(self, key: object, code: int) -> None:
         """Sorts a call's error code. Raises if the GPU is gone."""
         if code in GONE:
@@ -101,8 +79,3 @@ class Probe:
             self.unsupported.add(key)
         else:
             self.errors.add(code)
-
-
-@lru_cache(maxsize=64)
-def _blank_entries(keys: tuple[FieldId, ...]) -> bytes:
-    return b"".join(struct.pack("II", *key).ljust(_FIELD.size, b"\0") for key in keys)

@@ -6,11 +6,11 @@ from gpumon.catalogue import GPU, PID
 from gpumon.metrics import Fields, Point, Tags, is_selected, make_tags, valid_fields
 from gpumon.sampler import Tick
 from gpumon.schedule import Depth
-from gpumon.sources.nvml import readings
 from gpumon.sources.nvml.calls import RESET_REQUIRED, NvmlError, Probe, call
 from gpumon.sources.nvml.mig import MigInstances
 from gpumon.sources.nvml.processes import ProcessActivity, list_processes
 from gpumon.sources.nvml.profiling import Profiler, supports_profiling
+from gpumon.sources.nvml.readings import CONSTANTS, Readings
 from gpumon.sources.nvml.session import Session
 from gpumon.sources.nvml.sweep import Sweep
 
@@ -59,10 +59,10 @@ class _Reader:
 
     def __init__(self, session: Session, probe: Probe, tags: Tags) -> None:
         self._session, self._probe, self._tags = session, probe, tags
-        self._constants = readings.constants(probe) | session.versions
+        self._constants = Sweep(probe, CONSTANTS).read() | session.versions
         if session.watch_xids(probe.handle, tags):
             self._constants["xid_errors"] = 0  # GpuHealth keeps the count
-        self._sweep = Sweep(probe, readings.EVERY_TICK)
+        self._readings = Readings(probe, session.driver)
         self._can_profile = supports_profiling(probe.handle)
         self._profiler = self._new_profiler()
         self._mig = MigInstances(probe, self._new_profiler)
@@ -75,7 +75,7 @@ class _Reader:
     def read(self, tick: Tick) -> list[Point]:
         probe = self._probe
         probe.answers = 0
-        values = readings.every_tick(probe, self._sweep)
+        values = self._readings.every_tick()
         values["up"] = 1
         if probe.errors and not probe.answers:
             raise NvmlError(min(probe.errors))
@@ -95,9 +95,9 @@ class _Reader:
 
     def _read_full(self, values: Fields) -> list[Fields]:
         probe = self._probe
-        values |= readings.full(probe, self._session.driver, values.get("throttle_reasons"))
+        values |= self._readings.full(values.get("throttle_reasons"))
         values |= self._constants
-        repartitioned = self._mig.refresh(bool(values["mig_enabled"]))
+        repartitioned = self._mig.refresh(bool(values.get("mig_enabled")))
         holders = [device.probe for device in self._mig.devices] or [probe]
         processes = list_processes(holders, values.get("memory_total_bytes"))
         if processes:
@@ -107,7 +107,7 @@ class _Reader:
         if probe.errors or repartitioned or time.monotonic() - self._probed_at > REPROBE_SECONDS:
             self._probed_at = time.monotonic()
             probe.unsupported.clear()
-            self._sweep.plan()
+            self._readings = Readings(probe, self._session.driver)
         probe.errors.clear()
         return processes or []
 

@@ -9,7 +9,7 @@ from typing import Any
 import pynvml
 
 from gpumon.metrics import Fields
-from gpumon.sources.nvml.calls import UNSUPPORTED, NvmlError, attempt, call
+from gpumon.sources.nvml.calls import UNSUPPORTED, NvmlError, attempt, call, driver_function
 
 MIB = 2**20
 MIN_WINDOW = 0.11  # the driver needs over 100 ms between two samples
@@ -64,20 +64,20 @@ class Profiler:
     def __init__(self, handle: Any, turns: Turns, instance: int | None = None) -> None:
         self._turns = turns
         self._metrics = ACTIVITY | TRAFFIC if instance is None else ACTIVITY
-        self._sample_call = (
-            ("nvmlGpmSampleGet", handle)
-            if instance is None
-            else ("nvmlGpmMigSampleGet", handle, instance)
+        self._target = (handle,) if instance is None else (handle, instance)
+        self._sample = driver_function(
+            "nvmlGpmSampleGet" if instance is None else "nvmlGpmMigSampleGet"
         )
+        self._compute = driver_function("nvmlGpmMetricsGet")
         self._samples: list[Any] = []  # older first
         self._sampled_at: float | None = None
-        self._supported = True
-        self._request = pynvml.c_nvmlGpmMetricsGet_t(version=1, numMetrics=len(self._metrics))
+        self._supported = bool(self._sample and self._compute)
+        request = pynvml.c_nvmlGpmMetricsGet_t(version=1, numMetrics=len(self._metrics))
         for slot, (metric_id, _) in enumerate(self._metrics.values()):
-            self._request.metrics[slot].metricId = metric_id
-        self._results = memoryview(self._request.metrics).cast("B")[
-            : _RESULT.size * len(self._metrics)
-        ]
+            request.metrics[slot].metricId = metric_id
+        self._request = ctypes.byref(request)
+        self._pair = (ctypes.c_void_p * 2).from_buffer(request, type(request).sample1.offset)
+        self._results = memoryview(request.metrics).cast("B")[: _RESULT.size * len(self._metrics)]
 
     def read(self) -> Fields:
         too_soon = self._sampled_at and time.monotonic() - self._sampled_at < MIN_WINDOW
@@ -98,17 +98,19 @@ class Profiler:
 
     def _compare(self) -> Fields:
         while len(self._samples) < 2:
-            self._samples.append(call("nvmlGpmSampleAlloc"))
+            self._samples.append(ctypes.cast(call("nvmlGpmSampleAlloc"), ctypes.c_void_p))
         self._samples.reverse()
-        call(*self._sample_call, self._samples[1])
+        if code := self._sample(*self._target, self._samples[1]):
+            raise NvmlError(code)
         is_first, self._sampled_at = self._sampled_at is None, time.monotonic()
         if is_first:
             return {}
-        self._request.sample1, self._request.sample2 = self._samples
-        call("nvmlGpmMetricsGet", self._request)
+        self._pair[:] = self._samples
+        if code := self._compute(self._request):
+            raise NvmlError(code)
         results = zip(self._metrics.items(), _RESULT.iter_unpack(self._results), strict=True)
         return {
-            name: round(value * scale, 2)
+            name: (100 * value * scale + 0.5) // 1 / 100  # to two decimals; round() is slow
             for (name, (_, scale)), (code, value) in results
             if not code
         }

@@ -1,19 +1,14 @@
-"""Which NVML call or field gives which metric. None means that the GPU cannot say."""
-
-from collections import defaultdict
-from functools import cache
-from typing import Any
+"""Which NVML call or field gives which metric."""
 
 import pynvml
 
 from gpumon.metrics import Fields
-from gpumon.sources.nvml.calls import FieldId, Probe
-from gpumon.sources.nvml.sweep import Call, Sweep
+from gpumon.sources.nvml.calls import Probe
+from gpumon.sources.nvml.sweep import Call, FieldSweep, Sweep
 from gpumon.sources.throttling import throttle_details, throttle_summary
 
 GRAPHICS, SM, MEMORY, VIDEO = range(4)
 MILLI, NANO = 1e3, 1e9
-MEMORY_TEMPERATURE = (82, 0)
 
 # The first version of this call counts the driver's reserved memory as used.
 MEMORY_INFO = Call(
@@ -50,87 +45,109 @@ EVERY_TICK = (
         older=Call("nvmlDeviceGetCurrentClocksThrottleReasons", "throttle_reasons", "Q"),
     ),
 )
+TICK_FIELDS = {"memory_temperature_celsius": 82}
 
-# Metric -> field id, and the field's units in one of ours.
+FULL_SAMPLE = (
+    Call("nvmlDeviceGetClockInfo", "graphics_clock_mhz", arguments=(GRAPHICS,)),
+    Call("nvmlDeviceGetClockInfo", "video_clock_mhz", arguments=(VIDEO,)),
+    Call("nvmlDeviceGetPerformanceState", "pstate"),
+    Call("nvmlDeviceGetPowerManagementLimit", "power_limit_configured_watts", per_unit=MILLI),
+    Call(
+        "nvmlDeviceGetMarginTemperature",
+        "thermal_headroom_celsius",
+        "4xi",
+        version=pynvml.nvmlMarginTemperature_v1,
+    ),
+    Call("nvmlDeviceGetCurrPcieLinkGeneration", "pcie_link_generation"),
+    Call("nvmlDeviceGetCurrPcieLinkWidth", "pcie_link_lanes"),
+    Call("nvmlDeviceGetMigMode", "mig_enabled", spare_pointer=True),
+)
 COUNTERS = {
-    "ecc_corrected_errors": (3, 1),
-    "ecc_uncorrected_errors": (4, 1),
-    "ecc_corrected_lifetime_errors": (5, 1),
-    "ecc_uncorrected_lifetime_errors": (6, 1),
-    "retired_single_bit_pages": (29, 1),
-    "retired_double_bit_pages": (30, 1),
-    "retirement_pending": (31, 1),
-    "throttle_power_cap_seconds": (74, NANO),
-    "throttle_thermal_seconds": (75, NANO),
-    "throttle_sync_boost_seconds": (76, NANO),
-    "nvlink_links": (91, 1),
-    "pcie_replays": (94, 1),
-    "remapped_corrected_rows": (142, 1),
-    "remapped_uncorrected_rows": (143, 1),
-    "remap_pending": (144, 1),
-    "remap_failed": (145, 1),
-    "pcie_correctable_errors": (173, 1),
-    "pcie_fatal_errors": (180, 1),
-    "recovery_action": (230, 1),
+    "ecc_corrected_errors": 3,
+    "ecc_uncorrected_errors": 4,
+    "ecc_corrected_lifetime_errors": 5,
+    "ecc_uncorrected_lifetime_errors": 6,
+    "retired_single_bit_pages": 29,
+    "retired_double_bit_pages": 30,
+    "retirement_pending": 31,
+    "nvlink_links": 91,
+    "pcie_replays": 94,
+    "remapped_corrected_rows": 142,
+    "remapped_uncorrected_rows": 143,
+    "remap_pending": 144,
+    "remap_failed": 145,
+    "pcie_correctable_errors": 173,
+    "pcie_fatal_errors": 180,
+    "recovery_action": 230,
+}
+NANOSECOND_COUNTERS = {
+    "throttle_power_cap_seconds": 74,
+    "throttle_thermal_seconds": 75,
+    "throttle_sync_boost_seconds": 76,
 }
 # Before this driver the same ids mean something else, and answer without an error.
-SLOWDOWN_COUNTERS_SINCE = (580, 82)
-SLOWDOWN_COUNTERS = {
-    "throttle_software_thermal_seconds": (269, NANO),
-    "throttle_hardware_thermal_seconds": (270, NANO),
-    "throttle_power_brake_seconds": (271, NANO),
+NEWER_COUNTERS_SINCE = (580, 82)
+NEWER_NANOSECOND_COUNTERS = {
+    "throttle_software_thermal_seconds": 269,
+    "throttle_hardware_thermal_seconds": 270,
+    "throttle_power_brake_seconds": 271,
 }
-NVLINK_STATE = 165
 MAX_NVLINKS = 64
-# Metric -> the field for all links (up to Ampere), and the one for each link (Hopper).
-NVLINK_ERRORS = {
-    "nvlink_crc_errors": (38, 163),
-    "nvlink_replay_errors": (52, 161),
-    "nvlink_recovery_errors": (59, 162),
+# Metric -> the field to add up over the links (Hopper), and the one for all (up to Ampere).
+NVLINK_SUMS = {
+    "nvlink_crc_errors": (163, 38),
+    "nvlink_replay_errors": (161, 52),
+    "nvlink_recovery_errors": (162, 59),
 }
+NVLINK_STATE, NVLINK_ACTIVE = 165, 1
+
+# Facts of the board, asked once: the maximum clocks take 2 ms each on an H200.
+CONSTANTS = (
+    Call("nvmlDeviceGetMaxClockInfo", "sm_clock_max_mhz", arguments=(SM,)),
+    Call("nvmlDeviceGetMaxClockInfo", "memory_clock_max_mhz", arguments=(MEMORY,)),
+    Call("nvmlDeviceGetMaxClockInfo", "graphics_clock_max_mhz", arguments=(GRAPHICS,)),
+    Call("nvmlDeviceGetMaxClockInfo", "video_clock_max_mhz", arguments=(VIDEO,)),
+    Call("nvmlDeviceGetTemperatureThreshold", "slowdown_temperature_celsius", arguments=(1,)),
+    Call("nvmlDeviceGetMaxPcieLinkGeneration", "pcie_link_max_generation"),
+    Call("nvmlDeviceGetMaxPcieLinkWidth", "pcie_link_max_lanes"),
+)
 
 
-def constants(probe: Probe) -> Fields:
-    """Facts of the board. Asked once: the maximum clocks take 2 ms each on an H200."""
-    ask = probe.ask
-    return {
-        "sm_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", SM),
-        "memory_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", MEMORY),
-        "graphics_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", GRAPHICS),
-        "video_clock_max_mhz": ask("nvmlDeviceGetMaxClockInfo", VIDEO),
-        "slowdown_temperature_celsius": ask("nvmlDeviceGetTemperatureThreshold", 1),
-        "pcie_link_max_generation": ask("nvmlDeviceGetMaxPcieLinkGeneration"),
-        "pcie_link_max_lanes": ask("nvmlDeviceGetMaxPcieLinkWidth"),
-    }
+class Readings:
+    """Of one GPU. It gives up on what the probe finds unsupported; a new one asks again."""
 
+    def __init__(self, probe: Probe, driver: tuple[int, ...]) -> None:
+        def fields(ids: dict[str, int]) -> FieldSweep:
+            return FieldSweep(probe, {name: (field, 0) for name, field in ids.items()})
 
-def every_tick(probe: Probe, sweep: Sweep) -> Fields:
-    values = with_memory_share(sweep.read())
-    values["memory_temperature_celsius"] = probe.fields((MEMORY_TEMPERATURE,)).get(
-        MEMORY_TEMPERATURE
-    )
-    values |= throttle_summary(values.get("throttle_reasons"))
-    return values
+        newer = NEWER_NANOSECOND_COUNTERS if driver >= NEWER_COUNTERS_SINCE else {}
+        self._probe = probe
+        self._tick, self._tick_fields = Sweep(probe, EVERY_TICK), fields(TICK_FIELDS)
+        self._full, self._counters = Sweep(probe, FULL_SAMPLE), fields(COUNTERS)
+        self._nanoseconds = fields(NANOSECOND_COUNTERS | newer)
+        self._per_link: dict[int, FieldSweep] = {}
 
+    def every_tick(self) -> Fields:
+        values = with_memory_share(self._tick.read())
+        values |= self._tick_fields.read()
+        values |= throttle_summary(values.get("throttle_reasons"))
+        return values
 
-def full(probe: Probe, driver: tuple[int, ...], throttle_reasons: int | None) -> Fields:
-    ask = probe.ask
-    counters = COUNTERS | SLOWDOWN_COUNTERS if driver >= SLOWDOWN_COUNTERS_SINCE else COUNTERS
-    values = probe.fields(tuple((field, 0) for field, _ in counters.values()))
-    readings = {name: _scaled(values.get((id_, 0)), per) for name, (id_, per) in counters.items()}
-    mig_mode = ask("nvmlDeviceGetMigMode")
-    return readings | {
-        "graphics_clock_mhz": ask("nvmlDeviceGetClockInfo", GRAPHICS),
-        "video_clock_mhz": ask("nvmlDeviceGetClockInfo", VIDEO),
-        "pstate": ask("nvmlDeviceGetPerformanceState"),
-        "power_limit_configured_watts": _scaled(ask("nvmlDeviceGetPowerManagementLimit"), MILLI),
-        "thermal_headroom_celsius": ask("nvmlDeviceGetMarginTemperature"),
-        "pcie_link_generation": ask("nvmlDeviceGetCurrPcieLinkGeneration"),
-        "pcie_link_lanes": ask("nvmlDeviceGetCurrPcieLinkWidth"),
-        "mig_enabled": mig_mode and mig_mode[0],
-        **throttle_details(throttle_reasons),
-        **_nvlink(probe, readings["nvlink_links"]),
-    }
+    def full(self, throttle_reasons: int | None) -> Fields:
+        values = self._full.read() | self._counters.read() | throttle_details(throttle_reasons)
+        values |= {name: time / NANO for name, time in self._nanoseconds.read().items()}
+        if 0 < (links := values.get("nvlink_links", 0)) <= MAX_NVLINKS:
+            if states := self._over_links(NVLINK_STATE, links):
+                values["nvlink_active_links"] = states.count(NVLINK_ACTIVE)
+            for name, (each, whole) in NVLINK_SUMS.items():
+                if errors := self._over_links(each, links) or self._over_links(whole, 1):
+                    values[name] = sum(errors)
+        return values
+
+    def _over_links(self, field: int, links: int) -> list[int]:
+        if field not in self._per_link:
+            self._per_link[field] = FieldSweep(self._probe, {n: (field, n) for n in range(links)})
+        return list(self._per_link[field].read().values())
 
 
 def with_memory_share(values: Fields) -> Fields:
@@ -139,29 +156,3 @@ def with_memory_share(values: Fields) -> Fields:
     elif total == 0:  # memory shared with the CPU
         values |= dict.fromkeys(MEMORY_INFO.names.split())
     return values
-
-
-def _nvlink(probe: Probe, count: int | None) -> Fields:
-    if not count or count > MAX_NVLINKS:
-        return {}
-    values = defaultdict(list)
-    for (field, _), value in probe.fields(_nvlink_fields(count)).items():
-        values[field].append(value)
-    states = values[NVLINK_STATE]
-    readings = {"nvlink_active_links": states.count(1) if states else None}
-    for name, (whole, each) in NVLINK_ERRORS.items():
-        readings[name] = sum(errors) if (errors := values[each] or values[whole]) else None
-    return readings
-
-
-@cache
-def _nvlink_fields(count: int) -> tuple[FieldId, ...]:
-    per_link = [NVLINK_STATE, *(each for _, each in NVLINK_ERRORS.values())]
-    return (
-        *((field, link) for field in per_link for link in range(count)),
-        *((whole, 0) for whole, _ in NVLINK_ERRORS.values()),
-    )
-
-
-def _scaled(value: Any, per_unit: float) -> Any:
-    return value if value is None or per_unit == 1 else value / per_unit

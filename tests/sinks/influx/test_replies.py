@@ -1,7 +1,6 @@
 """Replies of InfluxDB 2 and 3, newer VictoriaMetrics and proxies, from a scripted server."""
 
 import json
-import threading
 
 import pytest
 
@@ -117,11 +116,8 @@ def test_a_reply_that_never_ends_is_no_acknowledgement(scripted, start, more):
 
     scripted.answer = lambda request: endless
     server = Server(load_settings({"host": scripted.url}).endpoint, timeout=0.5)
-    try:
-        assert server.write([b"m v=1\n"]).status != 204
-    except Unreachable as error:
-        assert "Cannot reach" in str(error)
-    assert not [thread for thread in threading.enumerate() if isinstance(thread, threading.Timer)]
+    with pytest.raises(Unreachable, match=r"no answer in time|too long"):
+        server.write([b"m v=1\n"])
     scripted.answer = lambda request: None
     wait_for(lambda: server.write([b"m v=2\n"]).status == 204)
 
