@@ -23,20 +23,21 @@ ROUNDS, ROUND_SECONDS = 12, 2
 def call_costs():
     """Times the calls that the product makes, by wrapping the binding while it reads GPU 0."""
     costs = defaultdict(list)
+    look_up = pynvml._nvmlGetFunctionPointer
 
-    def timed(name, function):
+    def timed(name):
+        function = look_up(name)
+
         def wrapper(*arguments):
             began = time.perf_counter()
-            try:
-                return function(*arguments)
-            finally:
-                size = f" ({len(arguments[1])} fields)" if name.endswith("FieldValues") else ""
-                costs[name + size].append(time.perf_counter() - began)
+            code = function(*arguments)
+            size = f" ({arguments[1]} fields)" if name.endswith("FieldValues") else ""
+            costs[name + size].append(time.perf_counter() - began)
+            return code
 
         return wrapper
 
-    originals = {n: f for n, f in vars(pynvml).items() if n.startswith(("nvmlDevice", "nvmlGpm"))}
-    vars(pynvml).update({n: timed(n, f) for n, f in originals.items() if callable(f)})
+    pynvml._nvmlGetFunctionPointer = timed
     session, sweeps = Session(), defaultdict(list)
     device = Device(session, 0)
     for number in range(TICKS):
@@ -48,7 +49,7 @@ def call_costs():
     print(dict(device.tags)["model"], session.versions)
     device.close()
     session.close()
-    vars(pynvml).update(originals)
+    pynvml._nvmlGetFunctionPointer = look_up
     for name, times in sorted((costs | sweeps).items(), key=lambda i: -statistics.median(i[1])):
         print(f"  {name:52}{statistics.median(times) * 1e6:8.0f} µs  ({len(times)} calls)")
 
@@ -101,14 +102,11 @@ def training_slowdown(interval):
     )
 
 
-def main():
+def real_gpu():
+    """On this machine's GPU 0: the slowdown of a torch training loop, and each call's cost."""
     try:
         for interval in (1, 0.1):
             training_slowdown(interval)
     except ImportError:
         print("  Install torch to measure the slowdown of a training loop.")
     call_costs()
-
-
-if __name__ == "__main__":
-    main()

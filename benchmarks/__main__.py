@@ -1,0 +1,34 @@
+"""python -m benchmarks [NAME ...]. With no name, all but the long ones."""
+
+import subprocess
+import sys
+
+from benchmarks import daemon, fleet, library, real_gpu, soak
+from gpumon.cli import has_gpu
+
+QUICK = [
+    *(daemon.cost, daemon.rate, daemon.start, library.collector, library.python_loop),
+    *(daemon.replay, daemon.growth, daemon.slow_driver),
+]
+LONG = [
+    soak.soak,
+    fleet.fleet_influxdb,
+    fleet.fleet_victoriametrics,
+    fleet.fleet_spread,
+]
+BY_NAME = {function.__name__: function for function in (*QUICK, *LONG, real_gpu.real_gpu)}
+
+
+def main(names):
+    if unknown := set(names) - set(BY_NAME):
+        sys.exit(f"There is no benchmark {min(unknown)}. Choose from: {', '.join(BY_NAME)}.")
+    if len(names) == 1:
+        print(f"{names[0]}: {BY_NAME[names[0]].__doc__}", flush=True)
+        BY_NAME[names[0]]()
+        return
+    # Each in a process of its own: one that has loaded a driver keeps it.
+    for name in names or [function.__name__ for function in QUICK] + ["real_gpu"] * has_gpu():
+        subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
+
+
+main(sys.argv[1:])

@@ -1,0 +1,147 @@
+"""128 simulated hosts of 8 GPUs, through the real encoder, spool and sender, into one server."""
+
+import collections
+import contextlib
+import logging
+import os
+import subprocess
+import time
+
+from benchmarks.harness import GPUMON, Lab, cpu_seconds, resident_mib
+from benchmarks.simulation import flushes
+from gpumon.recorder import main_store
+from gpumon.settings import load_settings
+from gpumon.sinks.batcher import Batcher
+from tests.scripted import Scripted
+from tests.servers import InfluxServer, VictoriaServer
+from tests.stack import queries
+from tests.support import wait_for
+
+HOSTS, SECONDS, SERIES = 128, 900, "gpu_measurements"
+LONG_SECONDS = 6 * 3600
+
+
+def _agent(lab, url, number):
+    given = {"host": url, "username": "admin", "password": "pw", "hostname": f"node{number:03}"}
+    return main_store(load_settings(given | {"state_dir": lab.folder()}, env_file=os.devnull))
+
+
+def _play(lab, server, hosts, seconds, end):
+    """Each flush is a request of its own, as in life, but there is no pause between them."""
+    stores = [_agent(lab, server.url, number) for number in range(hosts)]
+    for batches in zip(*(flushes(seconds, n, end) for n in range(hosts)), strict=True):
+        for store, batch in zip(stores, batches, strict=True):
+            store.store(batch)
+        while any(store.status().backlog_bytes for store in stores):
+            time.sleep(0.002)
+    for store in stores:
+        store.close(time.monotonic() + 5)
+    assert not any(store.status().dropped for store in stores)
+    return sum(store.status().stored for store in stores)
+
+
+def _ingest(lab, server, end):
+    began, cpu = time.perf_counter(), cpu_seconds(server.pid)
+    points = _play(lab, server, HOSTS, SECONDS, end)
+    seconds, cpu = time.perf_counter() - began, cpu_seconds(server.pid) - cpu
+    print(
+        f"  {points:,} points at {points / seconds:,.0f}/s;"
+        f" live, this fleet writes {points / SECONDS:,.0f}/s"
+    )
+    print(
+        f"  the server needs {cpu / SECONDS:.3f} cores for that,"
+        f" and {resident_mib(server.pid):.0f} MiB"
+    )
+
+
+def _timed(function, *arguments, **options):
+    began = time.perf_counter()
+    function(*arguments, **options)
+    return time.perf_counter() - began
+
+
+def _dashboard(store, ask, end):
+    seconds = collections.Counter()
+    for title, panel in queries.panels(queries.dashboard("fleet", store)).items():
+        for query in queries.queries(panel) if "targets" in panel else ():
+            seconds[title] += _timed(ask, panel, queries.expand(query, SERIES, end - SECONDS, end))
+    title, slowest = seconds.most_common(1)[0]
+    print(f"  fleet dashboard: {seconds.total():.2f} s in all; {slowest:.2f} s for {title!r}")
+
+
+def _print_disk(files):
+    size = sum(path.stat().st_size for path in files if path.is_file())
+    print(f"  {size / 8 / (LONG_SECONDS / 86_400) / 1e6:.1f} MB on disk for each GPU and day")
+
+
+def fleet_influxdb():
+    """15 minutes of the fleet; disk use from 6 hours of one host, after compaction."""
+    with Lab() as lab:
+        server, end = lab.influx(), int(time.time()) + 120
+        _ingest(lab, server, end)
+        print(f"  {len(server.query('SHOW SERIES', 'gpudb')):,} series")
+        _dashboard("influxdb", lambda _, query: server.query(query, "gpudb"), end)
+        login = [f"--host={server.url}", "--username=admin", "--password=pw"]
+        for command in (["top", "--once"], ["report", "--since=1h"]):
+            run = [*GPUMON, *command, *login]
+            seconds = _timed(subprocess.run, run, check=True, capture_output=True)
+            print(f"  gpumon {' '.join(command)}: {seconds:.2f} s")
+    with Lab() as lab:
+        config = {"data": {"cache-snapshot-write-cold-duration": "3s"}}
+        server = lab.enter_context(InfluxServer(lab.folder(), config=config))
+        _play(lab, server, 1, LONG_SECONDS, None)
+        wait_for(lambda: not any(wal.stat().st_size for wal in server.folder.rglob("*.wal")), 120)
+        _print_disk(server.folder.rglob("*.tsm"))
+
+
+def fleet_victoriametrics():
+    """The same into a single VictoriaMetrics."""
+    with Lab() as lab:
+        server, end = lab.enter_context(VictoriaServer(lab.folder())), int(time.time())
+        _ingest(lab, server, end)
+        server.request("GET", "/internal/force_flush")
+        print(f"  series: {server.request('GET', '/api/v1/series/count')}")
+
+        def ask(panel, query):
+            if panel["type"] == "timeseries":
+                span = {"start": end - SECONDS, "end": end, "step": 10}
+                server.request("GET", "/api/v1/query_range", query=query, **span)
+            else:
+                server.request("GET", "/api/v1/query", query=query, time=end)
+
+        _dashboard("prometheus", ask, end)
+    with Lab() as lab:
+        server = lab.enter_context(VictoriaServer(lab.folder()))
+        _play(lab, server, 1, LONG_SECONDS, None)
+        server.request("GET", "/internal/force_flush")
+        server.request("GET", "/internal/force_merge")
+        time.sleep(10)
+        server.stop()
+        _print_disk(server.folder.rglob("data/*/*/*/*.bin"))
+
+
+def fleet_spread():
+    """Most requests in any 100 ms from agents that start together, and after a 20 s outage."""
+    logging.getLogger("gpumon").setLevel(logging.ERROR)
+    with Lab() as lab:
+        server = lab.enter_context(contextlib.closing(Scripted()))
+        agents = [Batcher(_agent(lab, server.url, number), 5) for number in range(HOSTS)]
+        batch = next(flushes(1))[:1]
+
+        def busiest(seconds, reply):
+            slots = collections.Counter()
+            server.answer = lambda _: slots.update([int(time.monotonic() * 10)]) or reply
+            for _ in range(seconds):
+                for agent in agents:
+                    agent.write(None, batch)
+                time.sleep(1)
+            return max(slots.values())
+
+        busiest(5, None)  # each agent's very first batch goes out at once
+        steady = busiest(10, None)
+        busiest(20, (503, "", {}))
+        print(f"  {steady} of {HOSTS} in steady state, {busiest(10, None)} after the outage")
+        for agent in agents:
+            agent.finish(time.monotonic() + 5)
+        for agent in agents:
+            agent.join()
