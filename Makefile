@@ -8,7 +8,7 @@ installed = $(if $(VENV),$(VENV)/.installed-$(1))
 
 .DEFAULT_GOAL := help
 .PHONY: help start run demo stop remove clean dashboards
-.PHONY: test test-all test-gpu test-stack lint servers
+.PHONY: test test-all test-gpu test-stack bench lint servers
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,8 +35,9 @@ dashboards: $(call installed,test) ## Generate the JSON in grafana/ again (Pytho
 test: lint servers ## Check style and types, and run the tests
 	$(python) -m pytest -n 4 $(ARGS)
 
-test-all: $(call installed,frameworks) lint servers ## The same, with the framework tests (a large download)
-	$(python) -m pytest -n 4 -m "not gpu" $(ARGS)
+test-all: test $(call installed,frameworks) ## Then also the framework tests (a large download)
+	@scripts/install-visdom $(python)
+	$(python) -m pytest -n 2 -m frameworks $(ARGS)
 
 # Tests change their working folder, so the commands they start need absolute paths.
 test-gpu: $(call installed,test) ## Test on a real GPU; add VENV= PYTHON=... to install nothing
@@ -44,6 +45,11 @@ test-gpu: $(call installed,test) ## Test on a real GPU; add VENV= PYTHON=... to 
 
 test-stack: $(call installed,test) demo ## Start the demo, and run every panel through Grafana
 	$(python) -m pytest tests/stack/through_grafana.py
+
+# In an environment of its own: influxdb-client loads NumPy wherever that is installed.
+bench: servers ## Measure gpumon beside its peers; ARGS names the benchmarks
+	@$(MAKE) --no-print-directory VENV=$(VENV)-bench $(VENV)-bench/.installed-bench
+	$(VENV)-bench/bin/python -m benchmarks $(ARGS)
 
 lint: $(call installed,test) ## Check style and types
 	$(python) -m ruff check .
@@ -65,6 +71,10 @@ $(call installed,product): pyproject.toml | $(VENV)/bin/pip
 $(call installed,test): pyproject.toml | $(VENV)/bin/pip
 	$(install) --editable '.[test,prometheus,plot]'
 	@touch $@ $(call installed,product)
+
+$(call installed,bench): pyproject.toml | $(VENV)/bin/pip
+	$(install) --editable '.[bench]'
+	@touch $@
 
 # torch goes first, so that no framework picks another build of it.
 $(call installed,frameworks): $(call installed,test)

@@ -82,8 +82,8 @@ class Settings:
     spool_limit: int = _option(
         1_000_000_000, parsing.size, "SIZE", "Most backlog to keep on disk. Default: 1GB."
     )
-    history_limit: int = _option(
-        2_000_000_000, parsing.size, "SIZE", "Largest size of the local history. Default: 2GB."
+    history_limit: int | None = _option(
+        None, parsing.size, "SIZE", "Largest size of the local history. Default: 2GB."
     )
     csv: Path | None = _option(None, parsing.path, "FILE", "Also append GPU readings to FILE.")
     prometheus: tuple[str, int] | None = _option(

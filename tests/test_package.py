@@ -19,7 +19,7 @@ LAYERS = [
     "analysis",
     "shared recorder",
     "views",
-    "checks job library monitor collector callbacks file influxdb visdom",
+    "checks present library monitor collector callbacks file influxdb visdom",
     "cli __main__ __init__",
 ]
 SOURCES = sorted((ROOT / "gpumon").rglob("*.py"))

@@ -1,6 +1,4 @@
 import csv
-import resource
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,6 +10,7 @@ from gpumon.catalogue import GPU, HOST
 from gpumon.errors import Failure, UsageError
 from gpumon.metrics import Labels, Point, make_tags, valid_fields
 from gpumon.sinks.csv_file import CsvFile
+from tests.support import full_disk
 
 PATH = Path("log.csv")
 LABELS = Labels("series", (("host", "node"),))
@@ -24,16 +23,6 @@ def sample(second, model="H100", **fields):
 
 def seconds():
     return [row.time.timestamp() for row in LogReader(PATH)]
-
-
-@contextmanager
-def room_for(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def test_a_row_for_each_gpu_with_unknown_cells_empty_and_no_formula():
@@ -87,10 +76,10 @@ def test_someone_elses_file_and_a_missing_folder_are_refused():
 
 
 def test_a_full_disk_leaves_no_half_row():
-    with room_for(100):
+    with full_disk(100):
         store = CsvFile(PATH, LABELS)
     store.store(sample(1))
-    with room_for(PATH.stat().st_size + 50), pytest.raises(Failure, match="disk is full"):
+    with full_disk(PATH.stat().st_size + 50), pytest.raises(Failure, match="disk is full"):
         store.store(sample(2))
     store.store(sample(2))
     assert seconds() == [1, 2]

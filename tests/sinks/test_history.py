@@ -1,5 +1,4 @@
 import contextlib
-import resource
 import sqlite3
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from gpumon.sinks.history import FILE_NAME, History
 from gpumon.sinks.tiers import DAY
 from tests.history import stored
 from tests.stores import at, gpu
-from tests.support import ROOT
+from tests.support import ROOT, full_disk
 
 LABELS = Labels("lab", (("host", "node1"),))
 WRITER = """
@@ -137,21 +136,11 @@ def test_a_history_gains_the_columns_that_it_lacks(tmp_path):
     assert stored(GPU, tmp_path)[0]["fan_percent"] == 30
 
 
-@contextlib.contextmanager
-def no_file_beyond(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
 def test_a_full_disk_refuses_a_batch_whole_and_takes_it_later(tmp_path):
     history = open_history(tmp_path)
     history.store([gpu(at(-1), interval_seconds=1)])
     batch = [gpu(at(second), interval_seconds=1) for second in range(10_000)]
-    with pytest.raises(Failure, match="free space"), no_file_beyond(500_000):
+    with pytest.raises(Failure, match="free space"), full_disk(500_000):
         history.store(batch)
     assert booked(tmp_path) == {"node1": 1}
     history.store(batch)
@@ -163,7 +152,7 @@ def test_a_full_disk_postpones_a_roll_up(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr("gpumon.errors.log.handlers", [caplog.handler])
     history = open_history(tmp_path)
     history.store([gpu(at(second), interval_seconds=1) for second in range(100)])
-    with no_file_beyond(0):
+    with full_disk(0):
         history.tidy(at(0) + 3 * DAY)
     assert "Cannot roll up" in caplog.text
     assert len(stored(GPU, tmp_path)) == 100

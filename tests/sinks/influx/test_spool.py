@@ -1,5 +1,4 @@
 import os
-import resource
 import stat
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 
 from gpumon.sinks.influx import spool as spool_module
 from gpumon.sinks.influx.spool import Spool, backlog_bytes
+from tests.support import full_disk
 
 
 def lines(start, stop):
@@ -111,13 +111,9 @@ def test_it_is_private_to_the_user(folder, tmp_path):
 def test_a_full_disk_warns_once_and_loses_nothing(folder, caplog):
     spool = Spool(folder, 10**6)
     spool.append(lines(0, 10))
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))  # writes now stop half way
-    try:
+    with full_disk(50):
         for start in range(10, 300, 10):
             spool.append(lines(start, start + 10))
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caplog.text.count("Cannot write the spool") == 1
     spool.close()  # there is room again
     successor = Spool(folder, 10**6)
