@@ -5,12 +5,12 @@ import time
 
 from gpumon.catalogue import STORED
 from gpumon.errors import Fault, log
-from gpumon.settings import Settings
 from gpumon.sinks import tiers
 from gpumon.sinks.tiers import DAY, HOUR, HOURS, MINUTE, MINUTES, RAW, Tier
 
 RAW_AGE_NS, MINUTES_AGE_NS = 2 * DAY, 30 * DAY
 RECENT_NS = 10 * MINUTE  # stays raw whatever the limit: top, doctor and twin daemons need it
+DEFAULT_LIMIT = 2_000_000_000
 VACUUM_PAGES = 256
 _TABLES = [tier.table(name) for name in STORED for tier in tiers.tiers_of(name)]
 
@@ -19,7 +19,7 @@ class Upkeep:
     def __init__(self, database: sqlite3.Connection, limit: int | None) -> None:
         self._database = database
         self._new_limit = limit
-        self._limit = Settings.history_limit
+        self._limit = DEFAULT_LIMIT
         self._crowded, self._too_small = Fault(), Fault()
         self._deleted_before_ns: int | None = None
 

@@ -134,7 +134,7 @@ def test_a_limit_that_cannot_be_met_spares_the_newest_points(store, caplog):
 
 
 def test_a_writer_that_is_given_no_limit_follows_the_files(store, monkeypatch):
-    monkeypatch.setattr("gpumon.settings.Settings.history_limit", 400_000)
+    monkeypatch.setattr("gpumon.sinks.upkeep.DEFAULT_LIMIT", 400_000)
     store.tidy(at(0), limit=10**9)
     store.write([gpu(at(second)) for second in range(10_000)])
     store.tidy(at(10_000), limit=None)
