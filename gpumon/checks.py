@@ -85,6 +85,8 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
         "gpus": ",".join(sorted(settings.gpus)) or "all",
         "tag": ",".join(f"{key}={value}" for key, value in settings.tags) or None,
     }
+    if settings.visdom:  # without its login
+        shown["visdom"] = settings.visdom.netloc.rpartition("@")[2]
     if endpoint:
         shown |= {"host": endpoint.url, "database": endpoint.database}
     for name, value in shown.items():
@@ -158,7 +160,8 @@ def check_daemon(settings: Settings) -> Iterator[Finding]:
             agents = newest_agents(reader, Period(now - 3600 * SECOND, now + 3600 * SECOND))
             is_doubled = double_counted_hosts(reader, Period(now - 600 * SECOND, now))
     except Failure:
-        yield Finding(NOTE, "Its reports cannot be read back from this server with this login")
+        where = "this server with this login" if settings.endpoint else "the local history"
+        yield Finding(NOTE, f"Its reports cannot be read back from {where}")
         return
     if not agents:
         yield Finding(NOTE, f"None has reported from {host} in the last hour")

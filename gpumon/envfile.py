@@ -21,7 +21,7 @@ _GPU_MONITOR_KEYS = {"IP_OR_URL": "host"} | {
         *("series_name", "polling_interval", "retention_duration"),
     )
 }
-_OUR_LINE = re.compile(r"\s*(\w+ )?(GPUMON_|INFLUXDB_(DB|USER)|IP_OR_URL)", re.IGNORECASE)
+_OUR_KEYS = ("GPUMON_", *_COMPOSE_KEYS, "IP_OR_URL")
 
 Found = dict[str, tuple[str, str]]  # setting -> its text, and the variable that held it
 
@@ -52,15 +52,21 @@ def _parse(path: Path) -> dict[str, str | None]:
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
 
-    sound = []
-    for binding in parse_stream(io.StringIO(_read(path))):
-        text, first_line = binding.original
-        if not binding.error and (binding.value is not None or not binding.key):
+    bindings = list(parse_stream(io.StringIO(_read(path))))
+    is_gpu_monitors = any(str(binding.key).upper() == "IP_OR_URL" for binding in bindings)
+    keys = "|".join([*_OUR_KEYS, *(rf"{key}\b" for key in _GPU_MONITOR_KEYS if is_gpu_monitors)])
+    our_line = re.compile(rf"^[ \t]*(\w+ )?({keys})", re.IGNORECASE | re.MULTILINE)
+    sound, literal = [], {}
+    for key, value, (text, first_line), is_broken in bindings:
+        if not is_broken and (value is not None or not key):
             sound.append(text)
-        elif _OUR_LINE.match(text):
+            if key:  # as in Compose and the shell, ${...} in single quotes is plain text
+                literal[key] = value if text.partition("=")[2].lstrip()[:1] == "'" else None
+        elif our_line.search(text):  # an open quote swallows the lines after it
             line = first_line + text[: len(text) - len(text.lstrip())].count("\n")
             raise UsageError(f"{path}, line {line}: write it as KEY=VALUE, and close any quote.")
-    return dotenv_values(stream=io.StringIO("".join(sound)))
+    expanded = dotenv_values(stream=io.StringIO("".join(sound)))
+    return {key: literal.get(key) or value for key, value in expanded.items()}
 
 
 def _read(path: Path) -> str:

@@ -16,6 +16,7 @@ _BYTES = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
+_HOST_NAME = re.compile(r"[\w.-]+|\[[0-9a-f:.]+(%[\w.-]+)?\]")
 _CENTURY = 100 * 365 * 86_400
 _RESERVED_TAGS = {"time", "host", "db", "format_version"}.union(
     *TAGS.values(), *(CATALOGUE[measurement] for measurement in STORED)
@@ -86,8 +87,8 @@ def path(text: str) -> Path:
 
 
 def existing_file(text: str) -> Path:
-    if not path(text).is_file():
-        raise ValueError(f"there is no file {text!r}; check the path")
+    if not os.path.isfile(path(text)):
+        raise ValueError(f"there is no file {text!r}; check the path and the permissions")
     return path(text)
 
 
@@ -99,15 +100,24 @@ def address(text: str) -> SplitResult:
         text = f"//[{text}]" if is_bare_ipv6 else f"//{text}"
     try:
         url = urlsplit(text)
-        valid = url.port != 0 and re.fullmatch(r"[\w.:%-]+", url.hostname or "")
-        (url.hostname or "").encode("idna")
+        valid = url.port != 0 and _HOST_NAME.fullmatch(host_name(url))
     except ValueError:
         valid = None
+    if "@" in text and (not valid or "@" in url.path + url.query + url.fragment):
+        raise ValueError(
+            "not an address; percent-encode any / ? or # in its login, or give the login apart"
+        )
     if not valid or url.scheme not in ("", "http", "https") or url.query or url.fragment:
         raise ValueError(
             "not an address; give a name, name:port (1 to 65535) or an http(s) URL with no query"
         )
     return url
+
+
+def host_name(url: SplitResult) -> str:
+    """In ASCII, as it goes into a URL."""
+    name = (url.hostname or "").encode("idna").decode()
+    return f"[{name}]" if ":" in name else name
 
 
 def gpus(text: str) -> frozenset[str]:

@@ -113,8 +113,11 @@ class Settings:
             return self.state_dir
         from platformdirs import user_state_path
 
-        # Cluster nodes share a home folder, and SQLite's locks do not work across machines.
-        return user_state_path("gpumon") / socket.gethostname()
+        try:
+            # Cluster nodes share a home folder, and SQLite's locks do not work across machines.
+            return user_state_path("gpumon") / socket.gethostname()
+        except RuntimeError:
+            raise UsageError("This user has no home folder. Set HOME or --state_dir.") from None
 
     @property
     def endpoint(self) -> Endpoint | None:
@@ -125,16 +128,23 @@ class Settings:
         port = url.port or self.port or (None if url.scheme else 8086)
         if self.origins.get("port") == ARGUMENT:
             port = self.port
-        name = f"[{url.hostname}]" if ":" in str(url.hostname) else url.hostname
+        name = parsing.host_name(url)
         path = quote(url.path.rstrip("/"), safe="/%:")
         return Endpoint(
             f"{url.scheme or 'http'}://{name}{f':{port}' if port else ''}{path}",
             self.database or "gpudb",
-            unquote(url.username) if url.username else self.username,
-            unquote(url.password) if url.password else self.password,
-            self.token,
+            self._login("username", url.username),
+            self._login("password", url.password),
+            None if self._overrides("password", "token") else self.token,
             self.ca_cert,
         )
+
+    def _login(self, name: str, in_url: str | None) -> str | None:
+        is_from_url = in_url and not self._overrides(name, "host")
+        return unquote(in_url or "") if is_from_url else getattr(self, name)
+
+    def _overrides(self, name: str, other: str) -> bool:
+        return self.origins.get(name) == ARGUMENT != self.origins.get(other)
 
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
@@ -149,7 +159,7 @@ def load_settings(
     names = [*OPTIONS, "tag"]
     env_file = env_file or os.environ.get("GPUMON_ENV_FILE")
     path = Path(env_file or ".env")
-    found = envfile.from_file(path, names) if env_file or path.is_file() else {}
+    found = envfile.from_file(path, names) if env_file or os.path.isfile(path) else {}
     found |= envfile.from_variables(os.environ, [*names, "env_file"])
     found |= {
         name: (str(value), ARGUMENT) for name, value in arguments.items() if value is not None
@@ -193,3 +203,5 @@ def _check(settings: Settings) -> None:
         )
     if settings.token and not (settings.token.isascii() and settings.token.isprintable()):
         raise UsageError("The token has characters that no token has. Copy it again.")
+    if (to := settings.endpoint) and not f"{to.username}{to.password}".isprintable():
+        raise UsageError("The login is not printable UTF-8 text. Type it again.")

@@ -1,8 +1,11 @@
+import contextlib
 import logging
+import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+import urllib3
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpumon import parsing
@@ -62,8 +65,12 @@ def test_gpu_monitors_file_is_honoured_and_its_other_keys_are_not_tags():
         (b"GPUMON_PORT=http", "GPUMON_PORT in .env: 'http' is not a port"),
         (b"GPUMON_HOST: db\n", "line 1"),
         (b"\nGPUMON_HOST=db\nGPUMON_PASSWORD='open\n", "line 3"),
+        (b'OTHER="open\nGPUMON_HOST=db\nMORE="x"\n', "line 1"),
+        (b'ip_or_url=db\npassword="open\n', "line 2"),
+        (b"GPUMON_HOST=http://u:12/34@db", "percent-encode"),
+        (b"GPUMON_HOST=a%b", "not an address"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_an_unusable_file_gets_a_message(content, message):
     Path(".env").write_bytes(content)
@@ -128,3 +135,44 @@ def test_any_text_is_a_value_or_a_usage_error(name, text):
     else:
         assert settings.origins == {name: "argument"}
         assert settings.endpoint is None or settings.endpoint.url.startswith("http")
+
+
+@given(st.text("a1.:%-_[]/@é٣⑴", max_size=8))
+@example("٣")
+@example("[fe80::1%eth0]")
+def test_the_http_client_takes_every_address_that_is_accepted(text):
+    with contextlib.suppress(UsageError):
+        if endpoint := load_settings({"host": text}).endpoint:
+            assert urllib3.util.parse_url(endpoint.url).host
+
+
+def test_a_login_that_is_not_text_is_refused():
+    with pytest.raises(UsageError, match="UTF-8"):
+        load_settings({"host": "db", "password": os.fsdecode(b"caf\xe9")})
+
+
+def test_a_login_given_as_arguments_beats_the_environments(monkeypatch):
+    monkeypatch.setenv("GPUMON_HOST", "http://old:stale@db")
+    monkeypatch.setenv("GPUMON_TOKEN", "token")
+    assert load_settings().endpoint[2:5] == ("old", "stale", "token")
+    assert load_settings({"username": "u", "password": "p"}).endpoint[2:5] == ("u", "p", None)
+
+
+def test_single_quotes_keep_a_dollar_as_compose_does():
+    Path(".env").write_text("A=db\nGPUMON_HOST=${A}\nGPUMON_PASSWORD='x${A}y'\n")
+    assert load_settings().endpoint[:4] == ("http://db:8086", "gpudb", None, "x${A}y")
+
+
+def test_a_file_that_cannot_be_looked_at_is_not_there():
+    Path(".env").symlink_to("x" * 300)  # like a closed folder, but for root too
+    assert load_settings().endpoint is None
+    with pytest.raises(UsageError, match="there is no file"):
+        load_settings({"ca_cert": ".env"})
+
+
+def test_a_user_with_no_home_is_told_to_name_a_state_folder(monkeypatch):
+    monkeypatch.delenv("XDG_STATE_HOME")
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr(os, "getuid", lambda: 54321)
+    with pytest.raises(UsageError, match="--state_dir"):
+        assert load_settings().state_folder

@@ -21,13 +21,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         if words[:1] == ["--version"]:
             click.echo(f"gpumon {__version__}")
             sys.exit(0)
-        if words and words[0] in COMMANDS:
+        if is_named := bool(words) and words[0] in COMMANDS:
             name = words.pop(0)
         else:
-            _refuse_misspelt_command(words)
+            refuse_misspelt_command(words)
         command = importlib.import_module(f"gpumon.cli.{name}").command
         prog_name = "gpumon [record]" if name == "record" else f"gpumon {name}"
-        sys.exit(command.main(words, prog_name, standalone_mode=False) or 0)
+        sys.exit(command.main(words, prog_name, standalone_mode=False, obj=is_named) or 0)
     except click.UsageError as error:
         _exit(2, f"{error.format_message()} See gpumon {name} --help.")
     except UsageError as error:
@@ -51,11 +51,13 @@ def has_gpu() -> bool:
     return True
 
 
-def _refuse_misspelt_command(words: list[str]) -> None:
+def refuse_misspelt_command(words: Sequence[str]) -> None:
     is_lone = bool(words) and all(word.startswith("-") for word in words[1:2])
     if is_lone and words[0].isalpha():
         if words[0] in ("help", "version"):
             raise UsageError(f"There is no command {words[0]!r}. Did you mean --{words[0]}?")
+        if words[0] in COMMANDS:
+            raise UsageError(f"The command comes before the options: gpumon {words[0]} --...")
         if meant := closest(words[0], COMMANDS, cutoff=0.75):
             raise UsageError(
                 f"There is no command {words[0]!r}. Did you mean gpumon {meant}?"

@@ -7,6 +7,7 @@ import math
 import queue
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 
@@ -38,15 +39,42 @@ class _FirstSample:
             self._wake.put(0)
 
 
+class _Printer(logging.Handler):
+    """Logs on a thread of its own, so that a stopped terminal or a full pipe costs no sample."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="gpumon-log", daemon=True)
+        self._thread.start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._lines.put(f"{self.format(record)}\n")
+
+    def close(self) -> None:
+        self._lines.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        while line := self._lines.get():
+            with contextlib.suppress(OSError):
+                print(line, end="", file=sys.stderr, flush=True)  # the table replaces sys.stderr
+
+
 def run_daemon(settings: Settings) -> None:
+    has_table = sys.stdout.isatty() and not settings.quiet
+    with contextlib.closing(_Printer()) as printer:
+        log_to(printer, "%(message)s" if has_table else "%(asctime)s %(levelname)s %(message)s")
+        _record(settings, Latest() if has_table else None)
+
+
+def _record(settings: Settings, latest: Latest | None) -> None:
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # the one queue that a handler may use
     for number in (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda received, _: signals.put(received))
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # under nohup it stays ignored
         signal.signal(signal.SIGHUP, lambda *_: signals.put(signal.SIGTERM))
-    log_to(logging.StreamHandler(sys.stderr), "%(asctime)s %(levelname)s %(message)s")
     first = _FirstSample(signals)
-    latest = Latest() if sys.stdout.isatty() and not settings.quiet else None
     outputs = further_outputs(settings)
     stores = [(main_store(settings), settings.flush_interval), *outputs]
     sinks = [first, *listeners(settings), *filter(None, [latest])]
@@ -92,7 +120,9 @@ def _announce(recorder: Recorder, gpus: list[Point]) -> None:
     absent = [name for name in settings.gpus if not any(is_selected(g.tags, [name]) for g in gpus)]
     if absent and (settings.demo or (recorder.driver and recorder.driver.is_up)):
         message = f"--gpus: there is no GPU {', '.join(sorted(absent))}. gpumon doctor lists them."
-        if not gpus:
+        if recorder.driver and not all(device.tags for device in recorder.driver.devices):
+            message += " Waiting, since a GPU has not yet said which one it is."
+        elif not gpus:
             raise UsageError(message)
         log.warning("%s", message)
     log.info(
@@ -144,14 +174,9 @@ def _screen(recorder: Recorder, latest: Latest | None) -> Iterator[Callable[[], 
             parts = (latest.snapshot, latest.trends, recorder.statuses(), live.console.width)
             live.update(live_view(title, *parts), refresh=True)
 
-    real_stderr = sys.stderr
     # A terminal that has gone away must not keep the last points from being stored.
     with (
         contextlib.suppress(OSError),
-        Live(auto_refresh=False, redirect_stderr=real_stderr.isatty()) as live,
+        Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live,
     ):
-        log_to(logging.StreamHandler(sys.stderr), "%(message)s")  # now prints above the table
-        try:
-            yield refresh
-        finally:
-            log_to(logging.StreamHandler(real_stderr), "%(message)s")
+        yield refresh

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from gpumon.cli import refuse_misspelt_command
 from gpumon.cli.options import CONTEXT, settings_from, settings_options
 from gpumon.errors import UsageError
 from gpumon.parsing import closest
@@ -87,6 +88,8 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
     Each option is also read from GPUMON_<NAME>, in the environment or in .env.
     A duration looks like 0.5, 30s, 90m, 12h, 7d or 4w.
     """
+    if not click.get_current_context().obj:  # whether the word "record" was typed
+        refuse_misspelt_command(words)
     if len(words) > len(POSITIONAL):
         raise UsageError(f"Too many arguments. The order is {' '.join(POSITIONAL).upper()}.")
     for name, word in zip(POSITIONAL, words, strict=False):

@@ -25,7 +25,7 @@ class Status(NamedTuple):
 
 class Store(Protocol):
     def store(self, points: list[Point]) -> None:
-        """Called on the batcher's thread. After a Failure, the points are offered again."""
+        """Called on the batcher's thread. After an error, the points are offered again."""
 
     def close(self, deadline: float) -> None:
         """Called last, on the same thread. `deadline` is in time.monotonic()."""
@@ -107,8 +107,9 @@ class Batcher:
             return
         try:
             self._store.store(self._unstored)
-        except Failure as error:
-            self._failing.begin(f"{error} Points wait in memory meanwhile.")
+        except Exception as error:  # if this thread ended, nothing would be stored again
+            cause = error if isinstance(error, Failure) else f"Storing failed: {error!r}."
+            self._failing.begin(f"{cause} Points wait in memory meanwhile.")
             with self._lock:
                 self._queue.extendleft(reversed(self._unstored))
         else:

@@ -29,6 +29,7 @@ class Driver:
         self.stale = False  # the session no longer matches the hardware
         self.needs_new_process = False
         self._crew = crew
+        self._cannot_let_go = Fault()
         self._session: Session | None = None
         self._has_worked = False
         self._tried_at = -math.inf
@@ -42,6 +43,8 @@ class Driver:
         if self.release:
             self._let_go()
             return
+        if self._cannot_let_go.message:
+            self._cannot_let_go.end("Keeping the NVIDIA driver after all.")
         if self.released:
             self.released, self._tried_at = False, -math.inf
             self._announce("driver_resumed", "Taking the NVIDIA driver up again.")
@@ -74,8 +77,13 @@ class Driver:
         return is_closed
 
     def _let_go(self) -> None:
-        if not self.released and self.close():
-            self.released = True
+        if self._crew.running:
+            self._cannot_let_go.begin(
+                "Cannot let go of the NVIDIA driver while a call into it hangs. To reset the GPU"
+                " now, stop gpumon."
+            )
+        elif not self.released and self.close():
+            self.released, self._cannot_let_go = True, Fault()
             self._announce("driver_released", "Let go of the NVIDIA driver. SIGUSR2 takes it up.")
 
     def _announce(self, kind: str, message: str) -> None:
@@ -103,6 +111,7 @@ class Driver:
         self._session, self.stale = session, False
 
     def _disconnect(self) -> None:
+        self.poll(recount=False)  # its Xids end with the session, and may say why a GPU was lost
         session, self._session = self._session, None
         devices, self.devices = self.devices, []
         for device in devices:

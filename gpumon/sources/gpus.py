@@ -59,8 +59,9 @@ class GpuSource:
         outcomes = {index: results.get(index, STALLED) for index in wanted}
         points = [p for outcome in outcomes.values() if isinstance(outcome, list) for p in outcome]
         failures = {i: e for i, e in outcomes.items() if self._is_failure(i, e)}
-        if failures and not points:
-            self.driver.stale = True  # not one GPU answers, so a new session can do no harm
+        # With every GPU lost, a new session can do no harm. A slow one would have to wake again.
+        if failures and not points and STALLED not in failures.values():
+            self.driver.stale = True
         events = self._take_events(tick)
         gpus = [point for point in points if point.measurement == GPU]
         if tick.depth is Depth.FULL:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from gpumon.catalogue import AGENT, GPU
+from gpumon.checks import check_settings
 from gpumon.metrics import Point
 from gpumon.recorder import main_store
 from gpumon.settings import load_settings
@@ -106,3 +107,9 @@ def test_what_the_daemon_stored_about_itself(gpumon, driver, dropped, daemons, e
     result = gpumon("doctor")
     assert "2 GPUs up, 3 ticks missed" in result.stdout
     assert [expected in problem for problem in problems(result)] == [True] * bool(expected)
+
+
+def test_no_login_in_a_url_is_shown():
+    urls = {"host": "http://u:hunter2@127.0.0.1:1", "visdom": "http://u:hunter2@127.0.0.1:2"}
+    text = str(list(check_settings(load_settings(urls))))
+    assert "visdom = 127.0.0.1:2" in text and "hunter2" not in text

@@ -1,9 +1,12 @@
 """The whole daemon while the server, a GPU, the driver or the daemon itself fails."""
 
 import csv
+import fcntl
+import os
 import random
 import signal
 import socket
+import subprocess
 import time
 from datetime import datetime
 from functools import partial
@@ -58,6 +61,29 @@ def test_a_driver_that_only_a_new_process_can_reach_ends_this_one(gpumon, driver
     assert stored("gpu")[-1]["up"] == 0
     assert gpumon("--duration=0.1").returncode == 0
     assert stored("gpu")[-1]["up"] == 1
+
+
+def test_a_log_that_nobody_reads_costs_no_sample(gpumon, driver):
+    reader, writer = os.pipe()
+    os.write(writer, b"\n" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    with subprocess.Popen([*gpumon.command, *FAST], stderr=writer) as daemon, open(reader) as log:
+        os.close(writer)
+        try:
+            wait_for(lambda: stored("gpu"))
+            driver.gpus[1].fail(15)
+            wait_for(lambda: [row["up"] for row in stored("gpu")].count(0) > 3)
+        finally:
+            daemon.terminate()
+        assert "GPU 1 is lost" in log.read()
+    assert daemon.returncode == 0
+
+
+def test_a_gpu_chosen_by_uuid_that_is_down_at_the_start_is_waited_for(gpumon, driver):
+    driver.gpus[1].fail(15)
+    daemon = gpumon.start(*FAST, "--gpus", driver.gpus[1].uuid)
+    daemon.wait_for_output("Recording")
+    driver.heal()
+    assert {row["uuid"] for row in wait_for(lambda: stored("gpu"))} == {driver.gpus[1].uuid}
 
 
 def test_an_xid_is_stored_between_slow_ticks(gpumon, driver):

@@ -227,6 +227,9 @@ def test_the_demo_is_labelled_and_kept_apart(gpumon):
     [
         ("reprot", "Did you mean gpumon report?"),
         ("tpo --once", "Did you mean gpumon top?"),
+        ("--demo top --port=0", "The command comes before the options"),
+        ("--port=0 reprot", "Did you mean gpumon report?"),
+        ("record --port=0 top", "not a port"),
         ("--seris_name=x", "Did you mean --series_name?"),
         ("--pasword hunter2", "Did you mean --password?"),
         ("--interval 5", "Did you mean --polling_interval?"),

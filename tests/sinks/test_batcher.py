@@ -1,6 +1,8 @@
 import threading
 import time
 
+import pytest
+
 from gpumon.catalogue import HOST
 from gpumon.errors import Failure
 from gpumon.metrics import Point, event
@@ -14,15 +16,15 @@ NEVER = 10**8
 
 class Shelf:
     def __init__(self):
-        self.batches, self.is_broken = [], False
+        self.batches, self.error = [], None
         self.entered, self.open = threading.Event(), threading.Event()
         self.open.set()
 
     def store(self, points):
         self.entered.set()
         self.open.wait()
-        if self.is_broken:
-            raise Failure("The shelf is full.")
+        if self.error:
+            raise self.error("The shelf is full.")
         self.batches.append([point.time_ns for point in points])
 
     def close(self, deadline):
@@ -54,14 +56,15 @@ def test_the_first_batch_and_events_go_at_once_and_the_rest_at_the_end():
     assert shelf.batches == [[1], [2, 3], [4]]
 
 
-def test_points_outlast_a_failing_store(caplog):
+@pytest.mark.parametrize("error", [Failure, OSError])
+def test_points_outlast_a_failing_store(caplog, error):
     shelf = Shelf()
-    shelf.is_broken = True
+    shelf.error = error
     batcher = Batcher(shelf, 0.01)
     write(batcher, 1, 2)
     wait_for(lambda: batcher.status().problem)
     write(batcher, 3)
-    shelf.is_broken = False
+    shelf.error = None
     finish(batcher)
     assert [at for batch in shelf.batches for at in batch] == [1, 2, 3]
     assert caplog.text.count("The shelf is full") == 1

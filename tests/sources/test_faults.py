@@ -150,3 +150,33 @@ def test_gpus_that_are_not_wanted_are_not_polled(driver, bench):
     driver.gpus[1].hang()
     assert ups(bench, gpus=wanted) == [1, 1]
     assert bench.events == []
+
+
+def test_gpus_that_are_slow_to_wake_are_not_woken_again_and_again(driver, bench):
+    for gpu in driver.gpus:
+        gpu.delay(2, "nvmlDeviceGetHandleByIndex")
+    assert ups(bench) == [0, 0]
+    wait_for(lambda: ups(bench) == [1, 1])
+    assert driver.calls("nvmlInit") == 1
+
+
+def test_an_xid_outlasts_the_session_of_the_only_gpu(driver, bench):
+    driver.install("h100")
+    bench.read()
+    driver.gpus[0].fail(15)
+    bench.read()
+    driver.gpus[0].xid(79)
+    bench.read(seconds=2)
+    assert bench.kinds() == [("gpu_lost", "0"), ("xid", "0")]
+
+
+def test_a_release_that_a_hung_call_holds_up_says_so_once(driver, bench, caplog):
+    bench.read()
+    driver.gpus[0].hang()
+    wait_for(lambda: ups(bench) == [0, 1])
+    bench.source.driver.release = True
+    assert [ups(bench) for _ in range(3)] == [[0, 1]] * 3
+    assert caplog.text.count("Cannot let go") == 1
+    driver.heal()
+    wait_for(lambda: bench.gpus() == [])
+    assert driver.open_sessions == 0

@@ -149,6 +149,16 @@ def test_mig_follows_a_reconfiguration_and_skips_empty_slots(driver, bench):
     wait_for(lambda: {"utilization_percent", "sm_active_percent"} <= set(bench.gpus()[0]))
 
 
+def test_mig_instances_made_anew_between_full_samples_come_back(driver, bench):
+    gpu = driver.gpus[0]
+    gpu.set_mig([{}, {}])
+    bench.read()
+    gpu.set_mig([{}, None])
+    assert len(of(MIG, bench.read(Depth.READINGS))) == 1
+    gpu.set_mig([{}, {}])
+    assert len(of(MIG, bench.read())) == 2
+
+
 def test_a_refused_memory_call_costs_only_memory(driver, bench):
     driver.gpus[0].fail(4, "nvmlDeviceGetMemoryInfo")
     first, second = bench.gpus()

@@ -44,13 +44,15 @@ class MigInstances:
         self._parent = parent
         self._new_profiler = new_profiler
         self._instances: dict[int, _Instance] = {}
+        self._has_missed_one = False  # made anew, an instance has its old UUID but a new handle
 
     def refresh(self, enabled: bool) -> bool:
         """Follows a reconfiguration, and returns whether there was one."""
         before = [device.uuid for device in self.devices]
         self.devices = mig_devices(self._parent) if enabled else []
-        if before == [device.uuid for device in self.devices]:
+        if before == [device.uuid for device in self.devices] and not self._has_missed_one:
             return False
+        self._has_missed_one = False
         self.close()
         for device in self.devices:
             if device.instance not in self._instances:
@@ -69,6 +71,7 @@ class MigInstances:
         for number, (device, identity, memory, profiler) in self._instances.items():
             # Handles are reused: after a reconfiguration this one may be another instance.
             if device.probe.ask("nvmlDeviceGetUUID") != device.uuid:
+                self._has_missed_one = True
                 continue
             values = readings.with_memory_share(memory.read()) | (
                 profiler.read() if profiler else {}
