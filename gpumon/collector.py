@@ -144,6 +144,10 @@ def collect_in_background(
     """Calls `on_collect` at once and then each interval, until it returns anything false."""
     if not callable(on_collect):
         raise UsageError("on_collect must be a function that takes a dict and returns True.")
+    if not all(hook is None or callable(hook) for hook in (on_start, on_stop)):
+        raise UsageError("on_start and on_stop must be functions that take the collector.")
+    if not isinstance(collector, ResourceMetricCollector | None):
+        raise UsageError(f"{collector!r} is not a collector. Give an interval as interval=.")
     pause = None if interval is None else positive_seconds("interval", interval)
     source = collector or ResourceMetricCollector()
 

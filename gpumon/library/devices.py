@@ -67,7 +67,9 @@ class Device:
             return devices
         known = {name: device for device in cls._nameable(devices) for name in device._names()}
         chosen = []
-        for index in [indices] if isinstance(indices, int | str) else indices:
+        for index in (
+            indices if isinstance(indices, Iterable) and not isinstance(indices, str) else [indices]
+        ):
             if index in known:
                 chosen.append(known[index])
             elif not boards and isinstance(index, int) and index >= 0:

@@ -19,7 +19,6 @@ from gpumon.sources.ledger import max_gap
 
 MIN_INTERVAL = 0.01
 FIRST_SAMPLE_SECONDS = 8.0  # the driver's start, and one stalled GPU
-IDLE_SECONDS = 300.0
 GAP_SECONDS = 30.0  # a job that holds the GIL can keep the sampler out for a while
 
 Extract = Callable[[Sequence[Point]], Mapping[Any, float]]
@@ -33,7 +32,7 @@ def positive_seconds(name: str, value: Any) -> float:
 
 
 class Feed:
-    """A sink. Opening, reading and closing a window never call the driver."""
+    """A sink. It samples on between windows, so that only its first reading can wait."""
 
     def __init__(self, interval: float, extract: Extract, full_interval: float = 0) -> None:
         self.lock = threading.RLock()
@@ -42,7 +41,7 @@ class Feed:
         self._newest = self._blank = Sample(-math.inf, math.nan, (), extract(()))
         self._windows: set[Window] = set()
         self._subscription: Subscription | None = None
-        self._first_sample_due = self._used_at = 0.0
+        self._first_sample_due = 0.0
         _feeds.add(self)
 
     def open(self) -> Window:
@@ -55,7 +54,6 @@ class Feed:
     def close(self, window: Window) -> None:
         with self.lock:
             self._windows.discard(window)
-            self._used_at = time.monotonic()
 
     def restart(self, window: Window) -> None:
         with self.lock:
@@ -75,18 +73,15 @@ class Feed:
 
     def start(self) -> Subscription:
         with self.lock:
-            self._used_at = time.monotonic()
             if not self._subscription:
                 self._newest = self._blank
-                self._first_sample_due = self._used_at + FIRST_SAMPLE_SECONDS
+                self._first_sample_due = time.monotonic() + FIRST_SAMPLE_SECONDS
                 self._subscription = Subscription(self, self._interval, self._full_interval)
                 shared.subscribe(self._subscription)
             return self._subscription
 
-    def release(self, if_idle: bool = False) -> None:
+    def release(self) -> None:
         with self.lock:
-            if if_idle and (self._windows or time.monotonic() - self._used_at < IDLE_SECONDS):
-                return
             subscription, self._subscription = self._subscription, None
         if subscription:
             shared.unsubscribe(subscription, last_sample=False)
@@ -105,7 +100,8 @@ class Feed:
             for window in self._windows:
                 window.add(sample)
             is_abandoned = self._subscription and self._subscription.leaving
-        self.release(if_idle=not is_abandoned)
+        if is_abandoned:
+            self.release()
 
 
 def _leave_parents_sampler() -> None:

@@ -2,7 +2,9 @@ import math
 import os
 import queue
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -225,14 +227,15 @@ def test_a_dropped_collector_lets_go_of_the_driver(driver):
     assert driver.open_sessions == 0
 
 
-def test_an_idle_collector_lets_go_and_later_reports_no_stale_value(driver, collector, monkeypatch):
-    monkeypatch.setattr(feed, "IDLE_SECONDS", 0)
+def test_after_a_long_time_with_no_scope_a_step_still_does_not_wait(driver, collector, monkeypatch):
     with collector("a"):
-        fresh(collector, "a")
-        assert driver.open_sessions == 1
-    wait_for(lambda: not our_threads())
-    assert driver.open_sessions == 0
+        collector.collect()
+    monotonic = time.monotonic
+    monkeypatch.setattr(feed, "time", SimpleNamespace(monotonic=lambda: monotonic() + HOUR))
     driver.gpus[0].set(utilization=5)
+    calls = driver.calls("nvmlDeviceGetUtilizationRates")
+    wait_for(lambda: driver.calls("nvmlDeviceGetUtilizationRates") > calls + 8)
+    driver.hang()
     with collector("a"):
         assert collector.collect()[f"a/{USE}/max"] == 5
 
@@ -261,8 +264,12 @@ def test_on_stop_runs_after_an_error_in_on_collect(driver, monkeypatch):
     thread = collect_in_background(lambda metrics: 1 / 0, on_stop=seen.append)
     thread.join(TIMEOUT)
     assert seen == [thread.collector, ZeroDivisionError]
-    with pytest.raises(ValueError, match="interval=0"):
-        collect_in_background(print, interval=0)
+
+
+@pytest.mark.parametrize("wrong", [{"interval": 0}, {"collector": 5.0}, {"on_stop": 3}])
+def test_a_wrong_argument_raises_in_the_callers_thread(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        collect_in_background(print, **wrong)
 
 
 def test_the_example(driver):

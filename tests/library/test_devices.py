@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import gpumon
@@ -37,6 +38,7 @@ def test_only_cuda_devices_follow_cuda_visible_devices(driver, monkeypatch):
     assert [device.index for device in Device.all()] == [0, 1]
     assert [(device.cuda_index, device.index) for device in Device.cuda.all()] == [(0, 1)]
     assert CudaDevice(0) == Device(1) == Device(driver.gpus[1].uuid)
+    assert Device.from_indices(np.int64(1)) == [Device(1)]
     assert (Device.count(), CudaDevice.count()) == (2, 1)
     assert [device.uuid() for device in Device.from_indices([1])] == [driver.gpus[1].uuid]
     assert driver.open_sessions == 0
