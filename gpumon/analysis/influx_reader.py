@@ -1,18 +1,23 @@
 """Reads InfluxDB through InfluxQL. The server does the sums."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reduce
 from gpumon.catalogue import CATALOGUE, EVENT, GPU, HOST, TAGS
 from gpumon.errors import Failure
-from gpumon.metrics import Labels, Point, printable
+from gpumon.metrics import Fields, Labels, Point, Tags, printable
 from gpumon.settings import Endpoint
 from gpumon.sinks.influx.admin import quote_name
 from gpumon.sinks.influx.server import LOGIN_REMEDY, Server
 
 MAX_REPLY_BYTES = 256 * 2**20
+PARALLEL_QUERIES = 4
 _ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 
 
@@ -21,7 +26,11 @@ class InfluxReader:
 
     def __init__(self, endpoint: Endpoint, series: str, host: str | None, timeout: float) -> None:
         self.series, self.host, self.place = series, host, repr(endpoint)
-        self._server = Server(endpoint, timeout, MAX_REPLY_BYTES)
+        self._threads = ThreadPoolExecutor(PARALLEL_QUERIES)
+        # One for each thread, so that `close` can break off every request.
+        self._servers: defaultdict[int, Server] = defaultdict(
+            lambda: Server(endpoint, timeout, MAX_REPLY_BYTES)
+        )
 
     def reduce(
         self,
@@ -34,10 +43,18 @@ class InfluxReader:
         calls = [f'{function}("{field}") AS "{name}"' for name, (function, field) in wanted.items()]
         groups = [*map(quote_name, by), *[f"time({step_ns}ns)"] * bool(step_ns)]
         clause = _group_by(groups) + " fill(none)" * bool(step_ns)
-        points = self._select(measurement, calls, period, clause, by)
-        if not step_ns:  # a lone max() comes with the time of its value
-            points = [point._replace(time_ns=period.start_ns) for point in points]
-        return sorted(points, key=lambda point: (point.tags, point.time_ns))
+        # A query for each field: within one, the server reads them in turn, on a single core.
+        answers = self._threads.map(
+            lambda call: self._select(measurement, [call], period, clause, by), calls
+        )
+        merged: defaultdict[tuple[Tags, int], Fields] = defaultdict(dict)
+        for point in chain.from_iterable(answers):
+            # With no step, a lone max() comes with the time of its value.
+            merged[point.tags, point.time_ns if step_ns else period.start_ns] |= point.fields
+        return [
+            Point(measurement, tags, fields, time_ns)
+            for (tags, time_ns), fields in sorted(merged.items())
+        ]
 
     def newest(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
@@ -70,7 +87,9 @@ class InfluxReader:
         return sorted(name for name in names if Labels(name, ()).name(HOST) in names)
 
     def close(self) -> None:
-        self._server.close()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for server in list(self._servers.values()):
+            server.close()
 
     def _select(
         self, measurement: str, columns: list[str], period: Period, clause: str, by: Sequence[str]
@@ -97,15 +116,16 @@ class InfluxReader:
 
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
         """Asks for chunks, a JSON line each: the server's max-row-limit cuts others off unseen."""
-        url, database = self._server.endpoint[:2]
+        server = self._servers[threading.get_ident()]
+        url, database = server.endpoint[:2]
         parameters = {"db": database, "epoch": "ns", "chunked": "true", "q": influxql}
-        reply = self._server.request("POST", "/query", parameters)
+        reply = server.request("POST", "/query", parameters)
         lines = reply.body.splitlines() if reply.status == 200 else [reply.body]
         result: dict[str, Any] = {"partial": True}
         for chunk in (reply._replace(body=line) for line in lines):
             result = chunk.result()
             if reply.status != 200 or not result or "error" in result:
-                answer = self._server.explain(chunk)
+                answer = server.explain(chunk)
                 raise Failure(f"{url} answered {answer}. {_remedy(reply.status, answer)}")
             for series in result.get("series", []):
                 if series.get("name") != name:
