@@ -73,7 +73,7 @@ class LiveLog(Log, Watched):
 
 @contextlib.contextmanager
 def log_context(log_file: str | os.PathLike[str], interval_seconds: float = 1) -> Iterator[LiveLog]:
-    """Writes every GPU's readings to `log_file`, in place of what it held, until the block ends."""
+    """Writes every GPU's readings to `log_file`, in place of an older log, until the block ends."""
     settings = local_settings(interval_seconds)
     store = CsvFile(Path(log_file).expanduser().absolute(), settings.labels, replace=True)
     log = LiveLog(store)

@@ -2,8 +2,9 @@
 
 import random
 
-from gpumon.analysis.run_summary import Prices, Run, summarise
+from gpumon.analysis.run_summary import Run, summarise
 from gpumon.analysis.trace import Trace
+from gpumon.analysis.usage import Prices
 from gpumon.catalogue import GPU, PID
 from gpumon.metrics import Point, make_tags, valid_fields
 from gpumon.sources.tree import JobState
@@ -84,5 +85,5 @@ def noisy(seed, *gpus):
 
 
 def summary_of(trace, seconds=60, status=0, visible=None, command="python train.py", **prices):
-    run = Run("0123abcd", command, "node1", START, seconds, status)
+    run = Run("0123abcd", command, "node1", START * 10**9, seconds, status)
     return summarise(run, trace, visible, Prices(**prices))

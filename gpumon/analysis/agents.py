@@ -45,7 +45,8 @@ def double_counted_hosts(reader: Reader, period: Period, gpus: int = 8) -> list[
     step_ns = step_for(reader, extent, max(1, min(300, MAX_BUCKETS // max(1, gpus))), 60)
     by_gpu: defaultdict[Tags, list[Point]] = defaultdict(list)
     for point in reader.reduce(GPU, _INTERVALS, extent, ["host", "uuid"], step_ns):
-        by_gpu[point.tags].append(point)
+        if len(point.fields) == len(_INTERVALS):  # else it was written between two queries
+            by_gpu[point.tags].append(point)
     return sorted(
         {
             dict(tags).get("host", "")

@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Sequence
 
 from gpumon.analysis import thresholds as limit
+from gpumon.analysis.period import local_time
 from gpumon.analysis.timeline import Stats
 from gpumon.analysis.trace import GpuFault, GpuTrace
-from gpumon.analysis.wording import Finding, clause, duration, gpu_names, moment
+from gpumon.analysis.wording import Finding, clause, duration, gpu_names
 
 _SLOWDOWNS = {"thermal": ("hot", "Heat"), "hardware_slowdown": ("braked", "The hardware's brake")}
 
 
 def fault_finding(fault: GpuFault, job_was_seen: bool) -> Finding:
     point, index = fault.first, fault.first.tag("gpu")
-    evidence = f"At {moment(point.time_ns / 1e9)}: {point.fields['message']}"
+    evidence = f"At {local_time(point.time_ns)}: {point.fields['message']}"
     if fault.repeats:
         evidence += f" It happened {fault.repeats + 1} times."
     if not job_was_seen:
         evidence += " The job could use this GPU, but was not seen on it."
     kind = "xid" if point.tag("kind") == "xid" else "gpu_lost"
-    return Finding(kind, (int(index),) if index else (), evidence, point.time_ns / 1e9)
+    return Finding(kind, (int(index),) if index else (), evidence, point.time_ns)
 
 
 def condition_findings(gpus: Sequence[GpuTrace], failed: bool) -> Iterator[Finding]:

@@ -7,7 +7,8 @@ from gpumon.metrics import Point
 from gpumon.schedule import SECOND
 
 FAULT_KINDS = ("xid", "gpu_lost", "gpu_stalled", "driver_down")
-SAME_EVENT_NS = 2 * SECOND  # the daemon, a run and the library each store what they see
+# The daemon, a run and the library each store what they see, and a stalled GPU can delay one.
+SAME_EVENT_NS = 5 * SECOND
 
 
 class FaultRecord(NamedTuple):
@@ -38,6 +39,7 @@ class RunRecord(NamedTuple):
 def faults(events: Sequence[Point]) -> list[FaultRecord]:
     """`events` are in order of time. Grave faults come first, then the most recent."""
     found: dict[object, FaultRecord] = {}
+    counted_ns: dict[object, int] = {}
     for event in events:
         tags, fields = dict(event.tags), event.fields
         if tags.get("kind") not in FAULT_KINDS:
@@ -45,10 +47,12 @@ def faults(events: Sequence[Point]) -> list[FaultRecord]:
         host, gpu, uuid = (tags.get(name) for name in ("host", "gpu", "uuid"))
         hardware = bool(fields["hardware"]) if "hardware" in fields else None
         details = (tags["kind"], fields.get("code"), fields.get("message", ""), hardware)
-        key = (host, uuid or gpu, *details[:2])
-        times_ns = found.setdefault(key, FaultRecord(host, gpu, uuid, *details, [])).times_ns
-        if not times_ns or event.time_ns - times_ns[-1] > SAME_EVENT_NS:
-            times_ns.append(event.time_ns)
+        # A run in a container sees the same GPU under another host name.
+        same = (uuid or (host, gpu), *details[:2])
+        if same not in counted_ns or event.time_ns - counted_ns[same] > SAME_EVENT_NS:
+            counted_ns[same] = event.time_ns
+            new = FaultRecord(host, gpu, uuid, *details, [])
+            found.setdefault((host, same), new).times_ns.append(event.time_ns)
     return sorted(found.values(), key=lambda f: (not f.is_grave, -f.times_ns[-1], str(f[:5])))
 
 

@@ -14,6 +14,7 @@ from gpumon.schedule import SECOND
 from gpumon.sources.health import FAULTY
 
 STATES = ("free", "busy", "idle", "mig", "faulty", "down", "unknown")
+FREE_MEMORY_SHARE = 0.1  # with more in use, it has a holder that the driver does not list
 CLOCK_SKEW_NS = 3600 * SECOND  # a host whose clock is ahead is still seen
 # The first of each is in every point that has any of them.
 TICK_FIELDS = (
@@ -44,7 +45,10 @@ class GpuNow(NamedTuple):
             return "busy" if "processes" in self.fields else "unknown"
         if self.fields.get("health") == FAULTY:
             return "faulty"
-        return "mig" if self.fields.get("mig_enabled") else "free"
+        if self.fields.get("mig_enabled"):
+            return "mig"
+        used, total = (self.fields.get(f"memory_{part}_bytes", 0) for part in ("used", "total"))
+        return "unknown" if used > FREE_MEMORY_SHARE * total else "free"
 
 
 class HostNow(NamedTuple):

@@ -7,24 +7,18 @@ from typing import NamedTuple
 
 from gpumon.analysis.timeline import Stats, known
 from gpumon.analysis.trace import GpuTrace, Trace
+from gpumon.analysis.usage import JOULES_PER_KWH, Prices
 from gpumon.analysis.verdict import Verdict, judge
-
-JOULES_PER_KWH = 3.6e6
 
 
 class Run(NamedTuple):
     id: str
     command: str  # its short name: arguments hold secrets
     host: str
-    started: float  # seconds since 1970
+    start_ns: int
     duration_seconds: float
     exit_status: int
     signal: int | None = None
-
-
-class Prices(NamedTuple):
-    kwh: float | None = None
-    gpu_hour: float | None = None
 
 
 class Usage(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gpumon.analysis import thresholds as limit
+from gpumon.analysis.events import FAULT_KINDS
 from gpumon.analysis.timeline import Stats, Timeline
 from gpumon.catalogue import EVENT, GPU, MIG, PID
 from gpumon.metrics import Fields, Point, Tags
@@ -14,7 +15,6 @@ from gpumon.sources.holders import gpu_tags
 from gpumon.sources.ledger import max_gap
 from gpumon.sources.tree import JobState
 
-FAULT_KINDS = ("xid", "gpu_lost", "gpu_stalled")
 MAX_FAULTS, MAX_OTHERS = 200, 8
 MOVED_BYTES = limit.MEMORY_MOVED_MIB * 2**20
 _WHILE_BUSY = {

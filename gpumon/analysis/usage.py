@@ -41,6 +41,10 @@ class Prices(NamedTuple):
     kwh: float | None = None
     gpu_hour: float | None = None
 
+    def __str__(self) -> str:
+        rates = ((self.kwh, "kWh"), (self.gpu_hour, "GPU-hour"))
+        return " plus ".join(f"{price:g} per {unit}" for price, unit in rates if price is not None)
+
 
 class Usage(NamedTuple):
     """None is unknown. The names are those of the JSON and the CSV."""

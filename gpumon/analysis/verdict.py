@@ -11,8 +11,9 @@ from gpumon.analysis.conditions import (
     is_shared,
     throttling_notes,
 )
+from gpumon.analysis.period import local_time
 from gpumon.analysis.trace import GpuTrace, Trace
-from gpumon.analysis.wording import Finding, duration, gpu_names, moment
+from gpumon.analysis.wording import Finding, duration, gpu_names
 
 OUTCOMES = {
     "nothing_found": "nothing found",
@@ -89,7 +90,7 @@ def _faults(
 
 def _coverage_notes(trace: Trace, gpus: Sequence[GpuTrace]) -> Iterator[str]:
     if fault := trace.driver_fault:
-        since = f"At {moment(fault.time_ns / 1e9)}: " if trace.has_readings else ""
+        since = f"At {local_time(fault.time_ns)}: " if trace.has_readings else ""
         yield f"{since}{fault.fields['message']}"
     elif not trace.has_readings:
         yield "No GPU could be read. gpumon doctor checks the driver."

@@ -1,7 +1,6 @@
 """The words of a verdict: each kind's title and advice, and how evidence is phrased."""
 
 import math
-import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -69,7 +68,7 @@ class Finding(NamedTuple):
     kind: str
     gpus: tuple[int, ...]
     evidence: str
-    time: float | None = None  # of a fault, in seconds since 1970
+    time_ns: int | None = None  # of a fault
 
     @property
     def title(self) -> str:
@@ -97,10 +96,6 @@ def duration(seconds: float) -> str:
         return f"{minutes} min {rest} s"
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
-
-
-def moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def clause(template: str, *values: float) -> str:

@@ -45,7 +45,7 @@ def command(
     if not words or not words[0]:
         raise UsageError("Name a command to run, as in: gpumon run -- python train.py")
     settings, store = _settings(options)
-    started, since = time.time(), time.monotonic()
+    start_ns, since = time.time_ns(), time.monotonic()
     try:
         child = Child(words)
     except OSError as error:
@@ -57,7 +57,7 @@ def command(
         from gpumon.sources.commands import short_command
 
         name = printable(short_command([os.path.basename(words[0]), *words[1:]]))
-        run = Run(secrets.token_hex(8), name, dict(settings.labels.tags)["host"], started, 0, 0)
+        run = Run(secrets.token_hex(8), name, dict(settings.labels.tags)["host"], start_ns, 0, 0)
         watch = Watch(settings, run, since, store)
     status = child.wait()
     if watch:

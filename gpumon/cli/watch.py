@@ -7,10 +7,12 @@ import threading
 import time
 
 from gpumon import shared
-from gpumon.analysis.run_summary import Prices, Run, Summary, summarise
+from gpumon.analysis.run_summary import Run, Summary, summarise
 from gpumon.analysis.trace import Trace
+from gpumon.analysis.usage import Prices
 from gpumon.analysis.wording import duration, gpu_names
 from gpumon.errors import Failure, log
+from gpumon.library.context import undelivered
 from gpumon.metrics import Point, event
 from gpumon.recorder import Recorder, main_store
 from gpumon.sampler import Subscription, Tick
@@ -76,12 +78,8 @@ class Watch:
             recorder.emit(self._end(summary))
         recorder.stop()
         for status in recorder.statuses():
-            if status.fatal:
-                log.warning("%s", status.fatal)
-            if status.backlog_bytes:
-                log.warning("This run's points wait in the spool; the next start sends them.")
-            if status.dropped:
-                log.warning("%d points for %s were dropped.", status.dropped, status.destination)
+            for problem in filter(None, (status.fatal, *undelivered(status))):
+                log.warning("%s", problem)
 
     def _find_visible(self) -> None:
         if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:

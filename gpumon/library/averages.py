@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import Any
 
 from gpumon.catalogue import GPU, PID
+from gpumon.library.keys import MIB
 from gpumon.library.window import Energy, Summary, total_energy
 from gpumon.metrics import Point
 from gpumon.sources.nvml.device import UNKNOWN_MODEL
 
-MIB = 2**20
 # Attribute -> gpustat's key, our field, and the field's units in one of gpustat's.
 READINGS = {
     "temperature": ("temperature.gpu", "temperature_celsius", 1),

@@ -14,7 +14,7 @@ from gpumon.recorder import Recorder
 from gpumon.sampler import Tick
 from gpumon.schedule import Depth
 from gpumon.settings import Settings, load_settings
-from gpumon.sinks.batcher import Store
+from gpumon.sinks.batcher import Status, Store
 from gpumon.sources.energy import EnergyMeter
 from gpumon.sources.ledger import max_gap
 
@@ -74,6 +74,14 @@ def recording(
             log.info("The block has ended: %r", watched)
 
 
+def undelivered(status: Status) -> Iterator[str]:
+    """What a store that has been closed did not get."""
+    if status.backlog_bytes:
+        yield f"Points for {status.destination} wait in the spool; the next start sends them."
+    if status.dropped:
+        yield f"{status.dropped:,} points did not reach {status.destination}."
+
+
 class _Observer:
     """A sink. The sources warn of their own faults; it adds those that no one else reports."""
 
@@ -107,14 +115,8 @@ class _Observer:
         (status,) = recorder.statuses()
         if status.fatal:
             self._store_fault.begin(status.fatal)
-        is_news = not status.problem and not status.fatal
-        if status.backlog_bytes:
-            waiting = (
-                f"Points for {status.destination} wait in the spool; the next start sends them."
-            )
-            self.note(waiting, warn=is_news)
-        if status.dropped:
-            self.note(f"{status.dropped:,} points did not reach {status.destination}.", is_news)
+        for problem in undelivered(status):
+            self.note(problem, warn=not status.problem and not status.fatal)
 
     def note(self, problem: str, warn: bool = False) -> None:
         if problem not in self._watched.problems:

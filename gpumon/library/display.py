@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from gpumon.errors import UsageError
-from gpumon.library.averages import MIB, Averages, GpuAverage
+from gpumon.library.averages import Averages, GpuAverage
+from gpumon.library.keys import MIB
 
 NAME_WIDTH = 16
 

@@ -4,6 +4,7 @@ import csv
 import errno
 import io
 import os
+import re
 import threading
 from datetime import datetime, timezone
 from pathlib import Path
@@ -15,12 +16,20 @@ from gpumon.sinks.batcher import Status
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES = 65_536
+# Only these two are replaced: our header, and that of gpu_monitor's `nvidia-smi dmon -o DT`.
+_LOG_HEADER = re.compile(rb"time,host,.*,format_version$|# ?Date +Time +gpu ")
 
 
 def spreadsheet_safe(value: object) -> object:
     """Keeps a spreadsheet from running text as a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value
+
+
+def iso_time(time_ns: int) -> str:
+    """A time as every CSV and JSON output gives it."""
+    moment = datetime.fromtimestamp(time_ns // 1000 / 1e6, timezone.utc)
+    return moment.isoformat(timespec="microseconds")
 
 
 class CsvFile:
@@ -34,7 +43,7 @@ class CsvFile:
         self._stored = 0
         try:
             if replace and path.is_file():
-                os.truncate(path, 0)
+                self._empty_old_log()
             self._continue_or_start()
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -57,9 +66,7 @@ class CsvFile:
         return Status(str(self.path), self._stored)
 
     def _row(self, point: Point) -> list[object]:
-        moment = datetime.fromtimestamp(point.time_ns / 1e9, timezone.utc)
-        cells = {"time": moment.isoformat(timespec="microseconds")}
-        row = cells | self._tags | dict(point.tags) | point.fields
+        row = {"time": iso_time(point.time_ns)} | self._tags | dict(point.tags) | point.fields
         return [spreadsheet_safe(row.get(column)) for column in self._columns]
 
     def _append(self, rows: list[list[object]]) -> None:
@@ -75,6 +82,15 @@ class CsvFile:
                 if is_file:
                     file.truncate(size)
                 raise OSError(errno.ENOSPC, "the disk is full")
+
+    def _empty_old_log(self) -> None:
+        with self.path.open("r+b") as file:
+            if (line := file.readline(MAX_LINE_BYTES)) and not _LOG_HEADER.match(line):
+                raise UsageError(
+                    f"{self.path} is not a log as log_context writes them, so it is not replaced."
+                    " Name another file, or delete this one."
+                )
+            file.truncate(0)
 
     def _continue_or_start(self) -> None:
         if self.path.is_file() and self.path.stat().st_size:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-from datetime import datetime
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -12,6 +11,7 @@ from rich.text import Text
 from gpumon.analysis.log_summary import GpuSummary, LogSummary
 from gpumon.analysis.logs.kinds import READINGS
 from gpumon.sinks.csv_file import spreadsheet_safe
+from gpumon.views.units import counted
 
 VERSION = 1
 TITLES = {
@@ -88,17 +88,13 @@ def _heading(summary: GpuSummary) -> Text:
 
 
 def _extent(gpu: GpuSummary) -> Text:
-    text = Text(f"{gpu.samples:,} sample{'s' * (gpu.samples != 1)}")
+    text = Text(counted(gpu.samples, "sample"))
     if gpu.start and gpu.end:
         zone = "UTC" if gpu.start.tzinfo else "local time"
-        text.append(f" from {_moment(gpu.start)} to {_moment(gpu.end)} {zone}")
+        text.append(f" from {gpu.start:%F %T} to {gpu.end:%F %T} {zone}")
     if gpu.samples_down:
         text.append(f"\nPartial: the GPU gave no reading in {gpu.samples_down:,} of them", "yellow")
     return text
-
-
-def _moment(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%d %H:%M:%S")
 
 
 def _shown(gpu: GpuSummary) -> list[str]:

@@ -13,10 +13,9 @@ from gpumon.analysis.events import FaultRecord, RunRecord
 from gpumon.analysis.period import local_time
 from gpumon.analysis.report import Report
 from gpumon.analysis.usage import Key, Usage
-from gpumon.views.units import short_model
+from gpumon.views.units import UNKNOWN, counted, gib, money, percent, short_model
 
 MAX_LISTED = 10
-UNKNOWN = "-"
 _KEY_TITLES = {"user": "User", "job": "Job", "gpu": "GPU", "host": "Host"}
 
 
@@ -32,15 +31,14 @@ def usage_cells(report: Report) -> Cells:
     columns = 6 if table.total.cost is None else 7
 
     def cells(name: str, usage: Usage) -> list[str]:
-        use, peak = usage.utilization_percent, usage.peak_memory_bytes
         return [
             name,
             amount(usage.gpu_hours, table.total.gpu_hours),
             amount(usage.idle_gpu_hours, table.total.gpu_hours),
-            UNKNOWN if use is None else f"{use:.0f}%",
-            UNKNOWN if peak is None else f"{peak / 2**30:.1f}",
+            percent(usage.utilization_percent),
+            gib(usage.peak_memory_bytes),
             amount(usage.energy_kwh, table.total.energy_kwh),
-            UNKNOWN if usage.cost is None else f"{usage.cost:,.2f}",
+            money(usage.cost, table.total.cost),
         ][:columns]
 
     rest = (("(unheld)", table.unheld), ("(unattributed)", table.unattributed))
@@ -67,12 +65,8 @@ def amount(value: float | None, largest: float | None = None) -> str:
     return UNKNOWN if value is None else f"{value:,.{decimals}f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def share(percent: float) -> str:
-    return "under 0.1%" if 0 < percent < 0.05 else f"{percent:.1f}%".replace(".0%", "%")
+def share(value: float) -> str:
+    return "under 0.1%" if 0 < value < 0.05 else f"{value:.1f}%".replace(".0%", "%")
 
 
 def scope(report: Report) -> str:
@@ -101,9 +95,7 @@ def double_count_warning(report: Report) -> str | None:
 
 
 def price_note(report: Report) -> str | None:
-    units = zip(report.prices, ("kWh", "GPU-hour"), strict=True)
-    rates = [f"{price:g} per {unit}" for price, unit in units if price is not None]
-    return f"Cost is {' plus '.join(rates)}." if rates else None
+    return f"Cost is {rates}." if (rates := str(report.prices)) else None
 
 
 def fault_place(fault: FaultRecord) -> str:

@@ -3,13 +3,12 @@
 import csv
 import io
 import json
-from datetime import datetime, timezone
 from typing import Any
 
 from gpumon.analysis.events import FaultRecord, RunRecord
 from gpumon.analysis.report import Report
 from gpumon.analysis.usage import KEYS, Usage
-from gpumon.sinks.csv_file import spreadsheet_safe
+from gpumon.sinks.csv_file import iso_time, spreadsheet_safe
 
 FORMAT_VERSION = 1
 _RUN_FIELDS = {
@@ -21,11 +20,6 @@ _RUN_FIELDS = {
     "findings": "findings",
     "verdict": "verdict",
 }
-
-
-def iso_time(time_ns: int) -> str:
-    moment = datetime.fromtimestamp(time_ns // 1000 / 1e6, timezone.utc)
-    return moment.isoformat(timespec="microseconds")
 
 
 def report_json(report: Report, is_simulated: bool) -> str:

@@ -10,8 +10,8 @@ from gpumon.views import html
 from gpumon.views import report as words
 from gpumon.views.charts import Chart, Line, Mark, time_charts
 from gpumon.views.html import Content, Figure, Html
-from gpumon.views.report import amount, counted, share
-from gpumon.views.units import short_duration
+from gpumon.views.report import amount, share
+from gpumon.views.units import UNKNOWN, counted, money, percent, short_duration
 
 MAX_LISTED = 200
 _CHARTS = (
@@ -47,11 +47,11 @@ def _figures(report: Report) -> Html:
         Figure("GPU-hours held", amount(held), f"of {amount(total.gpu_hours)} recorded"),
         Figure(
             "Held but idle",
-            share(100 * idle / held) if held and idle is not None else words.UNKNOWN,
+            share(100 * idle / held) if held and idle is not None else UNKNOWN,
             f"{amount(idle, held)} GPU-hours",
         ),
         Figure("Energy", f"{amount(total.energy_kwh)} kWh", "GPU boards only"),
-        *([] if cost is None else [Figure("Cost", f"{cost:,.2f}", "with unheld time")]),
+        *([] if cost is None else [Figure("Cost", money(cost), "with unheld time")]),
         Figure("Faults", f"{faults:,}", f"{faults - grave:,} from applications" * bool(faults)),
         Figure("Data covers", share(report.coverage.percent), "of the period"),
     )
@@ -143,7 +143,7 @@ def _runs(report: Report) -> Html:
         fields = run.end.fields if run.end else {}
         use, joules = fields.get("run_utilization_percent"), fields.get("run_energy_joules")
         numbers = (
-            words.UNKNOWN if use is None else f"{use:.0f}%",
+            percent(use),
             amount(None if joules is None else joules / JOULES_PER_KWH),
         )
         rows.append([local_time(run.start_ns), run.host, words.run_outcome(run), *numbers])

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
+from gpumon.analysis.period import local_time
 from gpumon.analysis.run_summary import Summary
 from gpumon.analysis.timeline import known
 from gpumon.analysis.trace import GpuTrace
-from gpumon.analysis.wording import duration, moment
+from gpumon.analysis.wording import duration
 from gpumon.views import run_text as text
 from gpumon.views.charts import Chart, Line, Mark, time_charts
 from gpumon.views.html import Figure, Html, figures, note, page, section, small_print, table
+from gpumon.views.units import counted, gib, money, percent
 
 # Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
 _CHARTS = (
@@ -25,7 +27,7 @@ _CHARTS = (
 
 def run_page(summary: Summary) -> str:
     run = summary.run
-    subtitle = f"Started {moment(run.started)} on {run.host}, and {text.ending(run)}"
+    subtitle = f"Started {local_time(run.start_ns)} on {run.host}, and {text.ending(run)}"
     blocks = [figures(*_figures(summary)), section("Verdict", *_verdict(summary))]
     if summary.gpus:
         rows, total = text.gpu_rows(summary), text.total_row(summary)
@@ -42,25 +44,25 @@ def run_page(summary: Summary) -> str:
 
 def _figures(summary: Summary) -> Iterator[Figure]:
     total, count = summary.total, len(summary.gpus)
-    on_gpus = f"on {count} GPU{'s' * (count > 1)}" if count else ""
+    on_gpus = f"on {counted(count, 'GPU')}" if count else ""
     yield Figure("Time", duration(summary.run.duration_seconds), on_gpus)
     if total.utilization_percent is not None:
         spread = f"{total.utilization_p10_percent:.0f} to {total.utilization_p90_percent:.0f}%"
-        yield Figure("Utilization", text.percent(total.utilization_percent), f"mostly {spread}")
+        yield Figure("Utilization", percent(total.utilization_percent), f"mostly {spread}")
     if total.peak_memory_bytes is not None:
-        yield Figure("Peak memory", f"{total.peak_memory_bytes / 2**30:.1f} GiB", "on one GPU")
+        yield Figure("Peak memory", f"{gib(total.peak_memory_bytes)} GiB", "on one GPU")
     if total.energy_joules is not None:
         power = f"{total.power_watts:.0f} W per GPU" if total.power_watts else ""
         yield Figure("Energy", text.energy(total), power)
     if total.cost is not None:
-        yield Figure("Cost", text.money(total.cost), text.price_basis(summary))
+        yield Figure("Cost", money(total.cost), str(summary.prices))
 
 
 def _verdict(summary: Summary) -> Iterator[Html]:
     verdict = summary.verdict
     for finding in verdict.findings:
         advice = f"Try: {finding.advice}"
-        yield note(finding.evidence, "bad" if finding.time else "warn", finding.heading, advice)
+        yield note(finding.evidence, "bad" if finding.time_ns else "warn", finding.heading, advice)
     if not verdict.findings:
         title = verdict.short[0].upper() + verdict.short[1:]
         yield note(None, "good" if verdict.outcome == "nothing_found" else "info", title)
@@ -69,9 +71,10 @@ def _verdict(summary: Summary) -> Iterator[Html]:
 
 def _charts(summary: Summary) -> Html:
     run, gpus = summary.run, [gpu for gpu, _ in summary.gpus]
+    start = run.start_ns / 1e9
 
     def line(label: str, gpu: GpuTrace, name: str, scale: float) -> Line:
-        middles = ((run.started + (b.first + b.last) / 2, b) for b in gpu.timeline.buckets)
+        middles = ((start + (b.first + b.last) / 2, b) for b in gpu.timeline.buckets)
         return Line(label, [(at, known(bucket.mean(name) / scale)) for at, bucket in middles])
 
     longest = max(gpus, key=lambda gpu: gpu.total.seconds)
@@ -81,9 +84,9 @@ def _charts(summary: Summary) -> Html:
         if name == "cpu_percent":
             lines = [line("CPU", longest, name, scale)]
         charts.append(Chart(title, unit, lines, top))
-    faults = [(f.time, f.heading) for f in summary.verdict.findings if f.time]
-    end = max([run.started + run.duration_seconds, *(at for at, _ in faults)])
+    faults = [(f.time_ns / 1e9, f.heading) for f in summary.verdict.findings if f.time_ns]
+    end = max([start + run.duration_seconds, *(at for at, _ in faults)])
     marks = [Mark(at, heading, "bad") for at, heading in faults]
     # Samples lie near the edges of their buckets, so two may be almost two widths apart.
     step = 1.5 * max(gpu.timeline.width for gpu in gpus)
-    return time_charts(charts, run.started, end, marks, step)
+    return time_charts(charts, start, end, marks, step)

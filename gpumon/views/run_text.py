@@ -2,7 +2,6 @@
 
 import json
 import signal
-from datetime import datetime, timezone
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -12,7 +11,8 @@ from rich.text import Text
 from gpumon.analysis.run_summary import Run, Summary, Usage
 from gpumon.analysis.wording import Finding, duration
 from gpumon.metrics import printable
-from gpumon.views.units import short_model
+from gpumon.sinks.csv_file import iso_time
+from gpumon.views.units import UNKNOWN, gib, money, percent, short_model
 
 JSON_VERSION = 1
 HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")
@@ -25,7 +25,7 @@ def run_text(summary: Summary) -> Group:
     if summary.gpus:
         parts.append(_indented(_table(summary)))
     if (cost := summary.total.cost) is not None:
-        parts.append(_indented(Text(f"Cost: {money(cost)} ({price_basis(summary)})")))
+        parts.append(_indented(Text(f"Cost: {money(cost)} ({summary.prices})")))
     colour = "yellow" if verdict.findings else "green" * (verdict.outcome == "nothing_found")
     parts.append(Text(f"Verdict: {verdict.short}", f"bold {colour}"))
     for finding in verdict.findings:
@@ -49,7 +49,7 @@ def run_json(summary: Summary) -> str:
         "run_id": run.id,
         "command": run.command,
         "host": run.host,
-        "started": _utc(run.started),
+        "started": iso_time(run.start_ns),
         "duration_seconds": run.duration_seconds,
         "exit_status": run.exit_status,
         "signal": run.signal,
@@ -82,33 +82,20 @@ def cells(usage: Usage) -> list[str]:
     use = percent(usage.utilization_percent)
     if usage.utilization_percent is not None:
         use += f" ({usage.utilization_p10_percent:.0f}-{usage.utilization_p90_percent:.0f})"
-    memory = "-" if usage.peak_memory_bytes is None else f"{usage.peak_memory_bytes / 2**30:.1f}"
+    memory = gib(usage.peak_memory_bytes)
     if usage.memory_total_bytes:
         memory += f"/{usage.memory_total_bytes / 2**30:.0f}"
     activity = map(percent, (usage.sm_active_percent, usage.tensor_active_percent))
     return [duration(usage.held_seconds), use, *activity, memory, energy(usage)]
 
 
-def percent(value: float | None) -> str:
-    return "-" if value is None else f"{value:.0f}%"
-
-
 def energy(usage: Usage) -> str:
     if usage.energy_joules is None:
-        return "-"
+        return UNKNOWN
     watt_hours = usage.energy_joules / 3600
     value, unit = (watt_hours / 1000, "kWh") if watt_hours >= 1000 else (watt_hours, "Wh")
     digits = 2 if value < 10 else 1 if value < 100 else 0
     return f"{'~' * usage.energy_estimated}{value:.{digits}f} {unit}"
-
-
-def money(cost: float) -> str:
-    return f"{cost:,.2f}" if cost >= 0.1 else f"{cost:.4f}"
-
-
-def price_basis(summary: Summary) -> str:
-    prices = zip(summary.prices, ("kWh", "GPU-hour"), strict=True)
-    return " plus ".join(f"{price:g} per {unit}" for price, unit in prices if price is not None)
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -128,10 +115,6 @@ def _table(summary: Summary) -> Table:
     return table
 
 
-def _utc(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")
-
-
 def _finding(finding: Finding) -> dict[str, object]:
     return {
         "kind": finding.kind,
@@ -139,5 +122,5 @@ def _finding(finding: Finding) -> dict[str, object]:
         "gpus": finding.gpus,
         "evidence": finding.evidence,
         "advice": finding.advice,
-        "time": finding.time and _utc(finding.time),
+        "time": finding.time_ns and iso_time(finding.time_ns),
     }

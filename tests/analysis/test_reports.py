@@ -125,7 +125,8 @@ def test_names_stay_text_in_queries(store, name):
 
 
 def test_an_xid_that_several_programs_stored_counts_once(store):
-    store.write([happening(at(s), "xid", 0, code=31, hardware=0) for s in (100, 100.9, 500)])
+    store.write([happening(at(s), "xid", 0, code=31, hardware=0) for s in (100, 103.1, 500)])
+    store.write([happening(at(100.2), "xid", 0, code=31, hardware=0)], "container")
     store.write([happening(at(100.4), "xid", 0, code=31, hardware=0)], tags={"run": "a"})
     store.write([happening(at(100), "xid", 1, code=79), happening(at(7), "clock_step")])
     assert [(f.gpu, f.code, f.times_ns) for f in report(store).faults] == [
@@ -206,15 +207,17 @@ def test_each_state_of_a_gpu(store):
             *(gpu(at(990), 3, health=0, processes=0), full(3, processes=None)),
             *(full(4, health=2), full(5, mig_enabled=1)),
             *(full(6, processes=1, power_watts=90), holder(at(995), 6), gpu(at(999), 6, up=0)),
+            full(7, memory_used_bytes=20 * 2**30, memory_total_bytes=80 * 2**30),
+            full(8, memory_used_bytes=2**29, memory_total_bytes=80 * 2**30),
             *(full(10, power_watts=70), gpu(at(999), 10)),
             Point(GPU, (("gpu", "10"),), {"up": 0}, at(980)),
         ]
     )
     gpus = fleet(store)["node1"].gpus
-    states = ["free", "busy", "idle", "unknown", "faulty", "mig", "down", "free"]
+    states = ["free", "busy", "idle", "unknown", "faulty", "mig", "down", "unknown", "free", "free"]
     assert [each.state for each in gpus] == states
     assert (gpus[6].fields, gpus[6].holders) == ({"up": 0}, [])
-    assert "power_watts" not in gpus[7].fields
+    assert "power_watts" not in gpus[-1].fields
 
 
 def test_a_silent_host_shows_no_old_values(store):

@@ -3,8 +3,9 @@ import re
 import pytest
 
 from gpumon.analysis import thresholds
+from gpumon.analysis.period import local_time
 from gpumon.analysis.verdict import OUTCOMES, judge
-from gpumon.analysis.wording import KINDS, moment
+from gpumon.analysis.wording import KINDS
 from gpumon.metrics import event
 from gpumon.sources.xids import xid_event
 from tests.support import ROOT
@@ -143,9 +144,9 @@ def test_faults_of_the_jobs_gpus_are_reported_once_with_their_time():
     lost = event("gpu_lost", "GPU 0 is lost.", (*tags(0)[:1],), 15)
     trace.add_events([*xids, xid_event(79, tags(1)), lost])
     xid, loss = judge(trace).findings
-    assert xid.evidence.startswith(f"At {moment(xids[0].time_ns / 1e9)}: Xid 31")
+    assert xid.evidence.startswith(f"At {local_time(xids[0].time_ns)}: Xid 31")
     assert "1000 times" in xid.evidence
-    assert (loss.kind, loss.gpus, loss.time) == ("gpu_lost", (0,), lost.time_ns / 1e9)
+    assert (loss.kind, loss.gpus, loss.time_ns) == ("gpu_lost", (0,), lost.time_ns)
 
 
 def test_a_job_that_died_unseen_gets_the_faults_of_its_visible_gpus():

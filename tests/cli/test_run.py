@@ -251,6 +251,19 @@ def test_a_lost_gpu_is_reported(gpumon, driver):
     assert finding["time"] > read_summary()["started"]
 
 
+def test_an_xid_that_the_daemon_stores_too_counts_once_in_the_report(gpumon, driver):
+    daemon = gpumon.start("record", "--polling_interval", 60, "--tag", "by=daemon")
+    daemon.wait_until(lambda: stored("agent"), "the daemon's first sample")
+    running, _ = start_job(gpumon)
+    running.wait_until(lambda: events("run_start"), "the start")
+    wait_for(lambda: len({row["time_ns"] for row in stored("gpu")}) > 5)
+    driver.gpus[0].xid(31)
+    wait_for(lambda: len(events("xid")) == 2)
+    finish(running, driver)
+    [fault] = json.loads(gpumon("report", "--json").stdout)["faults"]
+    assert (fault["code"], fault["count"]) == (31, 1)
+
+
 def test_influxdb_gets_the_run_and_no_owner_if_so_asked(gpumon, driver, influx, database):
     options = ("--host", influx.url, "--database", database, "--no_owners", "--quiet")
     login = {"GPUMON_USERNAME": influx.username, "GPUMON_PASSWORD": influx.password}

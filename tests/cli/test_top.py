@@ -24,6 +24,7 @@ def gpus(done):
 def test_this_machine_is_read_directly_and_nothing_is_stored(gpumon, driver, tmp_path):
     driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
     driver.gpus[0].set(utilization=90)
+    driver.gpus[1].set(memory_used=0)
     held, free = gpus(gpumon("top", "--json"))
     assert (held["state"], held["utilization_percent"], free["state"]) == ("busy", 90, "free")
     assert held["holders"][0]["memory_used_bytes"] == 2**30
@@ -44,7 +45,9 @@ def test_idle_time_comes_from_the_daemons_history(gpumon, driver, tmp_path):
 
 
 def test_free_prints_uuids_of_this_machine_or_fails(gpumon, driver):
-    driver.install("h100", "h100", "h100", "h100")
+    driver.install(*["h100"] * 5)
+    for each in driver.gpus[:4]:  # the last has memory in use, but lists no process
+        each.set(memory_used=0)
     driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
     driver.gpus[2].fail(15)
     uuids = [each["uuid"] for each in gpus(gpumon("top", "--json"))]
@@ -52,10 +55,11 @@ def test_free_prints_uuids_of_this_machine_or_fails(gpumon, driver):
     assert (done.returncode, done.stdout) == (0, f"{uuids[1]},{uuids[3]}\n")
     done = gpumon("top", "--free", 3)
     assert (done.returncode, done.stdout) == (1, "")
-    assert "2 of 4, not 3 (GPU 0 busy, GPU 2 down)" in done.stderr
+    assert "2 of 5, not 3 (GPU 0 busy, GPU 2 down, GPU 4 unknown)" in done.stderr
 
 
 def test_a_gpu_whose_processes_cannot_be_listed_is_not_free(gpumon, driver):
+    driver.gpus[0].set(memory_used=0)
     driver.gpus[0].fail(3, "nvmlDeviceGetComputeRunningProcesses")
     driver.gpus[0].fail(3, "nvmlDeviceGetGraphicsRunningProcesses")
     assert "GPU 0 unknown" in gpumon("top", "--free", 2).stderr

@@ -136,6 +136,31 @@ def test_wrong_arguments_raise_at_once(arguments, message):
     assert (Path("gpu.log").read_text(), our_threads()) == (OLD_LOG, set())
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"import torch\n",
+        b"epoch,gpu,mem,loss\n1,0,40,0.3\n",
+        b"\x80\0",
+        b"Notes\n" + OLD_LOG.encode(),
+    ],
+)
+def test_a_file_that_is_not_a_log_is_never_replaced(content):
+    Path("precious").write_bytes(content)
+    with pytest.raises(UsageError, match="so it is not replaced"), log_context("precious"):
+        pytest.fail("the block ran")
+    assert Path("precious").read_bytes() == content
+
+
+def test_an_empty_file_and_then_its_own_log_are_replaced(driver):
+    Path("gpu.log").touch()
+    for utilization in (1, 2):
+        driver.gpus[0].set(utilization=utilization)
+        with log_context("gpu.log") as log:
+            pass
+        assert set(log().query("gpu == 0").sm) == {utilization}
+
+
 def test_contexts_share_one_sampler_and_end_apart(driver):
     with log_context("outer.log", 0.05) as outer:
         with log_context("inner.log", 0.05) as inner:
