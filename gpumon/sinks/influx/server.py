@@ -5,14 +5,17 @@ import gzip
 import http.client
 import io
 import json
+import logging
 import re
 import socket
 import time
+import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import urllib3
 from influxdb_client import InfluxDBClient
+from influxdb_client.client import exceptions
 from influxdb_client.rest import ApiException
 
 from gpumon.errors import Failure
@@ -22,6 +25,9 @@ from gpumon.settings import Endpoint
 TIMEOUT = 10.0
 MAX_REPLY_BYTES = 1_000_000
 LOGIN_REMEDY = "Check the user name and the password or token."
+
+# On an error reply it calls the root `logging.debug`, which would configure the user's logging.
+exceptions.logging = logging.getLogger("influxdb_client")
 
 
 class Unreachable(Failure):
@@ -65,10 +71,10 @@ class Server:
             ssl_ca_cert=endpoint.ca_cert and str(endpoint.ca_cert),
         )
         pool = self._client.api_client.rest_client.pool_manager.connection_from_url(endpoint.url)
-        self._socket: socket.socket | None = None
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
         def bounded(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
-            self._socket = sock
+            self._sockets.add(sock)
             return http.client.HTTPResponse(_BoundedReply(sock, timeout, max_reply), **options)  # type: ignore[arg-type]
 
         members = {"response_class": staticmethod(bounded)}
@@ -140,10 +146,10 @@ class Server:
         return printable(f"HTTP {reply.status}: {text}"[:400].rstrip(": ."))
 
     def close(self) -> None:
-        """Also breaks off a request that another thread is waiting for."""
-        if self._socket:
+        """Also breaks off the requests that other threads are waiting for."""
+        for sock in list(self._sockets):
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # below any TLS layer
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below any TLS layer
         self._client.api_client.rest_client.pool_manager.clear()
 
 

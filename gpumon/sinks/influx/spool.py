@@ -42,6 +42,7 @@ class Segment:
     size: int = 0
     room: int = 0  # for more lines, before compression
     memory: bytes | None = None  # its content, while the disk cannot take it
+    is_taken: bool = False  # by a sender
 
 
 class Spool:
@@ -54,7 +55,6 @@ class Spool:
         self._limit = limit
         self._memory_size = 0
         self._segments: list[Segment] = []  # oldest first
-        self._sending: Segment | None = None
         self._slot = folder
         self._slot_lock: IO[bytes] | None = None
         self._lock = threading.RLock()
@@ -76,26 +76,25 @@ class Spool:
                 self._trim()
 
     def take(self) -> tuple[Segment, list[bytes]] | None:
-        """The newest segment and its lines. Follow it with `remove` or `put_back`."""
+        """The newest free segment and its lines. Follow it with `remove` or `put_back`."""
         with self._lock:
             if not self._segments:
                 self._full.end(f"The spool is empty again; {self.dropped} points were dropped.")
+            if not (segment := next((s for s in reversed(self._segments) if not s.is_taken), None)):
                 return None
-            segment = self._sending = self._segments[-1]
+            segment.is_taken = True
         try:
             return segment, self._read(segment)
         except OSError:
-            self.put_back()
+            self.put_back(segment)
             raise
 
-    def put_back(self) -> None:
-        self._sending = None
+    def put_back(self, segment: Segment) -> None:
+        segment.is_taken = False
 
     def remove(self, segment: Segment) -> None:
         with self._lock:
-            self._segments.pop(
-                -1 if self._segments[-1] is segment else self._segments.index(segment)
-            )
+            self._segments.remove(segment)
             self.size -= segment.size
             if segment.memory is not None:
                 self._memory_size -= segment.size
@@ -156,7 +155,7 @@ class Spool:
         with contextlib.suppress(OSError):  # first, since it can bring in older segments
             self._claim_slot()
         last = self._segments[-1] if self._segments else None
-        if last and (last is self._sending or last.room < length):
+        if last and (last.is_taken or last.room < length):
             last = None
         room = min(SEGMENT_BYTES, self._limit)
         fresh = Segment(f"{time.time_ns():020}-{os.getpid()}{_SUFFIX}", room=room)
@@ -188,7 +187,7 @@ class Spool:
 
     def _trim(self) -> None:
         while self.size > self._limit or self._memory_size > MEMORY_LIMIT:
-            waiting = (s for s in self._segments if s is not self._sending)
+            waiting = (s for s in self._segments if not s.is_taken)
             if self.size <= self._limit:
                 waiting = (s for s in waiting if s.memory is not None)
             oldest = next(waiting, None)

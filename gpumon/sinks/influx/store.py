@@ -1,5 +1,6 @@
 """Puts each batch into the spool, and sends the spool on a thread of its own."""
 
+import contextlib
 import random
 import re
 import threading
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 10.0
 ADOPT_SECONDS = 30
 MAX_REASONS = 100
+LONG_BACKLOG = 8  # segments
 
 
 class InfluxStore:
@@ -34,6 +36,8 @@ class InfluxStore:
         self._server: Server | None = None
         self._sound_line: bytes | None = None
         self._stored = self._refused = self._attempts = 0
+        self._counting = threading.Lock()
+        self._helper: threading.Thread | None = None
         self._reasons: set[str] = set()
         self._outage = Fault()
         self._fatal: str | None = None
@@ -51,13 +55,18 @@ class InfluxStore:
     def close(self, deadline: float) -> None:
         self._closing.set()
         self._more.set()
-        if self._thread.ident:
-            self._thread.join(max(0, deadline - time.monotonic()))
+        self._join(deadline)
         self._closed.set()
         if self._server:
             self._server.close()
-            self._thread.join(0.1)
+            self._join(time.monotonic() + 0.1)
         self._spool.close()
+
+    def _join(self, deadline: float) -> None:
+        if self._thread.ident:
+            self._thread.join(max(0, deadline - time.monotonic()))
+        if self._helper and self._helper.ident:
+            self._helper.join(max(0, deadline - time.monotonic()))
 
     def status(self) -> Status:
         return Status(
@@ -85,6 +94,7 @@ class InfluxStore:
             try:
                 if self._send_newest(delivery):
                     backoff = FIRST_BACKOFF
+                    self._call_for_help(delivery)
                 elif is_last_try:
                     return
                 else:
@@ -98,6 +108,18 @@ class InfluxStore:
                 self._closing.wait(max(pause, getattr(error, "wait", 0)))
                 backoff = min(2 * backoff, MAX_BACKOFF)
 
+    def _call_for_help(self, delivery: "Delivery") -> None:
+        """A server works on one request with about one core, so a second doubles the replay."""
+
+        def help_out() -> None:
+            with contextlib.suppress(Exception):  # the main sender meets the same fault
+                while len(self._spool) > LONG_BACKLOG and not self._closed.is_set():
+                    self._send_newest(delivery)
+
+        if len(self._spool) > LONG_BACKLOG and not (self._helper and self._helper.is_alive()):
+            self._helper = threading.Thread(target=help_out, name="gpumon-replay", daemon=True)
+            self._helper.start()
+
     def _send_newest(self, delivery: "Delivery") -> bool:
         """Newest first, so that fresh points never wait behind a backlog."""
         if not (taken := self._spool.take()):
@@ -106,12 +128,14 @@ class InfluxStore:
         try:
             if lines:
                 self._attempts += 1
-                self._stored += delivery.send(lines, self._sound_line)
+                stored = delivery.send(lines, self._sound_line)
+                with self._counting:
+                    self._stored += stored
                 self._outage.end(f"{self._endpoint.url} takes points again.")
             if not self._closed.is_set():
                 self._spool.remove(segment)
         finally:
-            self._spool.put_back()
+            self._spool.put_back(segment)
         return True
 
     def _note_failure(self, error: Exception) -> None:
@@ -123,7 +147,8 @@ class InfluxStore:
             log.debug("Sending failed: %s", message)
 
     def _refuse(self, lines: list[bytes], count: int, reason: str) -> None:
-        self._refused += count
+        with self._counting:
+            self._refused += count
         path = self._spool.quarantine(lines)
         kind = re.sub(r"\d+|'.*'", "", reason)
         if kind not in self._reasons and len(self._reasons) < MAX_REASONS:

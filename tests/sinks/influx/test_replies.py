@@ -1,6 +1,10 @@
 """Replies of InfluxDB 2 and 3, newer VictoriaMetrics and proxies, from a scripted server."""
 
 import json
+import re
+import subprocess
+import sys
+import threading
 
 import pytest
 
@@ -95,7 +99,37 @@ def test_fresh_points_go_before_the_backlog(scripted, writer, monkeypatch):
     scripted.answer = lambda request: None
     assert len(scripted.requests) == 1  # it keeps to Retry-After until it is closed
     client.close(30)
-    assert numbers(scripted) == list(reversed(range(20)))
+    assert numbers(scripted)[0] == 19
+    assert sorted(numbers(scripted)) == list(range(20))
+
+
+def test_a_long_backlog_goes_two_requests_at_a_time(scripted, writer, monkeypatch):
+    monkeypatch.setattr(spool, "SEGMENT_BYTES", 1)
+    scripted.answer = lambda request: (503, "", {"Retry-After": "60"})
+    client, both = writer(scripted.url), threading.Barrier(2, timeout=30)
+    for number in range(20):
+        client.write(number)
+    wait_for(lambda: client.status.problem)
+
+    def answer(request):
+        if re.search(rb"sm_clock_mhz=1[78]i", request.body):
+            both.wait()
+
+    scripted.answer = answer
+    client.close(60)
+    assert not both.broken
+    assert (sorted(numbers(scripted)), client.status.stored) == (list(range(20)), 40)
+
+
+def test_an_error_reply_leaves_the_users_logging_alone(scripted):
+    scripted.answer = lambda request: (401, {"error": "authorization failed"}, {})
+    script = (
+        "import logging, sys; from gpumon.settings import load_settings\n"
+        "from gpumon.sinks.influx.server import Server\n"
+        "server = Server(load_settings({'host': sys.argv[1]}).endpoint)\n"
+        "print(server.write([]).status, logging.root.handlers)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, scripted.url]) == b"401 []\n"
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,6 @@ def drain(spool):
     while taken := spool.take():
         found = [line.decode() for line in taken[1]] + found
         spool.remove(taken[0])
-        spool.put_back()
     return found
 
 
@@ -44,7 +43,8 @@ def test_each_line_is_sent_once_or_counted_as_dropped(tmp_path_factory, steps):
         if taken and action == "send":
             sent += [line.decode() for line in taken[1]]
             spool.remove(taken[0])
-        spool.put_back()
+        elif taken:
+            spool.put_back(taken[0])
         if action == "restart":
             spool.close()
             spool, dropped = Spool(folder, 30_000), dropped + spool.dropped
