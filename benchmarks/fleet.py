@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import logging
 import os
 import subprocess
@@ -99,8 +100,9 @@ def fleet_victoriametrics():
     with Lab() as lab:
         server, end = lab.enter_context(VictoriaServer(lab.folder())), int(time.time())
         _ingest(lab, server, end)
-        server.request("GET", "/internal/force_flush")
-        print(f"  series: {server.request('GET', '/api/v1/series/count')}")
+        server.flush()
+        (count,) = json.loads(server.request("GET", "/api/v1/series/count"))["data"]
+        print(f"  {count:,} series")
 
         def ask(panel, query):
             if panel["type"] == "timeseries":
@@ -113,7 +115,7 @@ def fleet_victoriametrics():
     with Lab() as lab:
         server = lab.enter_context(VictoriaServer(lab.folder()))
         _play(lab, server, 1, LONG_SECONDS, None)
-        server.request("GET", "/internal/force_flush")
+        server.flush()
         server.request("GET", "/internal/force_merge")
         time.sleep(10)
         server.stop()

@@ -119,4 +119,5 @@ def build():
         ),
         chart("Mean utilization", [utilization], "percent").max_data_points(300),
     ]
-    return board("gpumon-fleet", "Fleet", states.QUESTION, content).build()
+    # The two charts read every point of the period, a million for 15 minutes of 1,024 GPUs.
+    return board("gpumon-fleet", "Fleet", states.QUESTION, content, period="15m").build()

@@ -105,4 +105,6 @@ def build():
         _chart("Mean utilization", "avg", "utilization_percent", "percent"),
     ]
     uid, title = "gpumon-fleet-promql", "Fleet (PromQL)"
-    return panels.board(uid, title, states.QUESTION, "prometheus", variables, content).build()
+    return panels.board(
+        uid, title, states.QUESTION, "prometheus", variables, content, "15m"
+    ).build()
