@@ -136,6 +136,9 @@ class Sampler:
             frozenset().union(*wanted) if all(wanted) else frozenset(),
         )
         points = self._read(tick) + events
+        for subscription in depths:
+            if not subscription.sampled.is_set():  # its grid starts after the slow first sample
+                subscription.schedule.restart(self._clock.wall_ns())
         for subscription in subscriptions:
             self._deliver(subscription, tick, depths.get(subscription, Depth.EVENTS), points)
         for subscription in leaving:
@@ -146,8 +149,6 @@ class Sampler:
     ) -> tuple[int, dict[Subscription, Depth]]:
         """The time of this sample, and who gets how much of it."""
         if off_grid := [s for s in subscriptions if s in leaving or not s.sampled.is_set()]:
-            for subscription in off_grid:
-                subscription.schedule.restart(now_ns)
             return now_ns, {s: s.schedule.depth(now_ns, force_full=True) for s in off_grid}
         ticks = {s: at for s in subscriptions if (at := s.schedule.take(now_ns)) is not None}
         depths = {s: s.schedule.depth(at) for s, at in ticks.items()}

@@ -67,6 +67,18 @@ def test_a_late_tick_is_skipped_and_counted_and_its_full_sample_made_up():
     assert world.sampler.subscriptions[0].schedule.missed == 5
 
 
+def test_a_slow_first_sample_misses_no_tick():
+    class SlowToStart(World):
+        def read(self, tick):
+            self.elapsed_ms = max(self.elapsed_ms, 1500)
+            return super().read(tick)
+
+    world = SlowToStart(1)
+    world.run(1.5)
+    assert world.sinks[0].times() == [0.3, 2, 3]
+    assert world.sampler.subscriptions[0].schedule.missed == 0
+
+
 def test_a_suspend_causes_no_burst_and_counts_no_time():
     world = World(1)
     world.run(2)
