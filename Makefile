@@ -46,10 +46,10 @@ test-gpu: $(call installed,test) ## Test on a real GPU; add VENV= PYTHON=... to 
 test-stack: $(call installed,test) demo ## Start the demo, and run every panel through Grafana
 	$(python) -m pytest tests/stack/through_grafana.py
 
-# In an environment of its own: influxdb-client loads NumPy wherever that is installed.
-bench: servers ## Measure gpumon beside its peers; ARGS names the benchmarks
-	@$(MAKE) --no-print-directory VENV=$(VENV)-bench $(VENV)-bench/.installed-bench
-	$(VENV)-bench/bin/python -m benchmarks $(ARGS)
+# Compiled first, as a normal install is.
+bench: $(call installed,bench) servers ## Measure gpumon beside its peers; ARGS names the benchmarks
+	@$(python) -m compileall -q gpumon
+	$(python) -m benchmarks $(ARGS)
 
 lint: $(call installed,test) ## Check style and types
 	$(python) -m ruff check .

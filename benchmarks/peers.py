@@ -65,4 +65,5 @@ if __name__ == "__main__":
     sweep = globals()[sys.argv[1]]()
     for number in range(3600):
         sweep(number)
-        time.sleep(1 - (time.time() - 0.5) % 1 if number else 1)  # between gpumon's ticks
+        # On the half second, between gpumon's ticks, and never too soon for profiling.
+        time.sleep(1.2 - (time.time() - 0.3) % 1)

@@ -1,7 +1,6 @@
 """Arguments, the environment and .env become one frozen Settings."""
 
 import os
-import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -104,7 +103,7 @@ class Settings:
     def labels(self) -> Labels:
         if self.demo:
             return Labels(f"{self.series_name}_demo", (("host", "demo"), *self.tags))
-        host = make_tags({"host": self.hostname}) or make_tags({"host": socket.gethostname()})
+        host = make_tags({"host": self.hostname}) or make_tags({"host": os.uname().nodename})
         return Labels(self.series_name, (*host, *self.tags))
 
     @property
@@ -115,7 +114,7 @@ class Settings:
 
         try:
             # Cluster nodes share a home folder, and SQLite's locks do not work across machines.
-            return user_state_path("gpumon") / socket.gethostname()
+            return user_state_path("gpumon") / os.uname().nodename
         except RuntimeError:
             raise UsageError("This user has no home folder. Set HOME or --state_dir.") from None
 

@@ -62,6 +62,8 @@ class _Printer(logging.Handler):
 
 
 def run_daemon(settings: Settings) -> None:
+    # influxdb-client would load NumPy if it is installed: 11 MiB and a thread for each core.
+    sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
     has_table = sys.stdout.isatty() and not settings.quiet
     with contextlib.closing(_Printer()) as printer:
         log_to(printer, "%(message)s" if has_table else "%(asctime)s %(levelname)s %(message)s")

@@ -1,6 +1,7 @@
 """The installed command, from the stand-in driver to a real InfluxDB and back."""
 
 import csv
+import importlib.util
 import os
 import signal
 import time
@@ -193,6 +194,13 @@ def test_a_signal_flushes_a_last_sample(gpumon, driver, number):
     assert [row["temperature_celsius"] for row in stored("gpu") if row["gpu"] == "0"] == [61, 99]
     assert driver.open_sessions == 0
     assert "\x1b" not in daemon.output()
+
+
+def test_the_daemon_does_not_load_numpy(gpumon, driver, influx, database):
+    assert importlib.util.find_spec("numpy")
+    daemon = gpumon.start(influx.url, "admin", "pw", database)
+    daemon.wait_for_output("Created the database")
+    assert "/numpy/" not in Path(f"/proc/{daemon.pid}/maps").read_text()
 
 
 def test_a_refused_password_exits_1_and_is_never_shown(gpumon, driver, influx):
