@@ -1,6 +1,7 @@
 """Turns what users type into values. Each parser raises ValueError with the form it expects."""
 
 import difflib
+import ipaddress
 import math
 import os
 import re
@@ -117,7 +118,7 @@ def address(text: str) -> SplitResult:
 def host_name(url: SplitResult) -> str:
     """In ASCII, as it goes into a URL."""
     name = (url.hostname or "").encode("idna").decode()
-    return f"[{name}]" if ":" in name else name
+    return f"[{ipaddress.IPv6Address(name)}]" if ":" in name else name
 
 
 def gpus(text: str) -> frozenset[str]:

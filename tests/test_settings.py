@@ -139,6 +139,7 @@ def test_any_text_is_a_value_or_a_usage_error(name, text):
 
 @given(st.text("a1.:%-_[]/@é٣⑴", max_size=8))
 @example("٣")
+@example(":1:")
 @example("[fe80::1%eth0]")
 def test_the_http_client_takes_every_address_that_is_accepted(text):
     with contextlib.suppress(UsageError):
