@@ -80,7 +80,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
     endpoint = settings.endpoint
     shown: dict[str, object] = {name: getattr(settings, name) for name in OPTIONS}
     shown |= {
-        "hostname": dict(settings.labels.tags)["host"],
+        "hostname": settings.labels.host,
         "state_dir": settings.state_folder,
         "gpus": ",".join(sorted(settings.gpus)) or "all",
         "tag": ",".join(f"{key}={value}" for key, value in settings.tags) or None,
@@ -154,7 +154,7 @@ def _missing_database(server: Server, identity: admin.Identity) -> Finding:
 
 def check_daemon(settings: Settings) -> Iterator[Finding]:
     """From what the daemon on this host has stored about itself."""
-    host, now = dict(settings.labels.tags)["host"], time.time_ns()
+    host, now = settings.labels.host, time.time_ns()
     try:
         with contextlib.closing(open_reader(settings, host, timeout=5)) as reader:
             agents = newest_agents(reader, Period(now - 3600 * SECOND, now + 3600 * SECOND))

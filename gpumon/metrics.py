@@ -37,6 +37,10 @@ class Labels(NamedTuple):
     series: str
     tags: Tags
 
+    @property
+    def host(self) -> str:
+        return dict(self.tags)["host"]
+
     def name(self, measurement: str) -> str:
         return self.series if measurement == GPU else f"{self.series}_{measurement}"
 

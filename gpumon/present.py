@@ -52,7 +52,7 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Loo
     """Stores nothing. Telling idle from busy takes a second sample."""
     watch = _Watch(settings.polling_interval, samples=2 if with_idleness else 1)
     recorder = Recorder(settings, sinks=[watch], full_interval=0)
-    name = dict(settings.labels.tags)["host"]
+    name = settings.labels.host
 
     def look() -> list[HostNow]:
         snapshot = watch.latest.snapshot

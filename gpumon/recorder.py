@@ -142,7 +142,7 @@ class _Bookkeeper:
     def book(self, tick: Tick, points: list[Point]) -> list[Point]:
         if self._standby.message and tick.depth is Depth.FULL:
             self._claim()
-        return list(points) if self._standby.message else list(self._ledger.book(tick, points))
+        return points if self._standby.message else self._ledger.book(tick, points)
 
     def close(self) -> None:
         if self._lock:

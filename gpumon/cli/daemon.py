@@ -167,7 +167,7 @@ def _screen(recorder: Recorder, latest: Latest | None) -> Iterator[Callable[[], 
 
     from gpumon.views.live import live_view
 
-    title = Text(f"gpumon on {dict(recorder.settings.labels.tags)['host']}", "bold")
+    title = Text(f"gpumon on {recorder.settings.labels.host}", "bold")
     if recorder.settings.demo:
         title.append(" ").append(" SIMULATED GPUs ", "black on yellow")
 

@@ -57,7 +57,7 @@ def command(
         from gpumon.sources.commands import short_command
 
         name = printable(short_command([os.path.basename(words[0]), *words[1:]]))
-        run = Run(secrets.token_hex(8), name, dict(settings.labels.tags)["host"], start_ns, 0, 0)
+        run = Run(secrets.token_hex(8), name, settings.labels.host, start_ns, 0, 0)
         watch = Watch(settings, run, since, store)
     status = child.wait()
     if watch:

@@ -1,4 +1,4 @@
-"""The one guarded way to ask a GPU something."""
+"""Calls into the driver, and what their error codes mean for a GPU."""
 
 from typing import Any
 
@@ -51,7 +51,7 @@ class Probe:
         self.handle = handle
         self.unsupported: set[object] = set()
         self.errors: set[int] = set()  # other failures, until the caller clears them
-        self.answers = 0
+        self.answers = 0  # values that sweeps have read, likewise
 
     def ask(self, name: str, *arguments: Any, empty: Any = None) -> Any:
         """None if the device cannot say, `empty` if it finds nothing. Raises if it is gone."""
@@ -59,7 +59,7 @@ class Probe:
         if key in self.unsupported:
             return None
         try:
-            value = getattr(pynvml, name)(self.handle, *arguments)
+            return getattr(pynvml, name)(self.handle, *arguments)
         except pynvml.NVMLError as error:
             # The binding raises "success" when a sizing call finds nothing.
             if error.value in (NOT_FOUND, 0):
@@ -68,8 +68,6 @@ class Probe:
             return None
         except UnicodeDecodeError:
             return None
-        self.answers += 1
-        return value
 
     def note(self, key: object, code: int) -> None:
         """Sorts a call's error code. Raises if the GPU is gone."""

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 from gpumon.metrics import Fields
 from gpumon.sources.nvml.calls import UNSUPPORTED, Probe, driver_function
 
-FIELD_BYTES = (
-    40  # nvmlFieldValue_t: id, scope, two times, the value's type, an error code, the value
-)
+# nvmlFieldValue_t: id, scope, two times, the value's type, an error code, the value.
+FIELD_BYTES = 40
 _VALUE_FORMATS = ("d", "I4x", "Q", "Q", "q", "i4x", "H6x")  # by the value's type
 
 
