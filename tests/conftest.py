@@ -1,13 +1,14 @@
 import contextlib
 import itertools
 import os
+import signal
 
 import pytest
 
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.standin import Driver
-from tests.support import Gpumon
+from tests.support import Gpumon, isolate
 
 # Machines that run only the GPU tests may lack hypothesis.
 with contextlib.suppress(ImportError):
@@ -23,6 +24,12 @@ with contextlib.suppress(ImportError):
     settings.load_profile("quick")
 
 _database_numbers = itertools.count()
+
+# A shell's `&` and nohup ignore these, and the commands that tests start would inherit that.
+# A handler that does nothing protects pytest alike, and is not inherited.
+for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):
@@ -47,14 +54,17 @@ def pytest_make_collect_report():
     return _forbid_skip_in_ci((yield))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def isolated_session(tmp_path_factory):
+    """Fixtures of a wider scope start before `isolated`, and need the same protection."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        isolate(tmp_path_factory.mktemp("session"), monkeypatch)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Keep the developer's settings, `.env` and history out of every test."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    for name in list(os.environ):
-        if name.startswith(("GPUMON_", "INFLUXDB_")) or name == "CUDA_VISIBLE_DEVICES":
-            monkeypatch.delenv(name)
+    isolate(tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -33,6 +33,15 @@ def wait_for(condition, timeout=TIMEOUT):
     return result
 
 
+def isolate(folder, monkeypatch):
+    """Keeps the developer's settings, `.env` and history out, and works in `folder`."""
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
+    for name in list(os.environ):
+        if name.startswith(("GPUMON_", "INFLUXDB_")) or name == "CUDA_VISIBLE_DEVICES":
+            monkeypatch.delenv(name)
+
+
 def free_port():
     # Below the range that the kernel hands to clients, which could take a stopped server's port.
     while True:

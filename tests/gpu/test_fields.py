@@ -54,14 +54,6 @@ QUERIED = {
     "graphics_clock_max_mhz": ("clocks.max.gr", 1, 0),
     "memory_clock_max_mhz": ("clocks.max.mem", 1, 0),
     "pstate": ("pstate", 1, 0),
-    "throttle_reasons": (REASONS + "active", 1, 0),
-    "throttle_power_cap": (REASONS + "sw_power_cap", 1, 0),
-    "throttle_hardware_slowdown": (REASONS + "hw_slowdown", 1, 0),
-    "throttle_software_thermal": (REASONS + "sw_thermal_slowdown", 1, 0),
-    "throttle_hardware_thermal": (REASONS + "hw_thermal_slowdown", 1, 0),
-    "throttle_power_brake": (REASONS + "hw_power_brake_slowdown", 1, 0),
-    "throttle_sync_boost": (REASONS + "sync_boost", 1, 0),
-    "throttle_application_clocks": (REASONS + "applications_clocks_setting", 1, 0),
     "throttle_power_cap_seconds": (COUNTERS + "sw_power_cap", 1e-6, 4),
     "throttle_sync_boost_seconds": (COUNTERS + "sync_boost", 1e-6, 4),
     "throttle_software_thermal_seconds": (COUNTERS + "sw_thermal_slowdown", 1e-6, 4),
@@ -84,6 +76,17 @@ QUERIED = {
     "pcie_link_lanes": ("pcie.link.width.current", 1, 0),
     "pcie_link_max_lanes": ("pcie.link.width.max", 1, 0),
     "mig_enabled": ("mig.mode.current", 1, 0),
+}
+# Under load these flip from one sample to the next, so our median need only be among theirs.
+FLICKERING = {
+    "throttle_reasons": REASONS + "active",
+    "throttle_power_cap": REASONS + "sw_power_cap",
+    "throttle_hardware_slowdown": REASONS + "hw_slowdown",
+    "throttle_software_thermal": REASONS + "sw_thermal_slowdown",
+    "throttle_hardware_thermal": REASONS + "hw_thermal_slowdown",
+    "throttle_power_brake": REASONS + "hw_power_brake_slowdown",
+    "throttle_sync_boost": REASONS + "sync_boost",
+    "throttle_application_clocks": REASONS + "applications_clocks_setting",
 }
 # Our field -> the GPM id for `nvidia-smi dmon`, and as above.
 PROFILED = {
@@ -129,7 +132,8 @@ def recording(tmp_path_factory):
         if load:
             load.wait_for_output("loaded", timeout=120)
         offered = smi("--help-query-gpu")
-        names = {ours: row[0] for ours, row in QUERIED.items() if f'"{row[0]}"' in offered}
+        wanted = {ours: row[0] for ours, row in QUERIED.items()} | FLICKERING
+        names = {ours: name for ours, name in wanted.items() if f'"{name}"' in offered}
         ids = ",".join(str(row[0]) for row in PROFILED.values())
         dmon = ["nvidia-smi", "dmon", "-i", "0", "-s", "p", "--gpm-metrics", ids, "-c", "12"]
         profiler = Running(dmon, folder / "dmon.log")
@@ -138,7 +142,11 @@ def recording(tmp_path_factory):
         while daemon.alive:
             query = f"--query-gpu={','.join(names.values())}"
             rows.append(smi("-i", "0", query, "--format=csv,noheader,nounits").split(","))
-        theirs = {ours: median(number(row[i]) for row in rows) for i, ours in enumerate(names)}
+        seen = {ours: [number(row[i]) for row in rows] for i, ours in enumerate(names)}
+        theirs = {
+            ours: set(values) if ours in FLICKERING else median(values)
+            for ours, values in seen.items()
+        }
         profiler.wait()
         rows = [line.split() for line in profiler.output().splitlines() if line[:1] == " "]
         for i, ours in enumerate(PROFILED, -len(PROFILED)):
@@ -160,7 +168,11 @@ def test_each_field_agrees_with_nvidia_smi(recording):
     print(f"{'field':36}{'gpumon':>22}{'nvidia-smi':>22}")
     for name in CATALOGUE[GPU]:
         ours, other = median(point.get(name) for point in points), "not offered"
-        if name in theirs:
+        if name in theirs and name in FLICKERING:
+            other = theirs[name]
+            if ours not in other:
+                wrong.append(name)
+        elif name in theirs:
             _, scale, tolerance = (QUERIED | PROFILED)[name]
             other = None if theirs[name] is None else theirs[name] * scale
             if ours != other and (None in (ours, other) or abs(ours - other) > tolerance):
