@@ -21,11 +21,11 @@ from pathlib import Path
 import psutil
 
 from gpumon.analysis import usage
-from gpumon.analysis.period import Period
 from gpumon.analysis.report import CHARTED
 from gpumon.analysis.simulation import simulate, simulate_history
-from gpumon.catalogue import GPU, PROCESS
-from gpumon.settings import load_settings
+from gpumon.config.settings import load_settings
+from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.periods import Period
 from gpumon.sinks.history import FILE_NAME, History
 from gpumon.sinks.influx.lines import Encoder
 from gpumon.sinks.tiers import DAY, HOUR, HOURS, MINUTES, RAW, ROLLED_UP

@@ -11,10 +11,10 @@ from collections import defaultdict
 import psutil
 import pynvml
 
-from gpumon.sampler import Tick
-from gpumon.schedule import Depth
-from gpumon.sources.nvml.device import Device
-from gpumon.sources.nvml.session import Session
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
+from gpumon.sources.nvidia.gpu_reader import Device
+from gpumon.sources.nvidia.session import Session
 
 TICKS = 30
 ROUNDS, ROUND_SECONDS = 12, 2

@@ -3,11 +3,11 @@
 import itertools
 import time
 
-from gpumon.analysis.period import Period
 from gpumon.analysis.simulation import simulate
-from gpumon.catalogue import AGENT
-from gpumon.metrics import Point
-from gpumon.schedule import SECOND
+from gpumon.model.catalogue import AGENT
+from gpumon.model.periods import Period
+from gpumon.model.points import Point
+from gpumon.sampling.schedule import SECOND
 
 HEALTHY_AGENT = {"driver_up": 1, "gpus_up": 8, "gpus_down": 0, "missed_ticks": 0}
 HEALTHY_AGENT |= {"spool_bytes": 0, "dropped_points": 0, "polling_interval_seconds": 1.0}

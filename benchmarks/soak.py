@@ -7,10 +7,10 @@ import time
 import psutil
 
 from benchmarks.harness import Lab
+from gpumon.config.settings import load_settings
 from gpumon.recorder import Recorder, main_store
-from gpumon.sampler import Clock, Sampler
-from gpumon.schedule import SECOND
-from gpumon.settings import load_settings
+from gpumon.sampling.sampler import Clock, Sampler
+from gpumon.sampling.schedule import SECOND
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
 from tests.standin import Process

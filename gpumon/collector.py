@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpumon.errors import UsageError
 from gpumon.library.devices import Device
 from gpumon.library.feed import Feed, positive_seconds
 from gpumon.library.keys import Keys
 from gpumon.library.window import Window
+from gpumon.model.errors import UsageError
 
 __all__ = ["ResourceMetricCollector", "collect_in_background"]
 

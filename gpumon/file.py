@@ -10,8 +10,8 @@ from typing import Any
 
 from gpumon.analysis.logs.reader import LogReader
 from gpumon.analysis.logs.rows import Row
-from gpumon.errors import UsageError
 from gpumon.library.context import FIRST_SAMPLE_SECONDS, Watched, local_settings, recording
+from gpumon.model.errors import UsageError
 from gpumon.sinks.csv_file import CsvFile
 
 __all__ = ["log_context", "open_log"]

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpumon.errors import UsageError
+from gpumon.config.settings import load_settings
 from gpumon.library.context import Watched, recording
-from gpumon.settings import load_settings
+from gpumon.model.errors import UsageError
 
 __all__ = ["log_context"]
 

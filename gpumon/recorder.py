@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from typing import IO
 
 from gpumon import __version__, shared
-from gpumon.catalogue import AGENT, GPU, SCHEMA_VERSION
-from gpumon.errors import Fault
-from gpumon.metrics import Point, valid_fields
-from gpumon.sampler import Sink, Subscription, Tick
-from gpumon.schedule import FULL_INTERVAL, Depth
-from gpumon.settings import Settings
+from gpumon.accounting.holders import by_owner
+from gpumon.accounting.ledger import Ledger
+from gpumon.config.settings import Settings
+from gpumon.model.catalogue import AGENT, GPU, SCHEMA_VERSION
+from gpumon.model.errors import Fault
+from gpumon.model.points import Point, valid_fields
+from gpumon.sampling.sampler import Sink, Subscription, Tick
+from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 from gpumon.sinks.batcher import Batcher, Status, Store
 from gpumon.sinks.locks import fingerprint, try_lock
-from gpumon.sources.driver import Driver
-from gpumon.sources.holders import by_owner
-from gpumon.sources.ledger import Ledger
+from gpumon.sources.connection import Driver
 
 STOP_SECONDS = 4.0
 

@@ -3,8 +3,8 @@
 import os
 import threading
 
-from gpumon.sampler import Sampler, Source, Subscription
-from gpumon.sources.driver import Driver
+from gpumon.sampling.sampler import Sampler, Source, Subscription
+from gpumon.sources.connection import Driver
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
 

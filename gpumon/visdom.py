@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
-from gpumon import parsing
-from gpumon.errors import UsageError
+from gpumon.config import parsing
 from gpumon.library.context import Watched, local_settings, recording
+from gpumon.model.errors import UsageError
 from gpumon.sinks.visdom import Visdom
 
 __all__ = ["log_context"]

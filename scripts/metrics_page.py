@@ -3,13 +3,23 @@
 # ruff: noqa: E501
 from pathlib import Path
 
-from gpumon.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, MIG, PROCESS, SCHEMA_VERSION, TAGS
-from gpumon.metrics import Labels
+from gpumon.model.catalogue import (
+    AGENT,
+    CATALOGUE,
+    EVENT,
+    GPU,
+    HOST,
+    MIG,
+    PROCESS,
+    SCHEMA_VERSION,
+    TAGS,
+)
+from gpumon.model.points import Labels
 
 INTRODUCTION = f"""\
 # Metrics
 
-<!-- Written by scripts/metrics_page.py from gpumon/catalogue.py. -->
+<!-- Written by scripts/metrics_page.py from gpumon/model/catalogue.py. -->
 
 This is schema version {SCHEMA_VERSION}. `SERIES` stands for `--series_name`. Every point has the tag `host`, your own
 tags, and a UTC time shared by all points of its tick. A field keeps its name and type for ever.

@@ -13,9 +13,9 @@ import subprocess
 import sys
 from urllib.parse import quote
 
-from gpumon import parsing
 from gpumon.cli import has_gpu
-from gpumon.errors import Failure, UsageError
+from gpumon.config import parsing
+from gpumon.model.errors import Failure, UsageError
 
 DEMO = ("-p", "gpumon-demo", "-f", "docker-compose.yml", "-f", "docker-compose.demo.yml")
 UP = ("up", "--detach", "--wait", "--remove-orphans")

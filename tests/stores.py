@@ -4,10 +4,10 @@ import contextlib
 import itertools
 
 from gpumon.analysis.reader import open_reader
-from gpumon.catalogue import AGENT, EVENT, GPU, PROCESS
-from gpumon.metrics import Point, make_tags, valid_fields
-from gpumon.schedule import SECOND
-from gpumon.settings import load_settings
+from gpumon.config.settings import load_settings
+from gpumon.model.catalogue import AGENT, EVENT, GPU, PROCESS
+from gpumon.model.points import Point, make_tags, valid_fields
+from gpumon.sampling.schedule import SECOND
 from gpumon.sinks.history import History
 from gpumon.sinks.influx.lines import Encoder
 

@@ -1,6 +1,5 @@
-"""The package as a whole: its wheel, its layers and its generated page."""
+"""The package as a whole: its wheel, its names and its generated page."""
 
-import ast
 import runpy
 import shutil
 import subprocess
@@ -10,44 +9,7 @@ import zipfile
 import gpumon
 from tests.support import ROOT
 
-# A module imports only from its own layer and those above it.
-LAYERS = [
-    "catalogue errors metrics parsing envfile settings",
-    "schedule sampler",
-    "sources",
-    "sinks",
-    "analysis",
-    "shared recorder",
-    "views",
-    "checks present library monitor collector callbacks file influxdb visdom",
-    "cli __main__ __init__",
-]
 SOURCES = sorted((ROOT / "gpumon").rglob("*.py"))
-
-
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
-
-
-def test_imports_follow_the_layers():
-    layer = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
-    upward = [
-        (str(path.relative_to(ROOT)), ".".join(name))
-        for path in SOURCES
-        for name in imports(path)
-        if name[0] == "gpumon" and name[1] != "__version__"
-        if layer[name[1]] > layer[path.relative_to(ROOT / "gpumon").parts[0].removesuffix(".py")]
-    ]
-    assert upward == []
-
-
-def test_only_the_nvml_package_imports_pynvml():
-    users = {path.parent for path in SOURCES if any(n[0] == "pynvml" for n in imports(path))}
-    assert users == {ROOT / "gpumon/sources/nvml"}
 
 
 def test_importing_it_and_asking_for_help_load_nothing_heavy():

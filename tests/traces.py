@@ -5,9 +5,9 @@ import random
 from gpumon.analysis.run_summary import Run, summarise
 from gpumon.analysis.trace import Trace
 from gpumon.analysis.usage import Prices
-from gpumon.catalogue import GPU, PID
-from gpumon.metrics import Point, make_tags, valid_fields
-from gpumon.sources.tree import JobState
+from gpumon.model.catalogue import GPU, PID
+from gpumon.model.points import Point, make_tags, valid_fields
+from gpumon.sources.processes.tree import JobState
 
 GIB = 2**30
 START = 1_780_000_000

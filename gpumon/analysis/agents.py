@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reader, Reduce
-from gpumon.catalogue import AGENT, CATALOGUE, GPU
-from gpumon.metrics import Point, Tags
-from gpumon.schedule import SECOND
+from gpumon.model.catalogue import AGENT, CATALOGUE, GPU
+from gpumon.model.periods import Period
+from gpumon.model.points import Point, Tags
+from gpumon.sampling.schedule import SECOND
 
 STEPS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
 MAX_BUCKETS = 30_000  # over all GPUs

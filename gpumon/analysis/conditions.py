@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from gpumon.analysis import thresholds as limit
-from gpumon.analysis.period import local_time
 from gpumon.analysis.timeline import Stats
 from gpumon.analysis.trace import GpuFault, GpuTrace
 from gpumon.analysis.wording import Finding, clause, duration, gpu_names
+from gpumon.model.periods import local_time
 
 _SLOWDOWNS = {"thermal": ("hot", "Heat"), "hardware_slowdown": ("braked", "The hardware's brake")}
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumon.analysis.agents import newest_agents, silence_ns
-from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reader
-from gpumon.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
-from gpumon.errors import Failure
-from gpumon.metrics import Fields, Point
-from gpumon.schedule import SECOND
-from gpumon.sources.health import FAULTY
+from gpumon.health.rules import FAULTY
+from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
+from gpumon.model.errors import Failure
+from gpumon.model.periods import Period
+from gpumon.model.points import Fields, Point
+from gpumon.sampling.schedule import SECOND
 
 STATES = ("free", "busy", "idle", "mig", "faulty", "down", "unknown")
 FREE_MEMORY_SHARE = 0.1  # with more in use, it has a holder that the driver does not list

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reduce
-from gpumon.catalogue import CATALOGUE, EVENT, GPU, TAGS
-from gpumon.errors import Failure
-from gpumon.metrics import Fields, Point, Tags
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, TAGS
+from gpumon.model.errors import Failure
+from gpumon.model.periods import Period
+from gpumon.model.points import Fields, Point, Tags
 from gpumon.sinks import history, tiers
 from gpumon.sinks.tiers import HOURS, MINUTES, RAW
 

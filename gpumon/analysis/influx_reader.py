@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
-from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reduce
-from gpumon.catalogue import CATALOGUE, EVENT, GPU, HOST, TAGS
-from gpumon.errors import Failure
-from gpumon.metrics import Fields, Labels, Point, Tags, printable
-from gpumon.settings import Endpoint
+from gpumon.config.settings import Endpoint
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, HOST, TAGS
+from gpumon.model.errors import Failure
+from gpumon.model.periods import Period
+from gpumon.model.points import Fields, Labels, Point, Tags, printable
 from gpumon.sinks.influx.admin import quote_name
 from gpumon.sinks.influx.server import LOGIN_REMEDY, Server
 

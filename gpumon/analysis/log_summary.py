@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpumon.analysis.logs.kinds import READINGS
 from gpumon.analysis.logs.reader import LogReader
 from gpumon.analysis.logs.rows import Gpu, Row
-from gpumon.errors import UsageError
+from gpumon.model.errors import UsageError
 
 _NOT_QUANTITIES = ("up", "throttle_reasons")
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from gpumon.analysis.period import Period
-from gpumon.metrics import Point
-from gpumon.settings import Settings
+from gpumon.config.settings import Settings
+from gpumon.model.periods import Period
+from gpumon.model.points import Point
 
 TIMEOUT = 300.0
 

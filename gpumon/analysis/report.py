@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from gpumon.analysis import agents, events, usage
 from gpumon.analysis.events import FaultRecord, RunRecord
-from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reader, Reduce
 from gpumon.analysis.usage import Prices, UsageTable
-from gpumon.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
-from gpumon.errors import Failure
-from gpumon.metrics import Point, printable
+from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
+from gpumon.model.errors import Failure
+from gpumon.model.periods import Period
+from gpumon.model.points import Point, printable
 
 MAX_EVENTS = 50_000
 CHART_BUCKETS = 250

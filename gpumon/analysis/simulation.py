@@ -6,15 +6,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpumon.accounting.holders import by_owner
+from gpumon.accounting.ledger import Ledger
 from gpumon.analysis.history_reader import HistoryReader
-from gpumon.analysis.period import Period
-from gpumon.metrics import Labels, Point
-from gpumon.sampler import Tick
-from gpumon.schedule import SECOND, Schedule
+from gpumon.model.periods import Period
+from gpumon.model.points import Labels, Point
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import SECOND, Schedule
 from gpumon.sinks.history import History
 from gpumon.sources.demo import DemoSource
-from gpumon.sources.holders import by_owner
-from gpumon.sources.ledger import Ledger
 
 BATCH_POINTS = 2000
 MAX_TICKS = 1000

@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from gpumon.accounting.energy import EnergyMeter
+from gpumon.accounting.holders import gpu_tags
+from gpumon.accounting.ledger import max_gap
 from gpumon.analysis import thresholds as limit
 from gpumon.analysis.events import FAULT_KINDS
 from gpumon.analysis.timeline import Stats, Timeline
-from gpumon.catalogue import EVENT, GPU, MIG, PID
-from gpumon.metrics import Fields, Point, Tags
-from gpumon.sources.energy import EnergyMeter
-from gpumon.sources.holders import gpu_tags
-from gpumon.sources.ledger import max_gap
-from gpumon.sources.tree import JobState
+from gpumon.model.catalogue import EVENT, GPU, MIG, PID
+from gpumon.model.points import Fields, Point, Tags
+from gpumon.sources.processes.tree import JobState
 
 MAX_FAULTS, MAX_OTHERS = 200, 8
 MOVED_BYTES = limit.MEMORY_MOVED_MIB * 2**20

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpumon.analysis.reader import Reduce
-from gpumon.metrics import Point
+from gpumon.model.points import Point
 
 KEYS = {
     "user": ("user",),

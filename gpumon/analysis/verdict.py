@@ -11,9 +11,9 @@ from gpumon.analysis.conditions import (
     is_shared,
     throttling_notes,
 )
-from gpumon.analysis.period import local_time
 from gpumon.analysis.trace import GpuTrace, Trace
 from gpumon.analysis.wording import Finding, duration, gpu_names
+from gpumon.model.periods import local_time
 
 OUTCOMES = {
     "nothing_found": "nothing found",

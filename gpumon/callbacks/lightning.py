@@ -6,13 +6,13 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from gpumon.errors import log
 from gpumon.library.devices import CudaDevice
 from gpumon.library.epochs import EpochAverages
 from gpumon.library.feed import Feed, positive_seconds
 from gpumon.library.keys import MIB, device_fields, energy_key
 from gpumon.library.window import Energy, Window
-from gpumon.schedule import FULL_INTERVAL
+from gpumon.model.errors import log
+from gpumon.sampling.schedule import FULL_INTERVAL
 
 __all__ = ["GPUStatsMonitor", "PyTorchGpuMonitorCallback"]
 

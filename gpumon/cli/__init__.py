@@ -8,8 +8,8 @@ from typing import NoReturn
 import click
 
 from gpumon import __version__
-from gpumon.errors import Failure, UsageError
-from gpumon.parsing import closest
+from gpumon.config.parsing import closest
+from gpumon.model.errors import Failure, UsageError
 
 COMMANDS = ("record", "top", "run", "report", "doctor")
 
@@ -40,8 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def has_gpu() -> bool:
     """For `make start` and `make run`."""
-    from gpumon.sources.nvml.calls import NvmlError
-    from gpumon.sources.nvml.session import Session
+    from gpumon.sources.nvidia.calls import NvmlError
+    from gpumon.sources.nvidia.session import Session
 
     try:
         session = Session()

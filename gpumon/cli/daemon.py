@@ -11,15 +11,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from gpumon.catalogue import GPU
 from gpumon.cli.options import log_to
-from gpumon.errors import Failure, UsageError, log
-from gpumon.metrics import Point, is_selected
+from gpumon.config.settings import Settings
+from gpumon.model.catalogue import GPU
+from gpumon.model.errors import Failure, UsageError, log
+from gpumon.model.formats import short_size
+from gpumon.model.points import Point, is_selected
 from gpumon.recorder import Recorder, further_outputs, listeners, main_store
-from gpumon.sampler import Tick
-from gpumon.settings import Settings
+from gpumon.sampling.sampler import Tick
 from gpumon.sinks.latest import Latest
-from gpumon.views.units import short_size
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
-from gpumon.errors import log
-from gpumon.metrics import printable
+from gpumon.model.errors import log
+from gpumon.model.points import printable
 
 _COLOURS = {"ok": "green", "note": "yellow", "PROBLEM": "red"}
 

@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import click
 
-from gpumon.errors import UsageError, log
-from gpumon.parsing import tag_pairs
-from gpumon.settings import OPTIONS, Settings, load_settings
+from gpumon.config.parsing import tag_pairs
+from gpumon.config.settings import OPTIONS, Settings, load_settings
+from gpumon.model.errors import UsageError, log
 
 # The options by which a command finds the stored points.
 STORE_OPTIONS = (

@@ -6,9 +6,9 @@ import click
 
 from gpumon.cli import refuse_misspelt_command
 from gpumon.cli.options import CONTEXT, settings_from, settings_options
-from gpumon.errors import UsageError
-from gpumon.parsing import closest
-from gpumon.settings import OPTIONS
+from gpumon.config.parsing import closest
+from gpumon.config.settings import OPTIONS
+from gpumon.model.errors import UsageError
 
 POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
 _SETTINGS = [name for name in OPTIONS if not name.endswith("price")]

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
-from gpumon.errors import Failure, UsageError, log
-from gpumon.settings import Settings
+from gpumon.config.settings import Settings
+from gpumon.model.errors import Failure, UsageError, log
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from gpumon.analysis.period import Period
     from gpumon.analysis.report import Report
+    from gpumon.model.periods import Period
 
 STDOUT = "-"
 _DEMO = "These GPUs are SIMULATED."
@@ -67,7 +67,7 @@ def command(
         _summarise(Path(log_file), as_json, as_csv)
         return
 
-    from gpumon.analysis.period import parse_period
+    from gpumon.model.periods import parse_period
     from gpumon.views import report as words
     from gpumon.views.report_data import report_csv, report_json
     from gpumon.views.report_html import report_html

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpumon import parsing
 from gpumon.cli.child import Child
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
-from gpumon.errors import UsageError, log
-from gpumon.metrics import printable
-from gpumon.settings import OPTIONS, Settings
+from gpumon.config import parsing
+from gpumon.config.settings import OPTIONS, Settings
+from gpumon.model.errors import UsageError, log
+from gpumon.model.points import printable
 
 if TYPE_CHECKING:
     from gpumon.analysis.run_summary import Summary
@@ -54,7 +54,7 @@ def command(
     with _whatever_fails("Monitoring"):
         from gpumon.analysis.run_summary import Run
         from gpumon.cli.watch import Watch
-        from gpumon.sources.commands import short_command
+        from gpumon.sources.processes.commands import short_command
 
         name = printable(short_command([os.path.basename(words[0]), *words[1:]]))
         run = Run(secrets.token_hex(8), name, settings.labels.host, start_ns, 0, 0)

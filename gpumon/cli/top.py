@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from gpumon import parsing
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
-from gpumon.errors import UsageError, log
+from gpumon.config import parsing
+from gpumon.model.errors import UsageError, log
 
 LOCAL_PAUSE, DATABASE_PAUSE = 1.0, 5.0
 

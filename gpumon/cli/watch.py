@@ -11,16 +11,16 @@ from gpumon.analysis.run_summary import Run, Summary, summarise
 from gpumon.analysis.trace import Trace
 from gpumon.analysis.usage import Prices
 from gpumon.analysis.wording import duration, gpu_names
-from gpumon.errors import Failure, log
+from gpumon.config.settings import Settings
 from gpumon.library.context import undelivered
-from gpumon.metrics import Point, event
+from gpumon.model.errors import Failure, log
+from gpumon.model.points import Point, event
 from gpumon.recorder import Recorder, main_store
-from gpumon.sampler import Subscription, Tick
-from gpumon.schedule import Depth
-from gpumon.settings import Settings
-from gpumon.sources.owners import Owners
-from gpumon.sources.tree import ProcessTree
-from gpumon.sources.visible import list_gpus, visible_gpus
+from gpumon.sampling.sampler import Subscription, Tick
+from gpumon.sampling.schedule import Depth
+from gpumon.sources.nvidia.visible import list_gpus, visible_gpus
+from gpumon.sources.processes.owners import Owners
+from gpumon.sources.processes.tree import ProcessTree
 
 # The verdict needs a sample a second whatever is stored, and gains nothing from over ten.
 LEAST_INTERVAL, MOST_INTERVAL = 0.1, 1.0

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from gpumon.catalogue import GPU, PID
 from gpumon.library.keys import MIB
 from gpumon.library.window import Energy, Summary, total_energy
-from gpumon.metrics import Point
-from gpumon.sources.nvml.device import UNKNOWN_MODEL
+from gpumon.model.catalogue import GPU, PID
+from gpumon.model.points import Point
+from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
 
 # Attribute -> gpustat's key, our field, and the field's units in one of gpustat's.
 READINGS = {

@@ -6,17 +6,17 @@ import sys
 import time
 from collections.abc import Iterator
 
-from gpumon import parsing
-from gpumon.catalogue import GPU
-from gpumon.errors import Fault, UsageError, log
-from gpumon.metrics import Point
+from gpumon.accounting.energy import EnergyMeter
+from gpumon.accounting.ledger import max_gap
+from gpumon.config import parsing
+from gpumon.config.settings import Settings, load_settings
+from gpumon.model.catalogue import GPU
+from gpumon.model.errors import Fault, UsageError, log
+from gpumon.model.points import Point
 from gpumon.recorder import Recorder
-from gpumon.sampler import Tick
-from gpumon.schedule import Depth
-from gpumon.settings import Settings, load_settings
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
 from gpumon.sinks.batcher import Status, Store
-from gpumon.sources.energy import EnergyMeter
-from gpumon.sources.ledger import max_gap
 
 FIRST_SAMPLE_SECONDS = 3.0
 

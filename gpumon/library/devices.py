@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, TypeVar
 
-from gpumon.errors import Failure, Fault, UsageError, log
-from gpumon.sources.visible import Gpu, list_gpus, visible_gpus
+from gpumon.model.errors import Failure, Fault, UsageError, log
+from gpumon.sources.nvidia.visible import Gpu, list_gpus, visible_gpus
 
 _D = TypeVar("_D", bound="Device")
 _no_driver, _uncertain_order = Fault(), Fault()

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from gpumon.errors import UsageError
 from gpumon.library.averages import Averages, GpuAverage
 from gpumon.library.keys import MIB
+from gpumon.model.errors import UsageError
 
 NAME_WIDTH = 16
 

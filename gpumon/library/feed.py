@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gpumon import shared
-from gpumon.errors import UsageError
+from gpumon.accounting.ledger import max_gap
 from gpumon.library.window import Sample, Summary, Window
-from gpumon.metrics import Point
-from gpumon.sampler import Subscription, Tick
-from gpumon.schedule import SECOND, Depth
-from gpumon.sources.ledger import max_gap
+from gpumon.model.errors import UsageError
+from gpumon.model.points import Point
+from gpumon.sampling.sampler import Subscription, Tick
+from gpumon.sampling.schedule import SECOND, Depth
 
 MIN_INTERVAL = 0.01
 FIRST_SAMPLE_SECONDS = 8.0  # the driver's start, and one stalled GPU

@@ -7,12 +7,12 @@ from itertools import chain
 
 import psutil
 
-from gpumon.catalogue import GPU, HOST, MIG, PID
 from gpumon.library.devices import Device
 from gpumon.library.window import Energy, Stats, Summary, total_energy
-from gpumon.metrics import Fields, Point
-from gpumon.schedule import SECOND
-from gpumon.sources.visible import Gpu
+from gpumon.model.catalogue import GPU, HOST, MIG, PID
+from gpumon.model.points import Fields, Point
+from gpumon.sampling.schedule import SECOND
+from gpumon.sources.nvidia.visible import Gpu
 
 MIB, GIB = 2**20, 2**30
 INIT_PID = 1

@@ -4,9 +4,9 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpumon.catalogue import GPU
-from gpumon.metrics import Fields, Point
-from gpumon.sources.energy import EnergyMeter
+from gpumon.accounting.energy import EnergyMeter
+from gpumon.model.catalogue import GPU
+from gpumon.model.points import Fields, Point
 
 Stats = tuple[float, float, float, float]  # mean, min, max, last
 _UNKNOWN = (math.nan,) * 4

@@ -6,10 +6,10 @@ import time
 from collections import deque
 from typing import NamedTuple, Protocol
 
-from gpumon.catalogue import EVENT
-from gpumon.errors import Failure, Fault
-from gpumon.metrics import Point
-from gpumon.sampler import Tick
+from gpumon.model.catalogue import EVENT
+from gpumon.model.errors import Failure, Fault
+from gpumon.model.points import Point
+from gpumon.sampling.sampler import Tick
 
 MAX_QUEUED_POINTS = 50_000
 

@@ -9,9 +9,9 @@ import threading
 from datetime import datetime, timezone
 from pathlib import Path
 
-from gpumon.catalogue import CATALOGUE, GPU, GPU_TAGS
-from gpumon.errors import Failure, UsageError, log
-from gpumon.metrics import Labels, Point
+from gpumon.model.catalogue import CATALOGUE, GPU, GPU_TAGS
+from gpumon.model.errors import Failure, UsageError, log
+from gpumon.model.points import Labels, Point
 from gpumon.sinks.batcher import Status
 
 FORMAT_VERSION = 1

@@ -8,8 +8,8 @@ from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
-from gpumon.errors import Failure, Fault
-from gpumon.metrics import Labels, Point, Tags
+from gpumon.model.errors import Failure, Fault
+from gpumon.model.points import Labels, Point, Tags
 from gpumon.sinks.batcher import Status
 from gpumon.sinks.tiers import HOUR, create_tables
 from gpumon.sinks.upkeep import Upkeep, bucket_end

@@ -3,10 +3,10 @@
 from collections import deque
 from typing import NamedTuple
 
-from gpumon.catalogue import CATALOGUE, EVENT, FULL, GPU, HOST, PID
-from gpumon.metrics import Point, Tags
-from gpumon.sampler import Tick
-from gpumon.schedule import SECOND, Depth
+from gpumon.model.catalogue import CATALOGUE, EVENT, FULL, GPU, HOST, PID
+from gpumon.model.points import Point, Tags
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import SECOND, Depth
 
 TREND_LENGTH = 12
 _SLOW_FIELDS = {

@@ -4,8 +4,8 @@ import sqlite3
 from functools import cache
 from typing import NamedTuple
 
-from gpumon.catalogue import CATALOGUE, EVENT, LEDGER, PROCESS, STORED, TICK
-from gpumon.schedule import SECOND
+from gpumon.model.catalogue import CATALOGUE, EVENT, LEDGER, PROCESS, STORED, TICK
+from gpumon.sampling.schedule import SECOND
 
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 

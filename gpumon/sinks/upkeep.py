@@ -3,8 +3,8 @@
 import sqlite3
 import time
 
-from gpumon.catalogue import STORED
-from gpumon.errors import Fault, log
+from gpumon.model.catalogue import STORED
+from gpumon.model.errors import Fault, log
 from gpumon.sinks import tiers
 from gpumon.sinks.tiers import DAY, HOUR, HOURS, MINUTE, MINUTES, RAW, Tier
 

@@ -12,9 +12,9 @@ from collections import deque
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
-from gpumon.catalogue import GPU, HOST
-from gpumon.errors import Failure, Fault, UsageError
-from gpumon.metrics import Point
+from gpumon.model.catalogue import GPU, HOST
+from gpumon.model.errors import Failure, Fault, UsageError
+from gpumon.model.points import Point
 from gpumon.sinks.batcher import Status
 
 PORT = 8097

@@ -4,13 +4,13 @@ import math
 import random
 from typing import NamedTuple
 
-from gpumon.catalogue import GPU, HOST, PID
-from gpumon.metrics import Fields, Point, Tags, make_tags, valid_fields
-from gpumon.sampler import Tick
-from gpumon.schedule import Depth
-from gpumon.sources import throttling
-from gpumon.sources.health import GpuHealth
-from gpumon.sources.xids import xid_event
+from gpumon.health.rules import GpuHealth
+from gpumon.health.xids import xid_event
+from gpumon.model.catalogue import GPU, HOST, PID
+from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
+from gpumon.sources.nvidia import throttling
 
 GIB, MIB = 2**30, 2**20
 MEMORY, RESERVED = 81_559 * MIB, 479 * MIB

@@ -6,17 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gpumon.catalogue import GPU, PID
-from gpumon.errors import Fault, log
-from gpumon.metrics import Point, Tags, event, is_selected
-from gpumon.sampler import Tick
-from gpumon.schedule import Depth
-from gpumon.sources.crew import STALL_SECONDS, Crew
-from gpumon.sources.driver import FIRST_INIT_SECONDS, Driver
-from gpumon.sources.health import GpuHealth
-from gpumon.sources.nvml.calls import NO_PERMISSION, UNKNOWN, NvmlError
-from gpumon.sources.nvml.device import UNKNOWN_MODEL
-from gpumon.sources.owners import Owners, unknown_owners
+from gpumon.health.rules import GpuHealth
+from gpumon.model.catalogue import GPU, PID
+from gpumon.model.errors import Fault, log
+from gpumon.model.points import Point, Tags, event, is_selected
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
+from gpumon.sampling.watchdog import STALL_SECONDS, Crew
+from gpumon.sources.connection import FIRST_INIT_SECONDS, Driver
+from gpumon.sources.nvidia.calls import NO_PERMISSION, UNKNOWN, NvmlError
+from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
+from gpumon.sources.processes.owners import Owners, unknown_owners
 
 HIDDEN_HOLDER_BYTES = 64 * 2**20
 STALLED = NvmlError(10, f"no answer within {STALL_SECONDS} s")

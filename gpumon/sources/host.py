@@ -3,10 +3,10 @@
 import os
 import re
 
-from gpumon.catalogue import HOST
-from gpumon.metrics import Point, valid_fields
-from gpumon.sampler import Tick
-from gpumon.schedule import Depth
+from gpumon.model.catalogue import HOST
+from gpumon.model.points import Point, valid_fields
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
 
 MIN_CPU_TICKS = 5  # the kernel counts in steps of 10 ms
 _MEMORY = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): +(\d+)")

@@ -18,7 +18,7 @@ from html import escape
 from typing import Literal, NamedTuple
 
 from gpumon import __version__
-from gpumon.metrics import printable
+from gpumon.model.points import printable
 
 Level = Literal["good", "info", "warn", "bad"]
 

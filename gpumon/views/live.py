@@ -7,13 +7,13 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.catalogue import AGENT, GPU, HOST, PROCESS
-from gpumon.metrics import Fields, Point, Tags
+from gpumon.accounting.holders import gpu_tags
+from gpumon.health.rules import DEGRADED, FAULTY
+from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
+from gpumon.model.formats import short_duration, short_model, short_size
+from gpumon.model.points import Fields, Point, Tags
 from gpumon.sinks.batcher import Status
 from gpumon.sinks.latest import Snapshot
-from gpumon.sources.health import DEGRADED, FAULTY
-from gpumon.sources.holders import gpu_tags
-from gpumon.views.units import short_duration, short_model, short_size
 
 WIDE = 110  # columns from which the model and longer bars fit
 _LEVELS = "▁▂▃▄▅▆▇█"

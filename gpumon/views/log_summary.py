@@ -10,8 +10,8 @@ from rich.text import Text
 
 from gpumon.analysis.log_summary import GpuSummary, LogSummary
 from gpumon.analysis.logs.kinds import READINGS
+from gpumon.model.formats import counted
 from gpumon.sinks.csv_file import spreadsheet_safe
-from gpumon.views.units import counted
 
 VERSION = 1
 TITLES = {

@@ -11,7 +11,7 @@ from bokeh.plotting import figure
 
 from gpumon.analysis.logs.frame import SHORT_NAMES
 from gpumon.analysis.logs.kinds import READINGS
-from gpumon.errors import UsageError
+from gpumon.model.errors import UsageError
 from gpumon.views.log_summary import TITLES
 
 PERCENT_RANGE = (0, 110)

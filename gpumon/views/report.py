@@ -10,10 +10,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpumon.analysis.events import FaultRecord, RunRecord
-from gpumon.analysis.period import local_time
 from gpumon.analysis.report import Report
 from gpumon.analysis.usage import Key, Usage
-from gpumon.views.units import UNKNOWN, counted, gib, money, percent, short_model
+from gpumon.model.formats import UNKNOWN, counted, gib, money, percent, short_model
+from gpumon.model.periods import local_time
 
 MAX_LISTED = 10
 _KEY_TITLES = {"user": "User", "job": "Job", "gpu": "GPU", "host": "Host"}

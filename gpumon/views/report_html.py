@@ -2,16 +2,16 @@
 
 from itertools import groupby
 
-from gpumon.analysis.period import local_time
 from gpumon.analysis.report import Report, Timeline
 from gpumon.analysis.usage import JOULES_PER_KWH
-from gpumon.metrics import Tags
+from gpumon.model.formats import UNKNOWN, counted, money, percent, short_duration
+from gpumon.model.periods import local_time
+from gpumon.model.points import Tags
 from gpumon.views import html
 from gpumon.views import report as words
 from gpumon.views.charts import Chart, Line, Mark, time_charts
 from gpumon.views.html import Content, Figure, Html
 from gpumon.views.report import amount, share
-from gpumon.views.units import UNKNOWN, counted, money, percent, short_duration
 
 MAX_LISTED = 200
 _CHARTS = (

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from gpumon.analysis.period import local_time
 from gpumon.analysis.run_summary import Summary
 from gpumon.analysis.timeline import known
 from gpumon.analysis.trace import GpuTrace
 from gpumon.analysis.wording import duration
+from gpumon.model.formats import counted, gib, money, percent
+from gpumon.model.periods import local_time
 from gpumon.views import run_text as text
 from gpumon.views.charts import Chart, Line, Mark, time_charts
 from gpumon.views.html import Figure, Html, figures, note, page, section, small_print, table
-from gpumon.views.units import counted, gib, money, percent
 
 # Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
 _CHARTS = (

@@ -10,9 +10,9 @@ from rich.text import Text
 
 from gpumon.analysis.run_summary import Run, Summary, Usage
 from gpumon.analysis.wording import Finding, duration
-from gpumon.metrics import printable
+from gpumon.model.formats import UNKNOWN, gib, money, percent, short_model
+from gpumon.model.points import printable
 from gpumon.sinks.csv_file import iso_time
-from gpumon.views.units import UNKNOWN, gib, money, percent, short_model
 
 JSON_VERSION = 1
 HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")

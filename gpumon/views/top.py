@@ -8,12 +8,12 @@ from typing import Any
 from rich.text import Text
 
 from gpumon.analysis.fleet import FULL_FIELDS, HOLDER_FIELDS, STATES, TICK_FIELDS, GpuNow, HostNow
-from gpumon.catalogue import GPU_TAGS, OWNER_TAGS
-from gpumon.metrics import Point
+from gpumon.health.rules import FAULTY
+from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
+from gpumon.model.formats import counted, short_duration, short_model
+from gpumon.model.points import Point
 from gpumon.sinks.csv_file import iso_time
-from gpumon.sources.health import FAULTY
 from gpumon.views.live import WIDE, bar, state
-from gpumon.views.units import counted, short_duration, short_model
 
 FORMAT_VERSION = 1
 LEAST_IDLE_SECONDS = 10  # a shorter stretch may only be as long as top has been watching

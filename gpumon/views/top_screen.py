@@ -14,7 +14,7 @@ from rich.console import Console, Group
 from rich.text import Text
 
 from gpumon.analysis.fleet import HostNow
-from gpumon.errors import Failure
+from gpumon.model.errors import Failure
 from gpumon.views import top
 
 _KEY = re.compile(r"\x1b[\[O][0-9]*.|.", re.DOTALL)

@@ -1,6 +1,6 @@
 """The home page: the state of every GPU now."""
 
-from gpumon.sources.ledger import IDLE_PERCENT
+from gpumon.accounting.ledger import IDLE_PERCENT
 from grafana.source import states
 from grafana.source.influxql import (
     CHOSEN,

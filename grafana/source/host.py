@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatch
 
-from gpumon import catalogue
+from gpumon.model import catalogue
 from grafana.source.influxql import (
     CHOSEN,
     EVENTS,

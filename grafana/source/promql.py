@@ -1,6 +1,6 @@
 """The fleet in PromQL, for VictoriaMetrics and for a Prometheus that scrapes the agents."""
 
-from gpumon.sources.ledger import IDLE_PERCENT
+from gpumon.accounting.ledger import IDLE_PERCENT
 from grafana.source import panels, states
 
 PER_GPU = "host, gpu, uuid, model"

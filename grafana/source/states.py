@@ -1,6 +1,6 @@
 """How both fleet dashboards name and show the state of a GPU."""
 
-from gpumon.sources.ledger import IDLE_PERCENT
+from gpumon.accounting.ledger import IDLE_PERCENT
 from grafana.source.panels import column, number
 
 FREE, IDLE, BUSY = 1, 2, 3

@@ -6,12 +6,12 @@ import pytest
 
 from gpumon.analysis import agents
 from gpumon.analysis.fleet import read_fleet
-from gpumon.analysis.period import Period
 from gpumon.analysis.report import NothingRecorded, build_report
 from gpumon.analysis.simulation import simulate
 from gpumon.analysis.usage import KEYS, Prices, Usage
-from gpumon.catalogue import GPU, HOST
-from gpumon.metrics import Point
+from gpumon.model.catalogue import GPU, HOST
+from gpumon.model.periods import Period
+from gpumon.model.points import Point
 from gpumon.sinks.tiers import DAY, HOUR
 from gpumon.views.report_data import report_json
 from tests.stores import Store, agent, at, gpu, happening, held_hour, holder

@@ -3,9 +3,9 @@ import pickle
 import pytest
 
 from gpumon.analysis.trace import Trace
-from gpumon.catalogue import MIG, PID
-from gpumon.metrics import Point
-from gpumon.sources.tree import JobState
+from gpumon.model.catalogue import MIG, PID
+from gpumon.model.points import Point
+from gpumon.sources.processes.tree import JobState
 from tests.traces import GIB, HEALTHY, OURS, sample, steady, summary_of, tags
 
 JOB = JobState(frozenset([OURS]))

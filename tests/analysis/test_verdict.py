@@ -3,11 +3,11 @@ import re
 import pytest
 
 from gpumon.analysis import thresholds
-from gpumon.analysis.period import local_time
 from gpumon.analysis.verdict import OUTCOMES, judge
 from gpumon.analysis.wording import KINDS
-from gpumon.metrics import event
-from gpumon.sources.xids import xid_event
+from gpumon.health.xids import xid_event
+from gpumon.model.periods import local_time
+from gpumon.model.points import event
 from tests.support import ROOT
 from tests.traces import GIB, RESTING, noisy, steady, tags
 

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.catalogue import AGENT, GPU
 from gpumon.checks import check_settings
-from gpumon.metrics import Point
+from gpumon.config.settings import load_settings
+from gpumon.model.catalogue import AGENT, GPU
+from gpumon.model.points import Point
 from gpumon.recorder import main_store
-from gpumon.settings import load_settings
 from tests.support import free_port
 
 

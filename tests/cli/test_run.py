@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.catalogue import CATALOGUE, LEDGER
+from gpumon.model.catalogue import CATALOGUE, LEDGER
 from tests.history import events, stored
 from tests.standin import Process
 from tests.support import TIMEOUT, free_port, wait_for

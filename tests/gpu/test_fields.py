@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.catalogue import CATALOGUE, GPU
+from gpumon.model.catalogue import CATALOGUE, GPU
 from tests.history import events, stored
 from tests.support import Gpumon, Running, wait_for
 

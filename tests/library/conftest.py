@@ -4,7 +4,7 @@ import pytest
 
 from gpumon import GPUStatMonitor
 from gpumon.library import devices, feed
-from gpumon.sources import owners
+from gpumon.sources.processes import owners
 from tests.library.watching import our_threads
 from tests.support import wait_for
 

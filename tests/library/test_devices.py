@@ -3,7 +3,7 @@ import pytest
 
 import gpumon
 from gpumon import CudaDevice, Device
-from gpumon.errors import UsageError
+from gpumon.model.errors import UsageError
 from tests.library.watching import python, warnings_in
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.errors import UsageError
 from gpumon.file import log_context, open_log
+from gpumon.model.errors import UsageError
 from tests.support import Running, wait_for
 
 COLUMNS = ["timestamp", "gpu", "pwr", "temp", "sm", "mem", "enc", "dec", "mclk", "pclk"]

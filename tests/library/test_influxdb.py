@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.errors import UsageError
 from gpumon.influxdb import log_context
+from gpumon.model.errors import UsageError
 from tests.library.test_file import our_threads
 from tests.support import wait_for
 

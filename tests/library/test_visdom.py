@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from gpumon.errors import UsageError
+from gpumon.model.errors import UsageError
 from gpumon.visdom import log_context
 from tests.library.test_file import our_threads
 from tests.support import free_port, wait_for

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.catalogue import GPU
 from gpumon.library.window import Energy, Sample, Window, total_energy
-from gpumon.metrics import Point
+from gpumon.model.catalogue import GPU
+from gpumon.model.points import Point
 
 NAN = math.nan
 

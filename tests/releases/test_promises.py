@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.settings import load_settings
+from gpumon.config.settings import load_settings
 from gpumon.sinks.influx.spool import backlog_bytes, spool_folder
 from tests.library import conftest as library
 from tests.releases import surface

@@ -3,13 +3,13 @@ import time
 
 import pytest
 
-from gpumon.catalogue import HOST
-from gpumon.errors import Failure
-from gpumon.metrics import Point, event
+from gpumon.model.catalogue import HOST
+from gpumon.model.errors import Failure
+from gpumon.model.points import Point, event
 from gpumon.sinks import batcher as batcher_module
 from gpumon.sinks.batcher import Batcher, Status
-from tests.sampling import tick_at
 from tests.support import wait_for
+from tests.ticks import tick_at
 
 NEVER = 10**8
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon.analysis.logs.reader import LogReader
-from gpumon.catalogue import GPU, HOST
-from gpumon.errors import Failure, UsageError
-from gpumon.metrics import Labels, Point, make_tags, valid_fields
+from gpumon.model.catalogue import GPU, HOST
+from gpumon.model.errors import Failure, UsageError
+from gpumon.model.points import Labels, Point, make_tags, valid_fields
 from gpumon.sinks.csv_file import CsvFile
 from tests.support import full_disk
 

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from gpumon.analysis.history_reader import HistoryReader
-from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reduce
-from gpumon.catalogue import GPU
-from gpumon.errors import Failure
-from gpumon.metrics import Labels
+from gpumon.model.catalogue import GPU
+from gpumon.model.errors import Failure
+from gpumon.model.periods import Period
+from gpumon.model.points import Labels
 from gpumon.sinks.history import FILE_NAME, History
 from gpumon.sinks.tiers import DAY
 from tests.history import stored
@@ -21,8 +21,8 @@ LABELS = Labels("lab", (("host", "node1"),))
 WRITER = """
 import sys
 from pathlib import Path
-from gpumon.errors import Failure
-from gpumon.metrics import Labels
+from gpumon.model.errors import Failure
+from gpumon.model.points import Labels
 from gpumon.sinks.history import History
 from tests.stores import at, gpu
 
@@ -149,7 +149,7 @@ def test_a_full_disk_refuses_a_batch_whole_and_takes_it_later(tmp_path):
 
 
 def test_a_full_disk_postpones_a_roll_up(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("gpumon.errors.log.handlers", [caplog.handler])
+    monkeypatch.setattr("gpumon.model.errors.log.handlers", [caplog.handler])
     history = open_history(tmp_path)
     history.store([gpu(at(second), interval_seconds=1) for second in range(100)])
     with full_disk(0):

@@ -8,15 +8,15 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpumon.catalogue import GPU, PROCESS
-from gpumon.errors import UsageError
-from gpumon.metrics import Labels, Point
-from gpumon.sampler import Tick
-from gpumon.schedule import Depth
+from gpumon.accounting.holders import by_owner
+from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.errors import UsageError
+from gpumon.model.points import Labels, Point
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
 from gpumon.sinks.influx.lines import Encoder
 from gpumon.sinks.prometheus import Exporter
 from gpumon.sources.demo import DemoSource
-from gpumon.sources.holders import by_owner
 from tests.support import free_port, wait_for
 
 LABELS = Labels("lab", (("host", "node1"), ("rack", "a 1")))

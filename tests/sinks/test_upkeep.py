@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpumon.analysis.period import Period
 from gpumon.analysis.reader import Reduce
-from gpumon.catalogue import GPU
+from gpumon.model.catalogue import GPU
+from gpumon.model.periods import Period
 from gpumon.sinks.history import FILE_NAME
 from gpumon.sinks.tiers import DAY, HOUR, MINUTE
 from tests.stores import Store, at, gpu, happening, held_hour
@@ -24,8 +24,8 @@ WANTED = {
 
 @pytest.fixture
 def store(tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr("gpumon.errors.log.handlers", [caplog.handler])
-    monkeypatch.setattr("gpumon.errors.log.propagate", False)
+    monkeypatch.setattr("gpumon.model.errors.log.handlers", [caplog.handler])
+    monkeypatch.setattr("gpumon.model.errors.log.propagate", False)
     return Store(tmp_path)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.sampling import Bench
 from tests.support import wait_for
+from tests.ticks import Bench
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from gpumon.schedule import Depth
+from gpumon.sampling.schedule import Depth
 from tests.support import wait_for
 
 

@@ -2,8 +2,8 @@ import psutil
 import pytest
 
 from gpumon.sources.host import HostSource
-from tests.sampling import tick_at
 from tests.support import wait_for
+from tests.ticks import tick_at
 
 
 def test_it_agrees_with_psutil():

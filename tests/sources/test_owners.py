@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.catalogue import GPU, PID, PROCESS
-from gpumon.metrics import Point
-from gpumon.sources.commands import short_command
-from gpumon.sources.holders import by_owner
-from gpumon.sources.owners import HOST_PID_NAMESPACE, Owners
-from tests.sampling import Bench, of, tick_at
+from gpumon.accounting.holders import by_owner
+from gpumon.model.catalogue import GPU, PID, PROCESS
+from gpumon.model.points import Point
+from gpumon.sources.processes.commands import short_command
+from gpumon.sources.processes.owners import HOST_PID_NAMESPACE, Owners
 from tests.standin import Process
+from tests.ticks import Bench, of, tick_at
 
 GIB = 2**30
 GPU_0 = (("gpu", "0"),)

@@ -4,10 +4,10 @@ import logging
 
 import pytest
 
-from gpumon.catalogue import MIG
-from gpumon.schedule import Depth
-from tests.sampling import of
+from gpumon.model.catalogue import MIG
+from gpumon.sampling.schedule import Depth
 from tests.support import wait_for
+from tests.ticks import of
 
 MIB = 2**20
 

@@ -1,7 +1,7 @@
 import os
 import shutil
 
-from gpumon.sources.tree import ProcessTree, usable_cores
+from gpumon.sources.processes.tree import ProcessTree, usable_cores
 
 TICKS = os.sysconf("SC_CLK_TCK")
 
@@ -32,7 +32,7 @@ def test_one_whose_parent_vanished_while_reading_is_not_written_off(tmp_path):
 
 
 def test_cpu_counts_workers_that_have_ended_but_not_the_monitor(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpumon.sources.tree.usable_cores", lambda: 4)
+    monkeypatch.setattr("gpumon.sources.processes.tree.usable_cores", lambda: 4)
     for pid, parent in {10: 0, 11: 10, 12: 11}.items():
         put(tmp_path, pid, parent, 1)
     tree = ProcessTree(10, tmp_path)

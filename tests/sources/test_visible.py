@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.errors import Failure
-from gpumon.sources.nvml.inventory import Mig
-from gpumon.sources.visible import Gpu, list_gpus, visible_gpus
+from gpumon.model.errors import Failure
+from gpumon.sources.nvidia.inventory import Mig
+from gpumon.sources.nvidia.visible import Gpu, list_gpus, visible_gpus
 from tests.support import wait_for
 
 BOARDS = [Gpu(0, "GPU-aa11"), Gpu(1, "GPU-aa22"), Gpu(2, "GPU-bb33")]

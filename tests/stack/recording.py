@@ -1,13 +1,13 @@
 """Recordings of made-up hosts, through the product's own ledger and encoder."""
 
-from gpumon.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, LEDGER, MIG, PID
-from gpumon.metrics import Labels, Point, make_tags, valid_fields
-from gpumon.sampler import Tick
-from gpumon.schedule import SECOND, Depth
+from gpumon.accounting.holders import by_owner
+from gpumon.accounting.ledger import Ledger
+from gpumon.health.xids import xid_event
+from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, LEDGER, MIG, PID
+from gpumon.model.points import Labels, Point, make_tags, valid_fields
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import SECOND, Depth
 from gpumon.sinks.influx.lines import Encoder
-from gpumon.sources.holders import by_owner
-from gpumon.sources.ledger import Ledger
-from gpumon.sources.xids import xid_event
 
 START = 1_767_225_600  # the first second of 2026
 MINUTE, GIB = 60, 2**30

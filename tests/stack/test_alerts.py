@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from gpumon.sources.xids import xid_event
+from gpumon.health.xids import xid_event
 from tests.stack.queries import GRAFANA, expand
 from tests.stack.recording import MINUTE, START, agent, down, gpu, gpu_tags, record
 

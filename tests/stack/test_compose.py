@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from gpumon.settings import OPTIONS, load_settings
+from gpumon.config.settings import OPTIONS, load_settings
 from tests.servers import VictoriaServer
 from tests.stack.project import Project
 from tests.stack.queries import GRAFANA

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import pytest
 
-from gpumon.catalogue import CATALOGUE, GPU, HOST, LEDGER, MIG
+from gpumon.model.catalogue import CATALOGUE, GPU, HOST, LEDGER, MIG
 from tests.stack import recording
 from tests.stack.queries import (
     GRAFANA,

@@ -4,7 +4,7 @@ import subprocess
 
 import yaml
 
-from gpumon.settings import OPTIONS
+from gpumon.config.settings import OPTIONS
 from tests.history import stored
 from tests.support import ROOT, program
 

@@ -10,13 +10,13 @@ import termios
 from rich.console import Console
 from rich.text import Text
 
-from gpumon.catalogue import GPU, PROCESS
-from gpumon.metrics import Point
-from gpumon.schedule import Depth
+from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.points import Point
+from gpumon.sampling.schedule import Depth
 from gpumon.sinks.batcher import Status
 from gpumon.sinks.latest import Latest
 from gpumon.views.live import live_view
-from tests.sampling import tick_at
+from tests.ticks import tick_at
 
 GPU_0 = (("gpu", "0"), ("uuid", "GPU-a"), ("model", "[bold]M"))
 

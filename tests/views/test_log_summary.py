@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from gpumon.analysis.log_summary import summarise_log
-from gpumon.errors import UsageError
+from gpumon.model.errors import UsageError
 from gpumon.views.log_summary import log_csv, log_json, log_table
 
 HEADER = "time,host,gpu,model,up,utilization_percent,memory_used_bytes\n"

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from gpumon.metrics import printable
-from gpumon.sources.xids import xid_event
+from gpumon.health.xids import xid_event
+from gpumon.model.points import printable
 from gpumon.views import html
 from gpumon.views.charts import Chart, Line, Mark, time_charts
 from gpumon.views.run_page import run_page

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from gpumon.catalogue import BYTES, CATALOGUE, COUNT, GPU, PERCENT, TICK, Metric
+from gpumon.model.catalogue import BYTES, CATALOGUE, COUNT, GPU, PERCENT, TICK, Metric
 
 MIB = 2**20
 

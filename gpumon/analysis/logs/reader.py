@@ -8,8 +8,8 @@ from gpumon.analysis.logs.header import SPACES, Header, parse_header
 from gpumon.analysis.logs.kinds import OURS
 from gpumon.analysis.logs.numbers import is_missing
 from gpumon.analysis.logs.rows import Gpu, Row, RowParser
-from gpumon.errors import UsageError, log
-from gpumon.metrics import printable
+from gpumon.model.errors import UsageError, log
+from gpumon.model.points import printable
 from gpumon.sinks.csv_file import MAX_LINE_BYTES
 
 MAX_BYTES = 4 * 10**9

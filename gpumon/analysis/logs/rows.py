@@ -10,7 +10,7 @@ from gpumon.analysis.logs.header import Header
 from gpumon.analysis.logs.kinds import OURS, READINGS
 from gpumon.analysis.logs.numbers import Numbers, is_missing
 from gpumon.analysis.logs.times import TimeLost, Times
-from gpumon.metrics import MAX_TAG_LENGTH, printable
+from gpumon.model.points import MAX_TAG_LENGTH, printable
 from gpumon.sinks.csv_file import FORMAT_VERSION
 
 REMEMBERED_CELLS = 500

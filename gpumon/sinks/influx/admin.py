@@ -4,7 +4,7 @@ import math
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from gpumon.errors import Failure
+from gpumon.model.errors import Failure
 from gpumon.sinks.influx.server import Server
 
 DAY = 86_400

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from enum import Enum, auto
 
-from gpumon.errors import Failure, log
+from gpumon.model.errors import Failure, log
 from gpumon.sinks.influx import admin
 from gpumon.sinks.influx.server import LOGIN_REMEDY, Reply, Server, Unreachable
 

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from gpumon.catalogue import CATALOGUE, GPU
-from gpumon.metrics import Fields, Labels, Point, Tags, printable
+from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.points import Fields, Labels, Point, Tags, printable
 
 MAX_TEXT_LENGTH = 8000
 _NAME_ESCAPES = str.maketrans({",": r"\,", " ": r"\ "})

@@ -18,9 +18,9 @@ from influxdb_client import InfluxDBClient
 from influxdb_client.client import exceptions
 from influxdb_client.rest import ApiException
 
-from gpumon.errors import Failure
-from gpumon.metrics import printable
-from gpumon.settings import Endpoint
+from gpumon.config.settings import Endpoint
+from gpumon.model.errors import Failure
+from gpumon.model.points import printable
 
 TIMEOUT = 10.0
 MAX_REPLY_BYTES = 1_000_000

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from gpumon.errors import Fault, log
-from gpumon.settings import Endpoint
+from gpumon.config.settings import Endpoint
+from gpumon.model.errors import Fault, log
 from gpumon.sinks.locks import fingerprint, try_lock
 
 FORMAT_VERSION = 1

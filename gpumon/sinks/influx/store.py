@@ -7,10 +7,10 @@ import threading
 import time
 from typing import TYPE_CHECKING
 
-from gpumon.catalogue import HOST
-from gpumon.errors import Failure, Fault, log
-from gpumon.metrics import Point
-from gpumon.settings import Endpoint, Settings
+from gpumon.config.settings import Endpoint, Settings
+from gpumon.model.catalogue import HOST
+from gpumon.model.errors import Failure, Fault, log
+from gpumon.model.points import Point
 from gpumon.sinks.batcher import Status
 from gpumon.sinks.influx.lines import Encoder
 from gpumon.sinks.influx.spool import Spool, spool_folder

@@ -15,7 +15,7 @@ from gpumon.analysis.log_summary import summarise_log
 from gpumon.analysis.logs import reader
 from gpumon.analysis.logs.reader import LogReader
 from gpumon.analysis.logs.rows import Gpu
-from gpumon.errors import UsageError
+from gpumon.model.errors import UsageError
 
 MIB = 2**20
 DMON = """\

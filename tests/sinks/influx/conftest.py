@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from gpumon.catalogue import GPU, HOST
-from gpumon.metrics import Point
-from gpumon.settings import load_settings
+from gpumon.config.settings import load_settings
+from gpumon.model.catalogue import GPU, HOST
+from gpumon.model.points import Point
 from gpumon.sinks.influx import store as store_module
 from gpumon.sinks.influx.store import InfluxStore
 from tests.support import wait_for

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from gpumon import parsing
-from gpumon.catalogue import CATALOGUE, PROCESS, STORED, TAGS
-from gpumon.metrics import Labels, Point, make_tags, printable, valid_fields
+from gpumon.config import parsing
+from gpumon.model.catalogue import CATALOGUE, PROCESS, STORED, TAGS
+from gpumon.model.points import Labels, Point, make_tags, printable, valid_fields
 from gpumon.sinks.influx.admin import quote_name
 from gpumon.sinks.influx.lines import Encoder
 

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from gpumon.settings import load_settings
+from gpumon.config.settings import load_settings
 from gpumon.sinks.influx import spool
 from gpumon.sinks.influx.server import Server, Unreachable
 from tests.support import wait_for
@@ -124,7 +124,7 @@ def test_a_long_backlog_goes_two_requests_at_a_time(scripted, writer, monkeypatc
 def test_an_error_reply_leaves_the_users_logging_alone(scripted):
     scripted.answer = lambda request: (401, {"error": "authorization failed"}, {})
     script = (
-        "import logging, sys; from gpumon.settings import load_settings\n"
+        "import logging, sys; from gpumon.config.settings import load_settings\n"
         "from gpumon.sinks.influx.server import Server\n"
         "server = Server(load_settings({'host': sys.argv[1]}).endpoint)\n"
         "print(server.write([]).status, logging.root.handlers)"

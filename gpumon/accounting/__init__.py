@@ -1,0 +1,1 @@
+"""Energy, means over time, the ledger and prices."""

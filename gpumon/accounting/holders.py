@@ -1,0 +1,46 @@
+"""Adds single processes up by owner, so that series stay bounded and no PID becomes a tag."""
+
+from collections import defaultdict
+
+from gpumon.model.catalogue import GPU_TAGS, PID, PROCESS
+from gpumon.model.points import Fields, Point, Tags
+
+MAX_PIDS = 64
+HIDDEN: Tags = (("user", "hidden"), ("command", "hidden"))
+_SUMS = ("memory_used_bytes", "cpu_percent", "host_memory_bytes")
+_PERCENTS = ("utilization_percent", "memory_utilization_percent")
+
+
+def gpu_tags(tags: Tags) -> Tags:
+    return tuple(tag for tag in tags if tag[0] in GPU_TAGS)
+
+
+def by_owner(points: list[Point], anonymous: bool = False) -> list[Point]:
+    """Replaces the PID points by PROCESS points."""
+    groups: defaultdict[tuple[Tags, int], list[Fields]] = defaultdict(list)
+    others = []
+    for point in points:
+        if point.measurement == PID:
+            tags = gpu_tags(point.tags) + HIDDEN if anonymous else point.tags
+            groups[tags, point.time_ns].append(point.fields)
+        else:
+            others.append(point)
+    return others + [
+        Point(PROCESS, tags, _total(processes, anonymous), time_ns)
+        for (tags, time_ns), processes in groups.items()
+    ]
+
+
+def _total(processes: list[Fields], anonymous: bool) -> Fields:
+    def known(name: str) -> list[float]:
+        return [process[name] for process in processes if name in process]
+
+    pids = sorted(set(known("pid")))
+    total: Fields = {"processes": len(pids)}
+    total |= {name: sum(values) for name in _SUMS if (values := known(name))}
+    total |= {name: min(100.0, sum(values)) for name in _PERCENTS if (values := known(name))}
+    if since := known("held_since_seconds"):
+        total["held_since_seconds"] = min(since)
+    if not anonymous:
+        total["pids"] = ",".join(map(str, pids[:MAX_PIDS]))
+    return total

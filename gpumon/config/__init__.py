@@ -1,0 +1,1 @@
+"""Arguments, the environment and .env become one frozen Settings."""

@@ -1,0 +1,168 @@
+"""Turns what users type into values. Each parser raises ValueError with the form it expects."""
+
+import difflib
+import ipaddress
+import math
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from urllib.parse import SplitResult, urlsplit
+
+from gpumon.model.catalogue import CATALOGUE, STORED, TAGS
+
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+_HOST_NAME = re.compile(r"[\w.-]+|\[[0-9a-f:.]+(%[\w.-]+)?\]")
+_CENTURY = 100 * 365 * 86_400
+_RESERVED_TAGS = {"time", "host", "db", "format_version"}.union(
+    *TAGS.values(), *(CATALOGUE[measurement] for measurement in STORED)
+)
+
+
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
+    """The choice that `word` is probably a slip for."""
+    word, choices = word.lower(), list(choices)
+    shuffled = [choice for choice in choices if sorted(choice) == sorted(word)]
+    return next(iter(shuffled or difflib.get_close_matches(word, choices, 1, cutoff)), None)
+
+
+def _quantity(text: str, units: dict[str, float], expected: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", text.strip().lower(), re.ASCII)
+    if not match or match[2] not in units:
+        raise ValueError(f"{text!r} is not {expected}")
+    return float(match[1]) * units[match[2]]
+
+
+def duration(text: str) -> float:
+    seconds = _quantity(text, _SECONDS, "a duration; write it like 0.5, 30s, 90m, 12h, 7d or 4w")
+    if not 0.01 <= seconds <= _CENTURY:
+        raise ValueError(f"{text!r} is out of range; give from 0.01 seconds to 100 years")
+    return seconds
+
+
+def retention(text: str) -> float:
+    if text.strip().lower() == "inf":
+        return math.inf
+    if (seconds := duration(text)) < 3600:
+        raise ValueError(f"{text!r} is shorter than InfluxDB allows; give 1h or more, or INF")
+    return seconds
+
+
+def size(text: str) -> int:
+    count = _quantity(text, _BYTES, "a size; write it like 500MB or 2GB")
+    if not 10_000 <= count <= 1e15:
+        raise ValueError(f"{text!r} is out of range; give from 10kB to 1000TB")
+    return int(count)
+
+
+def price(text: str) -> float:
+    return _quantity(text, {"": 1}, "a price; write a plain number such as 0.25")
+
+
+def port(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,5}", text.strip()) or not 1 <= int(text) <= 65_535:
+        raise ValueError(f"{text!r} is not a port; give a number from 1 to 65535")
+    return int(text)
+
+
+def listener(text: str) -> tuple[str, int]:
+    address, _, number = text.rpartition(":")
+    return address.strip("[]") or "127.0.0.1", port(number)
+
+
+def flag(text: str) -> bool:
+    if (word := text.strip().lower()) not in ["1", "true", "yes", "on", "0", "false", "no", "off"]:
+        raise ValueError(f"{text!r} is neither true nor false")
+    return word in ("1", "true", "yes", "on")
+
+
+def path(text: str) -> Path:
+    if not text or "\0" in text:
+        raise ValueError(f"{text!r} is not a path")
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def existing_file(text: str) -> Path:
+    if not os.path.isfile(path(text)):
+        raise ValueError(f"there is no file {text!r}; check the path and the permissions")
+    return path(text)
+
+
+def address(text: str) -> SplitResult:
+    """A name, an address, name:port or a URL. No message repeats it: it may hold a password."""
+    text = text.strip()
+    if "://" not in text:
+        is_bare_ipv6 = text.count(":") > 1 and re.fullmatch(r"[0-9a-fA-F:.]+", text)
+        text = f"//[{text}]" if is_bare_ipv6 else f"//{text}"
+    try:
+        url = urlsplit(text)
+        valid = url.port != 0 and _HOST_NAME.fullmatch(host_name(url))
+    except ValueError:
+        valid = None
+    if "@" in text and (not valid or "@" in url.path + url.query + url.fragment):
+        raise ValueError(
+            "not an address; percent-encode any / ? or # in its login, or give the login apart"
+        )
+    if not valid or url.scheme not in ("", "http", "https") or url.query or url.fragment:
+        raise ValueError(
+            "not an address; give a name, name:port (1 to 65535) or an http(s) URL with no query"
+        )
+    return url
+
+
+def host_name(url: SplitResult) -> str:
+    """In ASCII, as it goes into a URL."""
+    name = (url.hostname or "").encode("idna").decode()
+    return f"[{ipaddress.IPv6Address(name)}]" if ":" in name else name
+
+
+def gpus(text: str) -> frozenset[str]:
+    if text.strip().lower() == "all":
+        return frozenset()
+    chosen = set()
+    for word in re.split(r"[,\s]+", text.strip(", ")):
+        if re.fullmatch(r"[0-9]{1,4}", word):
+            chosen.add(str(int(word)))
+        elif re.fullmatch(r"gpu-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", word.lower()):
+            chosen.add("GPU" + word[3:].lower())
+        else:
+            raise ValueError(f"{word!r} is not a GPU; give indices or whole UUIDs, like 0,1")
+    return frozenset(chosen)
+
+
+def _name(what: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not text.isprintable() or not re.fullmatch(r'[^#_\s\\"][^\\"]{0,199}', text):
+            raise ValueError(
+                f"InfluxDB would drop or garble the {what} {text!r}; use 1 to 200 printable"
+                " characters, with no backslash or quote, and no # or _ at the start"
+            )
+        return text.strip()
+
+    return parse
+
+
+series_name = _name("series name")
+database = _name("database name")
+
+
+def tag_key(text: str) -> str:
+    if (key := _name("tag")(text)).lower() in _RESERVED_TAGS:
+        hint = "use --hostname" if key.lower() == "host" else f"rename it, say to my_{key}"
+        raise ValueError(f"the tag {key!r} collides with a name that gpumon stores; {hint}")
+    return key
+
+
+def tag_pairs(texts: Iterable[str]) -> dict[str, str]:
+    tags = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise ValueError(f"the tag {text!r} has no value; write KEY=VALUE")
+        tags[key.strip()] = value
+    return tags

@@ -1,0 +1,206 @@
+"""Arguments, the environment and .env become one frozen Settings."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, quote, unquote
+
+from gpumon.config import envfile, parsing
+from gpumon.model.errors import UsageError
+from gpumon.model.points import Labels, Tags, make_tags
+
+ARGUMENT = "argument"
+MAX_TAGS = 24  # VictoriaMetrics silently drops a point with over 30 to 40 labels, ours included
+
+
+class Option(NamedTuple):
+    parse: Callable[[str], Any]
+    metavar: str | None  # None for a flag
+    help: str
+
+
+def _option(default: Any, parse: Callable[[str], Any], metavar: str | None, text: str) -> Any:
+    return field(default=default, metadata={"option": Option(parse, metavar, text)})
+
+
+class Endpoint(NamedTuple):
+    """An InfluxDB database and the way in."""
+
+    url: str
+    database: str
+    username: str | None
+    password: str | None
+    token: str | None
+    ca_cert: Path | None
+
+    def __repr__(self) -> str:
+        return f"{self.url} (database {self.database})"
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    host: SplitResult | None = _option(
+        None, parsing.address, "HOST", "InfluxDB server: a name, name:port or a URL."
+    )
+    username: str | None = _option(None, str, "NAME", "User on the server.")
+    password: str | None = _option(None, str, "TEXT", "Safer as GPUMON_PASSWORD: ps shows this.")
+    token: str | None = _option(None, str.strip, "TEXT", "API token, in place of the password.")
+    database: str | None = _option(None, parsing.database, "NAME", "Default: gpudb.")
+    port: int | None = _option(None, parsing.port, "PORT", "Default: 8086, or the URL's.")
+    ca_cert: Path | None = _option(
+        None, parsing.existing_file, "FILE", "PEM file of the CA that signed the server."
+    )
+    series_name: str = _option(
+        "gpu_measurements", parsing.series_name, "NAME", "Default: gpu_measurements."
+    )
+    polling_interval: float = _option(
+        1.0, parsing.duration, "DURATION", "Time between samples, down to 0.01. Default: 1s."
+    )
+    flush_interval: float = _option(
+        5.0, parsing.duration, "DURATION", "Time between writes. Default: 5s."
+    )
+    retention_duration: float | None = _option(
+        None, parsing.retention, "DURATION", "Make the database delete all that is older."
+    )
+    duration: float | None = _option(
+        None, parsing.duration, "DURATION", "Stop this long after the first sample."
+    )
+    hostname: str | None = _option(None, str, "NAME", "The host tag. Default: this machine's.")
+    gpus: frozenset[str] = _option(
+        frozenset(), parsing.gpus, "LIST", "NVML indices or UUIDs, like 0,1. Default: all."
+    )
+    no_owners: bool = _option(False, parsing.flag, None, "Keep no user, command, job or PID.")
+    legacy_fields: bool = _option(
+        False, parsing.flag, None, "Also write gpu_monitor's six fields and GPU tag."
+    )
+    state_dir: Path | None = _option(
+        None, parsing.path, "FOLDER", "Holds the spool and the local history."
+    )
+    spool_limit: int = _option(
+        1_000_000_000, parsing.size, "SIZE", "Most backlog to keep on disk. Default: 1GB."
+    )
+    history_limit: int | None = _option(
+        None, parsing.size, "SIZE", "Largest size of the local history. Default: 2GB."
+    )
+    csv: Path | None = _option(None, parsing.path, "FILE", "Also append GPU readings to FILE.")
+    prometheus: tuple[str, int] | None = _option(
+        None, parsing.listener, "[ADDRESS:]PORT", "Also serve the current values to Prometheus."
+    )
+    visdom: SplitResult | None = _option(
+        None, parsing.address, "URL", "Also draw live charts on this Visdom server."
+    )
+    price: float | None = _option(None, parsing.price, "NUMBER", "Price of one kWh.")
+    gpu_hour_price: float | None = _option(None, parsing.price, "NUMBER", "Price of one GPU-hour.")
+    demo: bool = _option(False, parsing.flag, None, "Use simulated GPUs, in a series of their own.")
+    quiet: bool = _option(False, parsing.flag, None, "Print only warnings and errors.")
+    debug: bool = _option(False, parsing.flag, None, "Also print details for a bug report.")
+    tags: Tags = ()
+    origins: Mapping[str, str] = field(default_factory=dict)  # where each given setting came from
+
+    @property
+    def labels(self) -> Labels:
+        if self.demo:
+            return Labels(f"{self.series_name}_demo", (("host", "demo"), *self.tags))
+        host = make_tags({"host": self.hostname}) or make_tags({"host": os.uname().nodename})
+        return Labels(self.series_name, (*host, *self.tags))
+
+    @property
+    def state_folder(self) -> Path:
+        if self.state_dir:
+            return self.state_dir
+        from platformdirs import user_state_path
+
+        try:
+            # Cluster nodes share a home folder, and SQLite's locks do not work across machines.
+            return user_state_path("gpumon") / os.uname().nodename
+        except RuntimeError:
+            raise UsageError("This user has no home folder. Set HOME or --state_dir.") from None
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        """Where points go; None means the local history."""
+        if not self.host and not self.database:
+            return None
+        url = self.host or parsing.address("localhost")
+        port = url.port or self.port or (None if url.scheme else 8086)
+        if self.origins.get("port") == ARGUMENT:
+            port = self.port
+        name = parsing.host_name(url)
+        path = quote(url.path.rstrip("/"), safe="/%:")
+        return Endpoint(
+            f"{url.scheme or 'http'}://{name}{f':{port}' if port else ''}{path}",
+            self.database or "gpudb",
+            self._login("username", url.username),
+            self._login("password", url.password),
+            None if self._overrides("password", "token") else self.token,
+            self.ca_cert,
+        )
+
+    def _login(self, name: str, in_url: str | None) -> str | None:
+        is_from_url = in_url and not self._overrides(name, "host")
+        return unquote(in_url or "") if is_from_url else getattr(self, name)
+
+    def _overrides(self, name: str, other: str) -> bool:
+        return self.origins.get(name) == ARGUMENT != self.origins.get(other)
+
+
+OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
+
+
+def load_settings(
+    arguments: Mapping[str, object] = {},
+    tags: Mapping[str, object] = {},
+    env_file: str | Path | None = None,
+) -> Settings:
+    """Arguments override the environment, which overrides .env. None means not given."""
+    names = [*OPTIONS, "tag"]
+    env_file = env_file or os.environ.get("GPUMON_ENV_FILE")
+    path = Path(env_file or ".env")
+    found = envfile.from_file(path, names) if env_file or os.path.isfile(path) else {}
+    found |= envfile.from_variables(os.environ, [*names, "env_file"])
+    found |= {
+        name: (str(value), ARGUMENT) for name, value in arguments.items() if value is not None
+    }
+    values = {
+        name: _parse(OPTIONS[name].parse, text, f"--{name}" if origin == ARGUMENT else origin)
+        for name, (text, origin) in found.items()
+        if name in OPTIONS
+    }
+    if "tag" in found:
+        text, origin = found["tag"]
+        tags = _parse(parsing.tag_pairs, filter(str.strip, text.split(",")), origin) | dict(tags)
+    if len(tags) > MAX_TAGS:
+        raise UsageError(f"{len(tags)} tags are too many. Give at most {MAX_TAGS}.")
+    settings = Settings(
+        **values,
+        tags=make_tags({_parse(parsing.tag_key, key, "--tag"): tags[key] for key in sorted(tags)}),
+        origins={name: origin for name, (_, origin) in found.items()},
+    )
+    _check(settings)
+    return settings
+
+
+def _parse(parse: Callable[[Any], Any], text: object, where: str) -> Any:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise UsageError(f"{where}: {error}.") from None
+
+
+def _check(settings: Settings) -> None:
+    both_given = settings.origins.get("host") == settings.origins.get("port") == ARGUMENT
+    if both_given and settings.host and settings.host.port not in (None, settings.port):
+        raise UsageError(
+            f"The host says port {settings.host.port}, but the port is {settings.port}."
+            " Give only one of them."
+        )
+    if settings.origins.get("retention_duration") == ARGUMENT and not settings.endpoint:
+        raise UsageError(
+            "--retention_duration applies to InfluxDB. Name a server, or leave it out."
+        )
+    if settings.token and not (settings.token.isascii() and settings.token.isprintable()):
+        raise UsageError("The token has characters that no token has. Copy it again.")
+    if (to := settings.endpoint) and not f"{to.username}{to.password}".isprintable():
+        raise UsageError("The login is not printable UTF-8 text. Type it again.")

@@ -1,0 +1,1 @@
+"""What every other part speaks of: fields, points, GPUs, events, time and errors."""

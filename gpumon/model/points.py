@@ -1,0 +1,100 @@
+"""Point, the one record that flows from sources to sinks."""
+
+import re
+import threading
+import time
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
+
+Tags = tuple[tuple[str, str], ...]
+Fields = dict[str, Any]  # each value has the type that the catalogue gives its name
+
+MAX_TAG_LENGTH = 200
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_LIMITS = {
+    measurement: {name: (row.type, row.low, row.high) for name, row in rows.items()}
+    for measurement, rows in CATALOGUE.items()
+}
+
+
+class Point(NamedTuple):
+    """Points are shared between sinks: copy `fields` before changing it."""
+
+    measurement: str  # a key of the catalogue; a store adds its Labels
+    tags: Tags
+    fields: Fields
+    time_ns: int
+
+    def tag(self, key: str) -> str | None:
+        return dict(self.tags).get(key)
+
+
+class Labels(NamedTuple):
+    """What a store adds to each point: the series name, `host` and the user's tags."""
+
+    series: str
+    tags: Tags
+
+    @property
+    def host(self) -> str:
+        return dict(self.tags)["host"]
+
+    def name(self, measurement: str) -> str:
+        return self.series if measurement == GPU else f"{self.series}_{measurement}"
+
+
+def valid_fields(measurement: str, readings: Mapping[str, Any]) -> Fields:
+    """Gives each reading its type, and leaves out those that are None or out of range."""
+    limits = _LIMITS[measurement]
+    fields = {}
+    for name, value in readings.items():
+        kind, low, high = limits[name]
+        if value is not None and (kind is str or low <= value <= high):
+            fields[name] = kind(value)
+    return fields
+
+
+def printable(text: str) -> str:
+    """Replaces what could break a line, steer a terminal or fail to encode."""
+    return _UNPRINTABLE.sub("?", text)
+
+
+def make_tags(values: Mapping[str, object]) -> Tags:
+    """Tags that every store keeps alike. Line protocol has no empty tag and no backslash."""
+    texts = ((key, str(value).strip()) for key, value in values.items() if value is not None)
+    return tuple(
+        (key, printable(text).replace("\\", "/")[:MAX_TAG_LENGTH]) for key, text in texts if text
+    )
+
+
+def is_selected(tags: Tags, gpus: Collection[str]) -> bool:
+    """Whether `gpus` (indices and UUIDs; empty means all) takes in a point with these tags."""
+    if not gpus:
+        return True
+    named = dict(tags)
+    return "gpu" not in named or named["gpu"] in gpus or named.get("uuid") in gpus
+
+
+class _EventClock:
+    """Gives each event a millisecond of its own, the finest time that every store keeps."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last_ms = 0
+
+    def next_ns(self) -> int:
+        with self._lock:
+            now_ms = time.time_ns() // 1_000_000
+            crowded = 0 <= self._last_ms - now_ms < 1000  # further ahead, the clock was set back
+            self._last_ms = self._last_ms + 1 if crowded else now_ms
+            return self._last_ms * 1_000_000
+
+
+_event_clock = _EventClock()
+
+
+def event(kind: str, message: str, tags: Tags = (), code: int = 0, **more: Any) -> Point:
+    fields = valid_fields(EVENT, {"code": code, "message": printable(message), **more})
+    return Point(EVENT, (*tags, ("kind", kind)), fields, _event_clock.next_ns())

@@ -1,0 +1,203 @@
+"""The one polling loop: it owns time, reads the sources and hands their points to sinks."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from gpumon.model.catalogue import EVENT
+from gpumon.model.errors import Failure, Fault, log
+from gpumon.model.points import Point, event, is_selected
+from gpumon.sampling.schedule import FULL_INTERVAL, SECOND, Depth, Schedule
+
+EVENT_POLL_NS = SECOND
+CLOCK_STEP_NS = SECOND
+
+
+class Tick(NamedTuple):
+    time_ns: int
+    monotonic: float  # for durations: it neither steps nor counts a suspend
+    depth: Depth
+    gpus: frozenset[str] = frozenset()  # those wanted; empty means all
+
+
+class Source(Protocol):
+    """Called on the sampler's thread alone. No method may block for more than a few seconds."""
+
+    def open(self) -> None: ...
+
+    def read(self, tick: Tick) -> list[Point]: ...
+
+    def close(self) -> None: ...
+
+
+class Sink(Protocol):
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        """Called on the sampler's thread for each of the sink's ticks. It must not block."""
+
+
+class Subscription:
+    """One sink's place in the sampler. It gets a full sample at once, then its own grid."""
+
+    def __init__(
+        self,
+        sink: Sink,
+        interval: float,
+        full_interval: float = FULL_INTERVAL,
+        gpus: frozenset[str] = frozenset(),
+    ) -> None:
+        self.sink = sink
+        self.schedule = Schedule(interval, full_interval)
+        self.gpus = gpus
+        self.sampled = threading.Event()  # set once the sink has had its first sample
+        self.leaving = False
+        self.left = threading.Event()
+
+
+class Clock(NamedTuple):
+    wall_ns: Callable[[], int] = time.time_ns
+    monotonic: Callable[[], float] = time.monotonic
+
+
+class Sampler:
+    """Runs from its first subscription until `close`."""
+
+    def __init__(self, sources: Sequence[Source], clock: Clock | None = None) -> None:
+        self.subscriptions: tuple[Subscription, ...] = ()
+        self._sources = sources
+        self._clock = clock or Clock()
+        self._lock = threading.Lock()
+        self._wake = threading.Event()
+        self._closed = False
+        self._bugs: defaultdict[str, Fault] = defaultdict(Fault)
+        self._offset_ns = self._clock_offset_ns()
+        self._newest_ns = 0
+        self._steps_back = 0
+        self._thread = threading.Thread(target=self._run, name="gpumon-sampler", daemon=True)
+
+    def add(self, subscription: Subscription) -> None:
+        with self._lock:
+            self.subscriptions += (subscription,)
+            if self._thread.ident is None:
+                self._thread.start()
+        self._wake.set()
+
+    def remove(self, subscription: Subscription, last_sample_timeout: float = 0) -> None:
+        """With a timeout, the sink first gets one last full sample."""
+        if last_sample_timeout:
+            subscription.leaving = True
+            self._wake.set()
+            subscription.left.wait(last_sample_timeout)
+        with self._lock:
+            self.subscriptions = tuple(s for s in self.subscriptions if s is not subscription)
+
+    def close(self, timeout: float) -> None:
+        self._closed = True
+        self._wake.set()
+        if self._thread is not threading.current_thread():
+            self._thread.join(timeout)
+
+    def _run(self) -> None:
+        for source in self._sources:
+            source.open()
+        while not self._closed:
+            self._wake.clear()
+            self.step()
+            if not self._closed:
+                self._wake.wait(self._pause())
+        for source in self._sources:
+            source.close()
+
+    def _pause(self) -> float:
+        now_ns = self._clock.wall_ns()
+        due = [s.schedule.due_ns for s in self.subscriptions if not s.left.is_set()]
+        next_poll_ns = now_ns - now_ns % EVENT_POLL_NS + EVENT_POLL_NS
+        return max(0, min([next_poll_ns, *due]) - now_ns) / SECOND
+
+    def step(self) -> None:
+        """Takes whatever sample is due now."""
+        subscriptions = [s for s in self.subscriptions if not s.left.is_set()]
+        if not subscriptions:
+            return
+        events = self._follow_clock(subscriptions)
+        now_ns = self._clock.wall_ns()
+        leaving = [s for s in subscriptions if s.leaving]
+        time_ns, depths = self._due(subscriptions, leaving, now_ns)
+        if time_ns <= self._newest_ns:
+            # The clock was set back: stay clear of the points already stored for these times.
+            time_ns += self._steps_back * 1_000_000
+        self._newest_ns = max(self._newest_ns, time_ns)
+        wanted = [s.gpus for s in subscriptions]
+        tick = Tick(
+            time_ns,
+            self._clock.monotonic(),
+            max(depths.values(), default=Depth.EVENTS),
+            frozenset().union(*wanted) if all(wanted) else frozenset(),
+        )
+        points = self._read(tick) + events
+        for subscription in depths:
+            if not subscription.sampled.is_set():  # its grid starts after the slow first sample
+                subscription.schedule.restart(self._clock.wall_ns())
+        for subscription in subscriptions:
+            self._deliver(subscription, tick, depths.get(subscription, Depth.EVENTS), points)
+        for subscription in leaving:
+            subscription.left.set()
+
+    def _due(
+        self, subscriptions: list[Subscription], leaving: list[Subscription], now_ns: int
+    ) -> tuple[int, dict[Subscription, Depth]]:
+        """The time of this sample, and who gets how much of it."""
+        if off_grid := [s for s in subscriptions if s in leaving or not s.sampled.is_set()]:
+            return now_ns, {s: s.schedule.depth(now_ns, force_full=True) for s in off_grid}
+        ticks = {s: at for s in subscriptions if (at := s.schedule.take(now_ns)) is not None}
+        depths = {s: s.schedule.depth(at) for s, at in ticks.items()}
+        return max(ticks.values(), default=now_ns), depths
+
+    def _clock_offset_ns(self) -> int:
+        return self._clock.wall_ns() - round(self._clock.monotonic() * SECOND)
+
+    def _follow_clock(self, subscriptions: list[Subscription]) -> list[Point]:
+        # Two readings, so that being preempted between the two clocks is no step.
+        step_ns = min(
+            (self._clock_offset_ns() - self._offset_ns for _ in range(2)), key=lambda ns: abs(ns)
+        )
+        self._offset_ns += step_ns
+        if abs(step_ns) < CLOCK_STEP_NS:
+            return []
+        self._steps_back += step_ns < 0
+        for subscription in subscriptions:
+            subscription.schedule.restart(self._clock.wall_ns())
+        message = f"The clock jumped by {step_ns / SECOND:+.0f} s: a suspend, or a new time."
+        log.info("%s", message)
+        return [event("clock_step", message)]
+
+    def _read(self, tick: Tick) -> list[Point]:
+        points = []
+        for source in self._sources:
+            try:
+                points += source.read(tick)
+            except Exception as error:
+                self._report(source, error)
+        return points
+
+    def _deliver(self, to: Subscription, tick: Tick, depth: Depth, points: list[Point]) -> None:
+        if depth is Depth.EVENTS:
+            points = [point for point in points if point.measurement == EVENT]
+            if not points:
+                return
+        if to.gpus:
+            points = [point for point in points if is_selected(point.tags, to.gpus)]
+        try:
+            to.sink.write(Tick(tick.time_ns, tick.monotonic, depth, to.gpus), points)
+        except Exception as error:
+            self._report(to.sink, error)
+        if depth is Depth.FULL:
+            to.sampled.set()
+
+    def _report(self, part: object, error: Exception) -> None:
+        """One failing part never stops the rest."""
+        name = type(part).__name__
+        cause = error if isinstance(error, Failure) else f"{name} failed: {error!r}"
+        if self._bugs[name].begin(f"{cause}. Recording goes on; --debug shows the details."):
+            log.debug("Details:", exc_info=error)

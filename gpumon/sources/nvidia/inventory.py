@@ -1,0 +1,87 @@
+"""Which GPUs and MIG devices there are, without reading them."""
+
+import threading
+import time
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+from gpumon.model.errors import Failure
+from gpumon.sampling.watchdog import Crew
+from gpumon.sources.nvidia.calls import NO_PERMISSION, NvmlError, Probe, call
+from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
+from gpumon.sources.nvidia.mig import mig_devices
+from gpumon.sources.nvidia.session import Session
+
+LISTING_SECONDS = 8.0  # without persistence mode, each GPU takes a while to wake
+CLOSE_SECONDS = 0.5
+
+
+class Mig(NamedTuple):
+    slot: int
+    uuid: str
+    instance: int  # the `mig_instance` of its points
+    compute_instance: int | None = 0
+
+
+class Gpu(NamedTuple):
+    """A board or, with `mig`, one MIG device on it. `index` and `uuid` are always the board's."""
+
+    index: int  # type: ignore[assignment]
+    uuid: str  # empty if the GPU does not answer
+    name: str = UNKNOWN_MODEL
+    partitions: tuple[Mig, ...] | None = None  # None unless MIG mode is on
+    mig: Mig | None = None
+
+
+def list_gpus() -> list[Gpu]:
+    """The boards that this process may use. Raises Failure, and never hangs."""
+    answers: SimpleQueue[list[Gpu] | Exception] = SimpleQueue()
+    worker = threading.Thread(target=_work, args=(answers,), name="gpumon-driver", daemon=True)
+    worker.start()
+    try:
+        answer = answers.get(timeout=LISTING_SECONDS)
+    except Empty:
+        answer = Failure("The NVIDIA driver does not answer. See what dmesg says about NVRM.")
+    worker.join(CLOSE_SECONDS)
+    if isinstance(answer, Exception):
+        raise Failure(str(answer))
+    return answer
+
+
+def _work(answers: SimpleQueue[list[Gpu] | Exception]) -> None:
+    session, crew = None, Crew()
+    try:
+        session = Session()
+        answers.put(_list(session, crew))
+    except Exception as error:
+        answers.put(error)
+    while crew.running:  # a shutdown under a stuck call could crash
+        time.sleep(CLOSE_SECONDS)
+    if session:
+        session.close()
+
+
+def _list(session: Session, crew: Crew) -> list[Gpu]:
+    indices = range(session.count())
+    outcomes = crew.run({index: partial(_describe, index) for index in indices})
+    gpus = []
+    for index in indices:
+        outcome = outcomes.get(index)
+        if not (isinstance(outcome, NvmlError) and outcome.code == NO_PERMISSION):
+            gpus.append(outcome if isinstance(outcome, Gpu) else Gpu(index, ""))
+    return gpus
+
+
+def _describe(index: int) -> Gpu:
+    probe = Probe(call("nvmlDeviceGetHandleByIndex", index))
+    uuid = call("nvmlDeviceGetUUID", probe.handle)
+    gpu = Gpu(index, uuid, probe.ask("nvmlDeviceGetName") or UNKNOWN_MODEL)
+    mode = probe.ask("nvmlDeviceGetMigMode")
+    if not mode or not mode[0]:
+        return gpu
+    partitions = (
+        Mig(each.slot, each.uuid, each.instance, each.probe.ask("nvmlDeviceGetComputeInstanceId"))
+        for each in mig_devices(probe)
+    )
+    return gpu._replace(partitions=tuple(partitions))

@@ -1,0 +1,72 @@
+"""One initialisation of the driver, and the Xid events that belong to it."""
+
+import ctypes
+import re
+from typing import Any
+
+from gpumon.model.points import Tags
+from gpumon.sources.nvidia.calls import NvmlError, attempt, call
+from gpumon.sources.nvidia.profiling import Turns
+
+XID_EVENTS = 0x8
+MAX_XIDS_PER_POLL = 200
+_INIT_PROBLEMS = {
+    4: "No permission to use the NVIDIA driver. Check the access rights of /dev/nvidia*.",
+    9: "The NVIDIA driver is not loaded. Load it (modprobe nvidia) or reboot.",
+    12: "No NVIDIA driver found: libnvidia-ml.so.1 cannot be loaded. Install the driver or, in a"
+    " container, pass the GPUs in (docker run --gpus all). --demo simulates GPUs.",
+    18: "The NVIDIA library and kernel module have different versions, as after an upgrade."
+    " Reboot, or reload the module.",
+    28: "The NVIDIA driver finds no GPU. See what dmesg says about NVRM.",
+}
+
+
+class Session:
+    """Close it exactly once: a surplus shutdown would end PyTorch's own use of NVML."""
+
+    def __init__(self) -> None:
+        try:
+            call("nvmlInit")
+        except NvmlError as error:
+            other = f"The NVIDIA driver does not start: {error}. Try nvidia-smi and see dmesg;"
+            other += " a container that has lost its GPUs needs a restart."
+            raise NvmlError(error.code, _INIT_PROBLEMS.get(error.code, other)) from None
+        driver, cuda = (
+            attempt("nvmlSystemGetDriverVersion"),
+            attempt("nvmlSystemGetCudaDriverVersion"),
+        )
+        self.versions = {
+            "driver_version": driver,
+            "cuda_version": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
+        }
+        self.driver = tuple(int(part) for part in re.findall(r"\d+", driver or ""))
+        self.profiling_turns = Turns()
+        self._events = attempt("nvmlEventSetCreate")
+        self._watched: dict[int | None, Tags] = {}  # a failed GPU cannot be asked who it is
+
+    def count(self) -> int:
+        return int(call("nvmlDeviceGetCount"))
+
+    def watch_xids(self, handle: Any, tags: Tags) -> bool:
+        if not self._events:
+            return False
+        if _address(handle) not in self._watched:
+            try:
+                call("nvmlDeviceRegisterEvents", handle, XID_EVENTS, self._events)
+            except NvmlError:
+                return False
+        self._watched[_address(handle)] = tags
+        return True
+
+    def next_xid(self) -> tuple[Tags, int] | None:
+        data = self._watched and attempt("nvmlEventSetWait_v2", self._events, 0)
+        return (self._watched.get(_address(data.device), ()), data.eventData) if data else None
+
+    def close(self) -> None:
+        if self._events:
+            attempt("nvmlEventSetFree", self._events)
+        attempt("nvmlShutdown")
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value

@@ -1,0 +1,1 @@
+"""Who is behind a PID: its user, command, job, container and descendants."""

@@ -1,0 +1,113 @@
+"""Looks up who is behind each PID that the driver lists."""
+
+import os
+import pwd
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from gpumon.model.catalogue import PID
+from gpumon.model.errors import Fault
+from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
+from gpumon.sampling.sampler import Tick
+from gpumon.sources.processes.cgroups import stat_fields, workload
+from gpumon.sources.processes.commands import short_command
+
+UNKNOWN: Tags = (("user", "unknown"), ("command", "unknown"))
+HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
+MIN_CPU_WINDOW = 0.05
+_CLOCK_TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+_USER_TIME, _SYSTEM_TIME, _START_TIME, _RESIDENT = 11, 12, 19, 21
+
+
+@dataclass
+class _Process:
+    identity: tuple[str, str]  # start time and name: a PID can be reused, a program replaced
+    tags: Tags
+    cpu_ticks: int
+    cpu_read_at: float
+
+
+def unknown_owners(holdings: list[Point]) -> list[Point]:
+    return [point._replace(tags=point.tags + UNKNOWN) for point in holdings]
+
+
+class Owners:
+    def __init__(self, proc: Path = Path("/proc")) -> None:
+        self._proc = proc
+        namespace = proc / "self/ns/pid"
+        self.sees_host = namespace.is_symlink() and os.readlink(namespace) == HOST_PID_NAMESPACE
+        self._booted = psutil.boot_time()
+        self._known: dict[int, _Process] = {}
+        self._held_since: dict[tuple[object, ...], float | None] = {}
+        self._listed: Collection[Tags] = ()
+        self._hint = Fault()
+
+    def resolve(self, holdings: list[Point], listed: Collection[Tags], tick: Tick) -> list[Point]:
+        """Adds owners to PID points. `listed` has the GPUs whose processes could be listed."""
+        before, self._known = self._known, {}
+        pids = {point.fields["pid"] for point in holdings}
+        usage = {pid: self._look_up(pid, before.get(pid), tick.monotonic) for pid in pids}
+        held_before, self._held_since = self._held_since, {}
+        resolved = []
+        for point in holdings:
+            pid = point.fields["pid"]
+            started = usage[pid].get("started_seconds")
+            first_seen = tick.time_ns / 1e9 if point.tags in self._listed else started
+            key = (point.tags, pid, started)
+            since = self._held_since[key] = held_before.get(key, first_seen)
+            fields = point.fields | valid_fields(PID, usage[pid] | {"held_since_seconds": since})
+            owner = self._known[pid].tags if pid in self._known else UNKNOWN
+            resolved.append(Point(PID, point.tags + owner, fields, point.time_ns))
+        self._listed = listed
+        if not self.sees_host and len(self._known) < len(pids):
+            self.hint_at_namespace()
+        return resolved
+
+    def hint_at_namespace(self) -> None:
+        self._hint.begin(
+            "Some GPU processes cannot be seen from this PID namespace, so their owner is unknown."
+            " Use the host's: docker run --pid=host, or hostPID in Kubernetes."
+        )
+
+    def _look_up(self, pid: int, known: _Process | None, now: float) -> Fields:
+        folder = self._proc / str(pid)
+        try:
+            name, stat = stat_fields(folder)
+            identity = (stat[_START_TIME], name)
+            cpu_ticks = int(stat[_USER_TIME]) + int(stat[_SYSTEM_TIME])
+            if not known or known.identity != identity:
+                if not self.sees_host and not _has_gpu_open(folder):
+                    return {}  # the driver may mean a host process with the same number
+                known = _Process(identity, _owner_tags(folder, name), cpu_ticks, now)
+        except (OSError, IndexError):
+            return {}
+        self._known[pid] = known
+        usage: Fields = {
+            "host_memory_bytes": int(stat[_RESIDENT]) * _PAGE_BYTES,
+            "started_seconds": self._booted + int(stat[_START_TIME]) / _CLOCK_TICKS,
+        }
+        if (window := now - known.cpu_read_at) >= MIN_CPU_WINDOW:
+            seconds = (cpu_ticks - known.cpu_ticks) / _CLOCK_TICKS
+            usage["cpu_percent"] = round(100 * seconds / window, 1)
+            known.cpu_ticks, known.cpu_read_at = cpu_ticks, now
+        return usage
+
+
+def _owner_tags(folder: Path, name: str) -> Tags:
+    def read(file: str) -> str:
+        return (folder / file).read_text("utf-8", "replace")
+
+    uid = int(read("status").partition("\nUid:")[2].split()[0])
+    try:
+        user = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        user = str(uid)
+    command = short_command(read("cmdline").split("\0")) or name
+    return make_tags({"user": user, "command": command, **workload(read("cgroup"), folder)})
+
+
+def _has_gpu_open(folder: Path) -> bool:
+    return any(os.path.realpath(fd).startswith("/dev/nvidia") for fd in (folder / "fd").iterdir())
