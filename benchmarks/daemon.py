@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.harness import GPUMON, Lab, environment, resident_mib, steady_cost
 from benchmarks.simulation import flushes
 from gpumon.config.settings import load_settings
-from gpumon.sinks.influx.lines import Encoder
-from gpumon.sinks.influx.spool import Spool, backlog_bytes, spool_folder
+from gpumon.storage.influx.lines import Encoder
+from gpumon.storage.influx.spool import Spool, backlog_bytes, spool_folder
 from tests.history import stored
 from tests.support import free_port
 

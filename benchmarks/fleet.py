@@ -12,7 +12,7 @@ from benchmarks.harness import GPUMON, Lab, cpu_seconds, resident_mib
 from benchmarks.simulation import flushes
 from gpumon.config.settings import load_settings
 from gpumon.recorder import main_store
-from gpumon.sinks.batcher import Batcher
+from gpumon.storage.batcher import Batcher
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.stack import queries

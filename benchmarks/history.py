@@ -20,16 +20,16 @@ from pathlib import Path
 
 import psutil
 
-from gpumon.analysis import usage
-from gpumon.analysis.report import CHARTED
 from gpumon.analysis.simulation import simulate, simulate_history
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.periods import Period
-from gpumon.sinks.history import FILE_NAME, History
-from gpumon.sinks.influx.lines import Encoder
-from gpumon.sinks.tiers import DAY, HOUR, HOURS, MINUTES, RAW, ROLLED_UP
-from gpumon.sinks.upkeep import MINUTES_AGE_NS, RAW_AGE_NS
+from gpumon.queries import usage
+from gpumon.queries.report import CHARTED
+from gpumon.storage.influx.lines import Encoder
+from gpumon.storage.sqlite.tiers import DAY, HOUR, HOURS, MINUTES, RAW, ROLLED_UP
+from gpumon.storage.sqlite.upkeep import MINUTES_AGE_NS, RAW_AGE_NS
+from gpumon.storage.sqlite.writer import FILE_NAME, History
 
 LABELS = load_settings({"demo": True}).labels
 SAMPLE_NS = 2 * HOUR

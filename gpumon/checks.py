@@ -6,21 +6,21 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpumon.analysis.agents import double_counted_hosts, newest_agents, silence_ns
-from gpumon.analysis.reader import open_reader
 from gpumon.config.settings import OPTIONS, Endpoint, Settings
 from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import CATALOGUE, GPU, LEDGER, TICK
 from gpumon.model.errors import Failure
 from gpumon.model.periods import Period
 from gpumon.model.points import Point
+from gpumon.outputs.latest import Latest, Snapshot
+from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
 from gpumon.recorder import Recorder
 from gpumon.sampling.schedule import SECOND
-from gpumon.sinks.history import History
-from gpumon.sinks.influx import admin
-from gpumon.sinks.influx.server import LOGIN_REMEDY, Server
-from gpumon.sinks.influx.spool import backlog_bytes, spool_folder
-from gpumon.sinks.latest import Latest, Snapshot
+from gpumon.storage.influx import admin
+from gpumon.storage.influx.server import LOGIN_REMEDY, Server
+from gpumon.storage.influx.spool import backlog_bytes, spool_folder
+from gpumon.storage.reader import open_reader
+from gpumon.storage.sqlite.writer import History
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 MAX_SKEW_SECONDS = 5

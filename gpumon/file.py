@@ -8,11 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from gpumon.analysis.logs.reader import LogReader
-from gpumon.analysis.logs.rows import Row
 from gpumon.library.context import FIRST_SAMPLE_SECONDS, Watched, local_settings, recording
+from gpumon.logs.reader import LogReader
+from gpumon.logs.rows import Row
 from gpumon.model.errors import UsageError
-from gpumon.sinks.csv_file import CsvFile
+from gpumon.outputs.csv_file import CsvFile
 
 __all__ = ["log_context", "open_log"]
 
@@ -28,7 +28,7 @@ class Log:
     def __call__(self, all_columns: bool = False) -> Any:
         """A pandas DataFrame with a row for each GPU and sample, and NaN for what is unknown."""
         _require("pandas")
-        from gpumon.analysis.logs.frame import frame_of
+        from gpumon.logs.frame import frame_of
 
         return frame_of(self._rows(), all_columns)
 

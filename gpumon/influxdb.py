@@ -55,8 +55,8 @@ def log_context(
             " or in .env."
         )
     # Here, not on the sending thread: a child forked during an import could never repeat it.
-    import gpumon.sinks.influx.delivery  # noqa: F401
-    from gpumon.sinks.influx.store import InfluxStore
+    import gpumon.storage.influx.delivery  # noqa: F401
+    from gpumon.storage.influx.writer import InfluxStore
 
     watched, store = Watched(), InfluxStore(settings, settings.endpoint)
     with recording(settings, store, watched, settings.flush_interval):

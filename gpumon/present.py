@@ -6,20 +6,20 @@ import time
 from collections.abc import Callable, Iterator
 
 from gpumon.accounting.ledger import Ledger
-from gpumon.analysis.agents import silence_ns
-from gpumon.analysis.fleet import HostNow, host_now, read_fleet
-from gpumon.analysis.history_reader import HistoryReader
-from gpumon.analysis.reader import open_reader
-from gpumon.analysis.report import why_empty
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU, OWNER_TAGS, PROCESS, TAGS
 from gpumon.model.errors import Failure, log
 from gpumon.model.periods import Period
 from gpumon.model.points import Point, is_selected
+from gpumon.outputs.latest import Latest
+from gpumon.queries.agents import silence_ns
+from gpumon.queries.fleet import HostNow, host_now, read_fleet
+from gpumon.queries.report import why_empty
 from gpumon.recorder import Recorder
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import SECOND, Depth
-from gpumon.sinks.latest import Latest
+from gpumon.storage.reader import open_reader
+from gpumon.storage.sqlite.reader import HistoryReader
 
 QUERY_SECONDS = 20
 SAMPLE_SECONDS = 15

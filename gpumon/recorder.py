@@ -13,19 +13,19 @@ from gpumon.model.errors import Fault
 from gpumon.model.points import Point, valid_fields
 from gpumon.sampling.sampler import Sink, Subscription, Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
-from gpumon.sinks.batcher import Batcher, Status, Store
-from gpumon.sinks.locks import fingerprint, try_lock
 from gpumon.sources.connection import Driver
+from gpumon.storage.batcher import Batcher, Status, Store
+from gpumon.storage.locks import fingerprint, try_lock
 
 STOP_SECONDS = 4.0
 
 
 def main_store(settings: Settings) -> Store:
     if endpoint := settings.endpoint:
-        from gpumon.sinks.influx.store import InfluxStore
+        from gpumon.storage.influx.writer import InfluxStore
 
         return InfluxStore(settings, endpoint)
-    from gpumon.sinks.history import History
+    from gpumon.storage.sqlite.writer import History
 
     return History(settings.state_folder, settings.labels, settings.history_limit)
 
@@ -34,11 +34,11 @@ def further_outputs(settings: Settings) -> list[tuple[Store, float]]:
     """Each with its flush interval."""
     outputs: list[tuple[Store, float]] = []
     if settings.csv:
-        from gpumon.sinks.csv_file import CsvFile
+        from gpumon.outputs.csv_file import CsvFile
 
         outputs.append((CsvFile(settings.csv, settings.labels), 0))
     if settings.visdom:
-        from gpumon.sinks.visdom import Visdom
+        from gpumon.outputs.visdom import Visdom
 
         outputs.append((Visdom(settings.visdom), 0))
     return outputs
@@ -47,7 +47,7 @@ def further_outputs(settings: Settings) -> list[tuple[Store, float]]:
 def listeners(settings: Settings) -> list[Sink]:
     if not settings.prometheus:
         return []
-    from gpumon.sinks.prometheus import Exporter
+    from gpumon.outputs.prometheus import Exporter
 
     return [Exporter(settings.prometheus, settings.labels, settings.polling_interval)]
 

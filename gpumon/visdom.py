@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpumon.config import parsing
 from gpumon.library.context import Watched, local_settings, recording
 from gpumon.model.errors import UsageError
-from gpumon.sinks.visdom import Visdom
+from gpumon.outputs.visdom import Visdom
 
 __all__ = ["log_context"]
 

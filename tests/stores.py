@@ -3,13 +3,13 @@
 import contextlib
 import itertools
 
-from gpumon.analysis.reader import open_reader
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, EVENT, GPU, PROCESS
 from gpumon.model.points import Point, make_tags, valid_fields
 from gpumon.sampling.schedule import SECOND
-from gpumon.sinks.history import History
-from gpumon.sinks.influx.lines import Encoder
+from gpumon.storage.influx.lines import Encoder
+from gpumon.storage.reader import open_reader
+from gpumon.storage.sqlite.writer import History
 
 START_NS = 1_767_225_600 * SECOND  # 2026-01-01 00:00 UTC
 

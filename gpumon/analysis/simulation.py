@@ -8,13 +8,13 @@ from pathlib import Path
 
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
-from gpumon.analysis.history_reader import HistoryReader
 from gpumon.model.periods import Period
 from gpumon.model.points import Labels, Point
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import SECOND, Schedule
-from gpumon.sinks.history import History
 from gpumon.sources.demo import DemoSource
+from gpumon.storage.sqlite.reader import HistoryReader
+from gpumon.storage.sqlite.writer import History
 
 BATCH_POINTS = 2000
 MAX_TICKS = 1000

@@ -17,9 +17,9 @@ from gpumon.model.catalogue import GPU
 from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.formats import short_size
 from gpumon.model.points import Point, is_selected
+from gpumon.outputs.latest import Latest
 from gpumon.recorder import Recorder, further_outputs, listeners, main_store
 from gpumon.sampling.sampler import Tick
-from gpumon.sinks.latest import Latest
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

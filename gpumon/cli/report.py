@@ -15,8 +15,8 @@ from gpumon.model.errors import Failure, UsageError, log
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from gpumon.analysis.report import Report
     from gpumon.model.periods import Period
+    from gpumon.queries.report import Report
 
 STDOUT = "-"
 _DEMO = "These GPUs are SIMULATED."
@@ -90,9 +90,9 @@ def _build(
     settings: Settings, period: "Period", options: dict[str, Any], with_timeline: bool
 ) -> tuple["Report", str | None]:
     """With the words that mark it as simulated."""
-    from gpumon.analysis.reader import open_reader
-    from gpumon.analysis.report import NothingRecorded, build_report
-    from gpumon.analysis.usage import Prices
+    from gpumon.queries.report import NothingRecorded, build_report
+    from gpumon.queries.usage import Prices
+    from gpumon.storage.reader import open_reader
 
     prices = Prices(settings.price, settings.gpu_hour_price)
     request = (period, options["by"] or "user", prices, with_timeline)
@@ -109,7 +109,7 @@ def _build(
 
 
 def _summarise(path: Path, as_json: bool, as_csv: bool) -> None:
-    from gpumon.analysis.log_summary import summarise_log
+    from gpumon.logs.summary import summarise_log
     from gpumon.views.log_summary import log_csv, log_json, log_table
 
     summary = summarise_log(path)

@@ -21,7 +21,7 @@ from gpumon.model.errors import UsageError, log
 from gpumon.model.points import printable
 
 if TYPE_CHECKING:
-    from gpumon.analysis.run_summary import Summary
+    from gpumon.jobs.summary import Summary
 
 _SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners", "quiet")
 
@@ -52,8 +52,8 @@ def command(
         return _refuse(words[0], error)
     watch = summary = None
     with _whatever_fails("Monitoring"):
-        from gpumon.analysis.run_summary import Run
         from gpumon.cli.watch import Watch
+        from gpumon.jobs.summary import Run
         from gpumon.sources.processes.commands import short_command
 
         name = printable(short_command([os.path.basename(words[0]), *words[1:]]))

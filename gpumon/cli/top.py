@@ -58,7 +58,7 @@ def command(
     from rich.console import Console
 
     from gpumon import present
-    from gpumon.analysis.fleet import free_uuids
+    from gpumon.queries.fleet import free_uuids
     from gpumon.views import top, top_screen
 
     settings = replace(settings_from(options), polling_interval=LOCAL_PAUSE)

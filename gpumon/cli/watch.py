@@ -7,14 +7,14 @@ import threading
 import time
 
 from gpumon import shared
-from gpumon.analysis.run_summary import Run, Summary, summarise
-from gpumon.analysis.trace import Trace
-from gpumon.analysis.usage import Prices
-from gpumon.analysis.wording import duration, gpu_names
 from gpumon.config.settings import Settings
+from gpumon.jobs.findings import duration, gpu_names
+from gpumon.jobs.summary import Run, Summary, summarise
+from gpumon.jobs.trace import Trace
 from gpumon.library.context import undelivered
 from gpumon.model.errors import Failure, log
 from gpumon.model.points import Point, event
+from gpumon.queries.usage import Prices
 from gpumon.recorder import Recorder, main_store
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth

@@ -16,7 +16,7 @@ from gpumon.model.points import Point
 from gpumon.recorder import Recorder
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.sinks.batcher import Status, Store
+from gpumon.storage.batcher import Status, Store
 
 FIRST_SAMPLE_SECONDS = 3.0
 

@@ -12,8 +12,8 @@ from gpumon.health.rules import DEGRADED, FAULTY
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
 from gpumon.model.formats import short_duration, short_model, short_size
 from gpumon.model.points import Fields, Point, Tags
-from gpumon.sinks.batcher import Status
-from gpumon.sinks.latest import Snapshot
+from gpumon.outputs.latest import Snapshot
+from gpumon.storage.batcher import Status
 
 WIDE = 110  # columns from which the model and longer bars fit
 _LEVELS = "▁▂▃▄▅▆▇█"

@@ -8,10 +8,10 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.analysis.log_summary import GpuSummary, LogSummary
-from gpumon.analysis.logs.kinds import READINGS
+from gpumon.logs.kinds import READINGS
+from gpumon.logs.summary import GpuSummary, LogSummary
 from gpumon.model.formats import counted
-from gpumon.sinks.csv_file import spreadsheet_safe
+from gpumon.outputs.csv_file import spreadsheet_safe
 
 VERSION = 1
 TITLES = {

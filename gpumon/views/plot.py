@@ -9,8 +9,8 @@ from bokeh.models import HoverTool, Legend
 from bokeh.palettes import Category10
 from bokeh.plotting import figure
 
-from gpumon.analysis.logs.frame import SHORT_NAMES
-from gpumon.analysis.logs.kinds import READINGS
+from gpumon.logs.frame import SHORT_NAMES
+from gpumon.logs.kinds import READINGS
 from gpumon.model.errors import UsageError
 from gpumon.views.log_summary import TITLES
 

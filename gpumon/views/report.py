@@ -9,11 +9,11 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.analysis.events import FaultRecord, RunRecord
-from gpumon.analysis.report import Report
-from gpumon.analysis.usage import Key, Usage
 from gpumon.model.formats import UNKNOWN, counted, gib, money, percent, short_model
 from gpumon.model.periods import local_time
+from gpumon.queries.events import FaultRecord, RunRecord
+from gpumon.queries.report import Report
+from gpumon.queries.usage import Key, Usage
 
 MAX_LISTED = 10
 _KEY_TITLES = {"user": "User", "job": "Job", "gpu": "GPU", "host": "Host"}

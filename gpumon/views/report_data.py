@@ -5,10 +5,10 @@ import io
 import json
 from typing import Any
 
-from gpumon.analysis.events import FaultRecord, RunRecord
-from gpumon.analysis.report import Report
-from gpumon.analysis.usage import KEYS, Usage
-from gpumon.sinks.csv_file import iso_time, spreadsheet_safe
+from gpumon.outputs.csv_file import iso_time, spreadsheet_safe
+from gpumon.queries.events import FaultRecord, RunRecord
+from gpumon.queries.report import Report
+from gpumon.queries.usage import KEYS, Usage
 
 FORMAT_VERSION = 1
 _RUN_FIELDS = {

@@ -2,11 +2,11 @@
 
 from itertools import groupby
 
-from gpumon.analysis.report import Report, Timeline
-from gpumon.analysis.usage import JOULES_PER_KWH
 from gpumon.model.formats import UNKNOWN, counted, money, percent, short_duration
 from gpumon.model.periods import local_time
 from gpumon.model.points import Tags
+from gpumon.queries.report import Report, Timeline
+from gpumon.queries.usage import JOULES_PER_KWH
 from gpumon.views import html
 from gpumon.views import report as words
 from gpumon.views.charts import Chart, Line, Mark, time_charts

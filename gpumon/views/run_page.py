@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from gpumon.analysis.run_summary import Summary
-from gpumon.analysis.timeline import known
-from gpumon.analysis.trace import GpuTrace
-from gpumon.analysis.wording import duration
+from gpumon.jobs.findings import duration
+from gpumon.jobs.summary import Summary
+from gpumon.jobs.timeline import known
+from gpumon.jobs.trace import GpuTrace
 from gpumon.model.formats import counted, gib, money, percent
 from gpumon.model.periods import local_time
 from gpumon.views import run_text as text

@@ -8,11 +8,11 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.analysis.run_summary import Run, Summary, Usage
-from gpumon.analysis.wording import Finding, duration
+from gpumon.jobs.findings import Finding, duration
+from gpumon.jobs.summary import Run, Summary, Usage
 from gpumon.model.formats import UNKNOWN, gib, money, percent, short_model
 from gpumon.model.points import printable
-from gpumon.sinks.csv_file import iso_time
+from gpumon.outputs.csv_file import iso_time
 
 JSON_VERSION = 1
 HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")

@@ -7,12 +7,12 @@ from typing import Any
 
 from rich.text import Text
 
-from gpumon.analysis.fleet import FULL_FIELDS, HOLDER_FIELDS, STATES, TICK_FIELDS, GpuNow, HostNow
 from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.formats import counted, short_duration, short_model
 from gpumon.model.points import Point
-from gpumon.sinks.csv_file import iso_time
+from gpumon.outputs.csv_file import iso_time
+from gpumon.queries.fleet import FULL_FIELDS, HOLDER_FIELDS, STATES, TICK_FIELDS, GpuNow, HostNow
 from gpumon.views.live import WIDE, bar, state
 
 FORMAT_VERSION = 1

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import Console, Group
 from rich.text import Text
 
-from gpumon.analysis.fleet import HostNow
 from gpumon.model.errors import Failure
+from gpumon.queries.fleet import HostNow
 from gpumon.views import top
 
 _KEY = re.compile(r"\x1b[\[O][0-9]*.|.", re.DOTALL)

@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from gpumon.analysis.fleet import HostNow, host_now
 from gpumon.model.catalogue import PROCESS
 from gpumon.model.points import Point, make_tags
+from gpumon.queries.fleet import HostNow, host_now
 from gpumon.views.top_screen import Pager
 from tests.standin import Process
 from tests.stores import Store, agent, at, gpu, holder

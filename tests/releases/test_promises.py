@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpumon.config.settings import load_settings
-from gpumon.sinks.influx.spool import backlog_bytes, spool_folder
+from gpumon.storage.influx.spool import backlog_bytes, spool_folder
 from tests.library import conftest as library
 from tests.releases import surface
 from tests.releases.record import DAY_NS, HOST, TODAY_NS

@@ -7,7 +7,7 @@ from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, LEDGER, M
 from gpumon.model.points import Labels, Point, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import SECOND, Depth
-from gpumon.sinks.influx.lines import Encoder
+from gpumon.storage.influx.lines import Encoder
 
 START = 1_767_225_600  # the first second of 2026
 MINUTE, GIB = 60, 2**30

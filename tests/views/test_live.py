@@ -12,9 +12,9 @@ from rich.text import Text
 
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.points import Point
+from gpumon.outputs.latest import Latest
 from gpumon.sampling.schedule import Depth
-from gpumon.sinks.batcher import Status
-from gpumon.sinks.latest import Latest
+from gpumon.storage.batcher import Status
 from gpumon.views.live import live_view
 from tests.ticks import tick_at
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from gpumon.analysis.log_summary import summarise_log
+from gpumon.logs.summary import summarise_log
 from gpumon.model.errors import UsageError
 from gpumon.views.log_summary import log_csv, log_json, log_table
 
@@ -80,7 +80,7 @@ def test_it_needs_no_plot_extra():
     summary()
     script = (
         "import sys; sys.modules.update(pandas=None, bokeh=None, numpy=None)\n"
-        "from gpumon.analysis.log_summary import summarise_log\n"
+        "from gpumon.logs.summary import summarise_log\n"
         "from gpumon.views.log_summary import log_csv\n"
         "print(log_csv(summarise_log('log.csv')))"
     )

@@ -1,0 +1,1 @@
+"""One job's timeline, the findings in it, and the verdict."""

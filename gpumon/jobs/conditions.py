@@ -1,0 +1,120 @@
+"""Findings about what a job ran on. They are reported however short the run."""
+
+from collections.abc import Iterator, Sequence
+
+from gpumon.jobs import thresholds as limit
+from gpumon.jobs.findings import Finding, clause, duration, gpu_names
+from gpumon.jobs.timeline import Stats
+from gpumon.jobs.trace import GpuFault, GpuTrace
+from gpumon.model.periods import local_time
+
+_SLOWDOWNS = {"thermal": ("hot", "Heat"), "hardware_slowdown": ("braked", "The hardware's brake")}
+
+
+def fault_finding(fault: GpuFault, job_was_seen: bool) -> Finding:
+    point, index = fault.first, fault.first.tag("gpu")
+    evidence = f"At {local_time(point.time_ns)}: {point.fields['message']}"
+    if fault.repeats:
+        evidence += f" It happened {fault.repeats + 1} times."
+    if not job_was_seen:
+        evidence += " The job could use this GPU, but was not seen on it."
+    kind = "xid" if point.tag("kind") == "xid" else "gpu_lost"
+    return Finding(kind, (int(index),) if index else (), evidence, point.time_ns)
+
+
+def condition_findings(gpus: Sequence[GpuTrace], failed: bool) -> Iterator[Finding]:
+    for kind, (name, cause) in _SLOWDOWNS.items():
+        if slowed := [gpu for gpu in gpus if _is_slowed(gpu, name)]:
+            yield Finding(kind, _indices(slowed), _slowdown(slowed, name, cause))
+    if capped := [gpu for gpu in gpus if _is_capped(gpu)]:
+        yield Finding("power_capped", _indices(capped), _cap(capped))
+    if shared := [gpu for gpu in gpus if is_shared(gpu)]:
+        yield Finding("shared", _indices(shared), _sharing(shared))
+    if full := [gpu for gpu in gpus if gpu.is_ours and _is_full(gpu.total, failed)]:
+        yield Finding("memory_limit", _indices(full), _memory(_total(full)))
+
+
+def throttling_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
+    """Throttling that is too slight for a finding is still told."""
+    for name, cause in _SLOWDOWNS.values():
+        if brief := [g for g in gpus if g.total.mean(f"is_{name}") > 0 and not _is_slowed(g, name)]:
+            seconds = max(gpu.total.mean(f"is_{name}") * gpu.total.seconds for gpu in brief)
+            names = gpu_names(_indices(brief))
+            yield f"{cause} slowed {names} for {duration(seconds)}, too briefly to matter."
+    if capped := [gpu for gpu in gpus if gpu.total.mean("is_capped") > 0 and not _is_capped(gpu)]:
+        yield f"{gpu_names(_indices(capped))}: {_cap(capped)} That is usual under a heavy load."
+
+
+def is_shared(gpu: GpuTrace) -> bool:
+    return gpu.total.share("is_shared") >= limit.SHARED_SHARE_PERCENT
+
+
+def _indices(gpus: Sequence[GpuTrace]) -> tuple[int, ...]:
+    return tuple(gpu.index for gpu in gpus)
+
+
+def _total(gpus: Sequence[GpuTrace]) -> Stats:
+    return Stats(gpu.total for gpu in gpus)
+
+
+def _share(total: Stats, flag: str) -> str:
+    share = total.share(flag)
+    return f"{share:.0f}% of the time" if share >= 1 else "under 1% of the time"
+
+
+def _clock(total: Stats, name: str) -> str:
+    clocks = (total.mean(f"{name}_clock_mhz"), total.mean("sm_clock_max_mhz"))
+    return clause(", with the SM clock at {:.0f} of {:.0f} MHz", *clocks)
+
+
+def _is_slowed(gpu: GpuTrace, name: str) -> bool:
+    return gpu.total.share(f"is_{name}") >= limit.SLOWED_SHARE_PERCENT
+
+
+def _slowdown(gpus: Sequence[GpuTrace], name: str, cause: str) -> str:
+    total = _total(gpus)
+    return f"{cause} slowed the GPU {_share(total, f'is_{name}')}{_clock(total, name)}." + clause(
+        " It reached {:.0f} °C.", total.peak("temperature_celsius")
+    )
+
+
+def _is_capped(gpu: GpuTrace) -> bool:
+    # A healthy H200 is at its limit all through a matmul loop, at 75 % of its top clock.
+    total = gpu.total
+    low_clock = total.mean("sm_clock_max_mhz") * limit.CAPPED_CLOCK_PERCENT / 100
+    is_often = total.share("is_capped") >= limit.CAPPED_SHARE_PERCENT
+    return is_often and total.mean("capped_clock_mhz") < low_clock
+
+
+def _cap(gpus: Sequence[GpuTrace]) -> str:
+    total = _total(gpus)
+    watts = clause(" of {:.0f} W", total.mean("power_limit_watts"))
+    return f"At the power limit{watts} {_share(total, 'is_capped')}{_clock(total, 'capped')}."
+
+
+def _sharing(gpus: Sequence[GpuTrace]) -> str:
+    total = _total(gpus)
+    others = sorted({other for gpu in gpus for other in gpu.others})
+    names = ", ".join(f"{user} ({command})" for user, command in others)
+    return (
+        f"Also on the GPU {_share(total, 'is_shared')}: {names}."
+        + clause(" They held up to {:.1f} GiB.", total.peak("others_memory_bytes") / 2**30)
+        + clause(" Their utilization was {:.0f}%.", total.mean("others_percent"))
+    )
+
+
+def _is_full(total: Stats, failed: bool) -> bool:
+    # Autotuning fills memory for a moment. So does a job that then dies of it.
+    share = total.share("is_memory_full")
+    return share >= limit.MEMORY_SHARE_PERCENT or (failed and share > 0)
+
+
+def _memory(total: Stats) -> str:
+    return (
+        f"Memory was up to {total.peak('memory_full_percent'):.0f}% full, and over"
+        f" {limit.MEMORY_FULL_PERCENT}% full {_share(total, 'is_memory_full')}."
+        + clause(
+            " The job had up to {:.1f} of {:.1f} GiB.",
+            *(total.peak(name) / 2**30 for name in ("job_memory_bytes", "memory_total_bytes")),
+        )
+    )

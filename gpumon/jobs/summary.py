@@ -1,0 +1,91 @@
+"""What one run used, and its verdict."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from gpumon.jobs.timeline import Stats, known
+from gpumon.jobs.trace import GpuTrace, Trace
+from gpumon.jobs.verdict import Verdict, judge
+from gpumon.queries.usage import JOULES_PER_KWH, Prices
+
+
+class Run(NamedTuple):
+    id: str
+    command: str  # its short name: arguments hold secrets
+    host: str
+    start_ns: int
+    duration_seconds: float
+    exit_status: int
+    signal: int | None = None
+
+
+class Usage(NamedTuple):
+    """Of one GPU or of several, while the job held them. The names are those of the JSON form."""
+
+    held_seconds: float
+    utilization_percent: float | None
+    utilization_p10_percent: float | None
+    utilization_p90_percent: float | None
+    sm_active_percent: float | None
+    tensor_active_percent: float | None
+    peak_memory_bytes: int | None
+    memory_total_bytes: int | None
+    power_watts: float | None
+    energy_joules: float | None
+    energy_estimated: bool
+    cost: float | None
+
+
+class Summary(NamedTuple):
+    run: Run
+    gpus: list[tuple[GpuTrace, Usage]]
+    total: Usage
+    verdict: Verdict
+    prices: Prices
+
+
+def summarise(run: Run, trace: Trace, visible: Collection[int] | None, prices: Prices) -> Summary:
+    gpus = trace.gpus(visible)
+    each = [(gpu, _usage([gpu], prices)) for gpu in gpus]
+    verdict = judge(trace, visible, failed=run.exit_status != 0)
+    if prices.kwh is not None and any(usage.cost is None for _, usage in each):
+        verdict.notes.append("The cost is not known, since a GPU's energy is not.")
+    return Summary(run, each, _usage(gpus, prices), verdict, prices)
+
+
+def _usage(gpus: Sequence[GpuTrace], prices: Prices) -> Usage:
+    total = Stats(gpu.total for gpu in gpus)
+    seconds_at = [sum(column) for column in zip(*(gpu.seconds_at for gpu in gpus), strict=True)]
+    # One GPU of unknown energy makes the sum unknown.
+    joules = (
+        sum(math.nan if gpu.joules is None else gpu.joules for gpu in gpus) if gpus else math.nan
+    )
+    amounts = ((prices.kwh, joules / JOULES_PER_KWH), (prices.gpu_hour, total.seconds / 3600))
+    costs = [price * amount for price, amount in amounts if price is not None]
+    return Usage(
+        total.seconds,
+        known(total.mean("utilization_percent")),
+        _percentile(seconds_at, 0.1),
+        _percentile(seconds_at, 0.9),
+        known(total.mean("sm_active_percent")),
+        known(total.mean("tensor_active_percent")),
+        _bytes(total, "job_memory_bytes"),
+        _bytes(total, "memory_total_bytes"),
+        known(total.mean("power_watts")),
+        known(joules),
+        any(gpu.is_energy_estimated for gpu in gpus),
+        known(sum(costs)) if costs and gpus else None,
+    )
+
+
+def _bytes(total: Stats, name: str) -> int | None:
+    return int(total.peak(name)) if total.has(name) else None
+
+
+def _percentile(seconds_at: Iterable[float], share: float) -> float | None:
+    below = list(accumulate(seconds_at))
+    if not any(below):
+        return None
+    return float(next(n for n, seconds in enumerate(below) if seconds >= share * below[-1]))

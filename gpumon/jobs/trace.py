@@ -1,0 +1,231 @@
+"""Keeps what one job did on each GPU, from the sampler's points and the job's process tree."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from gpumon.accounting.energy import EnergyMeter
+from gpumon.accounting.holders import gpu_tags
+from gpumon.accounting.ledger import max_gap
+from gpumon.jobs import thresholds as limit
+from gpumon.jobs.timeline import Stats, Timeline
+from gpumon.model.catalogue import EVENT, GPU, MIG, PID
+from gpumon.model.points import Fields, Point, Tags
+from gpumon.queries.events import FAULT_KINDS
+from gpumon.sources.processes.tree import JobState
+
+MAX_FAULTS, MAX_OTHERS = 200, 8
+MOVED_BYTES = limit.MEMORY_MOVED_MIB * 2**20
+_WHILE_BUSY = {
+    "busy_percent": "utilization_percent",
+    "busy_sm_percent": "sm_active_percent",
+    "busy_tensor_percent": "tensor_active_percent",
+    "busy_clock_mhz": "sm_clock_mhz",  # a GPU at rest lowers its clock
+}
+_THROTTLES = {
+    "capped": "throttle_power_cap",
+    "hot": "throttle_thermal",
+    "braked": "throttle_hardware_slowdown",
+}
+
+
+class GpuFault(NamedTuple):
+    first: Point
+    repeats: int
+
+
+class GpuTrace:
+    """One GPU, over the time in which the job held it."""
+
+    def __init__(self, tags: Tags, interval: float, is_attributed: bool) -> None:
+        named = dict(tags)
+        self.index, self.uuid, self.model = int(named["gpu"]), named["uuid"], named["model"]
+        self.is_attributed = is_attributed  # otherwise the driver does not say whose processes
+        self.memory_moved = False
+        self.mig_instance: int | None = None
+        self.timeline = Timeline(interval)
+        self.total = Stats()
+        self.seconds_at = [0.0] * 101  # by utilization
+        self.others: set[tuple[str, str]] = set()  # user and command
+        self.own_user_seconds = 0.0  # beside a process of our own user that is not the job's
+        self.joules: float | None = None
+        self.is_energy_estimated = False
+        self.stall = (0.0, 0.0)  # the longest idle stretch after some work: length and start
+        self._worked_at: float | None = None
+        self._idle_seconds = 0.0
+
+    @property
+    def is_ours(self) -> bool:
+        return self.is_attributed or self.memory_moved
+
+    def add(self, elapsed: float, seconds: float, values: Fields) -> None:
+        self.timeline.add(elapsed, seconds, values)
+        self.total.add(elapsed, seconds, values)
+        if "utilization_percent" not in values:
+            return
+        self.seconds_at[round(values["utilization_percent"])] += seconds
+        if not values["is_idle"]:
+            self._worked_at, self._idle_seconds = elapsed, 0.0
+        elif self._worked_at is not None:
+            self._idle_seconds += seconds
+            self.stall = max(self.stall, (self._idle_seconds, self._worked_at))
+
+
+class _Board:
+    """What is followed on every GPU, held or not."""
+
+    def __init__(self, interval: float) -> None:
+        self.trace: GpuTrace | None = None
+        self.meter = EnergyMeter(max_gap(interval))
+        self.earlier_joules: float | None = None  # of the job's earlier holds
+        self.least_memory, self.most_memory = math.inf, 0.0
+
+
+class Trace:
+    """`sees_host` says that the driver's PIDs are ours, so that an unknown one is not the job's."""
+
+    def __init__(self, user: str, interval: float, sees_host: bool = True) -> None:
+        self._user, self._interval, self._sees_host = user, interval, sees_host
+        self._boards: dict[Tags, _Board] = {}
+        self._elapsed: float | None = None
+        self.faults: dict[tuple[Tags, int], GpuFault] = {}
+        self.driver_fault: Point | None = None
+        self.unwatched_seconds = 0.0
+
+    @property
+    def has_readings(self) -> bool:
+        return bool(self._boards)
+
+    def gpus(self, visible: Collection[int] | None = None) -> list[GpuTrace]:
+        """Those that the job used or, where that cannot be told, may have used."""
+        traces = sorted((b.trace for b in self._boards.values() if b.trace), key=lambda t: t.index)
+        possible = [trace for trace in traces if visible is None or trace.index in visible]
+        return (
+            [trace for trace in traces if trace.is_attributed]
+            or [trace for trace in possible if trace.memory_moved]
+            or possible
+        )
+
+    def add_events(self, points: Iterable[Point]) -> None:
+        for point in (point for point in points if point.measurement == EVENT):
+            key = (point.tags, point.fields["code"])
+            if point.tag("kind") == "driver_down":
+                self.driver_fault = self.driver_fault or point
+            elif key in self.faults:
+                self.faults[key] = GpuFault(self.faults[key].first, self.faults[key].repeats + 1)
+            elif point.tag("kind") in FAULT_KINDS and len(self.faults) < MAX_FAULTS:
+                self.faults[key] = GpuFault(point, 0)
+
+    def add(self, elapsed: float, points: Iterable[Point], job: JobState) -> None:
+        """Takes a full sample, which stands for the time since the one before."""
+        seconds = elapsed - (self._elapsed or 0)
+        if self._elapsed is None or seconds > max_gap(self._interval):
+            self.unwatched_seconds += max(0, seconds - self._interval)
+            seconds = min(seconds, self._interval)
+        self._elapsed = elapsed
+        by_gpu = defaultdict(list)
+        for point in points:
+            by_gpu[gpu_tags(point.tags)].append(point)
+        for group in by_gpu.values():
+            for gpu in (p for p in group if p.measurement == GPU and p.fields["up"]):
+                self._add_gpu(elapsed, max(seconds, 1e-6), gpu, group, job)
+
+    def _add_gpu(
+        self, elapsed: float, seconds: float, gpu: Point, group: list[Point], job: JobState
+    ) -> None:
+        board = self._boards.get(gpu.tags) or self._boards.setdefault(
+            gpu.tags, _Board(self._interval)
+        )
+        holders = [point for point in group if point.measurement == PID]
+        own = [point.fields for point in holders if point.fields["pid"] in job.pids]
+        is_attributed = bool(board.trace and board.trace.is_attributed)
+        is_held = bool(own) or (not is_attributed and self._may_hide_job(gpu.fields, holders))
+        if is_held and (not board.trace or (own and not is_attributed)):
+            board.trace, board.earlier_joules = GpuTrace(gpu.tags, self._interval, bool(own)), None
+            board.meter.reset()
+        _follow_board(board, elapsed, gpu.fields, is_held)
+        if not (is_held and (trace := board.trace)):
+            return
+        instance = trace.mig_instance = own[0].get("mig_instance") if own else None
+        values = _readings(gpu.fields, own, [p for p in group if _is_instance(p, instance)])
+        values |= {"cpu_percent": job.cpu_percent, "cpu_load_percent": job.cpu_load_percent}
+        if own:
+            rest = [p for p in holders if p.fields["pid"] not in job.pids]
+            rest = [p for p in rest if p.fields.get("mig_instance") == instance]
+            values |= self._sharing(trace, rest, values.get("memory_total_bytes"), seconds)
+        trace.add(elapsed, seconds, values)
+
+    def _may_hide_job(self, gpu: Fields, holders: list[Point]) -> bool:
+        if "processes" not in gpu:
+            return bool(gpu.get("memory_used_bytes", math.inf) > MOVED_BYTES)
+        return not self._sees_host and any(point.tag("user") == "unknown" for point in holders)
+
+    def _sharing(
+        self, trace: GpuTrace, rest: list[Point], memory_total: int | None, seconds: float
+    ) -> Fields:
+        def matter(points: list[Point]) -> bool:
+            # A desktop's display server is on the GPU too, but takes little.
+            memory = 100 * (_sum(points, "memory_used_bytes") or 0) / (memory_total or math.inf)
+            return max(memory, _sum(points, "utilization_percent") or 0) >= limit.OTHERS_USE_PERCENT
+
+        rest = [point for point in rest if point.tag("command") != "nvidia-cuda-mps-server"]
+        trace.own_user_seconds += seconds * matter([p for p in rest if p.tag("user") == self._user])
+        if not matter(others := [point for point in rest if point.tag("user") != self._user]):
+            return {"is_shared": False}
+        for point in [point for point in others if matter([point])] or others:
+            if len(trace.others) < MAX_OTHERS:
+                trace.others.add((point.tag("user") or "", point.tag("command") or ""))
+        return {
+            "is_shared": True,
+            "others_memory_bytes": _sum(others, "memory_used_bytes"),
+            "others_percent": _sum(others, "utilization_percent"),
+        }
+
+
+def _follow_board(board: _Board, elapsed: float, gpu: Fields, is_held: bool) -> None:
+    if (memory := gpu.get("memory_used_bytes")) is not None:
+        board.least_memory = min(board.least_memory, memory)
+        board.most_memory = max(board.most_memory, memory)
+    board.meter.add(elapsed, gpu.get("energy_joules"), gpu.get("power_watts"))
+    if trace := board.trace:
+        trace.memory_moved = board.most_memory - board.least_memory > MOVED_BYTES
+        if not is_held:
+            board.earlier_joules = trace.joules
+        elif (span := board.meter.span()).joules is not None:
+            trace.joules = (board.earlier_joules or 0) + span.joules
+            trace.is_energy_estimated = span.estimated
+    if not is_held:
+        board.meter.reset()
+
+
+def _is_instance(point: Point, instance: int | None) -> bool:
+    return point.measurement == MIG and point.tag("mig_instance") == str(instance)
+
+
+def _readings(gpu: Fields, own: list[Fields], instances: list[Point]) -> Fields:
+    values = gpu | (instances[0].fields if instances else {})
+    memory = [process["memory_used_bytes"] for process in own if "memory_used_bytes" in process]
+    values["job_memory_bytes"] = sum(memory) if memory else values.get("memory_used_bytes")
+    if values.get("memory_total_bytes") and "memory_free_bytes" in values:
+        full = 100 - 100 * values["memory_free_bytes"] / values["memory_total_bytes"]
+        values |= {"memory_full_percent": full, "is_memory_full": full >= limit.MEMORY_FULL_PERCENT}
+    if "utilization_percent" in values:
+        values["is_idle"] = values["utilization_percent"] < limit.IDLE_PERCENT
+        values["is_busy"] = values["utilization_percent"] >= limit.BUSY_PERCENT
+    if values.get("is_busy"):
+        values |= {name: values.get(reading) for name, reading in _WHILE_BUSY.items()}
+    for name, flag in _THROTTLES.items():
+        # A GPU with no work is not held back, whatever its flags say.
+        if flag in values:
+            values[f"is_{name}"] = bool(values[flag]) and not values.get("is_idle")
+        if values.get(f"is_{name}"):
+            values[f"{name}_clock_mhz"] = values.get("sm_clock_mhz")
+    if values.get("is_hot"):
+        values["is_braked"] = False  # heat sets this flag too
+    return values
+
+
+def _sum(points: list[Point], name: str) -> float | None:
+    values = [point.fields[name] for point in points if name in point.fields]
+    return sum(values) if values else None

@@ -1,0 +1,130 @@
+"""What held a job back, and what could not be judged."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from gpumon.jobs import thresholds as limit
+from gpumon.jobs.activity import SMS, TENSOR, USE, activity_findings, waiting_notes, work_of
+from gpumon.jobs.conditions import condition_findings, fault_finding, is_shared, throttling_notes
+from gpumon.jobs.findings import Finding, duration, gpu_names
+from gpumon.jobs.trace import GpuTrace, Trace
+from gpumon.model.periods import local_time
+
+OUTCOMES = {
+    "nothing_found": "nothing found",
+    "too_short": "too short to judge",
+    "not_judged": "cannot be judged",
+    "no_gpu": "no GPU use seen",
+    "not_monitored": "not monitored",
+}
+UNWATCHED_SECONDS = 5
+_NEEDED = {
+    USE: "utilization",
+    SMS: "SM activity",
+    TENSOR: "tensor activity",
+    "memory_full_percent": "free memory",
+    "is_capped": "throttling",
+}
+
+
+class Verdict(NamedTuple):
+    outcome: str  # "findings", or a key of OUTCOMES
+    findings: list[Finding]
+    notes: list[str]
+
+    @property
+    def short(self) -> str:
+        """It names no user or command, so it can be stored under --no_owners."""
+        titles = dict.fromkeys(
+            f.title if f.kind == "xid" else _lower(f.title) for f in self.findings
+        )
+        return "; ".join(titles) or OUTCOMES[self.outcome]
+
+
+def judge(trace: Trace, visible: Collection[int] | None = None, failed: bool = False) -> Verdict:
+    """`visible` has the GPUs that the job was allowed; None means all."""
+    gpus = trace.gpus(visible)
+    # With another's work mixed into the readings, a finding could blame the wrong job.
+    alone = [gpu for gpu in gpus if gpu.is_ours and not is_shared(gpu) and gpu.total.has(USE)]
+    works = [work for gpu in alone if (work := work_of(gpu))]
+    activity = list(activity_findings(alone, works))
+    findings = [*_faults(trace, gpus, visible), *condition_findings(gpus, failed), *activity]
+    notes = [*_coverage_notes(trace, gpus), *throttling_notes(gpus), *_attribution_notes(gpus)]
+    explained = {index for finding in activity for index in finding.gpus}
+    notes += waiting_notes([work for work in works if work.gpu.index not in explained])
+    judged = explained | {work.gpu.index for work in works}
+    if short := [gpu.index for gpu in alone if gpu.index not in judged]:
+        names = gpu_names(short)
+        notes.append(
+            f"{names} worked for under {limit.MIN_SECONDS} s: too short to judge how well."
+        )
+    notes += _missing_metrics(gpus)
+    if findings:
+        outcome = "findings"
+    elif gpus:
+        outcome = "nothing_found" if works else "too_short" if short else "not_judged"
+    else:
+        outcome = "no_gpu" if trace.has_readings else "not_monitored"
+    return Verdict(outcome, findings, notes)
+
+
+def _lower(title: str) -> str:
+    return title[0].lower() + title[1:]
+
+
+def _faults(
+    trace: Trace, gpus: Sequence[GpuTrace], visible: Collection[int] | None
+) -> Iterator[Finding]:
+    # A job can die of a fault before one sample has seen it on a GPU.
+    concerned = [gpu.index for gpu in gpus] or visible
+    for fault in trace.faults.values():
+        index = fault.first.tag("gpu")
+        if index is None or concerned is None or int(index) in concerned:
+            yield fault_finding(fault, job_was_seen=bool(gpus))
+
+
+def _coverage_notes(trace: Trace, gpus: Sequence[GpuTrace]) -> Iterator[str]:
+    if fault := trace.driver_fault:
+        since = f"At {local_time(fault.time_ns)}: " if trace.has_readings else ""
+        yield f"{since}{fault.fields['message']}"
+    elif not trace.has_readings:
+        yield "No GPU could be read. gpumon doctor checks the driver."
+    if trace.has_readings and not gpus:
+        yield (
+            "No sample found the command or its descendants on a GPU. Work that a service starts"
+            " for it (docker run, srun, a Ray cluster) is not among them: run gpumon inside."
+        )
+    if gpus and trace.unwatched_seconds >= UNWATCHED_SECONDS:
+        yield f"{duration(trace.unwatched_seconds)} had no samples, and are in no GPU's figures."
+
+
+def _attribution_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
+    if gpus and not gpus[0].is_attributed:
+        which = (
+            "whose memory use changed, whoever used them, and sharing is not judged."
+            if gpus[0].is_ours
+            else "in use. Nothing shows that the job used them, so its activity is not judged."
+        )
+        yield (
+            "The driver does not say which processes use the GPUs here, as in some containers and"
+            f" WSL. The figures are for the visible GPUs {which}"
+        )
+    least = limit.SHARED_SHARE_PERCENT / 100
+    if beside := [gpu.index for gpu in gpus if gpu.own_user_seconds >= least * gpu.total.seconds]:
+        yield f"Another process of yours used {gpu_names(beside)} too; the readings include it."
+    if sliced := [gpu.index for gpu in gpus if gpu.mig_instance is not None]:
+        yield (
+            f"The job ran in a MIG instance of {gpu_names(sliced)}. Memory and activity are the"
+            " instance's; energy and cost are the whole board's."
+        )
+
+
+def _missing_metrics(gpus: Sequence[GpuTrace]) -> list[str]:
+    lacking: dict[str, list[int]] = {}
+    for gpu in gpus:
+        if names := [words for name, words in _NEEDED.items() if not gpu.total.has(name)]:
+            lacking.setdefault(" or ".join(names), []).append(gpu.index)
+    return [
+        f"{gpu_names(indices)} did not report {names}, so what needs that is not judged."
+        for names, indices in lacking.items()
+    ]

@@ -1,0 +1,71 @@
+"""A log as a pandas DataFrame, with gpu_monitor's columns."""
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from typing import Any
+
+import pandas
+
+from gpumon.logs.kinds import READINGS
+from gpumon.logs.rows import Gpu, Row
+
+SHORT_NAMES = {
+    "pwr": "power_watts",
+    "temp": "temperature_celsius",
+    "sm": "utilization_percent",
+    "mem": "memory_utilization_percent",
+    "enc": "encoder_utilization_percent",
+    "dec": "decoder_utilization_percent",
+    "mclk": "memory_clock_mhz",
+    "pclk": "sm_clock_mhz",
+}
+_EPOCH = datetime.fromisoformat("1970-01-01")
+_MICROSECOND = timedelta(microseconds=1)
+_NOT_A_TIME = -(2**63)
+
+
+def frame_of(rows: Iterable[Row], all_columns: bool) -> Any:
+    wanted = READINGS.keys() if all_columns else set(SHORT_NAMES.values())
+    gpus: dict[Gpu, int] = {}
+    times, owners = array("q"), array("q")
+    readings: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+    has_lost_gpu = is_local = False
+    for row in rows:
+        for name in row.readings.keys() & wanted:
+            _pad(readings[name], len(times)).append(row.readings[name])
+        moment = row.time and row.time.replace(tzinfo=None)
+        times.append((moment - _EPOCH) // _MICROSECOND if moment else _NOT_A_TIME)
+        owners.append(gpus.setdefault(row.gpu, len(gpus)))
+        has_lost_gpu |= row.is_down
+        is_local |= bool(row.time and not row.time.tzinfo)
+
+    def of_gpu(values: list[Any], kind: str) -> Any:
+        return pandas.Series(values, dtype=kind).take(owners).reset_index(drop=True)
+
+    def numbers(name: str) -> Any:
+        return pandas.Series(memoryview(_pad(readings[name], len(times))), dtype="float64")
+
+    stamps = pandas.Series(times, dtype="int64").astype("datetime64[us]")
+    indices = [order if gpu.number is None else gpu.number for gpu, order in gpus.items()]
+    columns = {
+        "timestamp": stamps if is_local else stamps.dt.tz_localize("UTC"),
+        "gpu": of_gpu(indices, "int64"),
+    }
+    found = [name for name in READINGS if name in readings]
+    columns |= {short: numbers(name) for short, name in SHORT_NAMES.items()}
+    if all_columns:
+        for label in ("host", "id", "model"):
+            columns[label] = of_gpu([getattr(gpu, label) for gpu in gpus], "object")
+        columns |= {name: numbers(name) for name in found if name not in SHORT_NAMES.values()}
+    frame = pandas.DataFrame(columns)
+    frame.attrs["partial"] = has_lost_gpu
+    return frame
+
+
+def _pad(values: "array[float]", length: int) -> "array[float]":
+    if len(values) < length:
+        values.extend(array("d", [math.nan]) * (length - len(values)))
+    return values

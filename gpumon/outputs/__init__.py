@@ -1,0 +1,1 @@
+"""Where points also go, never to be read back by gpumon."""

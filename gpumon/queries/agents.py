@@ -1,0 +1,65 @@
+"""What the stored points say about the daemons that wrote them."""
+
+from collections import defaultdict
+
+from gpumon.model.catalogue import AGENT, CATALOGUE, GPU
+from gpumon.model.periods import Period
+from gpumon.model.points import Point, Tags
+from gpumon.sampling.schedule import SECOND
+from gpumon.storage.reader import Reader, Reduce
+
+STEPS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
+MAX_BUCKETS = 30_000  # over all GPUs
+CLOCK_SLACK = 1.02  # intervals are measured by another clock than the one that stamps them
+SILENT_SECONDS = 60
+_INTERVALS = {
+    "booked": Reduce("sum", "interval_seconds"),
+    "longest": Reduce("max", "interval_seconds"),
+}
+
+
+def newest_agents(reader: Reader, period: Period) -> list[Point]:
+    """Each host's newest agent point, with the tag `host`."""
+    return reader.newest(AGENT, list(CATALOGUE[AGENT]), period, ["host"])
+
+
+def silence_ns(agent: Point | None) -> int:
+    """How long a host may write nothing before it counts as silent."""
+    interval = agent.fields.get("polling_interval_seconds", 0) if agent else 0
+    return round(max(SILENT_SECONDS, 3 * interval) * SECOND)
+
+
+def step_for(reader: Reader, extent: Period, most_buckets: int, least_seconds: float) -> int:
+    """A round step in ns, no finer than the tier that holds the oldest point."""
+    least = max(
+        least_seconds, extent.seconds / most_buckets, reader.bucket_ns(extent.start_ns) / SECOND
+    )
+    return next((step for step in STEPS if step >= least), STEPS[-1]) * SECOND
+
+
+def double_counted_hosts(reader: Reader, period: Period, gpus: int = 8) -> list[str]:
+    """Those on which a GPU's `interval_seconds` add up to more than the time that passed."""
+    if not (extent := reader.extent(period)):
+        return []
+    # Short buckets, so that a gap at one time cannot hide an overlap at another.
+    step_ns = step_for(reader, extent, max(1, min(300, MAX_BUCKETS // max(1, gpus))), 60)
+    by_gpu: defaultdict[Tags, list[Point]] = defaultdict(list)
+    for point in reader.reduce(GPU, _INTERVALS, extent, ["host", "uuid"], step_ns):
+        if len(point.fields) == len(_INTERVALS):  # else it was written between two queries
+            by_gpu[point.tags].append(point)
+    return sorted(
+        {
+            dict(tags).get("host", "")
+            for tags, buckets in by_gpu.items()
+            for stretch in (buckets, *([bucket] for bucket in buckets))
+            if _is_overbooked(stretch, step_ns, extent)
+        }
+    )
+
+
+def _is_overbooked(buckets: list[Point], step_ns: int, extent: Period) -> bool:
+    start_ns = max(buckets[0].time_ns, extent.start_ns)
+    passed = Period(start_ns, min(buckets[-1].time_ns + step_ns, extent.end_ns)).seconds
+    begun_before = max(bucket.fields["longest"] for bucket in buckets)
+    booked: float = sum(bucket.fields["booked"] for bucket in buckets)
+    return booked > (passed + float(begun_before)) * CLOCK_SLACK

@@ -1,0 +1,140 @@
+"""The present state of every GPU: who holds it, whether it is free, which hosts are silent."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpumon.health.rules import FAULTY
+from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
+from gpumon.model.errors import Failure
+from gpumon.model.periods import Period
+from gpumon.model.points import Fields, Point
+from gpumon.queries.agents import newest_agents, silence_ns
+from gpumon.sampling.schedule import SECOND
+from gpumon.storage.reader import Reader
+
+STATES = ("free", "busy", "idle", "mig", "faulty", "down", "unknown")
+FREE_MEMORY_SHARE = 0.1  # with more in use, it has a holder that the driver does not list
+CLOCK_SKEW_NS = 3600 * SECOND  # a host whose clock is ahead is still seen
+# The first of each is in every point that has any of them.
+TICK_FIELDS = (
+    *("up", "utilization_percent", "memory_used_bytes", "memory_total_bytes"),
+    *("temperature_celsius", "power_watts", "throttle_thermal", "throttle_power_cap"),
+)
+FULL_FIELDS = ("health", "health_reason", "processes", "mig_enabled")
+HOLDER_FIELDS = (
+    *("processes", "memory_used_bytes", "utilization_percent"),
+    *("held_since_seconds", "idle_since_seconds"),
+)
+
+
+class GpuNow(NamedTuple):
+    tags: dict[str, str]
+    fields: Fields
+    holders: list[Point]  # the one with the most memory first
+
+    @property
+    def state(self) -> str:
+        """One of STATES. A GPU is free only if that is known."""
+        if not self.fields["up"]:
+            return "down"
+        if self.holders:
+            is_idle = all("idle_since_seconds" in holder.fields for holder in self.holders)
+            return "idle" if is_idle else "busy"
+        if self.fields.get("processes") != 0:
+            return "busy" if "processes" in self.fields else "unknown"
+        if self.fields.get("health") == FAULTY:
+            return "faulty"
+        if self.fields.get("mig_enabled"):
+            return "mig"
+        used, total = (self.fields.get(f"memory_{part}_bytes", 0) for part in ("used", "total"))
+        return "unknown" if used > FREE_MEMORY_SHARE * total else "free"
+
+
+class HostNow(NamedTuple):
+    name: str
+    seen_ns: int
+    is_silent: bool
+    gpus: list[GpuNow]  # none on a silent host: its last values are not the present
+
+
+def host_now(name: str, seen_ns: int, gpus: Sequence[Point], holders: Sequence[Point]) -> HostNow:
+    held = defaultdict(list)
+    for holder in sorted(holders, key=lambda point: -point.fields.get("memory_used_bytes", 0)):
+        held[holder.tag("uuid")].append(holder)
+    states = [
+        GpuNow(dict(gpu.tags), gpu.fields, held[gpu.tag("uuid")] if gpu.fields["up"] else [])
+        for gpu in sorted(gpus, key=lambda gpu: (gpu.tag("gpu") or "").zfill(4))
+    ]
+    return HostNow(name, seen_ns, False, states)
+
+
+def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
+    """Every host that wrote in the last `memory_ns`. Only agent points are read that far back."""
+
+    def last(length_ns: int) -> Period:
+        return Period(max(0, now_ns - length_ns), now_ns + CLOCK_SKEW_NS)
+
+    agents = {agent.tag("host") or "": agent for agent in newest_agents(reader, last(memory_ns))}
+    fresh_ns: defaultdict[str, int] = defaultdict(lambda: now_ns - silence_ns(None))
+    fresh_ns |= {name: now_ns - silence_ns(agent) for name, agent in agents.items()}
+    live = {name for name, agent in agents.items() if agent.time_ns >= fresh_ns[name]}
+    recent = last(max([silence_ns(None), *(silence_ns(agents[name]) for name in live)]))
+
+    def fresh(measurement: str, fields: Sequence[str], *tags: str) -> dict[str, list[Point]]:
+        by_host = defaultdict(list)
+        for point in reader.newest(measurement, fields, recent, ["host", *GPU_TAGS, *tags]):
+            if point.time_ns >= fresh_ns[name := point.tag("host") or ""]:
+                by_host[name].append(point)
+        return by_host
+
+    # Holders come last, so that they are never older than the full samples that they belong to.
+    ticks, fulls = fresh(GPU, TICK_FIELDS), fresh(GPU, FULL_FIELDS)
+    holders = fresh(PROCESS, HOLDER_FIELDS, *OWNER_TAGS)
+    hosts = []
+    for name in sorted({*agents, *ticks}):
+        if name in ticks:
+            hosts.append(_stored_host(name, ticks[name], fulls[name], holders[name]))
+        else:
+            hosts.append(HostNow(name, agents[name].time_ns, name not in live, []))
+    return hosts
+
+
+def _stored_host(
+    name: str, ticks: list[Point], fulls: list[Point], holders: list[Point]
+) -> HostNow:
+    newest, full = _by_uuid(ticks), _by_uuid(fulls)
+    gpus = [
+        gpu._replace(fields=full[key].fields | gpu.fields)
+        if gpu.fields["up"] and key in full
+        else gpu
+        for key, gpu in newest.items()
+        # A GPU that was down from the start has no UUID until it answers.
+        if gpu.tag("uuid")
+        or not any(t.tag("gpu") == gpu.tag("gpu") and t.time_ns > gpu.time_ns for t in ticks)
+    ]
+    current = [
+        holder
+        for holder in holders
+        if (sample := full.get(holder.tag("uuid"))) and holder.time_ns >= sample.time_ns
+    ]
+    return host_now(name, max(tick.time_ns for tick in ticks), gpus, current)
+
+
+def _by_uuid(points: list[Point]) -> dict[str | None, Point]:
+    ordered = sorted(points, key=lambda point: point.time_ns)
+    return {point.tag("uuid") or point.tag("gpu"): point for point in ordered}
+
+
+def free_uuids(host: HostNow, count: int) -> list[str]:
+    """Healthy GPUs before degraded ones. UUIDs, as CUDA numbers GPUs in its own order."""
+    free = [gpu for gpu in host.gpus if gpu.state == "free" and "uuid" in gpu.tags]
+    if len(free) < count:
+        taken = (f"GPU {gpu.tags['gpu']} {gpu.state}" for gpu in host.gpus if gpu not in free)
+        raise Failure(
+            f"Too few free GPUs: {len(free)} of {len(host.gpus)}, not {count}"
+            f" ({', '.join(taken) or 'there are no more'}). Ask for fewer, or wait."
+        )
+    return [gpu.tags["uuid"] for gpu in sorted(free, key=lambda g: g.fields.get("health", 0))][
+        :count
+    ]

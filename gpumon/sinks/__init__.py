@@ -1,1 +1,0 @@
-"""Where points go."""

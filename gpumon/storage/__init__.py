@@ -1,0 +1,1 @@
+"""The stores, each with its writer and its reader."""

@@ -1,0 +1,98 @@
+"""What differs between servers: telling which one it is, creating a database, retention."""
+
+import math
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+
+from gpumon.model.errors import Failure
+from gpumon.storage.influx.server import Server
+
+DAY = 86_400
+
+
+class Identity(NamedTuple):
+    kind: str
+    version: str
+    clock: float | None  # its time, to the second
+
+    @property
+    def generation(self) -> str:
+        """InfluxDB's major version; empty for other servers."""
+        return self.version.partition(".")[0] if self.kind == "InfluxDB" else ""
+
+
+def identify(server: Server) -> Identity:
+    reply = server.request("GET", "/ping")
+    try:
+        clock = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
+    except ValueError:
+        clock = None
+    if "X-Server-Hostname" in reply.headers:
+        return Identity("VictoriaMetrics", "", clock)
+    if version := reply.headers.get("X-Influxdb-Version") or reply.json().get("version"):
+        return Identity("InfluxDB", str(version).lstrip("v"), clock)
+    return Identity("an unknown server", "", clock)
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def create_database(server: Server) -> None:
+    """InfluxDB 3 and VictoriaMetrics need none."""
+    name = server.endpoint.database
+    if identify(server).generation == "2":
+        organizations = _api(server, "GET", "/api/v2/orgs").get("orgs", [])
+        if len(organizations) != 1:
+            raise Failure("The token does not belong to exactly one organization.")
+        _api(server, "POST", "/api/v2/buckets", {"orgID": organizations[0]["id"], "name": name})
+    else:
+        server.query(f"CREATE DATABASE {quote_name(name)}")
+
+
+def set_retention(server: Server, retention: float) -> None:
+    """Of the database's default policy, where gpumon's points go."""
+    name, identity = server.endpoint.database, identify(server)
+    seconds = 0 if math.isinf(retention) else round(retention)
+    if identity.generation == "1":
+        server.query(f"CREATE DATABASE {quote_name(name)}")
+        (policies,) = server.query(f"SHOW RETENTION POLICIES ON {quote_name(name)}")
+        rows = [dict(zip(policies["columns"], row, strict=True)) for row in policies["values"]]
+        default = next((row["name"] for row in rows if row["default"]), "autogen")
+        shard = "1h" if retention < 2 * DAY else "1d" if retention < 180 * DAY else "7d"
+        server.query(
+            f"ALTER RETENTION POLICY {quote_name(default)} ON {quote_name(name)}"
+            f" DURATION {seconds}s SHARD DURATION {shard}"
+        )
+    elif identity.generation == "2":
+        if not _bucket_ids(server):
+            create_database(server)
+        rules = {"retentionRules": [{"type": "expire", "everySeconds": seconds}]}
+        for bucket in _bucket_ids(server)[:1]:
+            _api(server, "PATCH", f"/api/v2/buckets/{bucket}", rules)
+    elif identity.generation == "3":
+        period = {"retention_period": f"{seconds}s"} if seconds else {}
+        _api(server, "POST", "/api/v3/configure/database", {"db": name, **period})
+    else:
+        raise Failure(f"gpumon cannot set the retention of {identity.kind}.")
+
+
+def _bucket_ids(server: Server) -> list[str]:
+    reply = _by_token(server).request("GET", "/api/v2/buckets", {"name": server.endpoint.database})
+    return [bucket["id"] for bucket in reply.json().get("buckets", [])]
+
+
+def _api(server: Server, method: str, path: str, body: object = b"") -> dict[str, Any]:
+    reply = _by_token(server).request(method, path, body=body)
+    if reply.status not in (200, 201):
+        raise Failure(f"{server.endpoint.url} answered {server.explain(reply)}.")
+    return reply.json()
+
+
+def _by_token(server: Server) -> Server:
+    """These routes take no login, so a token given as the password is sent as a token."""
+    endpoint = server.endpoint
+    password = endpoint.password or ""
+    if endpoint.token or not (password.isascii() and password.isprintable()):
+        return server
+    return Server(endpoint._replace(token=password))

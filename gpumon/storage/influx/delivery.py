@@ -1,0 +1,141 @@
+"""Gets one batch of lines into the server, reading each reply as the server means it."""
+
+import re
+from collections.abc import Callable
+from enum import Enum, auto
+
+from gpumon.model.errors import Failure, log
+from gpumon.storage.influx import admin
+from gpumon.storage.influx.server import LOGIN_REMEDY, Reply, Server, Unreachable
+
+MAX_RETRY_AFTER = 60
+SMALL_BATCH = 200
+_BAD_CONTENT = re.compile(rb"pars(e|ing)|type conflict|invalid column|partial write")
+_REMEDIES = {
+    401: LOGIN_REMEDY,
+    403: "Give this user the right to write to the database.",
+    404: "Check the URL's path.",
+    200: "Only 204 confirms a write: check the URL, and any proxy on the way.",
+}
+
+
+class Outcome(Enum):
+    STORED = auto()
+    PARTLY_STORED = auto()
+    TOO_LARGE = auto()
+    REFUSED = auto()  # nothing was stored, perhaps because of one line
+    TRY_LATER = auto()
+
+
+class TryLater(Failure):
+    def __init__(self, message: str, status: int, wait: float = 0) -> None:
+        super().__init__(message)
+        self.status, self.wait = status, wait
+
+
+def classify(reply: Reply) -> Outcome:
+    status, body = reply.status, reply.body.lower()
+    if status == 204:
+        return Outcome.STORED
+    if status == 413 or (status == 400 and b"too big data size" in body):
+        return Outcome.TOO_LARGE
+    if status in (400, 422) or (status == 500 and _BAD_CONTENT.search(body)):
+        # InfluxDB 3 says "partial write of line protocol", and does not promise the same.
+        is_partial = b"partial write:" in body or b"partial write error" in body
+        return Outcome.PARTLY_STORED if is_partial else Outcome.REFUSED
+    return Outcome.TRY_LATER
+
+
+class Delivery:
+    """`refuse` is told of lines that the server will never take, their number and the reason."""
+
+    def __init__(
+        self,
+        server: Server,
+        retention: float | None,
+        refuse: Callable[[list[bytes], int, str], None],
+    ) -> None:
+        self._server = server
+        self._retention = retention
+        self._retention_is_set = False
+        self._refuse = refuse
+
+    def send(self, lines: list[bytes], sound_line: bytes | None) -> int:
+        """Returns how many lines were stored. Raises Failure if the batch must be kept.
+
+        `sound_line` tells a bad line from a server that refuses everything.
+        """
+        self._set_retention()
+        refusals: list[tuple[list[bytes], int, str]] = []
+        parts, server_is_sound = [lines], False
+        while parts:
+            part = parts.pop()
+            reply = self._write(part)
+            outcome = classify(reply)
+            if outcome is Outcome.STORED:
+                server_is_sound = True
+            elif outcome is Outcome.PARTLY_STORED:
+                refusals.append((part, _count_dropped(reply, part), self._server.explain(reply)))
+            elif outcome is Outcome.TRY_LATER:
+                raise self._try_later(reply)
+            else:
+                if not server_is_sound and (outcome is Outcome.REFUSED or len(part) == 1):
+                    if not sound_line or self._write([sound_line]).status != 204:
+                        raise self._try_later(reply)
+                    server_is_sound = True
+                if len(part) == 1:
+                    refusals.append((part, 1, self._server.explain(reply)))
+                else:
+                    parts += [part[len(part) // 2 :], part[: len(part) // 2]]
+        for refusal in refusals:  # only now: a batch that is kept will be refused again
+            self._refuse(*refusal)
+        return len(lines) - sum(count for _, count, _ in refusals)
+
+    def _write(self, lines: list[bytes]) -> Reply:
+        try:
+            reply = self._server.write(lines)
+        except Unreachable as error:
+            if error.cut_off and len(lines) > SMALL_BATCH:
+                return Reply(413, {}, b"")  # some hang up on a large body before they answer
+            raise
+        if reply.status == 404 and re.search(rb"database not found|dbrp|bucket", reply.body):
+            name = self._server.endpoint.database
+            try:
+                admin.create_database(self._server)
+            except Failure as error:
+                raise TryLater(
+                    f"The database {name} does not exist and could not be created: {error}"
+                    " Have an admin create it.",
+                    reply.status,
+                ) from None
+            log.info("Created the database %s.", name)
+            self._set_retention(again=True)
+            return self._server.write(lines)
+        return reply
+
+    def _set_retention(self, again: bool = False) -> None:
+        if self._retention is None or (self._retention_is_set and not again):
+            return
+        if (probe := self._server.write([])).status in (401, 429, 502, 503, 504):
+            raise self._try_later(probe)
+        try:
+            admin.set_retention(self._server, self._retention)
+            log.info("Set the retention of the database %s.", self._server.endpoint.database)
+        except Unreachable:
+            raise
+        except Failure as error:
+            log.warning("The retention stays as it is: %s Have an admin set it.", error)
+        self._retention_is_set = True
+
+    def _try_later(self, reply: Reply) -> TryLater:
+        remedy = _REMEDIES.get(reply.status, "Check the URL and the server's log.")
+        message = f"{self._server.endpoint.url} answered {self._server.explain(reply)}. {remedy}"
+        wait = re.fullmatch(r"[0-9]{1,9}", reply.headers.get("Retry-After", ""))
+        return TryLater(message, reply.status, min(int(wait[0]), MAX_RETRY_AFTER) if wait else 0)
+
+
+def _count_dropped(reply: Reply, lines: list[bytes]) -> int:
+    """InfluxDB's own count leaves out the lines that it could not parse."""
+    counted = re.findall(rb"dropped[= ](\d+)", reply.body)
+    dropped = int(counted[-1]) if counted else 0
+    return min(len(lines), max(1, dropped + reply.body.count(b"unable to parse")))

@@ -1,0 +1,240 @@
+"""Lines that the server has not yet accepted, kept on disk in gzip segments."""
+
+import contextlib
+import gzip
+import itertools
+import os
+import threading
+import time
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from gpumon.config.settings import Endpoint
+from gpumon.model.errors import Fault, log
+from gpumon.storage.locks import fingerprint, try_lock
+
+FORMAT_VERSION = 1
+SEGMENT_BYTES = 1_000_000  # before compression: one request
+LINES_PER_APPEND = 500
+MEMORY_LIMIT = 16_000_000
+REJECTED_LIMIT = 16_000_000
+_SUFFIX = ".lp.gz"
+
+
+def spool_folder(state_folder: Path, endpoint: Endpoint) -> Path:
+    return state_folder / f"spool-v{FORMAT_VERSION}" / fingerprint(endpoint.url, endpoint.database)
+
+
+def backlog_bytes(folder: Path) -> int:
+    """Of all instances, living or dead."""
+    total = 0
+    for path in folder.glob(f"*/*{_SUFFIX}"):
+        with contextlib.suppress(OSError):
+            total += path.stat().st_size
+    return total
+
+
+@dataclass(eq=False, slots=True)
+class Segment:
+    name: str
+    size: int = 0
+    room: int = 0  # for more lines, before compression
+    memory: bytes | None = None  # its content, while the disk cannot take it
+    is_taken: bool = False  # by a sender
+
+
+class Spool:
+    """Each instance locks a numbered slot, and takes over the segments of the unlocked ones."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder = folder
+        self.size = 0
+        self.dropped = 0
+        self._limit = limit
+        self._memory_size = 0
+        self._segments: list[Segment] = []  # oldest first
+        self._slot = folder
+        self._slot_lock: IO[bytes] | None = None
+        self._lock = threading.RLock()
+        self._no_disk, self._full = Fault(), Fault()
+
+    def __len__(self) -> int:
+        return len(self._segments)
+
+    @property
+    def problem(self) -> str | None:
+        return self._no_disk.message or self._full.message
+
+    def append(self, lines: list[str]) -> None:
+        for start in range(0, len(lines), LINES_PER_APPEND):
+            data = "".join(lines[start : start + LINES_PER_APPEND]).encode()
+            member = gzip.compress(data, 1, mtime=0)
+            with self._lock:
+                self._add(member, len(data))
+                self._trim()
+
+    def take(self) -> tuple[Segment, list[bytes]] | None:
+        """The newest free segment and its lines. Follow it with `remove` or `put_back`."""
+        with self._lock:
+            if not self._segments:
+                self._full.end(f"The spool is empty again; {self.dropped} points were dropped.")
+            if not (segment := next((s for s in reversed(self._segments) if not s.is_taken), None)):
+                return None
+            segment.is_taken = True
+        try:
+            return segment, self._read(segment)
+        except OSError:
+            self.put_back(segment)
+            raise
+
+    def put_back(self, segment: Segment) -> None:
+        segment.is_taken = False
+
+    def remove(self, segment: Segment) -> None:
+        with self._lock:
+            self._segments.remove(segment)
+            self.size -= segment.size
+            if segment.memory is not None:
+                self._memory_size -= segment.size
+            else:
+                with contextlib.suppress(OSError):  # if it stays, sending it again is harmless
+                    (self._slot / segment.name).unlink()
+
+    def adopt(self) -> None:
+        """Takes over the backlog of instances that have ended."""
+        with self._lock, contextlib.suppress(OSError):
+            self._claim_slot()
+            for slot in self.folder.glob("*/"):
+                if slot.is_dir() and slot != self._slot and (lock := try_lock(slot / "lock")):
+                    with lock:
+                        self._take_in(slot)
+
+    def quarantine(self, lines: list[bytes]) -> Path:
+        """Keeps the newest refused lines, for a person to mend and send by hand."""
+        path = self.folder / f"rejected{_SUFFIX}"
+        with contextlib.suppress(OSError):
+            if path.exists() and path.stat().st_size > REJECTED_LIMIT:
+                path.replace(path.with_name(f"rejected-older{_SUFFIX}"))
+            _append(path, gzip.compress(b"".join(lines), 1))
+        return path
+
+    def close(self) -> None:
+        with self._lock:
+            for segment in [segment for segment in self._segments if segment.memory is not None]:
+                if not self._write(segment, segment.memory or b""):
+                    self._drop(segment)
+            if self._slot_lock:
+                self._slot_lock.close()
+
+    def _claim_slot(self) -> None:
+        if self._slot_lock and (self._slot / "lock").exists():
+            return
+        self.folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for number in itertools.count():
+            slot = self.folder / str(number)
+            for folder in (self.folder.parent, self.folder, slot):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            if lock := try_lock(slot / "lock"):
+                if self._slot_lock:
+                    self._slot_lock.close()
+                self._slot, self._slot_lock = slot, lock
+                self._take_in(slot)
+                return
+
+    def _take_in(self, slot: Path) -> None:
+        for name in os.listdir(slot):
+            if name.endswith(_SUFFIX):
+                size = (slot / name).rename(self._slot / name).stat().st_size
+                self._segments.append(Segment(name, size))
+                self.size += size
+        self._segments.sort(key=lambda segment: segment.name)
+
+    def _add(self, member: bytes, length: int) -> None:
+        with contextlib.suppress(OSError):  # first, since it can bring in older segments
+            self._claim_slot()
+        last = self._segments[-1] if self._segments else None
+        if last and (last.is_taken or last.room < length):
+            last = None
+        room = min(SEGMENT_BYTES, self._limit)
+        fresh = Segment(f"{time.time_ns():020}-{os.getpid()}{_SUFFIX}", room=room)
+        segment = last if last and last.memory is None else fresh
+        if not self._write(segment, member):
+            if last and last.memory is None:
+                last.room = 0  # nothing may follow a torn end
+            segment = last if last and last.memory is not None else fresh
+            segment.memory = (segment.memory or b"") + member
+            self._memory_size += len(member)
+        if segment is fresh:
+            self._segments.append(fresh)
+        segment.size += len(member)
+        segment.room -= length
+        self.size += len(member)
+
+    def _write(self, segment: Segment, data: bytes) -> bool:
+        try:
+            self._claim_slot()
+            _append(self._slot / segment.name, data)
+        except OSError as error:
+            self._no_disk.begin(
+                f"Cannot write the spool in {self.folder}: {error.strerror}. Sending goes on from"
+                " memory; free some space, or use another --state_dir."
+            )
+            return False
+        self._no_disk.end("The spool can be written again.")
+        return True
+
+    def _trim(self) -> None:
+        while self.size > self._limit or self._memory_size > MEMORY_LIMIT:
+            waiting = (s for s in self._segments if not s.is_taken)
+            if self.size <= self._limit:
+                waiting = (s for s in waiting if s.memory is not None)
+            oldest = next(waiting, None)
+            if oldest is None or oldest is self._segments[-1]:
+                return
+            self._full.begin(
+                "The backlog is at its limit, so the oldest points are dropped."
+                " Bring the server back, or raise --spool_limit."
+            )
+            self._drop(oldest)
+
+    def _drop(self, segment: Segment) -> None:
+        with contextlib.suppress(OSError):
+            self.dropped += len(self._read(segment))
+        self.remove(segment)
+
+    def _read(self, segment: Segment) -> list[bytes]:
+        """The lines of each whole gzip member. Damage costs the rest of this file alone."""
+        path = self._slot / segment.name
+        lines: list[bytes] = []
+        try:
+            data = segment.memory or path.read_bytes()
+        except (FileNotFoundError, PermissionError, IsADirectoryError):
+            data = b"lost"
+        while data:
+            member = zlib.decompressobj(wbits=31)
+            try:
+                text = member.decompress(data)
+            except zlib.error:
+                text = b""
+            if not member.eof:
+                log.warning("The spool file %s is damaged; %d points were read.", path, len(lines))
+                break
+            lines += text.splitlines(keepends=True)
+            data = member.unused_data
+        return lines
+
+
+def _append(path: Path, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        size = os.fstat(descriptor).st_size
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        except OSError:
+            os.ftruncate(descriptor, size) if size else path.unlink()
+            raise
+    finally:
+        os.close(descriptor)

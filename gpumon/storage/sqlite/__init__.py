@@ -1,0 +1,1 @@
+"""The local history: one SQLite file with three tiers."""

@@ -1,0 +1,113 @@
+"""Keeps the local history bounded, in steps so small that no other writer waits long."""
+
+import sqlite3
+import time
+
+from gpumon.model.catalogue import STORED
+from gpumon.model.errors import Fault, log
+from gpumon.storage.sqlite import tiers
+from gpumon.storage.sqlite.tiers import DAY, HOUR, HOURS, MINUTE, MINUTES, RAW, Tier
+
+RAW_AGE_NS, MINUTES_AGE_NS = 2 * DAY, 30 * DAY
+RECENT_NS = 10 * MINUTE  # stays raw whatever the limit: top, doctor and twin daemons need it
+DEFAULT_LIMIT = 2_000_000_000
+VACUUM_PAGES = 256
+_TABLES = [tier.table(name) for name in STORED for tier in tiers.tiers_of(name)]
+
+
+class Upkeep:
+    def __init__(self, database: sqlite3.Connection, limit: int | None) -> None:
+        self._database = database
+        self._new_limit = limit
+        self._limit = DEFAULT_LIMIT
+        self._crowded, self._too_small = Fault(), Fault()
+        self._deleted_before_ns: int | None = None
+
+    def run(self, now_ns: int, seconds: float) -> None:
+        """Takes one step, and more while there is work and `seconds` have not passed."""
+        deadline = time.monotonic() + seconds
+        self._agree_on_limit()
+        try:
+            while self._step(now_ns) and time.monotonic() < deadline:
+                pass
+        finally:
+            self._log_deletion()
+
+    def _agree_on_limit(self) -> None:
+        """The file keeps the limit, or a writer that was given none would cut it to the default."""
+        if self._new_limit is not None:
+            keep = "REPLACE INTO settings VALUES ('history_limit', ?)"
+            self._database.execute(keep, (self._new_limit,))
+            self._new_limit = None
+        find = "SELECT value FROM settings WHERE name = 'history_limit'"
+        for (limit,) in self._database.execute(find).fetchall():
+            self._limit = limit
+
+    def _step(self, now_ns: int) -> bool:
+        aged = [
+            self._roll_up(RAW, MINUTES, now_ns - RAW_AGE_NS),
+            self._roll_up(MINUTES, HOURS, now_ns - MINUTES_AGE_NS),
+        ]
+        pages, free = self._pragma("page_count"), self._pragma("freelist_count")
+        excess = pages - self._limit // self._pragma("page_size")
+        if excess > 0 and free:
+            # `execute` would stop after the first page.
+            self._database.executescript(f"PRAGMA incremental_vacuum({min(excess, VACUUM_PAGES)})")
+            return self._pragma("page_count") < pages or any(aged)
+        return any(aged) or (excess > 0 and self._make_room(now_ns - RECENT_NS))
+
+    def _make_room(self, before_ns: int) -> bool:
+        """Gives up detail first, and the oldest hours only when no detail is left."""
+        if self._roll_up(RAW, MINUTES, before_ns) or self._roll_up(MINUTES, HOURS, before_ns):
+            self._crowded.begin(
+                "The local history has reached --history_limit, so samples are rolled up early."
+                " Sums, peaks and events stay exact."
+            )
+            return True
+        if self._delete_oldest_hour(before_ns):
+            return True
+        self._too_small.begin(
+            f"The local history's last hour alone is over --history_limit ({self._limit:,} bytes),"
+            " and is kept. Raise the limit, or the polling interval."
+        )
+        return False
+
+    def _roll_up(self, source: Tier, target: Tier, before_ns: int) -> bool:
+        """Rolls up each measurement's oldest bucket, if it has ended by `before_ns`."""
+        is_done = False
+        for measurement in tiers.ROLLED_UP:
+            oldest = tiers.oldest_ns(self._database, source.table(measurement))
+            if oldest is not None and (end := bucket_end(oldest, target.bucket_ns)) <= before_ns:
+                tiers.roll_up(self._database, measurement, source, target, end)
+                is_done = True
+        return is_done
+
+    def _delete_oldest_hour(self, before_ns: int) -> bool:
+        times = (tiers.oldest_ns(self._database, table) for table in _TABLES)
+        end = bucket_end(min((t for t in times if t is not None), default=before_ns), HOUR)
+        if end > before_ns:
+            return False
+        with self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            for table in _TABLES:
+                self._database.execute(f"DELETE FROM {table} WHERE time_ns < ?", (end,))
+            self._database.execute("DELETE FROM series WHERE until_ns <= ?", (end,))
+        self._deleted_before_ns = end
+        return True
+
+    def _log_deletion(self) -> None:
+        if self._deleted_before_ns is not None:
+            log.warning(
+                "Deleted the local history before %s to stay within %s bytes."
+                " Raise --history_limit to keep more.",
+                time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(self._deleted_before_ns / 1e9)),
+                f"{self._limit:,}",
+            )
+            self._deleted_before_ns = None
+
+    def _pragma(self, name: str) -> int:
+        return int(self._database.execute(f"PRAGMA {name}").fetchall()[0][0])
+
+
+def bucket_end(time_ns: int, bucket_ns: int) -> int:
+    return time_ns - time_ns % bucket_ns + bucket_ns

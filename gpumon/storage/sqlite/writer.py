@@ -1,0 +1,160 @@
+"""The local history: an SQLite file that several processes can write and read at once."""
+
+import json
+import math
+import sqlite3
+import time
+from collections import defaultdict
+from functools import lru_cache
+from pathlib import Path
+
+from gpumon.model.errors import Failure, Fault
+from gpumon.model.points import Labels, Point, Tags
+from gpumon.storage.batcher import Status
+from gpumon.storage.sqlite.tiers import HOUR, create_tables
+from gpumon.storage.sqlite.upkeep import Upkeep, bucket_end
+
+FILE_NAME = "history.sqlite"
+FORMAT_VERSION = 1
+BUSY_SECONDS = 3
+LOG_BYTES = 4 * 2**20  # the write-ahead log shrinks back to this after a long read
+UPKEEP_SHARE = 0.02  # of the time, while roll-ups are behind
+MAX_UPKEEP_SECONDS = 2.0
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """Opens a history for writing, and brings its tables up to date."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    try:
+        check_version(database, path)
+        _use_wal(database)
+        database.execute("PRAGMA synchronous = NORMAL")
+        database.execute("PRAGMA cache_size = -512")
+        database.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+        with database:
+            database.execute("BEGIN IMMEDIATE")
+            create_tables(database)
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+    except BaseException:
+        database.close()
+        raise
+    return database
+
+
+def check_version(database: sqlite3.Connection, path: Path) -> int:
+    """Returns the format, which is 0 until the tables exist."""
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION:
+        raise Failure(
+            f"{path} has format {version}, from a newer gpumon. Upgrade, or use another"
+            " --state_dir."
+        )
+    return int(version)
+
+
+def remedy(error: Exception) -> str:
+    if "locked" in str(error):
+        return " End the program that keeps it locked."
+    if type(error) is sqlite3.DatabaseError:  # its subclasses are not about damage
+        return " It is damaged: move it aside, and gpumon starts a new one."
+    return " Check the disk's free space and the permissions, or use another --state_dir."
+
+
+def _use_wal(database: sqlite3.Connection) -> None:
+    # This switch does not wait for a lock as other statements do, and a new file may be contended.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            database.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            database.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if "locked" not in str(error) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+@lru_cache(maxsize=256)
+def _upsert(measurement: str, names: tuple[str, ...]) -> str:
+    """As in InfluxDB, a point with the same series and time is merged into the stored one."""
+    return (
+        f"INSERT INTO {measurement} (time_ns, series, {', '.join(names)})"
+        f" VALUES (?, ?{', ?' * len(names)}) ON CONFLICT (time_ns, series)"
+        f" DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in names)}"
+    )
+
+
+class History:
+    """A store. With no `limit`, the one last given for this file holds, or else the default."""
+
+    def __init__(self, folder: Path, labels: Labels, limit: int | None) -> None:
+        self._path = folder / FILE_NAME
+        self._labels = labels
+        self._stored = 0
+        try:
+            self._database = connect(self._path)
+        except (OSError, sqlite3.Error) as error:
+            raise Failure(
+                f"Cannot open the local history {self._path}: {error}.{remedy(error)}"
+            ) from None
+        self._upkeep = Upkeep(self._database, limit)
+        self._tidied_at = time.monotonic()
+        self._untidy = Fault()
+
+    def store(self, points: list[Point]) -> None:
+        try:
+            with self._database:
+                self._database.execute("BEGIN IMMEDIATE")
+                self._insert(points)
+        except sqlite3.Error as error:
+            raise Failure(
+                f"Cannot write the local history {self._path}: {error}.{remedy(error)}"
+            ) from None
+        self._stored += len(points)
+        if points:
+            seconds = UPKEEP_SHARE * (time.monotonic() - self._tidied_at)
+            self.tidy(points[-1].time_ns, min(seconds, MAX_UPKEEP_SECONDS))
+
+    def tidy(self, now_ns: int, seconds: float = math.inf) -> None:
+        """Rolls up what is old by `now_ns`, and enforces the size limit."""
+        try:
+            self._upkeep.run(now_ns, seconds)
+        except sqlite3.Error as error:
+            self._untidy.begin(f"Cannot roll up {self._path}: {error}. It grows meanwhile.")
+        else:
+            self._untidy.end(f"Rolling up {self._path} again.")
+        self._tidied_at = time.monotonic()
+
+    def close(self, deadline: float) -> None:
+        self._database.close()
+
+    def status(self) -> Status:
+        return Status(str(self._path), self._stored)
+
+    def _insert(self, points: list[Point]) -> None:
+        newest = {point[:2]: point.time_ns for point in sorted(points, key=lambda p: p.time_ns)}
+        ids = {key: self._series_id(*key, bucket_end(t, HOUR)) for key, t in newest.items()}
+        rows = defaultdict(list)
+        for measurement, tags, fields, time_ns in points:
+            row = (time_ns, ids[measurement, tags], *fields.values())
+            rows[measurement, tuple(fields)].append(row)
+        for (measurement, names), values in rows.items():
+            self._database.executemany(_upsert(measurement, names), values)
+
+    def _series_id(self, measurement: str, tags: Tags, until_ns: int) -> int:
+        """`until_ns` tells when the series can be deleted. It changes once an hour."""
+        key = (self._labels.series, measurement, _as_json(self._labels.tags + tags))
+        find = "SELECT id, until_ns FROM series WHERE name = ? AND measurement = ? AND tags = ?"
+        if not (found := self._database.execute(find, key).fetchone()):
+            add = "INSERT INTO series (name, measurement, tags, until_ns) VALUES (?, ?, ?, ?)"
+            return int(self._database.execute(add, (*key, until_ns)).lastrowid or 0)
+        if found[1] < until_ns:
+            extend = "UPDATE series SET until_ns = ? WHERE id = ?"
+            self._database.execute(extend, (until_ns, found[0]))
+        return int(found[0])
+
+
+@lru_cache(maxsize=4096)
+def _as_json(tags: Tags) -> str:
+    return json.dumps(dict(tags), sort_keys=True, ensure_ascii=False)

@@ -1,0 +1,184 @@
+import re
+
+import pytest
+
+from gpumon.health.xids import xid_event
+from gpumon.jobs import thresholds
+from gpumon.jobs.findings import KINDS
+from gpumon.jobs.verdict import OUTCOMES, judge
+from gpumon.model.periods import local_time
+from gpumon.model.points import event
+from tests.support import ROOT
+from tests.traces import GIB, RESTING, noisy, steady, tags
+
+SEEDS = range(8)
+# As a real H200 reads in a bf16 matmul loop.
+MATMUL = {"utilization_percent": 99, "sm_active_percent": 95, "tensor_active_percent": 92}
+MATMUL |= {"power_watts": 692, "throttle_power_cap": 1, "sm_clock_mhz": 1470}
+NO_PROFILING = {"sm_active_percent": None, "tensor_active_percent": None}
+CAPPED = {"throttle_power_cap": 1, "power_limit_watts": 300, "sm_clock_mhz": 900}
+HOT = {"throttle_thermal": 1, "throttle_hardware_slowdown": 1, "temperature_celsius": 90}
+WAITING = {"utilization_percent": 30, "sm_active_percent": 22}
+IN_NCCL = {"utilization_percent": 99, "sm_active_percent": 25}
+
+
+def in_bursts(rng):
+    return {"utilization_percent": rng.choice([0, 0, 10, 95])}
+
+
+def found(verdict):
+    return {finding.kind: finding.gpus for finding in verdict.findings}
+
+
+HEALTHY_RUNS = {
+    "training": [{}],
+    "a matmul loop at the power limit": [MATMUL],
+    "four ranks": [{}, {"utilization_percent": 85}, {"sm_clock_mhz": 1750}, {}],
+    "middling utilization": [{"utilization_percent": 80}],
+    "waiting for a disk": [WAITING | {"cpu": 20}],
+    "a display server": [{"other": ("gdm", 0.4, 2)}],
+    "our own notebook": [{"other": ("vision", 20, 0)}],
+    "memory taken up front": [{"memory_used_bytes": 73 * GIB}],
+    "memory-bound decoding": [{"sm_active_percent": 45, "tensor_active_percent": 3}],
+    "no profiling": [NO_PROFILING],
+}
+FAULTY_RUNS = {
+    "evenly starved": ([WAITING], {"starved": (0,)}),
+    "all ranks starved": ([WAITING, WAITING], {"starved": (0, 1)}),
+    "idle": ([RESTING], {"idle": (0,)}),
+    "a spare GPU": ([{}, RESTING, {}], {"idle": (1,)}),
+    "capped": ([CAPPED], {"power_capped": (0,)}),
+    "hot": ([HOT], {"thermal": (0,)}),
+    "braked": ([{"throttle_hardware_slowdown": 1}], {"hardware_slowdown": (0,)}),
+    "another's memory": ([{}, {"other": ("student", 20, 0)}], {"shared": (1,)}),
+    "another's kernels": ([WAITING | {"other": ("student", 1, 25)}], {"shared": (0,)}),
+    "a late rank": ([{"cpu": 30}, WAITING, {}], {"straggler": (1,)}),
+    "a slow clock": ([{}, {}, {"sm_clock_mhz": 1200}], {"straggler": (2,)}),
+    "a rank with more work": ([IN_NCCL, {}, IN_NCCL], {"straggler": (1,)}),
+    "small kernels": ([{"sm_active_percent": 8, "tensor_active_percent": 0}], {"few_sms": (0,)}),
+    "fp32": ([{"tensor_active_percent": 0}], {"no_tensor_cores": (0,)}),
+    "full memory": ([{"memory_used_bytes": 78 * GIB}], {"memory_limit": (0,)}),
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY_RUNS)
+def test_a_healthy_run_raises_no_alarm(name):
+    verdicts = [judge(noisy(seed, *HEALTHY_RUNS[name])) for seed in SEEDS]
+    assert [verdict.short for verdict in verdicts] == ["nothing found"] * len(SEEDS)
+
+
+@pytest.mark.parametrize("name", FAULTY_RUNS)
+def test_a_fault_is_found_and_nothing_else(name):
+    gpus, expected = FAULTY_RUNS[name]
+    assert [found(judge(noisy(seed, *gpus))) for seed in SEEDS] == [expected] * len(SEEDS)
+
+
+def test_starving_in_bursts_is_found():
+    assert {judge(noisy(seed, in_bursts)).short for seed in SEEDS} == {"starved of input"}
+
+
+def test_evidence_has_the_measured_numbers():
+    def evidence(*gpus):
+        return judge(steady(*gpus)).findings[0].evidence
+
+    assert "waited 70% of the time while the job's CPU was 100% full" in evidence(WAITING)
+    assert "300 W 100% of the time, with the SM clock at 900 of 1980 MHz" in evidence(CAPPED)
+    assert "90 °C" in evidence(HOT)
+    assert "student (python). They held up to 20.0 GiB" in evidence({"other": ("student", 20, 0)})
+    assert "100% of the 1 min 0 s" in evidence(RESTING)
+    assert "1200 MHz, the others' 1900 MHz" in evidence({}, {"sm_clock_mhz": 1200})
+
+
+def test_a_short_run_says_so_but_throttling_is_reported():
+    for gpu in ({}, WAITING, RESTING):
+        assert judge(steady(gpu, seconds=15)).outcome == "too_short"
+    assert judge(steady(HOT, seconds=1)).short == "thermal throttling"
+    assert judge(steady(CAPPED, seconds=1)).short == "power-capped"
+
+
+def test_a_long_compilation_before_short_training_is_not_starvation():
+    trace = steady(lambda t: {"utilization_percent": 5} if t < 100 else {}, seconds=125)
+    assert judge(trace).short == "nothing found"
+
+
+def test_a_hang_is_idle_but_a_checkpoint_or_a_slow_start_is_not():
+    def resting(start, end):
+        return judge(steady(lambda t: RESTING if start < t <= end else {}, seconds=2400))
+
+    [hang] = resting(1500, 2400).findings
+    assert hang.evidence == "No kernel ran for 15 min 0 s on end, from 25 min 0 s into the run."
+    assert resting(1000, 1400).short == resting(0, 900).short == "nothing found"
+
+
+def test_what_is_too_slight_for_a_finding_is_a_note():
+    def notes(gpu):
+        verdict = judge(steady(gpu, seconds=200))
+        assert not verdict.findings
+        return " ".join(verdict.notes)
+
+    assert notes({}) == ""
+    assert notes(lambda t: RESTING | HOT if t < 20 else {}) == ""
+    assert "Heat slowed GPU 0 for 1.0 s" in notes(lambda t: HOT if t == 50 else {})
+    assert "1470 of 1980 MHz. That is usual" in notes(MATMUL)
+    assert "only 30% of the time. The job's CPU was not full" in notes(WAITING | {"cpu": 20})
+    assert "for 2 min 30 s before and after" in notes(lambda t: RESTING if t > 50 else {})
+    assert "Another process of yours" in notes({"other": ("vision", 20, 0)})
+    assert "did not report SM activity or tensor activity" in notes(NO_PROFILING)
+
+
+def test_without_utilization_nothing_is_claimed():
+    verdict = judge(steady({"utilization_percent": None}))
+    assert verdict.outcome == "not_judged"
+    assert "did not report utilization" in verdict.notes[0]
+
+
+def test_a_spike_of_memory_counts_only_if_the_command_failed():
+    trace = steady(lambda t: {"memory_used_bytes": 79 * GIB} if t == 60 else {})
+    assert judge(trace).short == "nothing found"
+    assert judge(trace, failed=True).short == "near the memory limit"
+
+
+def test_faults_of_the_jobs_gpus_are_reported_once_with_their_time():
+    trace = steady({}, {"pid": None}, seconds=2)
+    xids = [xid_event(31, tags(0)) for _ in range(1000)]
+    lost = event("gpu_lost", "GPU 0 is lost.", (*tags(0)[:1],), 15)
+    trace.add_events([*xids, xid_event(79, tags(1)), lost])
+    xid, loss = judge(trace).findings
+    assert xid.evidence.startswith(f"At {local_time(xids[0].time_ns)}: Xid 31")
+    assert "1000 times" in xid.evidence
+    assert (loss.kind, loss.gpus, loss.time_ns) == ("gpu_lost", (0,), lost.time_ns)
+
+
+def test_a_job_that_died_unseen_gets_the_faults_of_its_visible_gpus():
+    trace = steady({"pid": None}, {"pid": None}, seconds=1)
+    assert judge(trace).outcome == "no_gpu"
+    trace.add_events([xid_event(31, tags(0)), xid_event(79, tags(1))])
+    assert found(judge(trace, visible={1})) == {"xid": (1,)}
+
+
+@pytest.mark.parametrize(
+    "hidden", [{"pid": None, "processes": None}, {"pid": 9, "user": "unknown"}]
+)
+def test_without_attribution_the_visible_gpus_stand_in(hidden):
+    def taken(second):
+        return hidden | WAITING | ({"memory_used_bytes": GIB} if second < 3 else {})
+
+    trace = steady(taken, hidden | RESTING, taken, sees_host=False)
+    verdict = judge(trace, visible={0, 1})
+    assert found(verdict) == {"starved": (0,)}
+    assert "does not say which processes" in verdict.notes[0]
+    # Someone holds GPU 1, but nothing says that it is the job.
+    assert judge(trace, visible={1}).outcome == "not_judged"
+    assert judge(trace, visible=set()).outcome == "no_gpu"
+
+
+def test_on_the_host_an_unknown_process_is_not_the_job():
+    assert judge(steady({"pid": 9, "user": "unknown"})).outcome == "no_gpu"
+
+
+def test_the_manual_has_every_threshold_kind_and_outcome():
+    manual = (ROOT / "docs/run.md").read_text()
+    rows = re.findall(r"^\| `([A-Z_]+)` \| ([\d.]+) \|", manual, re.MULTILINE)
+    actual = {name: value for name, value in vars(thresholds).items() if name.isupper()}
+    assert {name: float(value) for name, value in rows} == actual
+    assert [name for name in (*KINDS, *OUTCOMES) if f"`{name}`" not in manual] == []

@@ -1,0 +1,132 @@
+import os
+import stat
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumon.storage.influx import spool as spool_module
+from gpumon.storage.influx.spool import Spool, backlog_bytes
+from tests.support import full_disk
+
+
+def lines(start, stop):
+    return [f"m v={number}i,noise={hash((number, 1))}i {number}\n" for number in range(start, stop)]
+
+
+def drain(spool):
+    found = []
+    while taken := spool.take():
+        found = [line.decode() for line in taken[1]] + found
+        spool.remove(taken[0])
+    return found
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool_module, "SEGMENT_BYTES", 4000)
+    return tmp_path / "state/spool-v1/destination"
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(["add", "send", "fail", "restart"]), st.integers(1, 700)))
+)
+def test_each_line_is_sent_once_or_counted_as_dropped(tmp_path_factory, steps):
+    folder = tmp_path_factory.mktemp("spool") / "a/b"
+    spool, sent, added, dropped = Spool(folder, 30_000), [], 0, 0
+    for action, count in steps:
+        taken = spool.take() if action in ("send", "fail") else None
+        spool.append(lines(added, added + count))  # also while a segment is being sent
+        added += count
+        if taken and action == "send":
+            sent += [line.decode() for line in taken[1]]
+            spool.remove(taken[0])
+        elif taken:
+            spool.put_back(taken[0])
+        if action == "restart":
+            spool.close()
+            spool, dropped = Spool(folder, 30_000), dropped + spool.dropped
+            spool.adopt()
+        assert spool.size == backlog_bytes(folder)
+    sent += drain(spool)
+    spool.close()
+    assert len(set(sent)) == len(sent) == added - dropped - spool.dropped
+    assert set(sent) <= set(lines(0, added))
+
+
+def test_at_the_cap_the_oldest_goes_with_one_warning(folder, caplog):
+    spool = Spool(folder, 10_000)
+    for start in range(0, 3000, 20):
+        spool.append(lines(start, start + 20))
+        assert backlog_bytes(folder) <= 10_000
+    assert 0 < spool.dropped < 3000
+    assert drain(spool) == lines(spool.dropped, 3000)
+    assert caplog.text.count("--spool_limit") == 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-5], lambda b: b[:-30] + b"\0" * 30, lambda b: b""]
+)
+def test_a_torn_file_costs_only_its_own_end(folder, damage):
+    spool = Spool(folder, 10**6)
+    for start in range(0, 400, 10):
+        spool.append(lines(start, start + 10))
+    spool.close()
+    first = min(folder.glob("0/*.gz"))
+    own = subprocess.run(["zcat", first], capture_output=True, text=True).stdout.splitlines(True)
+    first.write_bytes(damage(first.read_bytes()))
+    lost = own[-10:] if first.stat().st_size else own
+    successor = Spool(folder, 10**6)
+    successor.adopt()
+    assert drain(successor) == [line for line in lines(0, 400) if line not in lost]
+    assert backlog_bytes(folder) == 0
+
+
+def test_only_a_dead_instances_backlog_is_taken_over(folder):
+    script = (
+        "import sys, pathlib; from gpumon.storage.influx.spool import Spool\n"
+        "spool = Spool(pathlib.Path(sys.argv[1]), 10**6); spool.append(['m v=1 1\\n'])\n"
+        "print(flush=True); input()"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, folder], stdin=-1, stdout=-1) as other:
+        other.stdout.readline()
+        spool = Spool(folder, 10**6)
+        spool.adopt()
+        assert drain(spool) == []
+        other.kill()
+    spool.adopt()
+    assert drain(spool) == ["m v=1 1\n"]
+
+
+def test_it_is_private_to_the_user(folder, tmp_path):
+    spool = Spool(folder, 10**6)
+    spool.append(lines(0, 1))
+    spool.quarantine([b"bad\n"])
+    paths = [tmp_path / "state", *(tmp_path / "state").rglob("*")]
+    assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o700, 0o600}
+
+
+def test_a_full_disk_warns_once_and_loses_nothing(folder, caplog):
+    spool = Spool(folder, 10**6)
+    spool.append(lines(0, 10))
+    with full_disk(50):
+        for start in range(10, 300, 10):
+            spool.append(lines(start, start + 10))
+    assert caplog.text.count("Cannot write the spool") == 1
+    spool.close()  # there is room again
+    successor = Spool(folder, 10**6)
+    successor.adopt()
+    assert drain(successor) == lines(0, 300)
+
+
+def test_without_a_disk_memory_is_bounded(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(spool_module, "MEMORY_LIMIT", 5000)
+    (tmp_path / "state").write_text("a file is in the way")
+    spool = Spool(folder, 10**6)
+    for start in range(0, 2000, 20):
+        spool.append(lines(start, start + 20))
+        assert spool.size <= 5000
+    assert drain(spool) == lines(spool.dropped, 2000)
+    assert os.path.isfile(tmp_path / "state")
