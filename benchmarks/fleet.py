@@ -10,8 +10,8 @@ import time
 
 from benchmarks.harness import GPUMON, Lab, cpu_seconds, resident_mib
 from benchmarks.simulation import flushes
+from gpumon.agent.recorder import main_store
 from gpumon.config.settings import load_settings
-from gpumon.recorder import main_store
 from gpumon.storage.batcher import Batcher
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer

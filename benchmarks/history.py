@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from gpumon.analysis.simulation import simulate, simulate_history
+from gpumon.agent.simulation import simulate, simulate_history
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.periods import Period

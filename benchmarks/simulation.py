@@ -3,7 +3,7 @@
 import itertools
 import time
 
-from gpumon.analysis.simulation import simulate
+from gpumon.agent.simulation import simulate
 from gpumon.model.catalogue import AGENT
 from gpumon.model.periods import Period
 from gpumon.model.points import Point

@@ -7,8 +7,8 @@ import time
 import psutil
 
 from benchmarks.harness import Lab
+from gpumon.agent.recorder import Recorder, main_store
 from gpumon.config.settings import load_settings
-from gpumon.recorder import Recorder, main_store
 from gpumon.sampling.sampler import Clock, Sampler
 from gpumon.sampling.schedule import SECOND
 from gpumon.sources.gpus import GpuSource

@@ -16,22 +16,22 @@ _COLOURS = {"ok": "green", "note": "yellow", "PROBLEM": "red"}
 @settings_options(*STORE_OPTIONS, "gpus")
 def command(**options: Any) -> int:
     """Check the driver, each GPU, the settings and the server. Exits 1 on a problem."""
-    from gpumon import checks
+    from gpumon.agent import doctor
 
     settings = settings_from(options)
     if not settings.debug:
         log.setLevel(logging.ERROR)  # the findings say it
     sections = {
-        "Driver and GPUs": checks.check_gpus,
-        "Settings": checks.check_settings,
-        "Storage": checks.check_store,
-        "Daemon": checks.check_daemon,
+        "Driver and GPUs": doctor.check_gpus,
+        "Settings": doctor.check_settings,
+        "Storage": doctor.check_store,
+        "Daemon": doctor.check_daemon,
     }
     problems = 0
     for title, check in sections.items():
         click.secho(title, bold=True)
         for level, text in check(settings):
             click.echo(f"  {click.style(level.ljust(7), fg=_COLOURS[level])} {printable(text)}")
-            problems += level == checks.PROBLEM
+            problems += level == doctor.PROBLEM
     click.echo(f"{problems or 'No'} problem{'s' * (problems != 1)} found.")
     return 1 if problems else 0

@@ -98,6 +98,6 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
         options[name] = word
     settings = settings_from(options, list(tag))
 
-    from gpumon.cli.daemon import run_daemon
+    from gpumon.agent.daemon import run_daemon
 
     run_daemon(settings)

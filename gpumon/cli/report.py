@@ -68,9 +68,9 @@ def command(
         return
 
     from gpumon.model.periods import parse_period
-    from gpumon.views import report as words
-    from gpumon.views.report_data import report_csv, report_json
-    from gpumon.views.report_html import report_html
+    from gpumon.views.html.report import report_html
+    from gpumon.views.json_shapes import report_csv, report_json
+    from gpumon.views.terminal import report as words
 
     settings = settings_from(options)
     period = parse_period(options["since"], options["until"], time.time_ns())
@@ -102,7 +102,7 @@ def _build(
     except NothingRecorded:
         if not settings.demo or options["only_host"]:
             raise
-    from gpumon.analysis.simulation import simulated_reader
+    from gpumon.agent.simulation import simulated_reader
 
     with simulated_reader(settings.labels, period) as simulation:
         return build_report(simulation, *request), _MADE_UP
@@ -110,7 +110,7 @@ def _build(
 
 def _summarise(path: Path, as_json: bool, as_csv: bool) -> None:
     from gpumon.logs.summary import summarise_log
-    from gpumon.views.log_summary import log_csv, log_json, log_table
+    from gpumon.views.terminal.log_summary import log_csv, log_json, log_table
 
     summary = summarise_log(path)
     if as_json or as_csv:

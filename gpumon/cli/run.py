@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpumon.cli.child import Child
+from gpumon.agent.run.child import Child
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
 from gpumon.config import parsing
 from gpumon.config.settings import OPTIONS, Settings
@@ -52,7 +52,7 @@ def command(
         return _refuse(words[0], error)
     watch = summary = None
     with _whatever_fails("Monitoring"):
-        from gpumon.cli.watch import Watch
+        from gpumon.agent.run.watch import Watch
         from gpumon.jobs.summary import Run
         from gpumon.sources.processes.commands import short_command
 
@@ -127,8 +127,8 @@ def _whatever_fails(what: str) -> Iterator[None]:
 def _show(summary: "Summary", quiet: bool, json_file: Path | None, html_file: Path | None) -> None:
     from rich.console import Console
 
-    from gpumon.views.run_page import run_page
-    from gpumon.views.run_text import run_json, run_text
+    from gpumon.views.html.run import run_page
+    from gpumon.views.terminal.run import run_json, run_text
 
     for path, render in ((json_file, run_json), (html_file, run_page)):
         if path:

@@ -57,9 +57,9 @@ def command(
     """
     from rich.console import Console
 
-    from gpumon import present
+    from gpumon.agent import fleet
     from gpumon.queries.fleet import free_uuids
-    from gpumon.views import top, top_screen
+    from gpumon.views.terminal import top, top_screen
 
     settings = replace(settings_from(options), polling_interval=LOCAL_PAUSE)
     if not settings.debug:
@@ -71,12 +71,10 @@ def command(
     if free:
         if as_json:
             raise UsageError("--free prints one value, not JSON. Drop one of the two.")
-        with present.this_machine(settings, with_idleness=False) as look:
+        with fleet.this_machine(settings, with_idleness=False) as look:
             click.echo(",".join(free_uuids(look()[0], free)))
         return
-    source = (
-        present.this_machine(settings) if local else present.database(settings, only_host, since)
-    )
+    source = fleet.this_machine(settings) if local else fleet.database(settings, only_host, since)
     console = Console()
     with source as look:
         if as_json:

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from gpumon.accounting.energy import EnergyMeter
 from gpumon.accounting.ledger import max_gap
+from gpumon.agent.recorder import Recorder
 from gpumon.config import parsing
 from gpumon.config.settings import Settings, load_settings
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import Fault, UsageError, log
 from gpumon.model.points import Point
-from gpumon.recorder import Recorder
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.batcher import Status, Store

@@ -7,7 +7,7 @@ from typing import Any
 from gpumon.library.averages import averaged_values
 from gpumon.library.display import Display, energy_line, say
 from gpumon.library.feed import Feed, positive_seconds
-from gpumon.monitor import GPUStatMonitor
+from gpumon.library.monitor import GPUStatMonitor
 
 
 class EpochAverages:

@@ -9,8 +9,8 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpumon import shared
 from gpumon.accounting.ledger import max_gap
+from gpumon.agent import shared_sampler
 from gpumon.library.window import Sample, Summary, Window
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Point
@@ -77,14 +77,14 @@ class Feed:
                 self._newest = self._blank
                 self._first_sample_due = time.monotonic() + FIRST_SAMPLE_SECONDS
                 self._subscription = Subscription(self, self._interval, self._full_interval)
-                shared.subscribe(self._subscription)
+                shared_sampler.subscribe(self._subscription)
             return self._subscription
 
     def release(self) -> None:
         with self.lock:
             subscription, self._subscription = self._subscription, None
         if subscription:
-            shared.unsubscribe(subscription, last_sample=False)
+            shared_sampler.unsubscribe(subscription, last_sample=False)
 
     def abandon(self) -> None:
         """Has the sampler's thread release it. It takes no lock, so a finalizer may call it."""

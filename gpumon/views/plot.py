@@ -12,7 +12,7 @@ from bokeh.plotting import figure
 from gpumon.logs.frame import SHORT_NAMES
 from gpumon.logs.kinds import READINGS
 from gpumon.model.errors import UsageError
-from gpumon.views.log_summary import TITLES
+from gpumon.views.terminal.log_summary import TITLES
 
 PERCENT_RANGE = (0, 110)
 GAP_STEPS = 5  # a pause this many times the usual step breaks the line

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.checks import check_settings
+from gpumon.agent.doctor import check_settings
+from gpumon.agent.recorder import main_store
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, GPU
 from gpumon.model.points import Point
-from gpumon.recorder import main_store
 from tests.support import free_port
 
 

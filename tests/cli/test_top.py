@@ -11,7 +11,7 @@ import pytest
 from gpumon.model.catalogue import PROCESS
 from gpumon.model.points import Point, make_tags
 from gpumon.queries.fleet import HostNow, host_now
-from gpumon.views.top_screen import Pager
+from gpumon.views.terminal.top_screen import Pager
 from tests.standin import Process
 from tests.stores import Store, agent, at, gpu, holder
 from tests.support import wait_for

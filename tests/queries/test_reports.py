@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gpumon.analysis.simulation import simulate
+from gpumon.agent.simulation import simulate
 from gpumon.model.catalogue import GPU, HOST
 from gpumon.model.periods import Period
 from gpumon.model.points import Point
@@ -13,7 +13,7 @@ from gpumon.queries.fleet import read_fleet
 from gpumon.queries.report import NothingRecorded, build_report
 from gpumon.queries.usage import KEYS, Prices, Usage
 from gpumon.storage.sqlite.tiers import DAY, HOUR
-from gpumon.views.report_data import report_json
+from gpumon.views.json_shapes import report_json
 from tests.stores import Store, agent, at, gpu, happening, held_hour, holder
 
 FIRST_DAY = Period(at(0), at(86_400))

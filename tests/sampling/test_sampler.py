@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon import shared
+from gpumon.agent import shared_sampler
 from gpumon.model.catalogue import EVENT, HOST
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Clock, Sampler, Subscription
@@ -129,11 +129,11 @@ def test_every_slot_is_taken_or_counted_as_missed(interval, waits):
 def test_subscribers_share_one_sampler_that_ends_with_the_last(driver, last_sample):
     subscriptions = [Subscription(Collected(), interval) for interval in (0.05, 3600 * 24 * 365)]
     for subscription in subscriptions:
-        shared.subscribe(subscription)
+        shared_sampler.subscribe(subscription)
     wait_for(lambda: len(subscriptions[0].sink.ticks) > 3)
     assert [thread.name for thread in threading.enumerate()].count("gpumon-sampler") == 1
     for subscription in subscriptions:
-        shared.unsubscribe(subscription, last_sample)
+        shared_sampler.unsubscribe(subscription, last_sample)
     wait_for(lambda: "gpumon-sampler" not in [thread.name for thread in threading.enumerate()])
     assert len(subscriptions[1].sink.ticks) == 1 + last_sample
     assert (driver.calls("nvmlInit"), driver.open_sessions) == (1, 0)

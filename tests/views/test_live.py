@@ -15,7 +15,7 @@ from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.batcher import Status
-from gpumon.views.live import live_view
+from gpumon.views.terminal.live import live_view
 from tests.ticks import tick_at
 
 GPU_0 = (("gpu", "0"), ("uuid", "GPU-a"), ("model", "[bold]M"))

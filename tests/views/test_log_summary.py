@@ -13,7 +13,7 @@ from rich.console import Console
 
 from gpumon.logs.summary import summarise_log
 from gpumon.model.errors import UsageError
-from gpumon.views.log_summary import log_csv, log_json, log_table
+from gpumon.views.terminal.log_summary import log_csv, log_json, log_table
 
 HEADER = "time,host,gpu,model,up,utilization_percent,memory_used_bytes\n"
 LOG = f"""{HEADER}\
@@ -81,7 +81,7 @@ def test_it_needs_no_plot_extra():
     script = (
         "import sys; sys.modules.update(pandas=None, bokeh=None, numpy=None)\n"
         "from gpumon.logs.summary import summarise_log\n"
-        "from gpumon.views.log_summary import log_csv\n"
+        "from gpumon.views.terminal.log_summary import log_csv\n"
         "print(log_csv(summarise_log('log.csv')))"
     )
     assert ",15.5," in subprocess.check_output([sys.executable, "-c", script], text=True)

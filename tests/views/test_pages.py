@@ -11,10 +11,9 @@ from rich.console import Console
 
 from gpumon.health.xids import xid_event
 from gpumon.model.points import printable
-from gpumon.views import html
-from gpumon.views.charts import Chart, Line, Mark, time_charts
-from gpumon.views.run_page import run_page
-from gpumon.views.run_text import run_json, run_text
+from gpumon.views.html.charts import Chart, Line, Mark, time_charts
+from gpumon.views.html.run import run_page
+from gpumon.views.terminal.run import run_json, run_text
 from tests.support import ROOT
 from tests.traces import START, noisy, steady, summary_of, tags
 
@@ -58,10 +57,10 @@ def test_no_text_changes_the_shape_of_a_page(text):
     def page(text):
         charts = time_charts([Chart(text, text, [Line(text, [(1, 2)])])], 0, 9, [Mark(3, text)])
         return Parsed(
-            html.page(
-                *(text, text, html.figures(html.Figure(text, text, text))),
-                html.section(text, html.table([text], [[html.meter(5, text)]], [text]), charts),
-                html.note(text, "bad", text, text),
+            page.page(
+                *(text, text, page.figures(page.Figure(text, text, text))),
+                page.section(text, page.table([text], [[page.meter(5, text)]], [text]), charts),
+                page.note(text, "bad", text, text),
             )
         )
 

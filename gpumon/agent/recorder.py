@@ -4,9 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import IO
 
-from gpumon import __version__, shared
+from gpumon import __version__
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
+from gpumon.agent import shared_sampler
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, GPU, SCHEMA_VERSION
 from gpumon.model.errors import Fault
@@ -76,12 +77,12 @@ class Recorder:
         self._bookkeeper = _Bookkeeper(settings) if is_daemon else None
 
     def start(self) -> None:
-        self.driver = shared.subscribe(self.subscription, self.settings.demo)
+        self.driver = shared_sampler.subscribe(self.subscription, self.settings.demo)
 
     def stop(self) -> None:
         """Takes a last sample and flushes it, within STOP_SECONDS whatever hangs."""
         deadline = time.monotonic() + STOP_SECONDS
-        shared.unsubscribe(self.subscription)
+        shared_sampler.unsubscribe(self.subscription)
         for batcher in self._batchers:
             batcher.finish(deadline)
         for batcher in self._batchers:

@@ -16,7 +16,7 @@ from datetime import date, datetime
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from gpumon.views.html import Html, Level, element, joined, note, small_print
+from gpumon.views.html.page import Html, Level, element, joined, note, small_print
 
 COLUMNS = 500  # denser values are averaged, which bounds the size of the page
 GAP_STEPS = 1.75  # values further apart than this many steps are not joined

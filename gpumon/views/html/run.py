@@ -8,9 +8,9 @@ from gpumon.jobs.timeline import known
 from gpumon.jobs.trace import GpuTrace
 from gpumon.model.formats import counted, gib, money, percent
 from gpumon.model.periods import local_time
-from gpumon.views import run_text as text
-from gpumon.views.charts import Chart, Line, Mark, time_charts
-from gpumon.views.html import Figure, Html, figures, note, page, section, small_print, table
+from gpumon.views.html.charts import Chart, Line, Mark, time_charts
+from gpumon.views.html.page import Figure, Html, figures, note, page, section, small_print, table
+from gpumon.views.terminal import run as text
 
 # Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
 _CHARTS = (

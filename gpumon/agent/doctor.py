@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import OPTIONS, Endpoint, Settings
 from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import CATALOGUE, GPU, LEDGER, TICK
@@ -14,7 +15,6 @@ from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest, Snapshot
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
-from gpumon.recorder import Recorder
 from gpumon.sampling.schedule import SECOND
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.server import LOGIN_REMEDY, Server

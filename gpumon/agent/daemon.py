@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from gpumon.agent.recorder import Recorder, further_outputs, listeners, main_store
 from gpumon.cli.options import log_to
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU
@@ -18,7 +19,6 @@ from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.formats import short_size
 from gpumon.model.points import Point, is_selected
 from gpumon.outputs.latest import Latest
-from gpumon.recorder import Recorder, further_outputs, listeners, main_store
 from gpumon.sampling.sampler import Tick
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -165,7 +165,7 @@ def _screen(recorder: Recorder, latest: Latest | None) -> Iterator[Callable[[], 
     from rich.live import Live
     from rich.text import Text
 
-    from gpumon.views.live import live_view
+    from gpumon.views.terminal.live import live_view
 
     title = Text(f"gpumon on {recorder.settings.labels.host}", "bold")
     if recorder.settings.demo:

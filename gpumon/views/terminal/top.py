@@ -13,7 +13,7 @@ from gpumon.model.formats import counted, short_duration, short_model
 from gpumon.model.points import Point
 from gpumon.outputs.csv_file import iso_time
 from gpumon.queries.fleet import FULL_FIELDS, HOLDER_FIELDS, STATES, TICK_FIELDS, GpuNow, HostNow
-from gpumon.views.live import WIDE, bar, state
+from gpumon.views.terminal.live import WIDE, bar, state
 
 FORMAT_VERSION = 1
 LEAST_IDLE_SECONDS = 10  # a shorter stretch may only be as long as top has been watching

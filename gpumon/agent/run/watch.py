@@ -6,7 +6,8 @@ import pwd
 import threading
 import time
 
-from gpumon import shared
+from gpumon.agent import shared_sampler
+from gpumon.agent.recorder import Recorder, main_store
 from gpumon.config.settings import Settings
 from gpumon.jobs.findings import duration, gpu_names
 from gpumon.jobs.summary import Run, Summary, summarise
@@ -15,7 +16,6 @@ from gpumon.library.context import undelivered
 from gpumon.model.errors import Failure, log
 from gpumon.model.points import Point, event
 from gpumon.queries.usage import Prices
-from gpumon.recorder import Recorder, main_store
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia.visible import list_gpus, visible_gpus
@@ -45,7 +45,7 @@ class Watch:
         self._openers = [threading.Thread(target=self._find_visible, daemon=True)]
         if store:
             self._openers.append(threading.Thread(target=self._record, args=[start], daemon=True))
-        shared.subscribe(self._subscription)
+        shared_sampler.subscribe(self._subscription)
         for opener in self._openers:
             opener.start()
 
@@ -62,7 +62,7 @@ class Watch:
         deadline = time.monotonic() + OPEN_SECONDS
         for opener in self._openers:
             opener.join(max(0, deadline - time.monotonic()))
-        shared.unsubscribe(self._subscription)
+        shared_sampler.unsubscribe(self._subscription)
         with self._lock:
             self._is_over = True
         prices = Prices(self._settings.price, self._settings.gpu_hour_price)

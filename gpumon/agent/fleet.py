@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from gpumon.accounting.ledger import Ledger
+from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU, OWNER_TAGS, PROCESS, TAGS
 from gpumon.model.errors import Failure, log
@@ -15,7 +16,6 @@ from gpumon.outputs.latest import Latest
 from gpumon.queries.agents import silence_ns
 from gpumon.queries.fleet import HostNow, host_now, read_fleet
 from gpumon.queries.report import why_empty
-from gpumon.recorder import Recorder
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import SECOND, Depth
 from gpumon.storage.reader import open_reader

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from gpumon.model.errors import Failure
 from gpumon.queries.fleet import HostNow
-from gpumon.views import top
+from gpumon.views.terminal import top
 
 _KEY = re.compile(r"\x1b[\[O][0-9]*.|.", re.DOTALL)
 _LINES = {"j": 1, "\x1b[B": 1, "\x1bOB": 1, "k": -1, "\x1b[A": -1, "\x1bOA": -1}

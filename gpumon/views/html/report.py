@@ -7,11 +7,11 @@ from gpumon.model.periods import local_time
 from gpumon.model.points import Tags
 from gpumon.queries.report import Report, Timeline
 from gpumon.queries.usage import JOULES_PER_KWH
-from gpumon.views import html
-from gpumon.views import report as words
-from gpumon.views.charts import Chart, Line, Mark, time_charts
-from gpumon.views.html import Content, Figure, Html
-from gpumon.views.report import amount, share
+from gpumon.views.html import page
+from gpumon.views.html.charts import Chart, Line, Mark, time_charts
+from gpumon.views.html.page import Content, Figure, Html
+from gpumon.views.terminal import report as words
+from gpumon.views.terminal.report import amount, share
 
 MAX_LISTED = 200
 _CHARTS = (
@@ -24,13 +24,13 @@ _CHARTS = (
 
 def report_html(report: Report, simulated: str | None) -> str:
     warning = words.double_count_warning(report)
-    return html.page(
+    return page.page(
         "GPU use",
         f"{report.period} · {words.scope(report)}",
         _figures(report) if report.hosts else None,
-        html.note(simulated, "info") if simulated else None,
-        html.note(warning, "bad", "Counted twice") if warning else None,
-        _usage(report) if report.hosts else html.note(" ".join(report.notes)),
+        page.note(simulated, "info") if simulated else None,
+        page.note(warning, "bad", "Counted twice") if warning else None,
+        _usage(report) if report.hosts else page.note(" ".join(report.notes)),
         _charts(report, report.timeline) if report.timeline else None,
         _faults(report),
         _runs(report) if report.runs else None,
@@ -43,7 +43,7 @@ def _figures(report: Report) -> Html:
     idle, cost = total.idle_gpu_hours, total.cost
     faults = sum(len(fault.times_ns) for fault in report.faults)
     grave = sum(len(fault.times_ns) for fault in report.faults if fault.is_grave)
-    return html.figures(
+    return page.figures(
         Figure("GPU-hours held", amount(held), f"of {amount(total.gpu_hours)} recorded"),
         Figure(
             "Held but idle",
@@ -61,7 +61,7 @@ def _usage(report: Report) -> Html:
     cells, table = words.usage_cells(report), report.usage
     usages = [*table.held.values(), table.unheld, *filter(None, [table.unattributed])]
     rows: list[list[Content]] = [
-        [name, html.meter(100 * usage.gpu_hours / (table.total.gpu_hours or 1), hours), *others]
+        [name, page.meter(100 * usage.gpu_hours / (table.total.gpu_hours or 1), hours), *others]
         for usage, (name, hours, *others) in zip(usages, cells.held + cells.rest, strict=True)
     ]
     notes = (
@@ -71,10 +71,10 @@ def _usage(report: Report) -> Html:
         words.coverage_text(report),
         *report.notes,
     )
-    return html.section(
+    return page.section(
         f"By {'GPU' if table.by == 'gpu' else table.by}",
-        html.table(cells.header, rows, cells.total),
-        html.small_print(" ".join(filter(None, notes))),
+        page.table(cells.header, rows, cells.total),
+        page.small_print(" ".join(filter(None, notes))),
     )
 
 
@@ -94,10 +94,10 @@ def _charts(report: Report, timeline: Timeline) -> Html:
     step = timeline.step_ns / 1e9
     marks = _marks(report)
     end = max([end, *(mark.time for mark in marks)])
-    return html.section(
+    return page.section(
         "Over time",
         time_charts(charts, start, end, marks, step),
-        html.small_print(f"Each value is a mean per GPU over {short_duration(step)}."),
+        page.small_print(f"Each value is a mean per GPU over {short_duration(step)}."),
     )
 
 
@@ -125,7 +125,7 @@ def _marks(report: Report) -> list[Mark]:
 def _faults(report: Report) -> Html:
     if not report.faults:
         text = "No Xid, lost GPU or driver outage was recorded."
-        return html.section("Faults", html.note(text, "good"))
+        return page.section("Faults", page.note(text, "good"))
     rows = (
         [
             *(words.fault_place(fault), fault.message, f"{len(fault.times_ns):,}"),
@@ -133,8 +133,8 @@ def _faults(report: Report) -> Html:
         ]
         for fault in report.faults[:MAX_LISTED]
     )
-    table = html.table(["Where", "What", "Times", "First", "Last"], rows, text_columns=(0, 1))
-    return html.section("Faults", table, _more(len(report.faults)))
+    table = page.table(["Where", "What", "Times", "First", "Last"], rows, text_columns=(0, 1))
+    return page.section("Faults", table, _more(len(report.faults)))
 
 
 def _runs(report: Report) -> Html:
@@ -147,9 +147,9 @@ def _runs(report: Report) -> Html:
             amount(None if joules is None else joules / JOULES_PER_KWH),
         )
         rows.append([local_time(run.start_ns), run.host, words.run_outcome(run), *numbers])
-    table = html.table(["Start", "Host", "Outcome", "Use", "kWh"], rows, text_columns=(0, 1, 2))
-    return html.section("Runs", table, _more(len(report.runs)))
+    table = page.table(["Start", "Host", "Outcome", "Use", "kWh"], rows, text_columns=(0, 1, 2))
+    return page.section("Runs", table, _more(len(report.runs)))
 
 
 def _more(count: int) -> Content:
-    return html.small_print(f"And {count - MAX_LISTED:,} more.") if count > MAX_LISTED else None
+    return page.small_print(f"And {count - MAX_LISTED:,} more.") if count > MAX_LISTED else None

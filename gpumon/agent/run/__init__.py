@@ -1,0 +1,1 @@
+"""gpumon run: the command, and the watch beside it."""

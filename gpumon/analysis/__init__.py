@@ -1,1 +1,0 @@
-"""Reading stored points, and what follows from them: usage, statistics and diagnosis."""

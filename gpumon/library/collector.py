@@ -1,0 +1,184 @@
+"""The collector's scopes, and the thread that reports one."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from gpumon.library.devices import Device
+from gpumon.library.feed import Feed, positive_seconds
+from gpumon.library.keys import Keys
+from gpumon.library.window import Window
+from gpumon.model.errors import UsageError
+
+_OnCollect = Callable[[dict[str, float]], object]
+_Hook = Callable[["ResourceMetricCollector"], object]
+
+
+class _Scope(NamedTuple):
+    thread: threading.Thread
+    tag: str
+    prefix: str
+    window: Window
+
+
+class ResourceMetricCollector:
+    """Watches `devices` (default: all), the host, and the GPU processes under `root_pids`."""
+
+    def __init__(
+        self,
+        devices: Iterable[Device] | None = None,
+        *,
+        root_pids: Iterable[int] | None = None,
+        interval: float = 1.0,
+    ) -> None:
+        self.interval = positive_seconds("interval", interval)
+        self.root_pids = {os.getpid()} if root_pids is None else set(_all_of(int, root_pids))
+        self.devices = Device.all() if devices is None else _all_of(Device, devices)
+        self._keys = Keys(self.devices, self.root_pids)
+        self._feed = Feed(self.interval, self._keys.values)
+        self._scopes: list[_Scope] = []  # of all threads, oldest first
+        weakref.finalize(self, self._feed.abandon)
+
+    def activate(self, tag: str) -> "ResourceMetricCollector":
+        """Opens a scope inside this thread's innermost."""
+        self._open(tag)
+        return self
+
+    def deactivate(self, tag: str | None = None) -> "ResourceMetricCollector":
+        """Closes a scope (default: this thread's innermost) and those inside it."""
+        with self._feed.lock:
+            self._close(self._own()[-1:] if tag is None else self._from_tag(tag))
+        return self
+
+    @contextmanager
+    def context(self, tag: str) -> Iterator["ResourceMetricCollector"]:
+        scope = self._open(tag)
+        try:
+            yield self
+        finally:
+            with self._feed.lock:
+                if scope in self._scopes:
+                    self._close(self._from_scope(scope))
+
+    def clear(self, tag: str | None = None) -> None:
+        """Empties a scope (default: the innermost) and those inside it."""
+        with self._feed.lock:
+            for scope in self._innermost() if tag is None else self._from_tag(tag):
+                self._feed.restart(scope.window)
+
+    start, stop, reset, __call__ = activate, deactivate, clear, context
+
+    def collect(self) -> dict[str, float]:
+        """The innermost scope's statistics so far."""
+        with self._feed.lock:
+            scopes = self._innermost()
+        if not scopes:
+            raise RuntimeError("No scope is open. Call collect() inside `with collector(tag):`.")
+        summary = self._feed.summary(scopes[0].window)
+        return self._keys.flatten(scopes[0].prefix, summary, time.time())
+
+    def daemonize(
+        self, on_collect: _OnCollect, interval: float | None = None, **options: Any
+    ) -> threading.Thread:
+        """`collect_in_background` on this collector."""
+        return collect_in_background(on_collect, self, interval, **options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as a spawned process gets, has the same settings and no scope."""
+        options: dict[str, Any] = {"root_pids": self.root_pids, "interval": self.interval}
+        return partial(type(self), self.devices, **options), ()
+
+    def _open(self, tag: str) -> _Scope:
+        with self._feed.lock:
+            own = self._own()
+            if any(scope.tag == tag for scope in own):
+                raise RuntimeError(f"The scope {tag!r} is already open. Use another tag.")
+            prefix = f"{own[-1].prefix}/{tag}" if own else str(tag)
+            scope = _Scope(threading.current_thread(), tag, prefix, self._feed.open())
+            self._scopes.append(scope)
+            return scope
+
+    def _close(self, scopes: list[_Scope]) -> None:
+        for scope in scopes:
+            self._scopes.remove(scope)
+            self._feed.close(scope.window)
+
+    def _own(self) -> list[_Scope]:
+        thread = threading.current_thread()
+        return [scope for scope in self._scopes if scope.thread is thread]
+
+    def _innermost(self) -> list[_Scope]:
+        """A thread with no scope of its own, such as a logger's, sees the newest of any."""
+        return (self._own() or self._scopes)[-1:]
+
+    def _from_tag(self, tag: str) -> list[_Scope]:
+        for scope in self._own() + self._scopes:
+            if scope.tag == tag:
+                return self._from_scope(scope)
+        tags = ", ".join(repr(scope.tag) for scope in self._scopes) or "none"
+        raise RuntimeError(f"No scope {tag!r} is open. Open are: {tags}.")
+
+    def _from_scope(self, outer: _Scope) -> list[_Scope]:
+        later = self._scopes[self._scopes.index(outer) :]
+        return [scope for scope in later if scope.thread is outer.thread]
+
+
+def collect_in_background(
+    on_collect: _OnCollect,
+    collector: ResourceMetricCollector | None = None,
+    interval: float | None = None,
+    *,
+    on_start: _Hook | None = None,
+    on_stop: _Hook | None = None,
+    tag: str = "metrics-daemon",
+    start: bool = True,
+    cumulative: bool = True,
+) -> threading.Thread:
+    """Calls `on_collect` at once and then each interval, until it returns anything false."""
+    if not callable(on_collect):
+        raise UsageError("on_collect must be a function that takes a dict and returns True.")
+    if not all(hook is None or callable(hook) for hook in (on_start, on_stop)):
+        raise UsageError("on_start and on_stop must be functions that take the collector.")
+    if not isinstance(collector, ResourceMetricCollector | None):
+        raise UsageError(f"{collector!r} is not a collector. Give an interval as interval=.")
+    pause = None if interval is None else positive_seconds("interval", interval)
+    source = collector or ResourceMetricCollector()
+
+    def report(pause: float) -> None:
+        began = time.monotonic()
+        while True:
+            metrics = source.collect()
+            if not cumulative:
+                source.clear(tag)
+            if not on_collect(metrics):
+                return
+            time.sleep(pause - (time.monotonic() - began) % pause)
+
+    def run() -> None:
+        if on_start:
+            on_start(source)
+        try:
+            with source(tag):
+                report(pause or source.interval)
+        finally:
+            if on_stop:
+                on_stop(source)
+
+    thread = threading.Thread(target=run, name=tag, daemon=True)
+    thread.collector = source  # type: ignore[attr-defined]
+    if start:
+        thread.start()
+    return thread
+
+
+def _all_of(kind: type, given: Any) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) else None
+    if items is None or not all(isinstance(item, kind) for item in items):
+        example = "root_pids={os.getpid()}" if kind is int else "gpumon.CudaDevice.all()"
+        raise UsageError(f"{given!r} is not a collection of {kind.__name__}; try {example}.")
+    return items
