@@ -23,13 +23,13 @@ import psutil
 from gpumon.agent.simulation import simulate, simulate_history
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import GPU, PROCESS
-from gpumon.model.periods import Period
+from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.queries import usage
 from gpumon.queries.report import CHARTED
 from gpumon.storage.influx.lines import Encoder
-from gpumon.storage.sqlite.tiers import DAY, HOUR, HOURS, MINUTES, RAW, ROLLED_UP
+from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, ROLLED_UP
 from gpumon.storage.sqlite.upkeep import MINUTES_AGE_NS, RAW_AGE_NS
-from gpumon.storage.sqlite.writer import FILE_NAME, History
+from gpumon.storage.sqlite.writer import FILE_NAME, HistoryWriter
 
 LABELS = load_settings({"demo": True}).labels
 SAMPLE_NS = 2 * HOUR
@@ -47,7 +47,7 @@ def build_year(folder, now_ns):
         sample = Period(now_ns - oldest, now_ns - oldest + SAMPLE_NS)
         before = used_bytes(folder)
         simulate_history(folder / tier.table("sample"), LABELS, sample, 1)
-        history = History(folder / tier.table("sample"), LABELS, 10**15)
+        history = HistoryWriter(folder / tier.table("sample"), LABELS, 10**15)
         began = time.process_time()
         history.tidy(now_ns)
         spent = time.process_time() - began
@@ -78,7 +78,7 @@ def repeat(folder, tier, shifts):
 
 
 def used_bytes(folder):
-    History(folder, LABELS, 10**15).close(0)
+    HistoryWriter(folder, LABELS, 10**15).close(0)
     return (folder / FILE_NAME).stat().st_size
 
 

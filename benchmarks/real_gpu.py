@@ -13,7 +13,7 @@ import pynvml
 
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.sources.nvidia.gpu_reader import Device
+from gpumon.sources.nvidia.gpu_reader import NvidiaGpu
 from gpumon.sources.nvidia.session import Session
 
 TICKS = 30
@@ -39,7 +39,7 @@ def call_costs():
 
     pynvml._nvmlGetFunctionPointer = timed
     session, sweeps = Session(), defaultdict(list)
-    device = Device(session, 0)
+    device = NvidiaGpu(session, 0)
     for number in range(TICKS):
         depth = Depth.READINGS if number % 2 else Depth.FULL
         began = time.perf_counter()

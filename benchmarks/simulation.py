@@ -5,9 +5,8 @@ import time
 
 from gpumon.agent.simulation import simulate
 from gpumon.model.catalogue import AGENT
-from gpumon.model.periods import Period
+from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
-from gpumon.sampling.schedule import SECOND
 
 HEALTHY_AGENT = {"driver_up": 1, "gpus_up": 8, "gpus_down": 0, "missed_ticks": 0}
 HEALTHY_AGENT |= {"spool_bytes": 0, "dropped_points": 0, "polling_interval_seconds": 1.0}

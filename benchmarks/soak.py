@@ -9,8 +9,8 @@ import psutil
 from benchmarks.harness import Lab
 from gpumon.agent.recorder import Recorder, main_store
 from gpumon.config.settings import load_settings
+from gpumon.model.periods import SECOND
 from gpumon.sampling.sampler import Clock, Sampler
-from gpumon.sampling.schedule import SECOND
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
 from tests.standin import Process

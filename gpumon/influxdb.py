@@ -56,9 +56,9 @@ def log_context(
         )
     # Here, not on the sending thread: a child forked during an import could never repeat it.
     import gpumon.storage.influx.delivery  # noqa: F401
-    from gpumon.storage.influx.writer import InfluxStore
+    from gpumon.storage.influx.writer import InfluxWriter
 
-    watched, store = Watched(), InfluxStore(settings, settings.endpoint)
+    watched, store = Watched(), InfluxWriter(settings, settings.endpoint)
     with recording(settings, store, watched, settings.flush_interval):
         yield watched
 

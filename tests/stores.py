@@ -5,11 +5,11 @@ import itertools
 
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, EVENT, GPU, PROCESS
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, make_tags, valid_fields
-from gpumon.sampling.schedule import SECOND
 from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.reader import open_reader
-from gpumon.storage.sqlite.writer import History
+from gpumon.storage.sqlite.writer import HistoryWriter
 
 START_NS = 1_767_225_600 * SECOND  # 2026-01-01 00:00 UTC
 
@@ -34,13 +34,13 @@ class Store:
             lines = map(Encoder(settings.labels).line, points)
             self.server.write(self.options["database"], "".join(lines))
         else:
-            history = History(settings.state_folder, settings.labels, None)
+            history = HistoryWriter(settings.state_folder, settings.labels, None)
             history.store(list(points))
             history.close(0)
 
     def tidy(self, now_ns, limit=10**12):
         settings = load_settings(self.options)
-        history = History(settings.state_folder, settings.labels, limit)
+        history = HistoryWriter(settings.state_folder, settings.labels, limit)
         history.tidy(now_ns)
         history.close(0)
 

@@ -3,8 +3,9 @@
 import time
 
 from gpumon.model.catalogue import EVENT, GPU
+from gpumon.model.periods import SECOND
 from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import SECOND, Depth
+from gpumon.sampling.schedule import Depth
 from gpumon.sources.gpus import GpuSource
 
 START_NS = 1_800_000_000 * SECOND

@@ -87,7 +87,7 @@ def _record(settings: Settings, latest: Latest | None) -> None:
             _watch(recorder, first, signals, refresh)
     finally:
         recorder.stop()
-    _raise_if_hopeless(recorder)
+    _raise_if_fatal(recorder)
     _log_totals(recorder)
 
 
@@ -112,7 +112,7 @@ def _watch(
         if received == 0 and first.tick:
             ends_at = first.tick.monotonic + (recorder.settings.duration or math.inf)
             _announce(recorder, first.gpus)
-        _raise_if_hopeless(recorder)
+        _raise_if_fatal(recorder)
         if refresh:
             refresh()
 
@@ -135,7 +135,7 @@ def _announce(recorder: Recorder, gpus: list[Point]) -> None:
     )
 
 
-def _raise_if_hopeless(recorder: Recorder) -> None:
+def _raise_if_fatal(recorder: Recorder) -> None:
     for status in recorder.statuses():
         if status.fatal:
             raise Failure(status.fatal)

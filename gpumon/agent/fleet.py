@@ -10,14 +10,14 @@ from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU, OWNER_TAGS, PROCESS, TAGS
 from gpumon.model.errors import Failure, log
-from gpumon.model.periods import Period
+from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point, is_selected
 from gpumon.outputs.latest import Latest
 from gpumon.queries.agents import silence_ns
 from gpumon.queries.fleet import HostNow, host_now, read_fleet
 from gpumon.queries.report import why_empty
 from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import SECOND, Depth
+from gpumon.sampling.schedule import Depth
 from gpumon.storage.reader import open_reader
 from gpumon.storage.sqlite.reader import HistoryReader
 
@@ -50,7 +50,7 @@ def database(settings: Settings, host: str | None, memory_seconds: float) -> Ite
 @contextlib.contextmanager
 def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Look]:
     """Stores nothing. Telling idle from busy takes a second sample."""
-    watch = _Watch(settings.polling_interval, samples=2 if with_idleness else 1)
+    watch = _IdlenessSink(settings.polling_interval, samples=2 if with_idleness else 1)
     recorder = Recorder(settings, sinks=[watch], full_interval=0)
     name = settings.labels.host
 
@@ -75,7 +75,7 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Loo
         recorder.stop()
 
 
-class _Watch:
+class _IdlenessSink:
     """A sink. Its ledger tells which holders are idle."""
 
     def __init__(self, interval: float, samples: int) -> None:

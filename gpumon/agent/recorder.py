@@ -10,11 +10,11 @@ from gpumon.accounting.ledger import Ledger
 from gpumon.agent import shared_sampler
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, GPU, SCHEMA_VERSION
-from gpumon.model.errors import Fault
+from gpumon.model.errors import WarnOnce
 from gpumon.model.points import Point, valid_fields
 from gpumon.sampling.sampler import Sink, Subscription, Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
-from gpumon.sources.connection import Driver
+from gpumon.sources.connection import Connection
 from gpumon.storage.batcher import Batcher, Status, Store
 from gpumon.storage.locks import fingerprint, try_lock
 
@@ -23,12 +23,12 @@ STOP_SECONDS = 4.0
 
 def main_store(settings: Settings) -> Store:
     if endpoint := settings.endpoint:
-        from gpumon.storage.influx.writer import InfluxStore
+        from gpumon.storage.influx.writer import InfluxWriter
 
-        return InfluxStore(settings, endpoint)
-    from gpumon.storage.sqlite.writer import History
+        return InfluxWriter(settings, endpoint)
+    from gpumon.storage.sqlite.writer import HistoryWriter
 
-    return History(settings.state_folder, settings.labels, settings.history_limit)
+    return HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
 
 
 def further_outputs(settings: Settings) -> list[tuple[Store, float]]:
@@ -71,7 +71,7 @@ class Recorder:
         self.subscription = Subscription(
             self, settings.polling_interval, full_interval, settings.gpus
         )
-        self.driver: Driver | None = None  # None in the demo
+        self.driver: Connection | None = None  # None in the demo
         self._batchers = [Batcher(store, flush_interval) for store, flush_interval in stores]
         self._sinks = [*self._batchers, *sinks]
         self._bookkeeper = _Bookkeeper(settings) if is_daemon else None
@@ -137,7 +137,7 @@ class _Bookkeeper:
         )
         self._path = settings.state_folder / f"ledger-{fingerprint(*twins)}.lock"
         self._lock: IO[bytes] | None = None
-        self._standby = Fault()
+        self._standby = WarnOnce()
         self._claim()
 
     def book(self, tick: Tick, points: list[Point]) -> list[Point]:

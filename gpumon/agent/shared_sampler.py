@@ -4,7 +4,7 @@ import os
 import threading
 
 from gpumon.sampling.sampler import Sampler, Source, Subscription
-from gpumon.sources.connection import Driver
+from gpumon.sources.connection import Connection
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
 
@@ -12,10 +12,10 @@ LAST_SAMPLE_SECONDS = 2.0
 CLOSE_SECONDS = 0.5
 
 _lock = threading.RLock()
-_samplers: dict[bool, tuple[Sampler, Driver | None]] = {}  # by whether it is the demo
+_samplers: dict[bool, tuple[Sampler, Connection | None]] = {}  # by whether it is the demo
 
 
-def subscribe(subscription: Subscription, demo: bool = False) -> Driver | None:
+def subscribe(subscription: Subscription, demo: bool = False) -> Connection | None:
     """Does not wait for the driver: `subscription.sampled` is set after the first sample."""
     with _lock:
         if demo not in _samplers:
@@ -37,7 +37,7 @@ def unsubscribe(subscription: Subscription, last_sample: bool = True) -> None:
             sampler.close(CLOSE_SECONDS)
 
 
-def _new_sampler(demo: bool) -> tuple[Sampler, Driver | None]:
+def _new_sampler(demo: bool) -> tuple[Sampler, Connection | None]:
     if demo:
         from gpumon.sources.demo import DemoSource
 

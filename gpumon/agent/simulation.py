@@ -8,13 +8,13 @@ from pathlib import Path
 
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
-from gpumon.model.periods import Period
+from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Labels, Point
 from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import SECOND, Schedule
+from gpumon.sampling.schedule import Schedule
 from gpumon.sources.demo import DemoSource
 from gpumon.storage.sqlite.reader import HistoryReader
-from gpumon.storage.sqlite.writer import History
+from gpumon.storage.sqlite.writer import HistoryWriter
 
 BATCH_POINTS = 2000
 MAX_TICKS = 1000
@@ -38,7 +38,7 @@ def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Po
 
 
 def simulate_history(folder: Path, labels: Labels, period: Period, interval: float) -> None:
-    history = History(folder, labels, limit=10**15)
+    history = HistoryWriter(folder, labels, limit=10**15)
     try:
         for batch in simulate(period, interval):
             history.store(batch)

@@ -67,7 +67,7 @@ def command(
         _summarise(Path(log_file), as_json, as_csv)
         return
 
-    from gpumon.model.periods import parse_period
+    from gpumon.config.periods import parse_period
     from gpumon.views.html.report import report_html
     from gpumon.views.json_shapes import report_csv, report_json
     from gpumon.views.terminal import report as words

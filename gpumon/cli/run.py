@@ -21,7 +21,7 @@ from gpumon.model.errors import UsageError, log
 from gpumon.model.points import printable
 
 if TYPE_CHECKING:
-    from gpumon.jobs.summary import Summary
+    from gpumon.jobs.summary import RunSummary
 
 _SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners", "quiet")
 
@@ -124,7 +124,9 @@ def _whatever_fails(what: str) -> Iterator[None]:
         log.debug("Details:", exc_info=error)
 
 
-def _show(summary: "Summary", quiet: bool, json_file: Path | None, html_file: Path | None) -> None:
+def _show(
+    summary: "RunSummary", quiet: bool, json_file: Path | None, html_file: Path | None
+) -> None:
     from rich.console import Console
 
     from gpumon.views.html.run import run_page

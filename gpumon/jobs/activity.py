@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding, clause, duration, gpu_names
-from gpumon.jobs.timeline import Stats
+from gpumon.jobs.timeline import Stretch
 from gpumon.jobs.trace import GpuTrace
 
 USE, SMS, TENSOR = "utilization_percent", "sm_active_percent", "tensor_active_percent"
@@ -17,10 +17,10 @@ class Work(NamedTuple):
     """A GPU from its first real work to its last, which leaves out loading and a final save."""
 
     gpu: GpuTrace
-    parts: list[Stats]
-    whole: Stats
+    parts: list[Stretch]
+    whole: Stretch
 
-    def lasts(self, holds: Callable[[Stats], bool]) -> bool:
+    def lasts(self, holds: Callable[[Stretch], bool]) -> bool:
         return _lasting([holds(part) for part in self.parts])
 
 
@@ -32,7 +32,7 @@ def work_of(gpu: GpuTrace) -> Work | None:
     usual = sorted(bucket.mean(USE) for bucket in busy)[len(busy) * 3 // 4]
     warm = [bucket for bucket in busy if bucket.mean(USE) >= usual * limit.WARM_PERCENT / 100]
     parts = gpu.timeline.parts(warm[0].first, warm[-1].last, limit.PARTS)
-    whole = Stats(parts)
+    whole = Stretch(parts)
     return Work(gpu, parts, whole) if whole.seconds >= limit.MIN_SECONDS else None
 
 
@@ -58,7 +58,7 @@ def waiting_notes(works: Sequence[Work]) -> Iterator[str]:
     """Low utilization is no finding without a cause, but it should not pass in silence."""
     low = [work for work in works if work.gpu.total.mean(USE) < limit.WAITING_PERCENT]
     if waiting := [work for work in low if work.whole.mean(USE) < limit.WAITING_PERCENT]:
-        whole, names = Stats(work.whole for work in waiting), gpu_names(_indices(waiting))
+        whole, names = Stretch(work.whole for work in waiting), gpu_names(_indices(waiting))
         cause = "The waiting was too slight or too uneven to name a cause."
         if whole.mean(CPU_LOAD) < limit.CPU_FULL_PERCENT:
             cause = "The job's CPU was not full: it may wait for a disk, the network or requests."
@@ -78,14 +78,14 @@ def _indices(works: Sequence[Work]) -> tuple[int, ...]:
     return tuple(work.gpu.index for work in works)
 
 
-def _is_starved(part: Stats) -> bool:
+def _is_starved(part: Stretch) -> bool:
     # A full core alone proves nothing: CUDA spins on one while it waits for a busy GPU.
     waits = 0 < part.mean(USE) < limit.STARVED_PERCENT
     return waits and part.mean(CPU_LOAD) >= limit.CPU_FULL_PERCENT
 
 
 def _starved(works: Sequence[Work]) -> Finding:
-    whole = Stats(work.whole for work in works)
+    whole = Stretch(work.whole for work in works)
     evidence = (
         f"The GPU waited {100 - whole.mean(USE):.0f}% of the time while the job's CPU was"
         f" {whole.mean(CPU_LOAD):.0f}% full ({whole.mean('cpu_percent') / 100:.1f} cores in use)."
@@ -99,7 +99,7 @@ def _is_idle(gpu: GpuTrace) -> bool:
 
 
 def _idle(gpus: Sequence[GpuTrace]) -> Finding:
-    total = Stats(gpu.total for gpu in gpus)
+    total = Stretch(gpu.total for gpu in gpus)
     evidence = (
         f"No kernel ran in {total.share('is_idle'):.0f}% of the"
         f" {duration(total.seconds / len(gpus))} that the job held the GPU."
@@ -125,7 +125,7 @@ def _straggler(works: Sequence[Work]) -> Finding | None:
         return None
     first, last = max(w.whole.first for w in works), min(w.whole.last for w in works)
     together = {work.gpu: work.gpu.timeline.parts(first, last, limit.PARTS) for work in works}
-    if min(Stats(parts).seconds for parts in together.values()) < limit.MIN_SECONDS:
+    if min(Stretch(parts).seconds for parts in together.values()) < limit.MIN_SECONDS:
         return None
     # A rank that lacks input runs less than the rest; one with more work runs while they wait.
     signs = [(USE, "Its utilization was {:.0f}%, the others' {:.0f}%.", _is_behind)]
@@ -141,38 +141,38 @@ def _straggler(works: Sequence[Work]) -> Finding | None:
             if _lasting(
                 [all(stands_out(p, other[n], name) for other in rest) for n, p in enumerate(own)]
             ):
-                others = Stats(part for parts in rest for part in parts)
-                evidence = template.format(Stats(own).mean(name), others.mean(name))
+                others = Stretch(part for parts in rest for part in parts)
+                evidence = template.format(Stretch(own).mean(name), others.mean(name))
                 return Finding("straggler", (gpu.index,), evidence)
     return None
 
 
-def _is_behind(own: Stats, other: Stats, name: str) -> bool:
+def _is_behind(own: Stretch, other: Stretch, name: str) -> bool:
     return other.mean(name) - own.mean(name) >= limit.STRAGGLER_POINTS
 
 
-def _is_ahead(own: Stats, other: Stats, name: str) -> bool:
+def _is_ahead(own: Stretch, other: Stretch, name: str) -> bool:
     return _is_behind(other, own, name)
 
 
-def _is_slower(own: Stats, other: Stats, name: str) -> bool:
+def _is_slower(own: Stretch, other: Stretch, name: str) -> bool:
     return own.mean(name) < other.mean(name) * limit.STRAGGLER_CLOCK_PERCENT / 100
 
 
-def _is_busy(part: Stats) -> bool:
+def _is_busy(part: Stretch) -> bool:
     return part.share("is_busy") >= limit.BUSY_SHARE_PERCENT
 
 
-def _uses_few_sms(part: Stats) -> bool:
+def _uses_few_sms(part: Stretch) -> bool:
     return _is_busy(part) and part.mean(BUSY_SMS) < limit.FEW_SMS_PERCENT
 
 
-def _uses_no_tensor_cores(part: Stats) -> bool:
+def _uses_no_tensor_cores(part: Stretch) -> bool:
     return _is_busy(part) and part.mean(BUSY_TENSOR) < limit.NO_TENSOR_PERCENT
 
 
 def _busy(kind: str, works: Sequence[Work], name: str, template: str) -> Finding:
-    whole = Stats(work.whole for work in works)
+    whole = Stretch(work.whole for work in works)
     evidence = (
         f"At {whole.mean('busy_percent'):.0f}% utilization, {template.format(whole.mean(name))}."
     )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding, clause, duration, gpu_names
-from gpumon.jobs.timeline import Stats
+from gpumon.jobs.timeline import Stretch
 from gpumon.jobs.trace import GpuFault, GpuTrace
 from gpumon.model.periods import local_time
 
@@ -53,16 +53,16 @@ def _indices(gpus: Sequence[GpuTrace]) -> tuple[int, ...]:
     return tuple(gpu.index for gpu in gpus)
 
 
-def _total(gpus: Sequence[GpuTrace]) -> Stats:
-    return Stats(gpu.total for gpu in gpus)
+def _total(gpus: Sequence[GpuTrace]) -> Stretch:
+    return Stretch(gpu.total for gpu in gpus)
 
 
-def _share(total: Stats, flag: str) -> str:
+def _share(total: Stretch, flag: str) -> str:
     share = total.share(flag)
     return f"{share:.0f}% of the time" if share >= 1 else "under 1% of the time"
 
 
-def _clock(total: Stats, name: str) -> str:
+def _clock(total: Stretch, name: str) -> str:
     clocks = (total.mean(f"{name}_clock_mhz"), total.mean("sm_clock_max_mhz"))
     return clause(", with the SM clock at {:.0f} of {:.0f} MHz", *clocks)
 
@@ -103,13 +103,13 @@ def _sharing(gpus: Sequence[GpuTrace]) -> str:
     )
 
 
-def _is_full(total: Stats, failed: bool) -> bool:
+def _is_full(total: Stretch, failed: bool) -> bool:
     # Autotuning fills memory for a moment. So does a job that then dies of it.
     share = total.share("is_memory_full")
     return share >= limit.MEMORY_SHARE_PERCENT or (failed and share > 0)
 
 
-def _memory(total: Stats) -> str:
+def _memory(total: Stretch) -> str:
     return (
         f"Memory was up to {total.peak('memory_full_percent'):.0f}% full, and over"
         f" {limit.MEMORY_FULL_PERCENT}% full {_share(total, 'is_memory_full')}."

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from gpumon.jobs.timeline import Stats, known
+from gpumon.jobs.timeline import Stretch, known
 from gpumon.jobs.trace import GpuTrace, Trace
 from gpumon.jobs.verdict import Verdict, judge
 from gpumon.queries.usage import JOULES_PER_KWH, Prices
@@ -21,7 +21,7 @@ class Run(NamedTuple):
     signal: int | None = None
 
 
-class Usage(NamedTuple):
+class RunFigures(NamedTuple):
     """Of one GPU or of several, while the job held them. The names are those of the JSON form."""
 
     held_seconds: float
@@ -38,25 +38,27 @@ class Usage(NamedTuple):
     cost: float | None
 
 
-class Summary(NamedTuple):
+class RunSummary(NamedTuple):
     run: Run
-    gpus: list[tuple[GpuTrace, Usage]]
-    total: Usage
+    gpus: list[tuple[GpuTrace, RunFigures]]
+    total: RunFigures
     verdict: Verdict
     prices: Prices
 
 
-def summarise(run: Run, trace: Trace, visible: Collection[int] | None, prices: Prices) -> Summary:
+def summarise(
+    run: Run, trace: Trace, visible: Collection[int] | None, prices: Prices
+) -> RunSummary:
     gpus = trace.gpus(visible)
     each = [(gpu, _usage([gpu], prices)) for gpu in gpus]
     verdict = judge(trace, visible, failed=run.exit_status != 0)
     if prices.kwh is not None and any(usage.cost is None for _, usage in each):
         verdict.notes.append("The cost is not known, since a GPU's energy is not.")
-    return Summary(run, each, _usage(gpus, prices), verdict, prices)
+    return RunSummary(run, each, _usage(gpus, prices), verdict, prices)
 
 
-def _usage(gpus: Sequence[GpuTrace], prices: Prices) -> Usage:
-    total = Stats(gpu.total for gpu in gpus)
+def _usage(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
+    total = Stretch(gpu.total for gpu in gpus)
     seconds_at = [sum(column) for column in zip(*(gpu.seconds_at for gpu in gpus), strict=True)]
     # One GPU of unknown energy makes the sum unknown.
     joules = (
@@ -64,7 +66,7 @@ def _usage(gpus: Sequence[GpuTrace], prices: Prices) -> Usage:
     )
     amounts = ((prices.kwh, joules / JOULES_PER_KWH), (prices.gpu_hour, total.seconds / 3600))
     costs = [price * amount for price, amount in amounts if price is not None]
-    return Usage(
+    return RunFigures(
         total.seconds,
         known(total.mean("utilization_percent")),
         _percentile(seconds_at, 0.1),
@@ -80,7 +82,7 @@ def _usage(gpus: Sequence[GpuTrace], prices: Prices) -> Usage:
     )
 
 
-def _bytes(total: Stats, name: str) -> int | None:
+def _bytes(total: Stretch, name: str) -> int | None:
     return int(total.peak(name)) if total.has(name) else None
 
 

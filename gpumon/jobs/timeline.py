@@ -18,10 +18,10 @@ NAMES = (
 _PLACES = {name: place for place, name in enumerate(NAMES)}
 
 
-class Stats:
+class Stretch:
     """Samples added up, each weighted by the time that it stands for."""
 
-    def __init__(self, parts: Iterable["Stats"] = ()) -> None:
+    def __init__(self, parts: Iterable["Stretch"] = ()) -> None:
         self.seconds = 0.0
         self.first, self.last = math.inf, -math.inf  # seconds into the run
         self._sums, self._weights, self._peaks = (array("d", [0] * len(NAMES)) for _ in range(3))
@@ -66,31 +66,31 @@ class Timeline:
 
     def __init__(self, width: float) -> None:
         self.width = width
-        self._buckets: dict[int, Stats] = {}
+        self._buckets: dict[int, Stretch] = {}
 
     @property
-    def buckets(self) -> list[Stats]:
+    def buckets(self) -> list[Stretch]:
         return list(self._buckets.values())
 
     def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
         while len(self._buckets) >= MAX_BUCKETS:
             narrow, self._buckets, self.width = self._buckets, {}, 2 * self.width
             for number, bucket in narrow.items():
-                self._buckets[number // 2] = Stats(
-                    [self._buckets.get(number // 2, Stats()), bucket]
+                self._buckets[number // 2] = Stretch(
+                    [self._buckets.get(number // 2, Stretch()), bucket]
                 )
         if (number := int(elapsed // self.width)) not in self._buckets:
-            self._buckets[number] = Stats()
+            self._buckets[number] = Stretch()
         self._buckets[number].add(elapsed, seconds, values)
 
-    def parts(self, first: float, last: float, count: int) -> list[Stats]:
+    def parts(self, first: float, last: float, count: int) -> list[Stretch]:
         """The time from `first` to `last`, cut into equal parts."""
-        groups: list[list[Stats]] = [[] for _ in range(count)]
+        groups: list[list[Stretch]] = [[] for _ in range(count)]
         for bucket in self._buckets.values():
             if first <= bucket.first <= last and first < last:
                 number = int(count * (bucket.first - first) / (last - first))
                 groups[min(number, count - 1)].append(bucket)
-        return [Stats(group) for group in groups]
+        return [Stretch(group) for group in groups]
 
 
 def known(value: float) -> float | None:

@@ -9,7 +9,7 @@ from gpumon.accounting.energy import EnergyMeter
 from gpumon.accounting.holders import gpu_tags
 from gpumon.accounting.ledger import max_gap
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.timeline import Stats, Timeline
+from gpumon.jobs.timeline import Stretch, Timeline
 from gpumon.model.catalogue import EVENT, GPU, MIG, PID
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.queries.events import FAULT_KINDS
@@ -45,7 +45,7 @@ class GpuTrace:
         self.memory_moved = False
         self.mig_instance: int | None = None
         self.timeline = Timeline(interval)
-        self.total = Stats()
+        self.total = Stretch()
         self.seconds_at = [0.0] * 101  # by utilization
         self.others: set[tuple[str, str]] = set()  # user and command
         self.own_user_seconds = 0.0  # beside a process of our own user that is not the job's

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from gpumon.library.keys import MIB
-from gpumon.library.window import Energy, Summary, total_energy
+from gpumon.library.window import Energy, WindowSummary, total_energy
 from gpumon.model.catalogue import GPU, PID
 from gpumon.model.points import Point
 from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
@@ -68,7 +68,7 @@ class GpuAverage:
 
 
 class Averages(list[GpuAverage]):
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: WindowSummary) -> None:
         gpus = [point for point in summary.newest.points if point.measurement == GPU]
         super().__init__(sorted((_average(p, summary) for p in gpus), key=lambda gpu: gpu.index))
         self.seconds = summary.seconds
@@ -100,7 +100,7 @@ def averaged_values(points: Sequence[Point]) -> Mapping[tuple[str | None, str], 
     }
 
 
-def _average(gpu: Point, summary: Summary) -> GpuAverage:
+def _average(gpu: Point, summary: WindowSummary) -> GpuAverage:
     label = gpu.tag("gpu")
     means = {name: summary.stats.get((label, name), [math.nan])[0] for name in READINGS}
     holdings = [p for p in summary.newest.points if p.measurement == PID and p.tag("gpu") == label]

@@ -12,7 +12,7 @@ from gpumon.agent.recorder import Recorder
 from gpumon.config import parsing
 from gpumon.config.settings import Settings, load_settings
 from gpumon.model.catalogue import GPU
-from gpumon.model.errors import Fault, UsageError, log
+from gpumon.model.errors import UsageError, WarnOnce, log
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
@@ -90,7 +90,7 @@ class _Observer:
         self._max_gap = max_gap(interval)
         self._meters: dict[int, EnergyMeter] = {}
         self._sampled_at: float | None = None
-        self._store_fault = Fault()
+        self._store_fault = WarnOnce()
 
     def write(self, tick: Tick, points: list[Point]) -> None:
         if tick.depth is Depth.EVENTS:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, TypeVar
 
-from gpumon.model.errors import Failure, Fault, UsageError, log
-from gpumon.sources.nvidia.visible import Gpu, list_gpus, visible_gpus
+from gpumon.model.errors import Failure, UsageError, WarnOnce, log
+from gpumon.sources.nvidia.inventory import ListedGpu, list_gpus
+from gpumon.sources.nvidia.visible import visible_gpus
 
 _D = TypeVar("_D", bound="Device")
-_no_driver, _uncertain_order = Fault(), Fault()
+_no_driver, _uncertain_order = WarnOnce(), WarnOnce()
 
 
 def device_count() -> int:
@@ -21,7 +22,7 @@ def device_name() -> str | None:
     return next((gpu.name for gpu in _boards_or_warning() if gpu.uuid), None)
 
 
-def _boards_or_warning() -> list[Gpu]:
+def _boards_or_warning() -> list[ListedGpu]:
     try:
         boards = list_gpus()
     except Failure as error:
@@ -31,7 +32,7 @@ def _boards_or_warning() -> list[Gpu]:
     return boards
 
 
-def _boards() -> list[Gpu]:
+def _boards() -> list[ListedGpu]:
     try:
         return list_gpus()
     except Failure as error:
@@ -44,7 +45,7 @@ class Device:
 
     cuda: ClassVar[type["CudaDevice"]]
     cuda_index: int | None = None
-    _gpu: Gpu
+    _gpu: ListedGpu
 
     def __init__(self, index: int | tuple[int, int] | str) -> None:
         vars(self).update(vars(self.from_indices([index])[0]))
@@ -73,7 +74,9 @@ class Device:
             if index in known:
                 chosen.append(known[index])
             elif not boards and isinstance(index, int) and index >= 0:
-                chosen.append(cls._of(Gpu(index, ""), index))  # no driver: its readings are NaN
+                chosen.append(
+                    cls._of(ListedGpu(index, ""), index)
+                )  # no driver: its readings are NaN
             else:
                 choices = ", ".join(str(device._names()[0]) for device in devices) or "none"
                 raise UsageError(f"There is no {cls.__name__} {index!r}. There are: {choices}.")
@@ -112,7 +115,7 @@ class Device:
         return self.index if self.cuda_index is None else self.cuda_index, self.uuid()
 
     @classmethod
-    def _of(cls: type[_D], gpu: Gpu, position: int) -> _D:
+    def _of(cls: type[_D], gpu: ListedGpu, position: int) -> _D:
         device = object.__new__(cls)
         device._gpu = gpu
         if isinstance(device, CudaDevice):
@@ -120,7 +123,7 @@ class Device:
         return device
 
     @classmethod
-    def _among(cls: type[_D], boards: Sequence[Gpu]) -> list[_D]:
+    def _among(cls: type[_D], boards: Sequence[ListedGpu]) -> list[_D]:
         gpus = _visible(boards) if issubclass(cls, CudaDevice) else boards
         return [cls._of(gpu, position) for position, gpu in enumerate(gpus)]
 
@@ -137,7 +140,7 @@ class CudaDevice(Device):
 Device.cuda = CudaDevice
 
 
-def _visible(boards: Sequence[Gpu]) -> list[Gpu]:
+def _visible(boards: Sequence[ListedGpu]) -> list[ListedGpu]:
     value = os.environ.get("CUDA_VISIBLE_DEVICES")
     is_by_index = value is None or value.strip()[:1].isdigit()
     is_mixed = len({gpu.name for gpu in boards if gpu.uuid}) > 1

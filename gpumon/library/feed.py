@@ -11,11 +11,12 @@ from typing import Any
 
 from gpumon.accounting.ledger import max_gap
 from gpumon.agent import shared_sampler
-from gpumon.library.window import Sample, Summary, Window
+from gpumon.library.window import Sample, Window, WindowSummary
 from gpumon.model.errors import UsageError
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Subscription, Tick
-from gpumon.sampling.schedule import SECOND, Depth
+from gpumon.sampling.schedule import Depth
 
 MIN_INTERVAL = 0.01
 FIRST_SAMPLE_SECONDS = 8.0  # the driver's start, and one stalled GPU
@@ -59,7 +60,7 @@ class Feed:
         with self.lock:
             window.restart(time.monotonic())
 
-    def summary(self, window: Window) -> Summary:
+    def summary(self, window: Window) -> WindowSummary:
         self.newest()
         with self.lock:
             return window.summary(time.monotonic(), self._newest)

@@ -8,11 +8,11 @@ from itertools import chain
 import psutil
 
 from gpumon.library.devices import Device
-from gpumon.library.window import Energy, Stats, Summary, total_energy
+from gpumon.library.window import Energy, MeanMinMaxLast, WindowSummary, total_energy
 from gpumon.model.catalogue import GPU, HOST, MIG, PID
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point
-from gpumon.sampling.schedule import SECOND
-from gpumon.sources.nvidia.visible import Gpu
+from gpumon.sources.nvidia.inventory import ListedGpu
 
 MIB, GIB = 2**20, 2**30
 INIT_PID = 1
@@ -54,14 +54,14 @@ PROCESS_DEVICE_METRICS = {
 }
 
 
-def device_fields(gpu: Gpu, points: Iterable[Point]) -> Fields:
+def device_fields(gpu: ListedGpu, points: Iterable[Point]) -> Fields:
     """The readings of a board or a MIG device; none if it did not answer."""
     kind, instance = (MIG, str(gpu.mig.instance)) if gpu.mig else (GPU, None)
     own = (point for point in points if point.measurement == kind and _is_on(gpu, point))
     return next((point.fields for point in own if point.tag("mig_instance") == instance), {})
 
 
-def energy_key(gpu: Gpu) -> str:
+def energy_key(gpu: ListedGpu) -> str:
     """A MIG device has no meter of its own, so its figure says that it is the board's."""
     return "board_energy (J)" if gpu.mig else "energy (J)"
 
@@ -95,7 +95,7 @@ class Keys:
                     values |= _process_values(point, label, device, host)
         return values
 
-    def flatten(self, prefix: str, summary: Summary, epoch: float) -> dict[str, float]:
+    def flatten(self, prefix: str, summary: WindowSummary, epoch: float) -> dict[str, float]:
         flat = self._flat_stats(prefix, summary.stats).copy()
         if self._boards:
             energy = {index: summary.energy.get(index, Energy()) for index in self._boards}
@@ -111,7 +111,7 @@ class Keys:
         flat[f"{prefix}/last_timestamp"] = summary.newest.epoch
         return flat
 
-    def _flat_stats(self, prefix: str, stats: Mapping[str, Stats]) -> dict[str, float]:
+    def _flat_stats(self, prefix: str, stats: Mapping[str, MeanMinMaxLast]) -> dict[str, float]:
         """Kept, because the steps between two samples all report the same statistics."""
         last_prefix, last_stats, flat = self._flattened
         if stats is not last_stats or prefix != last_prefix:
@@ -182,7 +182,7 @@ def _label(device: Device) -> str:
     return label if device.cuda_index is None else f"cuda:{device.cuda_index} ({label})"
 
 
-def _is_on(gpu: Gpu, point: Point) -> bool:
+def _is_on(gpu: ListedGpu, point: Point) -> bool:
     return point.tag("uuid") == gpu.uuid if gpu.uuid else point.tag("gpu") == str(gpu.index)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from gpumon.library.averages import Averages, averaged_values
 from gpumon.library.display import Display
 from gpumon.library.feed import Feed, positive_seconds
-from gpumon.library.window import Summary
+from gpumon.library.window import WindowSummary
 
 
 class GPUStatMonitor(threading.Thread):
@@ -27,7 +27,7 @@ class GPUStatMonitor(threading.Thread):
         self._feed = _feed or Feed(positive_seconds("delay", delay), averaged_values)
         self._owns_feed = _feed is None
         self._window = self._feed.open()
-        self._final: Summary | None = None
+        self._final: WindowSummary | None = None
         self._ending: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a finalizer
         self.start()
 
@@ -64,5 +64,5 @@ class GPUStatMonitor(threading.Thread):
     def _end(self) -> None:
         self._ending.put(None)
 
-    def _summary(self) -> Summary:
+    def _summary(self) -> WindowSummary:
         return self._final or self._feed.summary(self._window)

@@ -8,7 +8,7 @@ from gpumon.accounting.energy import EnergyMeter
 from gpumon.model.catalogue import GPU
 from gpumon.model.points import Fields, Point
 
-Stats = tuple[float, float, float, float]  # mean, min, max, last
+MeanMinMaxLast = tuple[float, float, float, float]  # mean, min, max, last
 _UNKNOWN = (math.nan,) * 4
 
 
@@ -40,11 +40,11 @@ def total_energy(parts: Sequence[Energy]) -> Energy:
     )
 
 
-class Summary(NamedTuple):
+class WindowSummary(NamedTuple):
     seconds: float
     samples: int
     newest: Sample
-    stats: Mapping[Any, Stats]
+    stats: Mapping[Any, MeanMinMaxLast]
     energy: Mapping[int, Energy]  # by NVML index
 
 
@@ -76,7 +76,7 @@ class Window:
         self._sampled_at = at
         self._samples += 1
 
-    def summary(self, now: float, newest: Sample) -> Summary:
+    def summary(self, now: float, newest: Sample) -> WindowSummary:
         """A window that no sample has fallen into reports the newest one."""
         seconds = now - self._start
         if not self._samples:
@@ -85,10 +85,10 @@ class Window:
                 for index, fields in newest.gpus.items()
                 if "power_watts" in fields
             }
-            return Summary(seconds, 0, newest, newest.stats, energy)
+            return WindowSummary(seconds, 0, newest, newest.stats, energy)
         stats = {name: series.stats(now) for name, series in self._series.items()}
         energy = {index: tally.total(now, seconds) for index, tally in self._tallies.items()}
-        return Summary(seconds, self._samples, newest, stats, energy)
+        return WindowSummary(seconds, self._samples, newest, stats, energy)
 
 
 class _Series:
@@ -110,7 +110,7 @@ class _Series:
         self._low, self._high = min(self._low, value), max(self._high, value)
         self._at, self._last = at, value
 
-    def stats(self, now: float) -> Stats:
+    def stats(self, now: float) -> MeanMinMaxLast:
         low, high, last = self._low, self._high, self._last
         if last is None:
             return _UNKNOWN

@@ -10,7 +10,7 @@ from typing import Any
 import pandas
 
 from gpumon.logs.kinds import READINGS
-from gpumon.logs.rows import Gpu, Row
+from gpumon.logs.rows import LoggedGpu, Row
 
 SHORT_NAMES = {
     "pwr": "power_watts",
@@ -29,7 +29,7 @@ _NOT_A_TIME = -(2**63)
 
 def frame_of(rows: Iterable[Row], all_columns: bool) -> Any:
     wanted = READINGS.keys() if all_columns else set(SHORT_NAMES.values())
-    gpus: dict[Gpu, int] = {}
+    gpus: dict[LoggedGpu, int] = {}
     times, owners = array("q"), array("q")
     readings: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     has_lost_gpu = is_local = False

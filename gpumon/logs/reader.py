@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from gpumon.logs.header import SPACES, Header, parse_header
 from gpumon.logs.kinds import OURS
 from gpumon.logs.numbers import is_missing
-from gpumon.logs.rows import Gpu, Row, RowParser
+from gpumon.logs.rows import LoggedGpu, Row, RowParser
 from gpumon.model.errors import UsageError, log
 from gpumon.model.points import printable
 from gpumon.outputs.csv_file import MAX_LINE_BYTES
@@ -39,7 +39,7 @@ class LogReader:
         self._above_header: list[str] = []
         self._header_line = ""
         self._widest_end = ""
-        self._gpus: set[Gpu] = set()
+        self._gpus: set[LoggedGpu] = set()
 
     @property
     def warnings(self) -> list[str]:

@@ -18,7 +18,7 @@ _IDS = ("uuid", "bus", "serial")
 _TOTALS = {"total", "totals", "sum", "average", "mean"}
 
 
-class Gpu(NamedTuple):
+class LoggedGpu(NamedTuple):
     """What a log says of whose row this is."""
 
     host: str | None
@@ -29,7 +29,7 @@ class Gpu(NamedTuple):
 
 class Row(NamedTuple):
     time: datetime | None  # UTC in our logs; local and without a zone in nvidia-smi's
-    gpu: Gpu
+    gpu: LoggedGpu
     readings: dict[str, float]  # by the names and in the units of READINGS; unknown is absent
 
     @property
@@ -48,7 +48,7 @@ class RowParser:
         self._columns: list[tuple[int, str, dict[str, float | None]]] = [
             (at, column.reading, {}) for at, column in header.columns.items()
         ]
-        self._known: dict[tuple[str | None, int], Gpu] = {}
+        self._known: dict[tuple[str | None, int], LoggedGpu] = {}
 
     def parse(self, cells: list[str]) -> Row:
         """Raises ValueError with the cause and the remedy."""
@@ -109,7 +109,7 @@ class RowParser:
             )
             return None
 
-    def _gpu(self, labels: dict[str, str]) -> Gpu:
+    def _gpu(self, labels: dict[str, str]) -> LoggedGpu:
         host, model = _text(labels.get("host")), _text(labels.get("model"))
         number = _index(labels["gpu"]) if "gpu" in labels else None
         identity = next(filter(None, (_text(labels.get(name)) for name in _IDS)), None)
@@ -120,10 +120,10 @@ class RowParser:
                     "nothing says which GPU this is, so GPUs of one model count as one."
                     " Add index to --query-gpu",
                 )
-            return Gpu(host, None, identity, model)
+            return LoggedGpu(host, None, identity, model)
         # The row of a lost GPU may have nothing but its index.
         uuid = _text(labels.get("uuid"))
-        gpu = self._known.get((uuid or host, number)) or Gpu(host, number, identity, model)
+        gpu = self._known.get((uuid or host, number)) or LoggedGpu(host, number, identity, model)
         self._known[uuid or host, number] = self._known[gpu.host, number] = gpu
         return gpu
 

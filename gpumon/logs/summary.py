@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumon.logs.kinds import READINGS
 from gpumon.logs.reader import LogReader
-from gpumon.logs.rows import Gpu, Row
+from gpumon.logs.rows import LoggedGpu, Row
 from gpumon.model.errors import UsageError
 
 _NOT_QUANTITIES = ("up", "throttle_reasons")
@@ -20,7 +20,7 @@ class Statistics(NamedTuple):
 
 
 class GpuSummary(NamedTuple):
-    gpu: Gpu
+    gpu: LoggedGpu
     samples: int
     samples_down: int  # in which the GPU gave no reading
     start: datetime | None
@@ -38,10 +38,10 @@ class LogSummary(NamedTuple):
 def summarise_log(path: str | os.PathLike[str]) -> LogSummary:
     """Its memory does not grow with the log's length. Raises UsageError."""
     reader = LogReader(path)
-    tallies: dict[Gpu, _Tally] = {}
+    tallies: dict[LoggedGpu, _RunningSums] = {}
     for row in reader:
         if row.gpu not in tallies:
-            tallies[row.gpu] = _Tally()
+            tallies[row.gpu] = _RunningSums()
         tallies[row.gpu].add(row)
     if not tallies:
         raise UsageError(f"{reader.name} has a header but no samples. Name a log that has some.")
@@ -50,7 +50,7 @@ def summarise_log(path: str | os.PathLike[str]) -> LogSummary:
     return LogSummary(reader.name, str(reader.kind), summaries, reader.warnings)
 
 
-class _Tally:
+class _RunningSums:
     def __init__(self) -> None:
         self._samples = self._down = 0
         self._start: datetime | None = None
@@ -74,7 +74,7 @@ class _Tally:
             else:
                 self._sums[name] = [1, value, value, value]
 
-    def summary(self, gpu: Gpu) -> GpuSummary:
+    def summary(self, gpu: LoggedGpu) -> GpuSummary:
         readings = {}
         for name in READINGS:
             if name in self._sums and name not in _NOT_QUANTITIES:

@@ -13,14 +13,14 @@ class Failure(RuntimeError):
     """The work cannot be done. Commands exit with status 1."""
 
 
-class Fault:
-    """A lasting condition, logged when it starts and when it ends."""
+class WarnOnce:
+    """Logs a lasting problem when it begins and when it ends. `message` is None between."""
 
     def __init__(self) -> None:
         self.message: str | None = None
 
     def begin(self, message: str) -> bool:
-        """Returns whether the fault is new."""
+        """Returns whether the problem is new."""
         is_new = self.message is None
         if is_new:
             log.warning("%s", message)
@@ -28,7 +28,7 @@ class Fault:
         return is_new
 
     def end(self, message: str) -> bool:
-        """Returns whether there was a fault."""
+        """Returns whether there was a problem."""
         if self.message is None:
             return False
         log.info("%s", message)

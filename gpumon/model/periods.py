@@ -1,16 +1,11 @@
-"""A span of time, and how users name one."""
+"""Times in nanoseconds since 1970, and spans of them."""
 
-import re
 import time
-from datetime import date, datetime
+from datetime import datetime, timezone
 from typing import NamedTuple
 
-from gpumon.config import parsing
-from gpumon.model.errors import UsageError
-from gpumon.sampling.schedule import SECOND
-
-DEFAULT_LENGTH_NS = 86_400 * SECOND
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+SECOND = 1_000_000_000
+MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 
 
 class Period(NamedTuple):
@@ -24,7 +19,7 @@ class Period(NamedTuple):
         return (self.end_ns - self.start_ns) / SECOND
 
     def __str__(self) -> str:
-        form = "%Y-%m-%d %H:%M" + ":%S" * (self.seconds < 600)
+        form = "%Y-%m-%d %H:%M:%S" if self.seconds < 600 else "%Y-%m-%d %H:%M"
         return f"{local_time(self.start_ns, form)} to {local_time(self.end_ns, form + ' %Z')}"
 
 
@@ -32,35 +27,7 @@ def local_time(time_ns: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     return time.strftime(form, time.localtime(time_ns // SECOND))
 
 
-def parse_period(since: str | None, until: str | None, now_ns: int) -> Period:
-    """By default, the 24 hours before `until`. The future is cut off."""
-    end_ns = now_ns if until is None else min(now_ns, _moment("--until", until, now_ns))
-    start_ns = end_ns - DEFAULT_LENGTH_NS if since is None else _moment("--since", since, now_ns)
-    period = Period(max(0, start_ns), max(0, end_ns))
-    if period.seconds <= 0:
-        raise UsageError(
-            f"The period is empty: it would run from {period}. Give an earlier --since;"
-            " a duration counts back from now."
-        )
-    return period
-
-
-def _moment(option: str, text: str, now_ns: int) -> int:
-    word = text.strip().lower()
-    if word == "now":
-        return now_ns
-    try:
-        if word in _DAYS_AGO:
-            day = date.fromtimestamp(now_ns // SECOND).toordinal() - _DAYS_AGO[word]  # noqa: DTZ012
-            return round(datetime.fromordinal(day).timestamp()) * SECOND
-        if re.match(r"\d{4}-\d\d-\d\d", word):
-            moment = datetime.fromisoformat(word.upper().replace("Z", "+00:00"))
-            return round(moment.timestamp() * 1e6) * 1000
-        if not re.fullmatch(r"\d{4,}", word):  # seconds, a year or a date without dashes?
-            return now_ns - round(parsing.duration(word) * SECOND)
-    except (ValueError, OverflowError):
-        pass
-    raise UsageError(
-        f"{option}: {text!r} is neither a duration nor a date. Write it like 90m, 7d, yesterday,"
-        " 2026-05-01 or 2026-05-01T14:30."
-    )
+def iso_time(time_ns: int) -> str:
+    """A time as every CSV and JSON output gives it."""
+    moment = datetime.fromtimestamp(time_ns // 1000 / 1e6, timezone.utc)
+    return moment.isoformat(timespec="microseconds")

@@ -6,11 +6,11 @@ import io
 import os
 import re
 import threading
-from datetime import datetime, timezone
 from pathlib import Path
 
 from gpumon.model.catalogue import CATALOGUE, GPU, GPU_TAGS
 from gpumon.model.errors import Failure, UsageError, log
+from gpumon.model.periods import iso_time
 from gpumon.model.points import Labels, Point
 from gpumon.storage.batcher import Status
 
@@ -24,12 +24,6 @@ def spreadsheet_safe(value: object) -> object:
     """Keeps a spreadsheet from running text as a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value
-
-
-def iso_time(time_ns: int) -> str:
-    """A time as every CSV and JSON output gives it."""
-    moment = datetime.fromtimestamp(time_ns // 1000 / 1e6, timezone.utc)
-    return moment.isoformat(timespec="microseconds")
 
 
 class CsvFile:

@@ -4,9 +4,10 @@ from collections import deque
 from typing import NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, EVENT, FULL, GPU, HOST, PID
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, Tags
 from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import SECOND, Depth
+from gpumon.sampling.schedule import Depth
 
 TREND_LENGTH = 12
 _SLOW_FIELDS = {

@@ -13,27 +13,27 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
 from gpumon.model.catalogue import GPU, HOST
-from gpumon.model.errors import Failure, Fault, UsageError
+from gpumon.model.errors import Failure, UsageError, WarnOnce
 from gpumon.model.points import Point
 from gpumon.storage.batcher import Status
 
 PORT = 8097
 CONNECT_SECONDS, REPLY_SECONDS = 1.5, 10.0
 PAUSE_SECONDS, RETRY_SECONDS = 0.5, 2.0
-MAX_WAITING = 10_000  # values of one trace
+MAX_WAITING = 10_000  # values of one curve
 GPU_WINDOWS = {
     "GPU Usage": "utilization_percent",
     "GPU Memory": "memory_used_percent",
     "GPU Temperature (in °C)": "temperature_celsius",
 }
 HOST_WINDOW = "CPU/RAM Usage"
-HOST_TRACES = {"cpu": "cpu_percent", "ram": "memory_used_percent"}
+HOST_CURVES = {"cpu": "cpu_percent", "ram": "memory_used_percent"}
 _WINDOWS = (*GPU_WINDOWS, HOST_WINDOW)
 
 Values = list[tuple[int, float | None]]  # the tick's number, and None for a gap
 
 
-class Trace(NamedTuple):
+class _Curve(NamedTuple):
     window: str
     name: str
 
@@ -42,12 +42,12 @@ class Visdom:
     """A store. It sends on a thread of its own, which `close` can break off."""
 
     def __init__(self, url: SplitResult) -> None:
-        self._server = _Server(url)
-        self._waiting: dict[Trace, deque[tuple[int, float | None]]] = {}
+        self._server = _Connection(url)
+        self._waiting: dict[_Curve, deque[tuple[int, float | None]]] = {}
         self._lock = threading.Lock()
         self._tick, self._tick_ns = -1, 0
         self._stored = self._dropped = 0
-        self._outage = Fault()
+        self._outage = WarnOnce()
         self._more, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="gpumon-visdom", daemon=True)
 
@@ -56,8 +56,8 @@ class Visdom:
             for point in points:
                 if (values := _values(point)) and point.time_ns != self._tick_ns:
                     self._tick, self._tick_ns = self._tick + 1, point.time_ns
-                for trace, value in values.items():
-                    waiting = self._waiting.setdefault(trace, deque(maxlen=MAX_WAITING))
+                for curve, value in values.items():
+                    waiting = self._waiting.setdefault(curve, deque(maxlen=MAX_WAITING))
                     self._dropped += len(waiting) == MAX_WAITING
                     waiting.append((self._tick, value))
         self._more.set()
@@ -97,27 +97,27 @@ class Visdom:
 
     def _send_waiting(self) -> None:
         with self._lock:
-            batch = {trace: list(values) for trace, values in self._waiting.items() if values}
-        for trace, values in batch.items():
-            self._server.append(trace, values)
+            batch = {curve: list(values) for curve, values in self._waiting.items() if values}
+        for curve, values in batch.items():
+            self._server.append(curve, values)
             with self._lock:
-                waiting = self._waiting[trace]
+                waiting = self._waiting[curve]
                 while waiting and waiting[0][0] <= values[-1][0]:
                     waiting.popleft()
             self._stored += len(values)
             self._outage.end(f"Visdom at {self._server.url} answers again.")
 
 
-def _values(point: Point) -> dict[Trace, float | None]:
+def _values(point: Point) -> dict[_Curve, float | None]:
     if point.measurement == HOST:
-        return {Trace(HOST_WINDOW, n): point.fields.get(f) for n, f in HOST_TRACES.items()}
+        return {_Curve(HOST_WINDOW, n): point.fields.get(f) for n, f in HOST_CURVES.items()}
     if point.measurement == GPU and (model := point.tag("model")):
         name = html.escape(f"{point.tag('gpu')}: {model}", quote=False)  # Plotly reads tags
-        return {Trace(title, name): point.fields.get(f) for title, f in GPU_WINDOWS.items()}
+        return {_Curve(title, name): point.fields.get(f) for title, f in GPU_WINDOWS.items()}
     return {}
 
 
-class _Server:
+class _Connection:
     def __init__(self, url: SplitResult) -> None:
         if url.username or url.password:
             raise UsageError("gpumon cannot log in to Visdom. Give a URL with no user or password.")
@@ -134,16 +134,16 @@ class _Server:
         self.url = f"{url.scheme or 'http'}://{url.netloc}{'' if url.port else f':{port}'}{base}"
         self.deadline = float("inf")
 
-    def append(self, trace: Trace, values: Values) -> None:
+    def append(self, curve: _Curve, values: Values) -> None:
         if not self._has_environment:
             self._post(f"/env/{quote(self._environment)}", {})
             self._has_environment = True
-        window = f"{self._prefix}-{_WINDOWS.index(trace.window)}"
+        window = f"{self._prefix}-{_WINDOWS.index(curve.window)}"
         ticks, readings = zip(*values, strict=True)
-        line = {"type": "scatter", "mode": "lines", "name": trace.name, "x": ticks, "y": readings}
-        options = {"title": trace.window, "width": 600, "height": 500, "showlegend": True}
-        layout = {"title": trace.window, "showlegend": True}
-        update = {"win": window, "name": trace.name, "append": True, "data": [line]}
+        line = {"type": "scatter", "mode": "lines", "name": curve.name, "x": ticks, "y": readings}
+        options = {"title": curve.window, "width": 600, "height": 500, "showlegend": True}
+        layout = {"title": curve.window, "showlegend": True}
+        update = {"win": window, "name": curve.name, "append": True, "data": [line]}
         if self._post("/update", update | {"opts": options, "layout": layout}) != window.encode():
             raise self._failure("it does not answer as Visdom does")
 

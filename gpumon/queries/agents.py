@@ -3,9 +3,8 @@
 from collections import defaultdict
 
 from gpumon.model.catalogue import AGENT, CATALOGUE, GPU
-from gpumon.model.periods import Period
+from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point, Tags
-from gpumon.sampling.schedule import SECOND
 from gpumon.storage.reader import Reader, Reduce
 
 STEPS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
-from gpumon.sampling.schedule import SECOND
 
 FAULT_KINDS = ("xid", "gpu_lost", "gpu_stalled", "driver_down")
 # The daemon, a run and the library each store what they see, and a stalled GPU can delay one.

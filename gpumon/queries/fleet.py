@@ -7,10 +7,9 @@ from typing import NamedTuple
 from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
-from gpumon.model.periods import Period
+from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Fields, Point
 from gpumon.queries.agents import newest_agents, silence_ns
-from gpumon.sampling.schedule import SECOND
 from gpumon.storage.reader import Reader
 
 STATES = ("free", "busy", "idle", "mig", "faulty", "down", "unknown")

@@ -28,7 +28,7 @@ class Coverage(NamedTuple):
     percent: float  # of the period, as a mean over the GPUs
 
 
-class Timeline(NamedTuple):
+class ChartData(NamedTuple):
     extent: Period
     step_ns: int
     means: list[Point]  # of CHARTED: by GPU, or by host if they are many, or of all together
@@ -45,7 +45,7 @@ class Report(NamedTuple):
     runs: list[RunRecord]
     double_counted_hosts: list[str]
     notes: list[str]
-    timeline: Timeline | None
+    timeline: ChartData | None
 
 
 def build_report(
@@ -135,7 +135,7 @@ def _ledger_notes(boards: Sequence[Point]) -> list[str]:
     return notes
 
 
-def _timeline(reader: Reader, period: Period, gpus: int, hosts: int) -> Timeline | None:
+def _timeline(reader: Reader, period: Period, gpus: int, hosts: int) -> ChartData | None:
     if not (extent := reader.extent(period)):
         return None
     newest = agents.newest_agents(reader, period)
@@ -143,4 +143,4 @@ def _timeline(reader: Reader, period: Period, gpus: int, hosts: int) -> Timeline
     step_ns = agents.step_for(reader, extent, CHART_BUCKETS, interval)
     by = ["host", "gpu"] if gpus <= MAX_LINES else ["host"] if hosts <= MAX_LINES else []
     wanted = {name: Reduce("mean", name) for name in CHARTED}
-    return Timeline(extent, step_ns, reader.reduce(GPU, wanted, extent, by, step_ns))
+    return ChartData(extent, step_ns, reader.reduce(GPU, wanted, extent, by, step_ns))

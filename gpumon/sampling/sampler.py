@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from gpumon.model.catalogue import EVENT
-from gpumon.model.errors import Failure, Fault, log
+from gpumon.model.errors import Failure, WarnOnce, log
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, event, is_selected
-from gpumon.sampling.schedule import FULL_INTERVAL, SECOND, Depth, Schedule
+from gpumon.sampling.schedule import FULL_INTERVAL, Depth, Schedule
 
 EVENT_POLL_NS = SECOND
 CLOCK_STEP_NS = SECOND
@@ -70,7 +71,7 @@ class Sampler:
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._closed = False
-        self._bugs: defaultdict[str, Fault] = defaultdict(Fault)
+        self._bugs: defaultdict[str, WarnOnce] = defaultdict(WarnOnce)
         self._offset_ns = self._clock_offset_ns()
         self._newest_ns = 0
         self._steps_back = 0

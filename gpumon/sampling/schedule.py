@@ -2,7 +2,8 @@
 
 from enum import IntEnum
 
-SECOND = 1_000_000_000
+from gpumon.model.periods import SECOND
+
 FULL_INTERVAL = 5.0
 
 

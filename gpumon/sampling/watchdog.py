@@ -21,7 +21,7 @@ class _Round:
         self.done: SimpleQueue[None] = SimpleQueue()
 
 
-class Crew:
+class Watchdog:
     """One thread does all jobs in turn while they are quick, which costs the least CPU.
 
     With `keep_worker` that thread waits for the next round, until `dismiss`.

@@ -4,11 +4,11 @@ import math
 from collections import deque
 
 from gpumon.health.xids import xid_event
-from gpumon.model.errors import Fault, log
+from gpumon.model.errors import WarnOnce, log
 from gpumon.model.points import Point, event
-from gpumon.sampling.watchdog import STALL_SECONDS, Crew
+from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
 from gpumon.sources.nvidia.calls import UNKNOWN, VERSION_MISMATCH, NvmlError
-from gpumon.sources.nvidia.gpu_reader import Device
+from gpumon.sources.nvidia.gpu_reader import NvidiaGpu
 from gpumon.sources.nvidia.session import MAX_XIDS_PER_POLL, Session
 
 RETRY_SECONDS = 2.0
@@ -17,23 +17,23 @@ GIVE_UP_SECONDS = 20.0
 _NO_ANSWER = NvmlError(10, "The NVIDIA driver does not answer. See what dmesg says about NVRM.")
 
 
-class Driver:
+class Connection:
     """`release` may be set from any thread. The rest is for the sampler's."""
 
-    def __init__(self, crew: Crew) -> None:
-        self.devices: list[Device] = []
+    def __init__(self, watchdog: Watchdog) -> None:
+        self.devices: list[NvidiaGpu] = []
         self.events: deque[Point] = deque()
-        self.fault = Fault()
+        self.fault = WarnOnce()
         self.release = False
         self.released = False
         self.stale = False  # the session no longer matches the hardware
         self.needs_new_process = False
-        self._crew = crew
-        self._cannot_let_go = Fault()
+        self._watchdog = watchdog
+        self._cannot_let_go = WarnOnce()
         self._session: Session | None = None
         self._has_worked = False
         self._tried_at = -math.inf
-        self._hopeless_since = math.inf
+        self._unusable_since = math.inf
 
     @property
     def is_up(self) -> bool:
@@ -49,19 +49,21 @@ class Driver:
             self.released, self._tried_at = False, -math.inf
             self._announce("driver_resumed", "Taking the NVIDIA driver up again.")
         if (self.stale or not self._session) and now - self._tried_at >= RETRY_SECONDS:
-            if self._session and self._crew.running:
+            if self._session and self._watchdog.running:
                 return  # a shutdown under a stuck call could crash
             self._tried_at = now
-            outcome = self._crew.run({"session": self._restart}, timeout).get("session", _NO_ANSWER)
+            outcome = self._watchdog.run({"session": self._restart}, timeout).get(
+                "session", _NO_ANSWER
+            )
             if isinstance(outcome, Exception):
                 self._note_failure(outcome, now)
-        if self._session and "session" not in self._crew.running:
-            self._hopeless_since, self._has_worked = math.inf, True
+        if self._session and "session" not in self._watchdog.running:
+            self._unusable_since, self._has_worked = math.inf, True
             if self.fault.end(message := "The NVIDIA driver answers again."):
                 self.events.append(event("driver_up", message))
 
     def poll(self, recount: bool) -> None:
-        """A job for the crew: collects Xids, and notices a changed set of GPUs."""
+        """A job for the watchdog: collects Xids, and notices a changed set of GPUs."""
         if session := self._session:
             for _ in range(MAX_XIDS_PER_POLL):
                 if not (xid := session.next_xid()):
@@ -72,18 +74,20 @@ class Driver:
 
     def close(self) -> bool:
         """Returns False if a stuck call keeps the driver in use."""
-        is_closed = not self._crew.running and bool(self._crew.run({"session": self._disconnect}))
-        self._crew.dismiss()
+        is_closed = not self._watchdog.running and bool(
+            self._watchdog.run({"session": self._disconnect})
+        )
+        self._watchdog.dismiss()
         return is_closed
 
     def _let_go(self) -> None:
-        if self._crew.running:
+        if self._watchdog.running:
             self._cannot_let_go.begin(
                 "Cannot let go of the NVIDIA driver while a call into it hangs. To reset the GPU"
                 " now, stop gpumon."
             )
         elif not self.released and self.close():
-            self.released, self._cannot_let_go = True, Fault()
+            self.released, self._cannot_let_go = True, WarnOnce()
             self._announce("driver_released", "Let go of the NVIDIA driver. SIGUSR2 takes it up.")
 
     def _announce(self, kind: str, message: str) -> None:
@@ -96,14 +100,14 @@ class Driver:
             self.events.append(event("driver_down", str(error), code=code))
         # An upgraded driver needs a new library, and a container cut off from its GPUs a new start.
         if self._has_worked and code in (VERSION_MISMATCH, UNKNOWN):
-            self._hopeless_since = min(self._hopeless_since, now)
-            self.needs_new_process = now - self._hopeless_since >= GIVE_UP_SECONDS
+            self._unusable_since = min(self._unusable_since, now)
+            self.needs_new_process = now - self._unusable_since >= GIVE_UP_SECONDS
 
     def _restart(self) -> None:
         self._disconnect()
         session = Session()
         try:
-            self.devices = [Device(session, index) for index in range(session.count())]
+            self.devices = [NvidiaGpu(session, index) for index in range(session.count())]
         except NvmlError as error:
             session.close()
             message = f"The NVIDIA driver cannot count its GPUs: {error}. Try nvidia-smi."

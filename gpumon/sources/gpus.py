@@ -8,12 +8,12 @@ from typing import Any
 
 from gpumon.health.rules import GpuHealth
 from gpumon.model.catalogue import GPU, PID
-from gpumon.model.errors import Fault, log
+from gpumon.model.errors import WarnOnce, log
 from gpumon.model.points import Point, Tags, event, is_selected
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.sampling.watchdog import STALL_SECONDS, Crew
-from gpumon.sources.connection import FIRST_INIT_SECONDS, Driver
+from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
+from gpumon.sources.connection import FIRST_INIT_SECONDS, Connection
 from gpumon.sources.nvidia.calls import NO_PERMISSION, UNKNOWN, NvmlError
 from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
 from gpumon.sources.processes.owners import Owners, unknown_owners
@@ -26,14 +26,14 @@ DRIVER_DOWN = NvmlError(9, "the driver is down")
 
 class GpuSource:
     def __init__(self, owners: Owners | None = None) -> None:
-        self._crew = Crew(keep_worker=True)
-        self.driver = Driver(self._crew)
+        self._watchdog = Watchdog(keep_worker=True)
+        self.driver = Connection(self._watchdog)
         self._owners = owners or Owners()
-        self._lookups = Crew(keep_worker=True)  # /proc and the user database can hang too
+        self._lookups = Watchdog(keep_worker=True)  # /proc and the user database can hang too
         self._seen: dict[str, Tags] = {}  # by UUID: each GPU's last known identity
         self._down: dict[str, Tags] = {}  # by UUID, or by index if it has never answered
         self._health: defaultdict[str | None, GpuHealth] = defaultdict(GpuHealth)
-        self._notes: defaultdict[object, Fault] = defaultdict(Fault)
+        self._notes: defaultdict[object, WarnOnce] = defaultdict(WarnOnce)
 
     def open(self) -> None:
         self.driver.maintain(time.monotonic(), FIRST_INIT_SECONDS)
@@ -52,10 +52,10 @@ class GpuSource:
         if devices or self.driver.is_up:
             jobs["poll"] = partial(self.driver.poll, tick.depth is Depth.FULL)
         if tick.depth is Depth.EVENTS:
-            self._crew.run(jobs)
+            self._watchdog.run(jobs)
             return self._take_events(tick)
         wanted = [i for i, device in devices.items() if is_selected(device.tags or (), tick.gpus)]
-        results = self._crew.run(jobs | {i: partial(devices[i].read, tick) for i in wanted})
+        results = self._watchdog.run(jobs | {i: partial(devices[i].read, tick) for i in wanted})
         outcomes = {index: results.get(index, STALLED) for index in wanted}
         points = [p for outcome in outcomes.values() if isinstance(outcome, list) for p in outcome]
         failures = {i: e for i, e in outcomes.items() if self._is_failure(i, e)}
@@ -67,7 +67,7 @@ class GpuSource:
         if tick.depth is Depth.FULL:
             points = self._complete(points, gpus, tick)
         identities = {index: devices[index].tags for index in failures}
-        return points + self._roll_call(gpus, failures, identities, tick) + events
+        return points + self._absences(gpus, failures, identities, tick) + events
 
     def _is_failure(self, index: int, outcome: object) -> bool:
         if isinstance(outcome, NvmlError) and outcome.code == NO_PERMISSION:
@@ -105,7 +105,7 @@ class GpuSource:
             resolved = unknown_owners(holdings)
         return [point for point in points if point.measurement != PID] + resolved
 
-    def _roll_call(
+    def _absences(
         self,
         answered: list[Point],
         failures: dict[int, Exception],

@@ -7,7 +7,7 @@ from collections import deque
 from typing import NamedTuple, Protocol
 
 from gpumon.model.catalogue import EVENT
-from gpumon.model.errors import Failure, Fault
+from gpumon.model.errors import Failure, WarnOnce
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
 
@@ -50,7 +50,7 @@ class Batcher:
         self._is_first = True
         self._deadline: float | None = None
         self._dropped = 0
-        self._failing, self._overflowing = Fault(), Fault()
+        self._failing, self._overflowing = WarnOnce(), WarnOnce()
         self._thread = threading.Thread(target=self._run, name="gpumon-flush", daemon=True)
         self._thread.start()
 

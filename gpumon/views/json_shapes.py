@@ -5,7 +5,8 @@ import io
 import json
 from typing import Any
 
-from gpumon.outputs.csv_file import iso_time, spreadsheet_safe
+from gpumon.model.periods import iso_time
+from gpumon.outputs.csv_file import spreadsheet_safe
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import Report
 from gpumon.queries.usage import KEYS, Usage

@@ -2,8 +2,9 @@ import time
 
 import pytest
 
+from gpumon.config.periods import parse_period
 from gpumon.model.errors import UsageError
-from gpumon.model.periods import Period, parse_period
+from gpumon.model.periods import Period
 from tests.stores import at
 
 NOW = at(10 * 86_400 + 1800)  # 11 January, 02:30 in the zone below

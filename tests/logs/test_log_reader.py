@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from gpumon.logs import reader
 from gpumon.logs.reader import LogReader
-from gpumon.logs.rows import Gpu
+from gpumon.logs.rows import LoggedGpu
 from gpumon.logs.summary import summarise_log
 from gpumon.model.errors import UsageError
 
@@ -59,7 +59,7 @@ def local(text):
 
 def test_dmon():
     first, second, _ = rows(DMON)
-    assert (first.time, first.gpu) == (local("2026-01-24 09:15:02"), Gpu(None, 0, None, None))
+    assert (first.time, first.gpu) == (local("2026-01-24 09:15:02"), LoggedGpu(None, 0, None, None))
     assert first.readings == {
         "power_watts": 212,
         "temperature_celsius": 61,
@@ -103,7 +103,7 @@ def test_dmon():
     ],
 )
 def test_columns_of_every_era_are_found_by_name(text, readings):
-    assert rows(text) == [(None, Gpu(None, 3, None, None), readings)]
+    assert rows(text) == [(None, LoggedGpu(None, 3, None, None), readings)]
 
 
 def test_a_later_header_may_have_other_columns():
@@ -115,7 +115,7 @@ def test_query_gpu():
     first, second, _ = rows(QUERY)
     assert first == (
         local("2026-01-24 09:15:02.125"),
-        Gpu(None, 0, None, "NVIDIA B200"),
+        LoggedGpu(None, 0, None, "NVIDIA B200"),
         {"utilization_percent": 97, "power_watts": 1012.55, "memory_used_bytes": 19818 * MIB},
     )
     assert "power_watts" not in second.readings
@@ -126,7 +126,7 @@ def test_our_log():
     first, second, lost = rows(OURS)
     assert first == (
         datetime(2026, 1, 24, 9, 15, 2, tzinfo=timezone.utc),
-        Gpu("node", 0, "GPU-a", "NVIDIA H100"),
+        LoggedGpu("node", 0, "GPU-a", "NVIDIA H100"),
         {"up": 1, "utilization_percent": 97, "power_watts": 312.456, "sm_clock_mhz": 1980},
     )
     assert "utilization_percent" not in second.readings

@@ -6,13 +6,12 @@ import pytest
 
 from gpumon.agent.simulation import simulate
 from gpumon.model.catalogue import GPU, HOST
-from gpumon.model.periods import Period
+from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.model.points import Point
 from gpumon.queries import agents
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.report import NothingRecorded, build_report
 from gpumon.queries.usage import KEYS, Prices, Usage
-from gpumon.storage.sqlite.tiers import DAY, HOUR
 from gpumon.views.json_shapes import report_json
 from tests.stores import Store, agent, at, gpu, happening, held_hour, holder
 

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 from gpumon.agent import shared_sampler
 from gpumon.model.catalogue import EVENT, HOST
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Clock, Sampler, Subscription
-from gpumon.sampling.schedule import SECOND, Depth, Schedule
+from gpumon.sampling.schedule import Depth, Schedule
 from tests.support import wait_for
 from tests.ticks import START_NS, of
 

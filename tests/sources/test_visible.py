@@ -3,15 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon.model.errors import Failure
-from gpumon.sources.nvidia.inventory import Mig
-from gpumon.sources.nvidia.visible import Gpu, list_gpus, visible_gpus
+from gpumon.sources.nvidia.inventory import ListedGpu, Mig, list_gpus
+from gpumon.sources.nvidia.visible import visible_gpus
 from tests.support import wait_for
 
-BOARDS = [Gpu(0, "GPU-aa11"), Gpu(1, "GPU-aa22"), Gpu(2, "GPU-bb33")]
+BOARDS = [ListedGpu(0, "GPU-aa11"), ListedGpu(1, "GPU-aa22"), ListedGpu(2, "GPU-bb33")]
 SLICED = [
-    Gpu(0, "GPU-aa11"),
-    Gpu(1, "GPU-bb22", partitions=(Mig(0, "MIG-cc11", 7), Mig(2, "MIG-cc22", 9))),
-    Gpu(2, "GPU-dd33", partitions=()),
+    ListedGpu(0, "GPU-aa11"),
+    ListedGpu(1, "GPU-bb22", partitions=(Mig(0, "MIG-cc11", 7), Mig(2, "MIG-cc22", 9))),
+    ListedGpu(2, "GPU-dd33", partitions=()),
 ]
 
 
@@ -71,7 +71,7 @@ def test_any_text_gives_distinct_known_gpus(value):
 def test_listing_describes_boards_and_slices_and_closes_its_session(driver):
     driver.gpus[1].set_mig([{}, None, {}])
     whole, sliced = list_gpus()
-    assert whole == Gpu(0, driver.gpus[0].uuid, "NVIDIA H100 80GB HBM3")
+    assert whole == ListedGpu(0, driver.gpus[0].uuid, "NVIDIA H100 80GB HBM3")
     first, last = driver.gpus[1].mig
     assert sliced.partitions == (Mig(0, first.uuid, 7, 0), Mig(2, last.uuid, 9, 0))
     assert (driver.inits, driver.shutdowns) == (1, 1)

@@ -4,9 +4,10 @@ from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
 from gpumon.health.xids import xid_event
 from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, LEDGER, MIG, PID
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Labels, Point, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import SECOND, Depth
+from gpumon.sampling.schedule import Depth
 from gpumon.storage.influx.lines import Encoder
 
 START = 1_767_225_600  # the first second of 2026

@@ -30,7 +30,7 @@ class Child:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
         self._pid = _spawn(list(argv), mask)
-        self._witness = _Witness()
+        self._group_signals = _GroupSignals()
         self._was_interrupted = False
         self.killed_by: int | None = None
 
@@ -42,11 +42,11 @@ class Child:
                 continue
             is_key = info.si_code == _SI_KERNEL and info.si_signo in (signal.SIGINT, signal.SIGQUIT)
             self._was_interrupted |= is_key
-            reached_group = self._witness.got(info.si_signo) or is_key
+            reached_group = self._group_signals.got(info.si_signo) or is_key
             if not reached_group or os.getpgid(self._pid) != os.getpgrp():
                 with contextlib.suppress(PermissionError):  # such as sudo
                     os.kill(self._pid, info.si_signo)
-        self._witness.close()
+        self._group_signals.close()
         self.killed_by = -status if status < 0 else None
         return 128 - status if status < 0 else status
 
@@ -90,7 +90,7 @@ def _environment() -> dict[bytes, bytes]:
     return environment
 
 
-class _Witness:
+class _GroupSignals:
     """Tells a signal for the whole job, which the command has had already, from one for us alone.
 
     A signal does not say to whom else it went. So an idle `cat` stands beside us with the same

@@ -10,7 +10,7 @@ from gpumon.agent import shared_sampler
 from gpumon.agent.recorder import Recorder, main_store
 from gpumon.config.settings import Settings
 from gpumon.jobs.findings import duration, gpu_names
-from gpumon.jobs.summary import Run, Summary, summarise
+from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
 from gpumon.library.context import undelivered
 from gpumon.model.errors import Failure, log
@@ -18,7 +18,8 @@ from gpumon.model.points import Point, event
 from gpumon.queries.usage import Prices
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.sources.nvidia.visible import list_gpus, visible_gpus
+from gpumon.sources.nvidia.inventory import list_gpus
+from gpumon.sources.nvidia.visible import visible_gpus
 from gpumon.sources.processes.owners import Owners
 from gpumon.sources.processes.tree import ProcessTree
 
@@ -57,7 +58,7 @@ class Watch:
                 if job:
                     self._trace.add(tick.monotonic - self._since, points, job)
 
-    def summary(self, run: Run) -> Summary:
+    def summary(self, run: Run) -> RunSummary:
         """Stops watching, after one last sample for the faults that ended the job."""
         deadline = time.monotonic() + OPEN_SECONDS
         for opener in self._openers:
@@ -68,7 +69,7 @@ class Watch:
         prices = Prices(self._settings.price, self._settings.gpu_hour_price)
         return summarise(run, self._trace, self._visible, prices)
 
-    def close(self, summary: Summary | None) -> None:
+    def close(self, summary: RunSummary | None) -> None:
         """Stores the end of the run, and whatever still waits."""
         if not (recorder := self._recorder):
             if any(opener.is_alive() for opener in self._openers[1:]):
@@ -98,7 +99,7 @@ class Watch:
         recorder.start()
         self._recorder = recorder
 
-    def _end(self, summary: Summary) -> Point:
+    def _end(self, summary: RunSummary) -> Point:
         run, total, verdict = summary.run, summary.total, summary.verdict
         where = f" on {gpu_names(gpu.index for gpu, _ in summary.gpus)}" if summary.gpus else ""
         return event(

@@ -18,14 +18,14 @@ UNKNOWN_MODEL = "unknown"
 REPROBE_SECONDS = 300  # a GPU in trouble may call anything unsupported
 
 
-class Device:
+class NvidiaGpu:
     """The GPU at one NVML index. Every method may hang, and only one runs at a time."""
 
     def __init__(self, session: Session, index: int) -> None:
         self.tags: Tags | None = None  # once it has said who it is
         self._session = session
         self._index = index
-        self._reader: _Reader | None = None
+        self._reader: _AnsweringGpu | None = None
 
     def read(self, tick: Tick) -> list[Point]:
         """The GPU's point comes first. Raises NvmlError if the GPU is lost."""
@@ -37,7 +37,7 @@ class Device:
                 self.tags = self._identify(probe)
                 if not is_selected(self.tags, tick.gpus):
                     return []
-                self._reader = _Reader(self._session, probe, self.tags)
+                self._reader = _AnsweringGpu(self._session, probe, self.tags)
             return self._reader.read(tick)
         except NvmlError:
             self.close()
@@ -54,7 +54,7 @@ class Device:
         return make_tags({"gpu": self._index, "uuid": uuid, "model": model})
 
 
-class _Reader:
+class _AnsweringGpu:
     """What is known about a GPU for as long as it keeps answering."""
 
     def __init__(self, session: Session, probe: Probe, tags: Tags) -> None:

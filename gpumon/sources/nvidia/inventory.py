@@ -7,7 +7,7 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from gpumon.model.errors import Failure
-from gpumon.sampling.watchdog import Crew
+from gpumon.sampling.watchdog import Watchdog
 from gpumon.sources.nvidia.calls import NO_PERMISSION, NvmlError, Probe, call
 from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
 from gpumon.sources.nvidia.mig import mig_devices
@@ -24,7 +24,7 @@ class Mig(NamedTuple):
     compute_instance: int | None = 0
 
 
-class Gpu(NamedTuple):
+class ListedGpu(NamedTuple):
     """A board or, with `mig`, one MIG device on it. `index` and `uuid` are always the board's."""
 
     index: int  # type: ignore[assignment]
@@ -34,9 +34,9 @@ class Gpu(NamedTuple):
     mig: Mig | None = None
 
 
-def list_gpus() -> list[Gpu]:
+def list_gpus() -> list[ListedGpu]:
     """The boards that this process may use. Raises Failure, and never hangs."""
-    answers: SimpleQueue[list[Gpu] | Exception] = SimpleQueue()
+    answers: SimpleQueue[list[ListedGpu] | Exception] = SimpleQueue()
     worker = threading.Thread(target=_work, args=(answers,), name="gpumon-driver", daemon=True)
     worker.start()
     try:
@@ -49,34 +49,34 @@ def list_gpus() -> list[Gpu]:
     return answer
 
 
-def _work(answers: SimpleQueue[list[Gpu] | Exception]) -> None:
-    session, crew = None, Crew()
+def _work(answers: SimpleQueue[list[ListedGpu] | Exception]) -> None:
+    session, watchdog = None, Watchdog()
     try:
         session = Session()
-        answers.put(_list(session, crew))
+        answers.put(_list(session, watchdog))
     except Exception as error:
         answers.put(error)
-    while crew.running:  # a shutdown under a stuck call could crash
+    while watchdog.running:  # a shutdown under a stuck call could crash
         time.sleep(CLOSE_SECONDS)
     if session:
         session.close()
 
 
-def _list(session: Session, crew: Crew) -> list[Gpu]:
+def _list(session: Session, watchdog: Watchdog) -> list[ListedGpu]:
     indices = range(session.count())
-    outcomes = crew.run({index: partial(_describe, index) for index in indices})
+    outcomes = watchdog.run({index: partial(_describe, index) for index in indices})
     gpus = []
     for index in indices:
         outcome = outcomes.get(index)
         if not (isinstance(outcome, NvmlError) and outcome.code == NO_PERMISSION):
-            gpus.append(outcome if isinstance(outcome, Gpu) else Gpu(index, ""))
+            gpus.append(outcome if isinstance(outcome, ListedGpu) else ListedGpu(index, ""))
     return gpus
 
 
-def _describe(index: int) -> Gpu:
+def _describe(index: int) -> ListedGpu:
     probe = Probe(call("nvmlDeviceGetHandleByIndex", index))
     uuid = call("nvmlDeviceGetUUID", probe.handle)
-    gpu = Gpu(index, uuid, probe.ask("nvmlDeviceGetName") or UNKNOWN_MODEL)
+    gpu = ListedGpu(index, uuid, probe.ask("nvmlDeviceGetName") or UNKNOWN_MODEL)
     mode = probe.ask("nvmlDeviceGetMigMode")
     if not mode or not mode[0]:
         return gpu

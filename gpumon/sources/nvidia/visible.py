@@ -3,15 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from gpumon.sources.nvidia.inventory import Gpu, list_gpus
-
-__all__ = ["Gpu", "list_gpus", "visible_gpus"]
+from gpumon.sources.nvidia.inventory import ListedGpu
 
 _INDEX = re.compile(r"\+?0*([0-9]{1,9})(?![0-9])")
 _OLD_MIG_NAME = re.compile(r"MIG-(GPU-[^/]+)/([0-9]{1,9})/([0-9]{1,9})")
 
 
-def visible_gpus(value: str | None, gpus: Sequence[Gpu]) -> list[Gpu]:
+def visible_gpus(value: str | None, gpus: Sequence[ListedGpu]) -> list[ListedGpu]:
     """The devices that CUDA would number 0, 1, ... among the boards of `list_gpus`."""
     named = list(gpus) if value is None else _named(value, gpus)
     # A process gets one MIG device at most, and it displaces whole GPUs.
@@ -21,10 +19,10 @@ def visible_gpus(value: str | None, gpus: Sequence[Gpu]) -> list[Gpu]:
     return slices[:1] or [gpu for gpu in named if gpu.partitions is None]
 
 
-def _named(value: str, gpus: Sequence[Gpu]) -> list[Gpu]:
+def _named(value: str, gpus: Sequence[ListedGpu]) -> list[ListedGpu]:
     entries = [entry.strip() for entry in value.split(",")]
     find = _by_uuid if entries[0].startswith(("GPU-", "MIG-")) else _by_index
-    named: list[Gpu] = []
+    named: list[ListedGpu] = []
     for entry in entries:
         matches = find(entry, gpus)
         if len(matches) != 1:
@@ -35,13 +33,13 @@ def _named(value: str, gpus: Sequence[Gpu]) -> list[Gpu]:
     return named
 
 
-def _by_index(entry: str, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+def _by_index(entry: str, gpus: Sequence[ListedGpu]) -> Sequence[ListedGpu]:
     # A position, not an NVML index: CUDA counts only the GPUs that it may use.
     match = _INDEX.match(entry)
     return gpus[int(match[1]) :][:1] if match else []
 
 
-def _by_uuid(entry: str, gpus: Sequence[Gpu]) -> Sequence[Gpu]:
+def _by_uuid(entry: str, gpus: Sequence[ListedGpu]) -> Sequence[ListedGpu]:
     if entry.startswith("GPU-"):
         return [gpu for gpu in gpus if gpu.uuid.startswith(entry)]
     if not entry.startswith("MIG-"):

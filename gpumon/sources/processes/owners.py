@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from gpumon.model.catalogue import PID
-from gpumon.model.errors import Fault
+from gpumon.model.errors import WarnOnce
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sources.processes.cgroups import stat_fields, workload
@@ -43,7 +43,7 @@ class Owners:
         self._known: dict[int, _Process] = {}
         self._held_since: dict[tuple[object, ...], float | None] = {}
         self._listed: Collection[Tags] = ()
-        self._hint = Fault()
+        self._hint = WarnOnce()
 
     def resolve(self, holdings: list[Point], listed: Collection[Tags], tick: Tick) -> list[Point]:
         """Adds owners to PID points. `listed` has the GPUs whose processes could be listed."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from gpumon.config.settings import Endpoint
-from gpumon.model.errors import Fault, log
+from gpumon.model.errors import WarnOnce, log
 from gpumon.storage.locks import fingerprint, try_lock
 
 FORMAT_VERSION = 1
@@ -58,7 +58,7 @@ class Spool:
         self._slot = folder
         self._slot_lock: IO[bytes] | None = None
         self._lock = threading.RLock()
-        self._no_disk, self._full = Fault(), Fault()
+        self._no_disk, self._full = WarnOnce(), WarnOnce()
 
     def __len__(self) -> int:
         return len(self._segments)

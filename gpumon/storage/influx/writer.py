@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpumon.config.settings import Endpoint, Settings
 from gpumon.model.catalogue import HOST
-from gpumon.model.errors import Failure, Fault, log
+from gpumon.model.errors import Failure, WarnOnce, log
 from gpumon.model.points import Point
 from gpumon.storage.batcher import Status
 from gpumon.storage.influx.lines import Encoder
@@ -25,7 +25,7 @@ MAX_REASONS = 100
 LONG_BACKLOG = 8  # segments
 
 
-class InfluxStore:
+class InfluxWriter:
     """A store. `store` waits for the disk at most, never for the server."""
 
     def __init__(self, settings: Settings, endpoint: Endpoint) -> None:
@@ -39,7 +39,7 @@ class InfluxStore:
         self._counting = threading.Lock()
         self._helper: threading.Thread | None = None
         self._reasons: set[str] = set()
-        self._outage = Fault()
+        self._outage = WarnOnce()
         self._fatal: str | None = None
         self._more, self._closing, self._closed = (threading.Event() for _ in range(3))
         self._thread = threading.Thread(target=self._run, name="gpumon-send", daemon=True)

@@ -5,9 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, EVENT, LEDGER, PROCESS, STORED, TICK
-from gpumon.sampling.schedule import SECOND
-
-MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+from gpumon.model.periods import HOUR, MINUTE
 
 
 class Tier(NamedTuple):

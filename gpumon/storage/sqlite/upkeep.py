@@ -4,9 +4,10 @@ import sqlite3
 import time
 
 from gpumon.model.catalogue import STORED
-from gpumon.model.errors import Fault, log
+from gpumon.model.errors import WarnOnce, log
+from gpumon.model.periods import DAY, HOUR, MINUTE
 from gpumon.storage.sqlite import tiers
-from gpumon.storage.sqlite.tiers import DAY, HOUR, HOURS, MINUTE, MINUTES, RAW, Tier
+from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 
 RAW_AGE_NS, MINUTES_AGE_NS = 2 * DAY, 30 * DAY
 RECENT_NS = 10 * MINUTE  # stays raw whatever the limit: top, doctor and twin daemons need it
@@ -20,7 +21,7 @@ class Upkeep:
         self._database = database
         self._new_limit = limit
         self._limit = DEFAULT_LIMIT
-        self._crowded, self._too_small = Fault(), Fault()
+        self._crowded, self._too_small = WarnOnce(), WarnOnce()
         self._deleted_before_ns: int | None = None
 
     def run(self, now_ns: int, seconds: float) -> None:

@@ -8,10 +8,11 @@ from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
-from gpumon.model.errors import Failure, Fault
+from gpumon.model.errors import Failure, WarnOnce
+from gpumon.model.periods import HOUR
 from gpumon.model.points import Labels, Point, Tags
 from gpumon.storage.batcher import Status
-from gpumon.storage.sqlite.tiers import HOUR, create_tables
+from gpumon.storage.sqlite.tiers import create_tables
 from gpumon.storage.sqlite.upkeep import Upkeep, bucket_end
 
 FILE_NAME = "history.sqlite"
@@ -85,7 +86,7 @@ def _upsert(measurement: str, names: tuple[str, ...]) -> str:
     )
 
 
-class History:
+class HistoryWriter:
     """A store. With no `limit`, the one last given for this file holds, or else the default."""
 
     def __init__(self, folder: Path, labels: Labels, limit: int | None) -> None:
@@ -100,7 +101,7 @@ class History:
             ) from None
         self._upkeep = Upkeep(self._database, limit)
         self._tidied_at = time.monotonic()
-        self._untidy = Fault()
+        self._untidy = WarnOnce()
 
     def store(self, points: list[Point]) -> None:
         try:

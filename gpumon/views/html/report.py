@@ -5,7 +5,7 @@ from itertools import groupby
 from gpumon.model.formats import UNKNOWN, counted, money, percent, short_duration
 from gpumon.model.periods import local_time
 from gpumon.model.points import Tags
-from gpumon.queries.report import Report, Timeline
+from gpumon.queries.report import ChartData, Report
 from gpumon.queries.usage import JOULES_PER_KWH
 from gpumon.views.html import page
 from gpumon.views.html.charts import Chart, Line, Mark, time_charts
@@ -78,7 +78,7 @@ def _usage(report: Report) -> Html:
     )
 
 
-def _charts(report: Report, timeline: Timeline) -> Html:
+def _charts(report: Report, timeline: ChartData) -> Html:
     groups = [(tags, list(points)) for tags, points in groupby(timeline.means, lambda p: p.tags)]
     charts = []
     for field, title, unit, divisor, top in _CHARTS:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpumon.jobs.findings import duration
-from gpumon.jobs.summary import Summary
+from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.timeline import known
 from gpumon.jobs.trace import GpuTrace
 from gpumon.model.formats import counted, gib, money, percent
@@ -25,7 +25,7 @@ _CHARTS = (
 )
 
 
-def run_page(summary: Summary) -> str:
+def run_page(summary: RunSummary) -> str:
     run = summary.run
     subtitle = f"Started {local_time(run.start_ns)} on {run.host}, and {text.ending(run)}"
     blocks = [figures(*_figures(summary)), section("Verdict", *_verdict(summary))]
@@ -42,7 +42,7 @@ def run_page(summary: Summary) -> str:
     return page(run.command, subtitle, *blocks)
 
 
-def _figures(summary: Summary) -> Iterator[Figure]:
+def _figures(summary: RunSummary) -> Iterator[Figure]:
     total, count = summary.total, len(summary.gpus)
     on_gpus = f"on {counted(count, 'GPU')}" if count else ""
     yield Figure("Time", duration(summary.run.duration_seconds), on_gpus)
@@ -58,7 +58,7 @@ def _figures(summary: Summary) -> Iterator[Figure]:
         yield Figure("Cost", money(total.cost), str(summary.prices))
 
 
-def _verdict(summary: Summary) -> Iterator[Html]:
+def _verdict(summary: RunSummary) -> Iterator[Html]:
     verdict = summary.verdict
     for finding in verdict.findings:
         advice = f"Try: {finding.advice}"
@@ -69,7 +69,7 @@ def _verdict(summary: Summary) -> Iterator[Html]:
     yield from map(small_print, verdict.notes)
 
 
-def _charts(summary: Summary) -> Html:
+def _charts(summary: RunSummary) -> Html:
     run, gpus = summary.run, [gpu for gpu, _ in summary.gpus]
     start = run.start_ns / 1e9
 

@@ -9,16 +9,16 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpumon.jobs.findings import Finding, duration
-from gpumon.jobs.summary import Run, Summary, Usage
+from gpumon.jobs.summary import Run, RunFigures, RunSummary
 from gpumon.model.formats import UNKNOWN, gib, money, percent, short_model
+from gpumon.model.periods import iso_time
 from gpumon.model.points import printable
-from gpumon.outputs.csv_file import iso_time
 
 JSON_VERSION = 1
 HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")
 
 
-def run_text(summary: Summary) -> Group:
+def run_text(summary: RunSummary) -> Group:
     run, verdict = summary.run, summary.verdict
     title = f"gpumon: {run.command} {ending(run)} after {duration(run.duration_seconds)}"
     parts: list[RenderableType] = [Text(), _text(title, "bold")]
@@ -37,7 +37,7 @@ def run_text(summary: Summary) -> Group:
     return Group(*parts, *(_indented(_text(f"Note: {note}", "dim")) for note in verdict.notes))
 
 
-def run_json(summary: Summary) -> str:
+def run_json(summary: RunSummary) -> str:
     run, verdict = summary.run, summary.verdict
     gpus = [
         {"gpu": gpu.index, "uuid": gpu.uuid, "model": gpu.model, "mig_instance": gpu.mig_instance}
@@ -70,15 +70,15 @@ def ending(run: Run) -> str:
     return f"failed with status {run.exit_status}" if run.exit_status else "finished"
 
 
-def gpu_rows(summary: Summary) -> list[list[str]]:
+def gpu_rows(summary: RunSummary) -> list[list[str]]:
     return [[str(gpu.index), short_model(gpu.model), *cells(use)] for gpu, use in summary.gpus]
 
 
-def total_row(summary: Summary) -> list[str] | None:
+def total_row(summary: RunSummary) -> list[str] | None:
     return ["All", "", *cells(summary.total)] if len(summary.gpus) > 1 else None
 
 
-def cells(usage: Usage) -> list[str]:
+def cells(usage: RunFigures) -> list[str]:
     use = percent(usage.utilization_percent)
     if usage.utilization_percent is not None:
         use += f" ({usage.utilization_p10_percent:.0f}-{usage.utilization_p90_percent:.0f})"
@@ -89,7 +89,7 @@ def cells(usage: Usage) -> list[str]:
     return [duration(usage.held_seconds), use, *activity, memory, energy(usage)]
 
 
-def energy(usage: Usage) -> str:
+def energy(usage: RunFigures) -> str:
     if usage.energy_joules is None:
         return UNKNOWN
     watt_hours = usage.energy_joules / 3600
@@ -106,7 +106,7 @@ def _indented(part: RenderableType, columns: int = 2) -> Padding:
     return Padding(part, (0, 0, 0, columns), expand=False)
 
 
-def _table(summary: Summary) -> Table:
+def _table(summary: RunSummary) -> Table:
     # Only the model gives way on a narrow screen.
     numbers = (Column(name, justify="right", no_wrap=True) for name in HEADER[2:])
     table = Table(Column(HEADER[0], no_wrap=True), HEADER[1], *numbers, box=None, pad_edge=False)

@@ -10,8 +10,8 @@ from rich.text import Text
 from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.formats import counted, short_duration, short_model
+from gpumon.model.periods import iso_time
 from gpumon.model.points import Point
-from gpumon.outputs.csv_file import iso_time
 from gpumon.queries.fleet import FULL_FIELDS, HOLDER_FIELDS, STATES, TICK_FIELDS, GpuNow, HostNow
 from gpumon.views.terminal.live import WIDE, bar, state
 

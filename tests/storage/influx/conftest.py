@@ -6,7 +6,7 @@ from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import GPU, HOST
 from gpumon.model.points import Point
 from gpumon.storage.influx import writer as store_module
-from gpumon.storage.influx.writer import InfluxStore
+from gpumon.storage.influx.writer import InfluxWriter
 from tests.support import wait_for
 
 
@@ -16,7 +16,7 @@ class Writer:
     def __init__(self, url, **arguments):
         login = {"username": "admin", "password": "pw", "series_name": "s"}
         settings = load_settings(login | {"host": url, **arguments})
-        self.store = InfluxStore(settings, settings.endpoint)
+        self.store = InfluxWriter(settings, settings.endpoint)
         self.folder = settings.state_folder
         self.start_ns = time.time_ns() // 10**9 * 10**9 - 600 * 10**9
 

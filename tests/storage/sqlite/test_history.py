@@ -7,12 +7,11 @@ import pytest
 
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import Failure
-from gpumon.model.periods import Period
+from gpumon.model.periods import DAY, Period
 from gpumon.model.points import Labels
 from gpumon.storage.reader import Reduce
 from gpumon.storage.sqlite.reader import HistoryReader
-from gpumon.storage.sqlite.tiers import DAY
-from gpumon.storage.sqlite.writer import FILE_NAME, History
+from gpumon.storage.sqlite.writer import FILE_NAME, HistoryWriter
 from tests.history import stored
 from tests.stores import at, gpu
 from tests.support import ROOT, full_disk
@@ -23,10 +22,10 @@ import sys
 from pathlib import Path
 from gpumon.model.errors import Failure
 from gpumon.model.points import Labels
-from gpumon.storage.sqlite.writer import History
+from gpumon.storage.sqlite.writer import HistoryWriter
 from tests.stores import at, gpu
 
-history = History(Path(sys.argv[1]), Labels("lab", (("host", sys.argv[2]),)), 10**9)
+history = HistoryWriter(Path(sys.argv[1]), Labels("lab", (("host", sys.argv[2]),)), 10**9)
 for step in range(int(sys.argv[3])):
     while True:  # as the batcher does
         try:
@@ -40,7 +39,7 @@ history.close(0)
 
 
 def open_history(folder):
-    return History(folder, LABELS, 10**9)
+    return HistoryWriter(folder, LABELS, 10**9)
 
 
 def booked(folder):

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpumon.model.catalogue import GPU
-from gpumon.model.periods import Period
+from gpumon.model.periods import DAY, HOUR, MINUTE, Period
 from gpumon.storage.reader import Reduce
-from gpumon.storage.sqlite.tiers import DAY, HOUR, MINUTE
 from gpumon.storage.sqlite.writer import FILE_NAME
 from tests.stores import Store, at, gpu, happening, held_hour
 

@@ -1,0 +1,44 @@
+"""How users name a period: --since and --until."""
+
+import re
+from datetime import date, datetime
+
+from gpumon.config import parsing
+from gpumon.model.errors import UsageError
+from gpumon.model.periods import DAY, SECOND, Period
+
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+
+
+def parse_period(since: str | None, until: str | None, now_ns: int) -> Period:
+    """By default, the 24 hours before `until`. The future is cut off."""
+    end_ns = now_ns if until is None else min(now_ns, _moment("--until", until, now_ns))
+    start_ns = end_ns - DAY if since is None else _moment("--since", since, now_ns)
+    period = Period(max(0, start_ns), max(0, end_ns))
+    if period.seconds <= 0:
+        raise UsageError(
+            f"The period is empty: it would run from {period}. Give an earlier --since;"
+            " a duration counts back from now."
+        )
+    return period
+
+
+def _moment(option: str, text: str, now_ns: int) -> int:
+    word = text.strip().lower()
+    if word == "now":
+        return now_ns
+    try:
+        if word in _DAYS_AGO:
+            day = date.fromtimestamp(now_ns // SECOND).toordinal() - _DAYS_AGO[word]  # noqa: DTZ012
+            return round(datetime.fromordinal(day).timestamp()) * SECOND
+        if re.match(r"\d{4}-\d\d-\d\d", word):
+            moment = datetime.fromisoformat(word.upper().replace("Z", "+00:00"))
+            return round(moment.timestamp() * 1e6) * 1000
+        if not re.fullmatch(r"\d{4,}", word):  # seconds, a year or a date without dashes?
+            return now_ns - round(parsing.duration(word) * SECOND)
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(
+        f"{option}: {text!r} is neither a duration nor a date. Write it like 90m, 7d, yesterday,"
+        " 2026-05-01 or 2026-05-01T14:30."
+    )
