@@ -32,6 +32,15 @@ is never 0 and never the last value. `gpumon doctor` shows what each GPU reports
 | every tick | Each `--polling_interval`. Profiling fields need two samples over 100 ms apart |
 | full sample | At the start, at a clean stop, and at least every 5 s (with a longer interval, on every tick) |
 | ledger | With each full sample, by the daemon alone, for the time since the last one: see [accounting](accounting.md) |
+
+| Kind | Meaning |
+|---|---|
+| gauge | A level, true at the point's time |
+| counter | A running total, which starts again after a reset. Take differences |
+| amount | Of one interval or run. Add them up |
+| label | Text |
+
+"Rolled up" is what the [local history](history.md) keeps of a field once its points are old.
 """
 ABOUT = {
     GPU: "One point for each GPU. A GPU that has never answered has only the `gpu` tag.",
@@ -60,9 +69,13 @@ def page():
         lines += [f"## {Labels('SERIES', ()).name(measurement)}", "", about, ""]
         if tags := TAGS[measurement]:
             lines += [f"Tags, where they apply: {', '.join(f'`{tag}`' for tag in tags)}.", ""]
-        lines += ["| Field | Type | Unit | Written | Meaning |", "|---|---|---|---|---|"]
         lines += [
-            f"| `{row.name}` | {TYPES[row.type]} | {row.unit} | {row.written} | {row.help} |"
+            "| Field | Type | Unit | Kind | Written | Rolled up | Meaning |",
+            "|---" * 7 + "|",
+        ]
+        lines += [
+            f"| `{row.name}` | {TYPES[row.type]} | {row.unit} | {row.kind.value} | {row.written}"
+            f" | {', '.join(row.roll_up.value)} | {row.help} |"
             for row in CATALOGUE[measurement].values()
         ]
         lines.append("")

@@ -1,6 +1,7 @@
 """What each Xid means, and where the blame most likely lies."""
 
-from gpumon.model.points import Point, Tags, event
+from gpumon.model.events import EventKind, event
+from gpumon.model.points import Point, Tags
 
 APPLICATION = {
     13: "graphics engine exception",
@@ -40,4 +41,4 @@ def xid_event(code: int, tags: Tags) -> Point:
     else:
         meaning = UNCLEAR.get(code, "see NVIDIA's Xid catalogue")
         cause, hardware = "The cause is unclear; see dmesg", None
-    return event("xid", f"Xid {code}: {meaning}. {cause}.", tags, code, hardware=hardware)
+    return event(EventKind.XID, f"Xid {code}: {meaning}. {cause}.", tags, code, hardware=hardware)

@@ -6,6 +6,7 @@ from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding, clause, duration, gpu_names
 from gpumon.jobs.timeline import Stretch
 from gpumon.jobs.trace import GpuFault, GpuTrace
+from gpumon.model.events import EventKind
 from gpumon.model.periods import local_time
 
 _SLOWDOWNS = {"thermal": ("hot", "Heat"), "hardware_slowdown": ("braked", "The hardware's brake")}
@@ -18,7 +19,7 @@ def fault_finding(fault: GpuFault, job_was_seen: bool) -> Finding:
         evidence += f" It happened {fault.repeats + 1} times."
     if not job_was_seen:
         evidence += " The job could use this GPU, but was not seen on it."
-    kind = "xid" if point.tag("kind") == "xid" else "gpu_lost"
+    kind = "xid" if point.tag("kind") == EventKind.XID else "gpu_lost"
     return Finding(kind, (int(index),) if index else (), evidence, point.time_ns)
 
 

@@ -11,8 +11,8 @@ from gpumon.accounting.ledger import max_gap
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.timeline import Stretch, Timeline
 from gpumon.model.catalogue import EVENT, GPU, MIG, PID
+from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.points import Fields, Point, Tags
-from gpumon.queries.events import FAULT_KINDS
 from gpumon.sources.processes.tree import JobState
 
 MAX_FAULTS, MAX_OTHERS = 200, 8
@@ -110,7 +110,7 @@ class Trace:
     def add_events(self, points: Iterable[Point]) -> None:
         for point in (point for point in points if point.measurement == EVENT):
             key = (point.tags, point.fields["code"])
-            if point.tag("kind") == "driver_down":
+            if point.tag("kind") == EventKind.DRIVER_DOWN:
                 self.driver_fault = self.driver_fault or point
             elif key in self.faults:
                 self.faults[key] = GpuFault(self.faults[key].first, self.faults[key].repeats + 1)

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from gpumon.model.catalogue import BYTES, CATALOGUE, COUNT, GPU, PERCENT, TICK, Metric
+from gpumon.model.catalogue import BYTES, CATALOGUE, COUNT, GAUGE, GPU, MEAN, PERCENT, TICK, Metric
 
 MIB = 2**20
 
 # Every number that a log can hold: the catalogue's, and those that only nvidia-smi records.
 READINGS = {name: row for name, row in CATALOGUE[GPU].items() if row.type is not str} | {
-    name: Metric(name, *unit, text, TICK)
+    name: Metric(name, *unit, GAUGE, MEAN, text, TICK)
     for name, unit, text in (
         ("jpeg_utilization_percent", PERCENT, "JPEG decoder use"),
         ("optical_flow_utilization_percent", PERCENT, "Optical flow accelerator use"),

@@ -1,12 +1,10 @@
 """Point, the one record that flows from sources to sinks."""
 
 import re
-import threading
-import time
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
+from gpumon.model.catalogue import CATALOGUE, GPU
 
 Tags = tuple[tuple[str, str], ...]
 Fields = dict[str, Any]  # each value has the type that the catalogue gives its name
@@ -75,26 +73,3 @@ def is_selected(tags: Tags, gpus: Collection[str]) -> bool:
         return True
     named = dict(tags)
     return "gpu" not in named or named["gpu"] in gpus or named.get("uuid") in gpus
-
-
-class _EventClock:
-    """Gives each event a millisecond of its own, the finest time that every store keeps."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._last_ms = 0
-
-    def next_ns(self) -> int:
-        with self._lock:
-            now_ms = time.time_ns() // 1_000_000
-            crowded = 0 <= self._last_ms - now_ms < 1000  # further ahead, the clock was set back
-            self._last_ms = self._last_ms + 1 if crowded else now_ms
-            return self._last_ms * 1_000_000
-
-
-_event_clock = _EventClock()
-
-
-def event(kind: str, message: str, tags: Tags = (), code: int = 0, **more: Any) -> Point:
-    fields = valid_fields(EVENT, {"code": code, "message": printable(message), **more})
-    return Point(EVENT, (*tags, ("kind", kind)), fields, _event_clock.next_ns())

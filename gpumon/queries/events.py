@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
 
-FAULT_KINDS = ("xid", "gpu_lost", "gpu_stalled", "driver_down")
 # The daemon, a run and the library each store what they see, and a stalled GPU can delay one.
 SAME_EVENT_NS = 5 * SECOND
 
@@ -61,11 +61,11 @@ def runs(events: Sequence[Point]) -> list[RunRecord]:
     found: dict[object, RunRecord] = {}
     for event in events:
         kind, host, fields = event.tag("kind"), event.tag("host"), event.fields
-        if kind in ("run_start", "run_end"):
+        if kind in (EventKind.RUN_START, EventKind.RUN_END):
             run_id = fields.get("run_id", str(event.time_ns))
             start_ns = event.time_ns - round(fields.get("duration_seconds", 0) * SECOND)
             new = RunRecord(host, run_id, start_ns, fields.get("message", ""), None)
             run = found.setdefault((host, run_id), new)
-            if kind == "run_end":
+            if kind == EventKind.RUN_END:
                 found[host, run_id] = run._replace(message=new.message, end=event)
     return sorted(found.values(), key=lambda run: (-run.start_ns, run.run_id))

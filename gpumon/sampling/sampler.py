@@ -8,8 +8,9 @@ from typing import NamedTuple, Protocol
 
 from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import Failure, WarnOnce, log
+from gpumon.model.events import EventKind, event
 from gpumon.model.periods import SECOND
-from gpumon.model.points import Point, event, is_selected
+from gpumon.model.points import Point, is_selected
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth, Schedule
 
 EVENT_POLL_NS = SECOND
@@ -171,7 +172,7 @@ class Sampler:
             subscription.schedule.restart(self._clock.wall_ns())
         message = f"The clock jumped by {step_ns / SECOND:+.0f} s: a suspend, or a new time."
         log.info("%s", message)
-        return [event("clock_step", message)]
+        return [event(EventKind.CLOCK_STEP, message)]
 
     def _read(self, tick: Tick) -> list[Point]:
         points = []

@@ -5,7 +5,8 @@ from collections import deque
 
 from gpumon.health.xids import xid_event
 from gpumon.model.errors import WarnOnce, log
-from gpumon.model.points import Point, event
+from gpumon.model.events import EventKind, event
+from gpumon.model.points import Point
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
 from gpumon.sources.nvidia.calls import UNKNOWN, VERSION_MISMATCH, NvmlError
 from gpumon.sources.nvidia.gpu_reader import NvidiaGpu
@@ -47,7 +48,7 @@ class Connection:
             self._cannot_let_go.end("Keeping the NVIDIA driver after all.")
         if self.released:
             self.released, self._tried_at = False, -math.inf
-            self._announce("driver_resumed", "Taking the NVIDIA driver up again.")
+            self._announce(EventKind.DRIVER_RESUMED, "Taking the NVIDIA driver up again.")
         if (self.stale or not self._session) and now - self._tried_at >= RETRY_SECONDS:
             if self._session and self._watchdog.running:
                 return  # a shutdown under a stuck call could crash
@@ -60,7 +61,7 @@ class Connection:
         if self._session and "session" not in self._watchdog.running:
             self._unusable_since, self._has_worked = math.inf, True
             if self.fault.end(message := "The NVIDIA driver answers again."):
-                self.events.append(event("driver_up", message))
+                self.events.append(event(EventKind.DRIVER_UP, message))
 
     def poll(self, recount: bool) -> None:
         """A job for the watchdog: collects Xids, and notices a changed set of GPUs."""
@@ -88,16 +89,18 @@ class Connection:
             )
         elif not self.released and self.close():
             self.released, self._cannot_let_go = True, WarnOnce()
-            self._announce("driver_released", "Let go of the NVIDIA driver. SIGUSR2 takes it up.")
+            self._announce(
+                EventKind.DRIVER_RELEASED, "Let go of the NVIDIA driver. SIGUSR2 takes it up."
+            )
 
-    def _announce(self, kind: str, message: str) -> None:
+    def _announce(self, kind: EventKind, message: str) -> None:
         log.info("%s", message)
         self.events.append(event(kind, message))
 
     def _note_failure(self, error: Exception, now: float) -> None:
         code = error.code if isinstance(error, NvmlError) else UNKNOWN
         if self.fault.begin(str(error)):
-            self.events.append(event("driver_down", str(error), code=code))
+            self.events.append(event(EventKind.DRIVER_DOWN, str(error), code=code))
         # An upgraded driver needs a new library, and a container cut off from its GPUs a new start.
         if self._has_worked and code in (VERSION_MISMATCH, UNKNOWN):
             self._unusable_since = min(self._unusable_since, now)

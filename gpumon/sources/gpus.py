@@ -9,7 +9,8 @@ from typing import Any
 from gpumon.health.rules import GpuHealth
 from gpumon.model.catalogue import GPU, PID
 from gpumon.model.errors import WarnOnce, log
-from gpumon.model.points import Point, Tags, event, is_selected
+from gpumon.model.events import EventKind, event
+from gpumon.model.points import Point, Tags, is_selected
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
@@ -77,7 +78,7 @@ class GpuSource:
 
     def _take_events(self, tick: Tick) -> list[Point]:
         events = [self.driver.events.popleft() for _ in range(len(self.driver.events))]
-        for xid in (point for point in events if point.tag("kind") == "xid"):
+        for xid in (point for point in events if point.tag("kind") == EventKind.XID):
             self._health[xid.tag("uuid")].note_xid(xid, tick.monotonic)
             self._notes[xid.tags, xid.fields["code"]].begin(
                 f"GPU {xid.tag('gpu')}: {xid.fields['message']}"
@@ -132,7 +133,7 @@ class GpuSource:
         for key, tags in up.items():
             if key in self._down or (self._down and dict(tags)["gpu"] in self._down):
                 log.info("%s", message := f"GPU {dict(tags)['gpu']} answers again.")
-                points.append(event("gpu_recovered", message, tags))
+                points.append(event(EventKind.GPU_RECOVERED, message, tags))
         self._down = {key: tags for key, (tags, _) in down.items()}
         return points
 
@@ -143,8 +144,10 @@ def _key(tags: Tags) -> str:
 
 
 def _loss(tags: Tags, error: Exception) -> Point:
-    state = "stalled" if error is STALLED else "lost"
+    kind, state = EventKind.GPU_LOST, "lost"
+    if error is STALLED:
+        kind, state = EventKind.GPU_STALLED, "stalled"
     message = f"GPU {dict(tags)['gpu']} is {state}: {error}."
     if error is not DRIVER_DOWN:  # the driver's own fault has been logged
         log.warning("%s See dmesg for an Xid; it may need a reset.", message)
-    return event(f"gpu_{state}", message, tags, getattr(error, "code", UNKNOWN))
+    return event(kind, message, tags, getattr(error, "code", UNKNOWN))

@@ -6,8 +6,8 @@ from gpumon.health.xids import xid_event
 from gpumon.jobs import thresholds
 from gpumon.jobs.findings import KINDS
 from gpumon.jobs.verdict import OUTCOMES, judge
+from gpumon.model.events import event
 from gpumon.model.periods import local_time
-from gpumon.model.points import event
 from tests.support import ROOT
 from tests.traces import GIB, RESTING, noisy, steady, tags
 

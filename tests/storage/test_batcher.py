@@ -5,7 +5,8 @@ import pytest
 
 from gpumon.model.catalogue import HOST
 from gpumon.model.errors import Failure
-from gpumon.model.points import Point, event
+from gpumon.model.events import EventKind, event
+from gpumon.model.points import Point
 from gpumon.storage import batcher as batcher_module
 from gpumon.storage.batcher import Batcher, Status
 from tests.support import wait_for
@@ -49,7 +50,7 @@ def test_the_first_batch_and_events_go_at_once_and_the_rest_at_the_end():
     write(batcher, 1)
     wait_for(lambda: shelf.batches)
     write(batcher, 2)
-    batcher.write(tick_at(0), [event("xid", "")._replace(time_ns=3)])
+    batcher.write(tick_at(0), [event(EventKind.XID, "")._replace(time_ns=3)])
     wait_for(lambda: len(shelf.batches) == 2)
     write(batcher, 4)
     finish(batcher)

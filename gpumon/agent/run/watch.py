@@ -14,7 +14,8 @@ from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
 from gpumon.library.context import undelivered
 from gpumon.model.errors import Failure, log
-from gpumon.model.points import Point, event
+from gpumon.model.events import EventKind, event
+from gpumon.model.points import Point
 from gpumon.queries.usage import Prices
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
@@ -42,7 +43,7 @@ class Watch:
         self._visible: set[int] | None = None
         self._recorder: Recorder | None = None
         self._name = "A run" if settings.no_owners else f"{run.command} of {_user()}"
-        start = event("run_start", f"{self._name} started.", run_id=run.id)
+        start = event(EventKind.RUN_START, f"{self._name} started.", run_id=run.id)
         self._openers = [threading.Thread(target=self._find_visible, daemon=True)]
         if store:
             self._openers.append(threading.Thread(target=self._record, args=[start], daemon=True))
@@ -103,7 +104,7 @@ class Watch:
         run, total, verdict = summary.run, summary.total, summary.verdict
         where = f" on {gpu_names(gpu.index for gpu, _ in summary.gpus)}" if summary.gpus else ""
         return event(
-            "run_end",
+            EventKind.RUN_END,
             f"{self._name} ended with status {run.exit_status} after"
             f" {duration(run.duration_seconds)}{where}: {verdict.short}.",
             code=run.exit_status,

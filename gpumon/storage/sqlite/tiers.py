@@ -4,7 +4,7 @@ import sqlite3
 from functools import cache
 from typing import NamedTuple
 
-from gpumon.model.catalogue import CATALOGUE, EVENT, LEDGER, PROCESS, STORED, TICK
+from gpumon.model.catalogue import CATALOGUE, EVENT, STORED
 from gpumon.model.periods import HOUR, MINUTE
 
 
@@ -20,10 +20,6 @@ RAW, MINUTES, HOURS = Tier("", 0), Tier("_minutes", MINUTE), Tier("_hours", HOUR
 ROLLED_UP = tuple(measurement for measurement in STORED if measurement != EVENT)
 
 _COLUMN_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
-_WORST_IS_LOWEST = {
-    *("thermal_headroom_celsius", "nvlink_active_links", "pcie_link_lanes"),
-    *("driver_up", "gpus_up"),
-}
 
 
 def tiers_of(measurement: str) -> tuple[Tier, ...]:
@@ -33,15 +29,8 @@ def tiers_of(measurement: str) -> tuple[Tier, ...]:
 @cache
 def kept(measurement: str) -> tuple[tuple[str, str], ...]:
     """Each field and SQL function of a roll-up. Its column is named FIELD_FUNCTION."""
-    pairs = []
-    for name, metric in CATALOGUE[measurement].items():
-        if metric.type is str:
-            continue
-        if metric.written in (TICK, LEDGER) or measurement == PROCESS:
-            pairs += [(name, "sum"), (name, "count"), (name, "max")]
-        else:
-            pairs.append((name, "min" if name in _WORST_IS_LOWEST else "max"))
-    return tuple(pairs)
+    metrics = CATALOGUE[measurement].values()
+    return tuple((metric.name, function) for metric in metrics for function in metric.roll_up.value)
 
 
 def reduction(tier: Tier, name: str, function: str) -> str:
@@ -63,10 +52,11 @@ def create_tables(database: sqlite3.Connection) -> None:
         for tier in tiers_of(measurement):
             table, columns = tier.table(measurement), _columns(measurement, tier)
             # Without a rowid, the wide rows of a roll-up would each spill onto a page of their own.
+            options = "WITHOUT ROWID" if tier is RAW else ""
             database.execute(
                 f"CREATE TABLE IF NOT EXISTS {table} (time_ns INTEGER NOT NULL, series INTEGER NOT"
                 f" NULL, {', '.join(map(' '.join, columns.items()))},"
-                f" PRIMARY KEY (time_ns, series)){' WITHOUT ROWID' * (tier is RAW)}"
+                f" PRIMARY KEY (time_ns, series)) {options}"
             )
             present = {row[1] for row in database.execute(f"PRAGMA table_info({table})")}
             for name in (name for name in columns if name not in present):

@@ -10,6 +10,7 @@ from rich.text import Text
 from gpumon.accounting.holders import gpu_tags
 from gpumon.health.rules import DEGRADED, FAULTY
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
+from gpumon.model.events import EventKind
 from gpumon.model.formats import short_duration, short_model, short_size
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.outputs.latest import Snapshot
@@ -131,7 +132,7 @@ def _health_note(gpu: Point) -> Text:
 
 def _event_note(event: Point) -> Text:
     clock = time.strftime("%H:%M:%S", time.localtime(event.time_ns / 1e9))
-    where = f"GPU {event.tag('gpu')}: " if event.tag("kind") == "xid" else ""
+    where = f"GPU {event.tag('gpu')}: " if event.tag("kind") == EventKind.XID else ""
     return Text(
         f"{clock} {where}{event.fields['message']}", "dim", no_wrap=True, overflow="ellipsis"
     )

@@ -1,0 +1,51 @@
+"""Things that happen, as points."""
+
+import threading
+import time
+from enum import Enum
+from typing import Any
+
+from gpumon.model.catalogue import EVENT
+from gpumon.model.points import Point, Tags, printable, valid_fields
+
+
+class EventKind(str, Enum):
+    """The values of the tag `kind`. Each equals its text."""
+
+    XID = "xid"
+    GPU_LOST = "gpu_lost"
+    GPU_STALLED = "gpu_stalled"
+    GPU_RECOVERED = "gpu_recovered"
+    DRIVER_DOWN = "driver_down"
+    DRIVER_UP = "driver_up"
+    DRIVER_RELEASED = "driver_released"
+    DRIVER_RESUMED = "driver_resumed"
+    CLOCK_STEP = "clock_step"
+    RUN_START = "run_start"
+    RUN_END = "run_end"
+
+
+FAULT_KINDS = (EventKind.XID, EventKind.GPU_LOST, EventKind.GPU_STALLED, EventKind.DRIVER_DOWN)
+
+
+class _EventClock:
+    """Gives each event a millisecond of its own, the finest time that every store keeps."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._last_ms = 0
+
+    def next_ns(self) -> int:
+        with self._lock:
+            now_ms = time.time_ns() // 1_000_000
+            crowded = 0 <= self._last_ms - now_ms < 1000  # further ahead, the clock was set back
+            self._last_ms = self._last_ms + 1 if crowded else now_ms
+            return self._last_ms * 1_000_000
+
+
+_event_clock = _EventClock()
+
+
+def event(kind: EventKind, message: str, tags: Tags = (), code: int = 0, **more: Any) -> Point:
+    fields = valid_fields(EVENT, {"code": code, "message": printable(message), **more})
+    return Point(EVENT, (*tags, ("kind", kind.value)), fields, _event_clock.next_ns())
