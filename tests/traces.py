@@ -2,11 +2,11 @@
 
 import random
 
+from gpumon.accounting.prices import Prices
 from gpumon.jobs.summary import Run, summarise
 from gpumon.jobs.trace import Trace
 from gpumon.model.catalogue import GPU, PID
 from gpumon.model.points import Point, make_tags, valid_fields
-from gpumon.queries.usage import Prices
 from gpumon.sources.processes.tree import JobState
 
 GIB = 2**30

@@ -1,9 +1,12 @@
 """A GPU's energy over a span of time: from its counter, or else from its power."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpumon.model.catalogue import WATTS
+from gpumon.model.catalogue import GPU, WATTS
+from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.points import Fields, Point
 
 MISMATCH = 1.25
 MIN_COMPARISON_SECONDS = 2.0
@@ -11,16 +14,48 @@ COUNTER_STEP_SECONDS = 0.2  # the counter moves about every 100 ms
 
 
 class Span(NamedTuple):
-    seconds: float  # time between samples, gaps left out
+    """The time between a meter's samples, gaps left out."""
+
+    seconds: float
     joules: float | None  # None if the GPU reports neither energy nor power
     estimated: bool
     mismatch: bool | None  # None if the two methods could not be compared
 
 
+class Energy(NamedTuple):
+    """Of a whole period, as the library gives it."""
+
+    joules: float | None = None
+    estimated: bool = False  # from power, as the counter was missing, stuck or read only once
+    mismatch: bool = False
+    partial: bool = True
+
+
+def total_energy(parts: Sequence[Energy]) -> Energy:
+    known = [part.joules for part in parts if part.joules is not None]
+    return Energy(
+        sum(known) if known else None,
+        any(part.estimated for part in parts),
+        any(part.mismatch for part in parts),
+        any(part.partial for part in parts),
+    )
+
+
+class _Reading(NamedTuple):
+    at: float
+    is_up: bool
+    joules: float | None
+    watts: float | None
+
+
 class EnergyMeter:
+    """Counts from each answer of one GPU to its next, unless they are over `max_gap` apart."""
+
     def __init__(self, max_gap: float) -> None:
         self._max_gap = max_gap
-        self._last: tuple[float, float | None, float | None] | None = None
+        self._answer: _Reading | None = None  # the newest with the GPU up
+        self._first: _Reading | None = None
+        self._last: _Reading | None = None
         self.reset()
 
     def reset(self) -> None:
@@ -31,22 +66,17 @@ class EnergyMeter:
         self._filled: float | None = None  # from power, over steps with no usable counter
         self._least_watts, self._most_watts = math.inf, 0.0
 
-    def add(self, monotonic: float, joules: float | None, watts: float | None) -> bool:
-        """Takes one sample. Returns False if it follows a gap, which is not filled in."""
-        last, self._last = self._last, (monotonic, joules, watts)
-        if last is None or not 0 <= (seconds := monotonic - last[0]) <= self._max_gap:
+    def add(self, monotonic: float, gpu: Fields, counts: bool = True) -> bool:
+        """Takes a sample, and returns whether the step up to it was counted."""
+        is_up = bool(gpu.get("up"))
+        now = _Reading(monotonic, is_up, gpu.get("energy_joules"), gpu.get("power_watts"))
+        self._first, self._last = self._first or now, now
+        if not is_up:
             return False
-        self._seconds += seconds
-        powers = [power for power in (last[2], watts) if power is not None]
-        from_power = seconds * sum(powers) / len(powers) if powers else None
-        rise = -1 if joules is None or last[1] is None else joules - last[1]
-        if 0 <= rise <= WATTS.high * (seconds + COUNTER_STEP_SECONDS):
-            self._counted = (self._counted or 0) + rise
-            self._integrated += from_power or 0
-            self._least_watts = min(self._least_watts, *powers or [0])
-            self._most_watts = max(self._most_watts, *powers or [0])
-        elif from_power is not None:
-            self._filled = (self._filled or 0) + from_power
+        before, self._answer = self._answer, now
+        if not (counts and before and 0 <= now.at - before.at <= self._max_gap):
+            return False
+        self._count(before, now)
         return True
 
     def span(self) -> Span:
@@ -59,3 +89,52 @@ class EnergyMeter:
             mismatch = not 1 / MISMATCH <= self._counted / self._integrated <= MISMATCH
         joules = self._counted + (self._filled or 0)
         return Span(self._seconds, joules, self._filled is not None, mismatch)
+
+    def over(self, start: float, end: float) -> Energy:
+        """The span, with power times time from `start` to its first sample and after its last."""
+        if not (self._first and self._last):
+            return Energy()
+        span = self.span()
+        joules, covered = (span.joules, span.seconds) if span.joules else (0.0, 0.0)
+        mean_watts = joules / covered if covered else None
+        edges = ((self._first, self._first.at - start), (self._last, end - self._last.at))
+        for reading, seconds in edges:
+            watts = reading.watts or mean_watts
+            if watts and reading.is_up and seconds <= self._max_gap:
+                joules += watts * seconds
+                covered += seconds
+        if not joules:
+            return Energy()
+        return Energy(joules, span.estimated, bool(span.mismatch), covered < end - start - 1e-3)
+
+    def _count(self, before: _Reading, now: _Reading) -> None:
+        seconds = now.at - before.at
+        self._seconds += seconds
+        powers = [watts for watts in (before.watts, now.watts) if watts is not None]
+        from_power = seconds * sum(powers) / len(powers) if powers else None
+        rise = -1 if now.joules is None or before.joules is None else now.joules - before.joules
+        if 0 <= rise <= WATTS.high * (seconds + COUNTER_STEP_SECONDS):
+            self._counted = (self._counted or 0) + rise
+            self._integrated += from_power or 0
+            self._least_watts = min(self._least_watts, *powers or [0])
+            self._most_watts = max(self._most_watts, *powers or [0])
+        elif from_power is not None:
+            self._filled = (self._filled or 0) + from_power
+
+
+class EnergyMeters(dict[GpuId, EnergyMeter]):
+    """A meter for each GPU seen. One that a sample lacks was down at that time."""
+
+    def __init__(self, max_gap: float) -> None:
+        self._max_gap = max_gap
+        self._sampled_at: float | None = None
+
+    def add(self, monotonic: float, points: Iterable[Point]) -> None:
+        gpus = {gpu_id(p.tags): p.fields for p in points if p.measurement == GPU}
+        for gpu in gpus.keys() - self.keys():
+            self[gpu] = EnergyMeter(self._max_gap)
+            if self._sampled_at is not None:
+                self[gpu].add(self._sampled_at, {})
+        for gpu, meter in self.items():
+            meter.add(monotonic, gpus.get(gpu, {}))
+        self._sampled_at = monotonic

@@ -2,17 +2,14 @@
 
 from collections import defaultdict
 
-from gpumon.model.catalogue import GPU_TAGS, PID, PROCESS
+from gpumon.model.catalogue import PID, PROCESS
+from gpumon.model.gpus import gpu_tags
 from gpumon.model.points import Fields, Point, Tags
 
 MAX_PIDS = 64
 HIDDEN: Tags = (("user", "hidden"), ("command", "hidden"))
 _SUMS = ("memory_used_bytes", "cpu_percent", "host_memory_bytes")
 _PERCENTS = ("utilization_percent", "memory_utilization_percent")
-
-
-def gpu_tags(tags: Tags) -> Tags:
-    return tuple(tag for tag in tags if tag[0] in GPU_TAGS)
 
 
 def by_owner(points: list[Point], anonymous: bool = False) -> list[Point]:

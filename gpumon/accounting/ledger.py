@@ -3,18 +3,13 @@
 from collections import defaultdict
 
 from gpumon.accounting.energy import EnergyMeter
-from gpumon.accounting.holders import gpu_tags
 from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.gpus import gpu_tags
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import FULL_INTERVAL, Depth
+from gpumon.sampling.schedule import Depth, max_gap
 
 IDLE_PERCENT = 1.0
-
-
-def max_gap(interval: float) -> float:
-    """The longest time between two samples that still counts as watched."""
-    return max(2.5 * interval, FULL_INTERVAL)
 
 
 class Ledger:
@@ -57,9 +52,8 @@ class _Account:
         self._idle_since: dict[Tags, float] = {}
 
     def observe(self, tick: Tick, fields: Fields) -> None:
-        meter = self._meter
-        if not meter.add(tick.monotonic, fields.get("energy_joules"), fields.get("power_watts")):
-            meter.reset()
+        if not self._meter.add(tick.monotonic, fields):
+            self._meter.reset()
             self._utilization.clear()
         if "utilization_percent" in fields:
             self._utilization.append(fields["utilization_percent"])

@@ -17,7 +17,8 @@ from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.formats import short_size
-from gpumon.model.points import Point, is_selected
+from gpumon.model.gpus import is_selected
+from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
 from gpumon.sampling.sampler import Tick
 

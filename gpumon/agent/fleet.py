@@ -10,8 +10,9 @@ from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU, OWNER_TAGS, PROCESS, TAGS
 from gpumon.model.errors import Failure, log
+from gpumon.model.gpus import is_selected
 from gpumon.model.periods import SECOND, Period
-from gpumon.model.points import Point, is_selected
+from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
 from gpumon.queries.agents import silence_ns
 from gpumon.queries.fleet import HostNow, host_now, read_fleet

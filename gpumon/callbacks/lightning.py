@@ -9,8 +9,8 @@ from typing import Any
 from gpumon.library.devices import CudaDevice
 from gpumon.library.epochs import EpochAverages
 from gpumon.library.feed import Feed, positive_seconds
-from gpumon.library.keys import MIB, device_fields, energy_key
-from gpumon.library.window import Energy, Window
+from gpumon.library.keys import MIB, device_fields, energy_key, energy_of
+from gpumon.library.window import Window
 from gpumon.model.errors import log
 from gpumon.sampling.schedule import FULL_INTERVAL
 
@@ -149,12 +149,12 @@ class GPUStatsMonitor(_Callback):
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         window, self._epoch = self._epoch, None
         if self._feed and window:
-            energy = self._feed.summary(window).energy
+            summary = self._feed.summary(window)
             self._feed.close(window)
             metrics = {
                 f"device_id: {device.cuda_index}/{energy_key(device._gpu)}": joules
                 for device in self._devices
-                if (joules := energy.get(device.physical_index, Energy()).joules) is not None
+                if (joules := energy_of(device._gpu, summary).joules) is not None
             }
             _log(trainer, metrics, self._step)
 

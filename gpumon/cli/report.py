@@ -74,7 +74,7 @@ def command(
 
     settings = settings_from(options)
     period = parse_period(options["since"], options["until"], time.time_ns())
-    report, simulated = _build(settings, period, options, with_timeline=bool(html))
+    report, simulated = _build(settings, period, options, with_charts=bool(html))
     if not (as_json or as_csv or html):
         _print(words.report_view(report, simulated))
         return
@@ -87,15 +87,15 @@ def command(
 
 
 def _build(
-    settings: Settings, period: "Period", options: dict[str, Any], with_timeline: bool
+    settings: Settings, period: "Period", options: dict[str, Any], with_charts: bool
 ) -> tuple["Report", str | None]:
     """With the words that mark it as simulated."""
+    from gpumon.accounting.prices import Prices
     from gpumon.queries.report import NothingRecorded, build_report
-    from gpumon.queries.usage import Prices
     from gpumon.storage.reader import open_reader
 
     prices = Prices(settings.price, settings.gpu_hour_price)
-    request = (period, options["by"] or "user", prices, with_timeline)
+    request = (period, options["by"] or "user", prices, with_charts)
     try:
         with contextlib.closing(open_reader(settings, options["only_host"])) as reader:
             return build_report(reader, *request), _DEMO if settings.demo else None

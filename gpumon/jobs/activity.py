@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.findings import Finding, clause, duration, gpu_names
+from gpumon.jobs.findings import Finding, clause, duration
 from gpumon.jobs.timeline import Stretch
-from gpumon.jobs.trace import GpuTrace
+from gpumon.jobs.trace import GpuTrace, gpus_of
+from gpumon.model.gpus import Gpu, gpu_names
 
 USE, SMS, TENSOR = "utilization_percent", "sm_active_percent", "tensor_active_percent"
 BUSY_SMS, BUSY_TENSOR = "busy_sm_percent", "busy_tensor_percent"
@@ -16,7 +17,7 @@ BUSY_CLOCK, CPU_LOAD = "busy_clock_mhz", "cpu_load_percent"
 class Work(NamedTuple):
     """A GPU from its first real work to its last, which leaves out loading and a final save."""
 
-    gpu: GpuTrace
+    trace: GpuTrace
     parts: list[Stretch]
     whole: Stretch
 
@@ -40,12 +41,12 @@ def activity_findings(gpus: Sequence[GpuTrace], works: Sequence[Work]) -> Iterat
     starved = [work for work in works if work.lasts(_is_starved)]
     if starved:
         yield _starved(starved)
-    idle = [gpu for gpu in gpus if _is_idle(gpu) and all(gpu is not w.gpu for w in starved)]
+    idle = [gpu for gpu in gpus if _is_idle(gpu) and all(gpu is not w.trace for w in starved)]
     if idle:
         yield _idle(idle)
     if stalled := [gpu for gpu in gpus if _has_stalled(gpu) and gpu not in idle]:
         yield _stalled(stalled)
-    if straggler := _straggler([work for work in works if work.gpu not in idle]):
+    if straggler := _straggler([work for work in works if work.trace not in idle]):
         yield straggler
         return  # the others' kernels wait for it, on few SMs
     if few := [work for work in works if work.lasts(_uses_few_sms)]:
@@ -56,16 +57,16 @@ def activity_findings(gpus: Sequence[GpuTrace], works: Sequence[Work]) -> Iterat
 
 def waiting_notes(works: Sequence[Work]) -> Iterator[str]:
     """Low utilization is no finding without a cause, but it should not pass in silence."""
-    low = [work for work in works if work.gpu.total.mean(USE) < limit.WAITING_PERCENT]
+    low = [work for work in works if work.trace.total.mean(USE) < limit.WAITING_PERCENT]
     if waiting := [work for work in low if work.whole.mean(USE) < limit.WAITING_PERCENT]:
-        whole, names = Stretch(work.whole for work in waiting), gpu_names(_indices(waiting))
+        whole, names = Stretch(work.whole for work in waiting), gpu_names(_gpus(waiting))
         cause = "The waiting was too slight or too uneven to name a cause."
         if whole.mean(CPU_LOAD) < limit.CPU_FULL_PERCENT:
             cause = "The job's CPU was not full: it may wait for a disk, the network or requests."
         yield f"{names} worked only {whole.mean(USE):.0f}% of the time. {cause}"
     if late := [work for work in low if work not in waiting]:
-        seconds = max(work.gpu.total.seconds - work.whole.seconds for work in late)
-        names = gpu_names(_indices(late))
+        seconds = max(work.trace.total.seconds - work.whole.seconds for work in late)
+        names = gpu_names(_gpus(late))
         yield f"The job held {names} for {duration(seconds)} before and after the main work."
 
 
@@ -74,8 +75,8 @@ def _lasting(held: list[bool]) -> bool:
     return held[-1] and sum(held) >= limit.LASTING_PARTS
 
 
-def _indices(works: Sequence[Work]) -> tuple[int, ...]:
-    return tuple(work.gpu.index for work in works)
+def _gpus(works: Sequence[Work]) -> tuple[Gpu, ...]:
+    return gpus_of(work.trace for work in works)
 
 
 def _is_starved(part: Stretch) -> bool:
@@ -90,7 +91,7 @@ def _starved(works: Sequence[Work]) -> Finding:
         f"The GPU waited {100 - whole.mean(USE):.0f}% of the time while the job's CPU was"
         f" {whole.mean(CPU_LOAD):.0f}% full ({whole.mean('cpu_percent') / 100:.1f} cores in use)."
     )
-    return Finding("starved", _indices(works), evidence)
+    return Finding("starved", _gpus(works), evidence)
 
 
 def _is_idle(gpu: GpuTrace) -> bool:
@@ -106,7 +107,7 @@ def _idle(gpus: Sequence[GpuTrace]) -> Finding:
         + clause(" It kept up to {:.1f} GiB.", total.peak("job_memory_bytes") / 2**30)
         + clause(" Its CPU use was {:.1f} cores.", total.mean("cpu_percent") / 100)
     )
-    return Finding("idle", tuple(gpu.index for gpu in gpus), evidence)
+    return Finding("idle", gpus_of(gpus), evidence)
 
 
 def _has_stalled(gpu: GpuTrace) -> bool:
@@ -117,19 +118,19 @@ def _has_stalled(gpu: GpuTrace) -> bool:
 def _stalled(gpus: Sequence[GpuTrace]) -> Finding:
     seconds, since = max(gpu.stall for gpu in gpus)
     evidence = f"No kernel ran for {duration(seconds)} on end, from {duration(since)} into the run."
-    return Finding("idle", tuple(gpu.index for gpu in gpus), evidence)
+    return Finding("idle", gpus_of(gpus), evidence)
 
 
 def _straggler(works: Sequence[Work]) -> Finding | None:
     if len(works) < 2:
         return None
     first, last = max(w.whole.first for w in works), min(w.whole.last for w in works)
-    together = {work.gpu: work.gpu.timeline.parts(first, last, limit.PARTS) for work in works}
+    together = {work.trace: work.trace.timeline.parts(first, last, limit.PARTS) for work in works}
     if min(Stretch(parts).seconds for parts in together.values()) < limit.MIN_SECONDS:
         return None
     # A rank that lacks input runs less than the rest; one with more work runs while they wait.
     signs = [(USE, "Its utilization was {:.0f}%, the others' {:.0f}%.", _is_behind)]
-    if len({gpu.model for gpu in together}) == 1:
+    if len({gpu.model for gpu in gpus_of(together)}) == 1:
         signs += [
             (BUSY_CLOCK, "Its SM clock was {:.0f} MHz, the others' {:.0f} MHz.", _is_slower),
             (USE, "It worked {:.0f}% of the time, the others only {:.0f}%.", _is_ahead),
@@ -143,7 +144,7 @@ def _straggler(works: Sequence[Work]) -> Finding | None:
             ):
                 others = Stretch(part for parts in rest for part in parts)
                 evidence = template.format(Stretch(own).mean(name), others.mean(name))
-                return Finding("straggler", (gpu.index,), evidence)
+                return Finding("straggler", gpus_of([gpu]), evidence)
     return None
 
 
@@ -176,4 +177,4 @@ def _busy(kind: str, works: Sequence[Work], name: str, template: str) -> Finding
     evidence = (
         f"At {whole.mean('busy_percent'):.0f}% utilization, {template.format(whole.mean(name))}."
     )
-    return Finding(kind, _indices(works), evidence)
+    return Finding(kind, _gpus(works), evidence)

@@ -3,36 +3,37 @@
 from collections.abc import Iterator, Sequence
 
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.findings import Finding, clause, duration, gpu_names
+from gpumon.jobs.findings import Finding, clause, duration
 from gpumon.jobs.timeline import Stretch
-from gpumon.jobs.trace import GpuFault, GpuTrace
+from gpumon.jobs.trace import GpuFault, GpuTrace, gpus_of
 from gpumon.model.events import EventKind
+from gpumon.model.gpus import gpu_names, gpu_of
 from gpumon.model.periods import local_time
 
 _SLOWDOWNS = {"thermal": ("hot", "Heat"), "hardware_slowdown": ("braked", "The hardware's brake")}
 
 
 def fault_finding(fault: GpuFault, job_was_seen: bool) -> Finding:
-    point, index = fault.first, fault.first.tag("gpu")
+    point = fault.first
     evidence = f"At {local_time(point.time_ns)}: {point.fields['message']}"
     if fault.repeats:
         evidence += f" It happened {fault.repeats + 1} times."
     if not job_was_seen:
         evidence += " The job could use this GPU, but was not seen on it."
     kind = "xid" if point.tag("kind") == EventKind.XID else "gpu_lost"
-    return Finding(kind, (int(index),) if index else (), evidence, point.time_ns)
+    return Finding(kind, (gpu_of(point.tags),) if point.tag("gpu") else (), evidence, point.time_ns)
 
 
 def condition_findings(gpus: Sequence[GpuTrace], failed: bool) -> Iterator[Finding]:
     for kind, (name, cause) in _SLOWDOWNS.items():
         if slowed := [gpu for gpu in gpus if _is_slowed(gpu, name)]:
-            yield Finding(kind, _indices(slowed), _slowdown(slowed, name, cause))
+            yield Finding(kind, gpus_of(slowed), _slowdown(slowed, name, cause))
     if capped := [gpu for gpu in gpus if _is_capped(gpu)]:
-        yield Finding("power_capped", _indices(capped), _cap(capped))
+        yield Finding("power_capped", gpus_of(capped), _cap(capped))
     if shared := [gpu for gpu in gpus if is_shared(gpu)]:
-        yield Finding("shared", _indices(shared), _sharing(shared))
+        yield Finding("shared", gpus_of(shared), _sharing(shared))
     if full := [gpu for gpu in gpus if gpu.is_ours and _is_full(gpu.total, failed)]:
-        yield Finding("memory_limit", _indices(full), _memory(_total(full)))
+        yield Finding("memory_limit", gpus_of(full), _memory(_total(full)))
 
 
 def throttling_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
@@ -40,18 +41,14 @@ def throttling_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
     for name, cause in _SLOWDOWNS.values():
         if brief := [g for g in gpus if g.total.mean(f"is_{name}") > 0 and not _is_slowed(g, name)]:
             seconds = max(gpu.total.mean(f"is_{name}") * gpu.total.seconds for gpu in brief)
-            names = gpu_names(_indices(brief))
+            names = gpu_names(gpus_of(brief))
             yield f"{cause} slowed {names} for {duration(seconds)}, too briefly to matter."
     if capped := [gpu for gpu in gpus if gpu.total.mean("is_capped") > 0 and not _is_capped(gpu)]:
-        yield f"{gpu_names(_indices(capped))}: {_cap(capped)} That is usual under a heavy load."
+        yield f"{gpu_names(gpus_of(capped))}: {_cap(capped)} That is usual under a heavy load."
 
 
 def is_shared(gpu: GpuTrace) -> bool:
     return gpu.total.share("is_shared") >= limit.SHARED_SHARE_PERCENT
-
-
-def _indices(gpus: Sequence[GpuTrace]) -> tuple[int, ...]:
-    return tuple(gpu.index for gpu in gpus)
 
 
 def _total(gpus: Sequence[GpuTrace]) -> Stretch:

@@ -1,8 +1,9 @@
 """The words of a verdict: each kind's title and advice, and how evidence is phrased."""
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
+
+from gpumon.model.gpus import Gpu, gpu_names
 
 KINDS = {
     "xid": (
@@ -66,7 +67,7 @@ KINDS = {
 
 class Finding(NamedTuple):
     kind: str
-    gpus: tuple[int, ...]
+    gpus: tuple[Gpu, ...]
     evidence: str
     time_ns: int | None = None  # of a fault
 
@@ -81,11 +82,6 @@ class Finding(NamedTuple):
     @property
     def heading(self) -> str:
         return f"{self.title} ({gpu_names(self.gpus)})" if self.gpus else self.title
-
-
-def gpu_names(indices: Iterable[int]) -> str:
-    names = [str(index) for index in indices]
-    return f"GPU{'s' * (len(names) > 1)} {', '.join(names)}"
 
 
 def duration(seconds: float) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from gpumon.accounting.prices import UNKNOWN_COST, Prices
 from gpumon.jobs.timeline import Stretch, known
 from gpumon.jobs.trace import GpuTrace, Trace
 from gpumon.jobs.verdict import Verdict, judge
-from gpumon.queries.usage import JOULES_PER_KWH, Prices
+from gpumon.model.gpus import GpuId
 
 
 class Run(NamedTuple):
@@ -47,25 +48,23 @@ class RunSummary(NamedTuple):
 
 
 def summarise(
-    run: Run, trace: Trace, visible: Collection[int] | None, prices: Prices
+    run: Run, trace: Trace, visible: Collection[GpuId] | None, prices: Prices
 ) -> RunSummary:
     gpus = trace.gpus(visible)
-    each = [(gpu, _usage([gpu], prices)) for gpu in gpus]
+    each = [(gpu, _figures([gpu], prices)) for gpu in gpus]
     verdict = judge(trace, visible, failed=run.exit_status != 0)
     if prices.kwh is not None and any(usage.cost is None for _, usage in each):
-        verdict.notes.append("The cost is not known, since a GPU's energy is not.")
-    return RunSummary(run, each, _usage(gpus, prices), verdict, prices)
+        verdict.notes.append(UNKNOWN_COST)
+    return RunSummary(run, each, _figures(gpus, prices), verdict, prices)
 
 
-def _usage(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
+def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
     total = Stretch(gpu.total for gpu in gpus)
     seconds_at = [sum(column) for column in zip(*(gpu.seconds_at for gpu in gpus), strict=True)]
     # One GPU of unknown energy makes the sum unknown.
     joules = (
         sum(math.nan if gpu.joules is None else gpu.joules for gpu in gpus) if gpus else math.nan
     )
-    amounts = ((prices.kwh, joules / JOULES_PER_KWH), (prices.gpu_hour, total.seconds / 3600))
-    costs = [price * amount for price, amount in amounts if price is not None]
     return RunFigures(
         total.seconds,
         known(total.mean("utilization_percent")),
@@ -78,7 +77,7 @@ def _usage(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
         known(total.mean("power_watts")),
         known(joules),
         any(gpu.is_energy_estimated for gpu in gpus),
-        known(sum(costs)) if costs and gpus else None,
+        prices.cost((gpu.total.seconds, gpu.joules) for gpu in gpus) if gpus else None,
     )
 
 

@@ -1,8 +1,9 @@
 """Means and peaks over time, in a space that does not grow with the length of the run."""
 
 import math
-from array import array
 from collections.abc import Iterable, Mapping
+
+from gpumon.accounting.averages import Average
 
 MAX_BUCKETS = 512
 
@@ -15,50 +16,47 @@ NAMES = (
     *("is_idle", "is_memory_full", "is_shared", "others_memory_bytes", "others_percent"),
     *("is_capped", "capped_clock_mhz", "is_hot", "hot_clock_mhz", "is_braked", "braked_clock_mhz"),
 )
-_PLACES = {name: place for place, name in enumerate(NAMES)}
+
+
+_NOTHING = Average()
 
 
 class Stretch:
-    """Samples added up, each weighted by the time that it stands for."""
+    """A part of a run, with the average of each of NAMES that was known in it."""
 
     def __init__(self, parts: Iterable["Stretch"] = ()) -> None:
         self.seconds = 0.0
         self.first, self.last = math.inf, -math.inf  # seconds into the run
-        self._sums, self._weights, self._peaks = (array("d", [0] * len(NAMES)) for _ in range(3))
+        self._averages: dict[str, Average] = {}
         for part in parts:
             self._cover(part.seconds, part.first, part.last)
-            for place in range(len(NAMES)):
-                self._count(place, part._sums[place], part._weights[place], part._peaks[place])
+            for name, average in part._averages.items():
+                self._averages[name] = self._averages.get(name, _NOTHING).merged(average)
 
     def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
         self._cover(seconds, elapsed, elapsed)
-        for name, place in _PLACES.items():
+        for name in NAMES:
             if (value := values.get(name)) is not None:
-                self._count(place, value * seconds, seconds, value)
+                self._averages[name] = self._averages.get(name, _NOTHING).plus(value, seconds)
 
     def mean(self, name: str) -> float:
         """NaN if it was never known, so that no comparison with it holds."""
-        weight = self._weights[_PLACES[name]]
-        return self._sums[_PLACES[name]] / weight if weight else math.nan
+        mean = self._averages.get(name, _NOTHING).mean
+        return math.nan if mean is None else float(mean)
 
     def peak(self, name: str) -> float:
-        return self._peaks[_PLACES[name]] if self.has(name) else math.nan
+        return self._averages[name].high if self.has(name) else math.nan
 
     def share(self, flag: str) -> float:
         """In percent."""
         return 100 * self.mean(flag)
 
     def has(self, name: str) -> bool:
-        return self._weights[_PLACES[name]] > 0
+        return name in self._averages
 
     def _cover(self, seconds: float, first: float, last: float) -> None:
         self.seconds += seconds
         self.first, self.last = min(self.first, first), max(self.last, last)
-
-    def _count(self, place: int, total: float, weight: float, peak: float) -> None:
-        self._sums[place] += total
-        self._weights[place] += weight
-        self._peaks[place] = max(self._peaks[place], peak)
 
 
 class Timeline:

@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gpumon.accounting.energy import EnergyMeter
-from gpumon.accounting.holders import gpu_tags
-from gpumon.accounting.ledger import max_gap
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.timeline import Stretch, Timeline
 from gpumon.model.catalogue import EVENT, GPU, MIG, PID
 from gpumon.model.events import FAULT_KINDS, EventKind
+from gpumon.model.gpus import Gpu, GpuId, gpu_id, gpu_of
 from gpumon.model.points import Fields, Point, Tags
+from gpumon.sampling.schedule import max_gap
 from gpumon.sources.processes.tree import JobState
 
 MAX_FAULTS, MAX_OTHERS = 200, 8
@@ -39,8 +39,7 @@ class GpuTrace:
     """One GPU, over the time in which the job held it."""
 
     def __init__(self, tags: Tags, interval: float, is_attributed: bool) -> None:
-        named = dict(tags)
-        self.index, self.uuid, self.model = int(named["gpu"]), named["uuid"], named["model"]
+        self.gpu = gpu_of(tags)
         self.is_attributed = is_attributed  # otherwise the driver does not say whose processes
         self.memory_moved = False
         self.mig_instance: int | None = None
@@ -72,13 +71,16 @@ class GpuTrace:
             self.stall = max(self.stall, (self._idle_seconds, self._worked_at))
 
 
+def gpus_of(traces: Iterable[GpuTrace]) -> tuple[Gpu, ...]:
+    return tuple(trace.gpu for trace in traces)
+
+
 class _Board:
     """What is followed on every GPU, held or not."""
 
     def __init__(self, interval: float) -> None:
         self.trace: GpuTrace | None = None
         self.meter = EnergyMeter(max_gap(interval))
-        self.earlier_joules: float | None = None  # of the job's earlier holds
         self.least_memory, self.most_memory = math.inf, 0.0
 
 
@@ -87,7 +89,7 @@ class Trace:
 
     def __init__(self, user: str, interval: float, sees_host: bool = True) -> None:
         self._user, self._interval, self._sees_host = user, interval, sees_host
-        self._boards: dict[Tags, _Board] = {}
+        self._boards: dict[GpuId, _Board] = {}
         self._elapsed: float | None = None
         self.faults: dict[tuple[Tags, int], GpuFault] = {}
         self.driver_fault: Point | None = None
@@ -97,10 +99,11 @@ class Trace:
     def has_readings(self) -> bool:
         return bool(self._boards)
 
-    def gpus(self, visible: Collection[int] | None = None) -> list[GpuTrace]:
+    def gpus(self, visible: Collection[GpuId] | None = None) -> list[GpuTrace]:
         """Those that the job used or, where that cannot be told, may have used."""
-        traces = sorted((b.trace for b in self._boards.values() if b.trace), key=lambda t: t.index)
-        possible = [trace for trace in traces if visible is None or trace.index in visible]
+        traces = [board.trace for board in self._boards.values() if board.trace]
+        traces.sort(key=lambda trace: trace.gpu.index)
+        possible = [trace for trace in traces if visible is None or trace.gpu.id in visible]
         return (
             [trace for trace in traces if trace.is_attributed]
             or [trace for trace in possible if trace.memory_moved]
@@ -126,7 +129,7 @@ class Trace:
         self._elapsed = elapsed
         by_gpu = defaultdict(list)
         for point in points:
-            by_gpu[gpu_tags(point.tags)].append(point)
+            by_gpu[gpu_id(point.tags)].append(point)
         for group in by_gpu.values():
             for gpu in (p for p in group if p.measurement == GPU and p.fields["up"]):
                 self._add_gpu(elapsed, max(seconds, 1e-6), gpu, group, job)
@@ -134,15 +137,15 @@ class Trace:
     def _add_gpu(
         self, elapsed: float, seconds: float, gpu: Point, group: list[Point], job: JobState
     ) -> None:
-        board = self._boards.get(gpu.tags) or self._boards.setdefault(
-            gpu.tags, _Board(self._interval)
-        )
+        if (identity := gpu_id(gpu.tags)) not in self._boards:
+            self._boards[identity] = _Board(self._interval)
+        board = self._boards[identity]
         holders = [point for point in group if point.measurement == PID]
         own = [point.fields for point in holders if point.fields["pid"] in job.pids]
         is_attributed = bool(board.trace and board.trace.is_attributed)
         is_held = bool(own) or (not is_attributed and self._may_hide_job(gpu.fields, holders))
         if is_held and (not board.trace or (own and not is_attributed)):
-            board.trace, board.earlier_joules = GpuTrace(gpu.tags, self._interval, bool(own)), None
+            board.trace = GpuTrace(gpu.tags, self._interval, bool(own))
             board.meter.reset()
         _follow_board(board, elapsed, gpu.fields, is_held)
         if not (is_held and (trace := board.trace)):
@@ -170,7 +173,8 @@ class Trace:
             return max(memory, _sum(points, "utilization_percent") or 0) >= limit.OTHERS_USE_PERCENT
 
         rest = [point for point in rest if point.tag("command") != "nvidia-cuda-mps-server"]
-        trace.own_user_seconds += seconds * matter([p for p in rest if p.tag("user") == self._user])
+        if matter([point for point in rest if point.tag("user") == self._user]):
+            trace.own_user_seconds += seconds
         if not matter(others := [point for point in rest if point.tag("user") != self._user]):
             return {"is_shared": False}
         for point in [point for point in others if matter([point])] or others:
@@ -187,16 +191,12 @@ def _follow_board(board: _Board, elapsed: float, gpu: Fields, is_held: bool) -> 
     if (memory := gpu.get("memory_used_bytes")) is not None:
         board.least_memory = min(board.least_memory, memory)
         board.most_memory = max(board.most_memory, memory)
-    board.meter.add(elapsed, gpu.get("energy_joules"), gpu.get("power_watts"))
+    board.meter.add(elapsed, gpu, counts=is_held)
     if trace := board.trace:
         trace.memory_moved = board.most_memory - board.least_memory > MOVED_BYTES
-        if not is_held:
-            board.earlier_joules = trace.joules
-        elif (span := board.meter.span()).joules is not None:
-            trace.joules = (board.earlier_joules or 0) + span.joules
-            trace.is_energy_estimated = span.estimated
-    if not is_held:
-        board.meter.reset()
+        span = board.meter.span()
+        trace.joules = span.joules
+        trace.is_energy_estimated = span.estimated and span.joules is not None
 
 
 def _is_instance(point: Point, instance: int | None) -> bool:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.activity import SMS, TENSOR, USE, activity_findings, waiting_notes, work_of
 from gpumon.jobs.conditions import condition_findings, fault_finding, is_shared, throttling_notes
-from gpumon.jobs.findings import Finding, duration, gpu_names
-from gpumon.jobs.trace import GpuTrace, Trace
+from gpumon.jobs.findings import Finding, duration
+from gpumon.jobs.trace import GpuTrace, Trace, gpus_of
+from gpumon.model.gpus import GpuId, gpu_id, gpu_names
 from gpumon.model.periods import local_time
 
 OUTCOMES = {
@@ -41,7 +42,7 @@ class Verdict(NamedTuple):
         return "; ".join(titles) or OUTCOMES[self.outcome]
 
 
-def judge(trace: Trace, visible: Collection[int] | None = None, failed: bool = False) -> Verdict:
+def judge(trace: Trace, visible: Collection[GpuId] | None = None, failed: bool = False) -> Verdict:
     """`visible` has the GPUs that the job was allowed; None means all."""
     gpus = trace.gpus(visible)
     # With another's work mixed into the readings, a finding could blame the wrong job.
@@ -50,10 +51,10 @@ def judge(trace: Trace, visible: Collection[int] | None = None, failed: bool = F
     activity = list(activity_findings(alone, works))
     findings = [*_faults(trace, gpus, visible), *condition_findings(gpus, failed), *activity]
     notes = [*_coverage_notes(trace, gpus), *throttling_notes(gpus), *_attribution_notes(gpus)]
-    explained = {index for finding in activity for index in finding.gpus}
-    notes += waiting_notes([work for work in works if work.gpu.index not in explained])
-    judged = explained | {work.gpu.index for work in works}
-    if short := [gpu.index for gpu in alone if gpu.index not in judged]:
+    explained = {gpu for finding in activity for gpu in finding.gpus}
+    notes += waiting_notes([work for work in works if work.trace.gpu not in explained])
+    judged = explained | {work.trace.gpu for work in works}
+    if short := [gpu for gpu in gpus_of(alone) if gpu not in judged]:
         names = gpu_names(short)
         notes.append(
             f"{names} worked for under {limit.MIN_SECONDS} s: too short to judge how well."
@@ -73,13 +74,13 @@ def _lower(title: str) -> str:
 
 
 def _faults(
-    trace: Trace, gpus: Sequence[GpuTrace], visible: Collection[int] | None
+    trace: Trace, gpus: Sequence[GpuTrace], visible: Collection[GpuId] | None
 ) -> Iterator[Finding]:
     # A job can die of a fault before one sample has seen it on a GPU.
-    concerned = [gpu.index for gpu in gpus] or visible
+    concerned = [gpu.id for gpu in gpus_of(gpus)] or visible
     for fault in trace.faults.values():
-        index = fault.first.tag("gpu")
-        if index is None or concerned is None or int(index) in concerned:
+        point = fault.first
+        if point.tag("gpu") is None or concerned is None or gpu_id(point.tags) in concerned:
             yield fault_finding(fault, job_was_seen=bool(gpus))
 
 
@@ -110,9 +111,9 @@ def _attribution_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
             f" WSL. The figures are for the visible GPUs {which}"
         )
     least = limit.SHARED_SHARE_PERCENT / 100
-    if beside := [gpu.index for gpu in gpus if gpu.own_user_seconds >= least * gpu.total.seconds]:
+    if beside := gpus_of(gpu for gpu in gpus if gpu.own_user_seconds >= least * gpu.total.seconds):
         yield f"Another process of yours used {gpu_names(beside)} too; the readings include it."
-    if sliced := [gpu.index for gpu in gpus if gpu.mig_instance is not None]:
+    if sliced := gpus_of(gpu for gpu in gpus if gpu.mig_instance is not None):
         yield (
             f"The job ran in a MIG instance of {gpu_names(sliced)}. Memory and activity are the"
             " instance's; energy and cost are the whole board's."
@@ -120,11 +121,11 @@ def _attribution_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
 
 
 def _missing_metrics(gpus: Sequence[GpuTrace]) -> list[str]:
-    lacking: dict[str, list[int]] = {}
+    lacking: dict[str, list[GpuTrace]] = {}
     for gpu in gpus:
         if names := [words for name, words in _NEEDED.items() if not gpu.total.has(name)]:
-            lacking.setdefault(" or ".join(names), []).append(gpu.index)
+            lacking.setdefault(" or ".join(names), []).append(gpu)
     return [
-        f"{gpu_names(indices)} did not report {names}, so what needs that is not judged."
-        for names, indices in lacking.items()
+        f"{gpu_names(gpus_of(traces))} did not report {names}, so what needs that is not judged."
+        for names, traces in lacking.items()
     ]

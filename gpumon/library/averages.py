@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from gpumon.accounting.energy import Energy, total_energy
 from gpumon.library.keys import MIB
-from gpumon.library.window import Energy, WindowSummary, total_energy
+from gpumon.library.window import WindowSummary
 from gpumon.model.catalogue import GPU, PID
+from gpumon.model.gpus import GpuId, gpu_id, gpu_of
 from gpumon.model.points import Point
-from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
 
 # Attribute -> gpustat's key, our field, and the field's units in one of gpustat's.
 READINGS = {
@@ -91,27 +92,26 @@ class Averages(list[GpuAverage]):
         }
 
 
-def averaged_values(points: Sequence[Point]) -> Mapping[tuple[str | None, str], float]:
+def averaged_values(points: Sequence[Point]) -> Mapping[tuple[GpuId, str], float]:
     return {
-        (point.tag("gpu"), attribute): point.fields.get(field, math.nan) / unit
+        (gpu_id(point.tags), attribute): point.fields.get(field, math.nan) / unit
         for point in points
         if point.measurement == GPU
         for attribute, (_, field, unit) in READINGS.items()
     }
 
 
-def _average(gpu: Point, summary: WindowSummary) -> GpuAverage:
-    label = gpu.tag("gpu")
-    means = {name: summary.stats.get((label, name), [math.nan])[0] for name in READINGS}
-    holdings = [p for p in summary.newest.points if p.measurement == PID and p.tag("gpu") == label]
-    index = int(label or 0)
+def _average(point: Point, summary: WindowSummary) -> GpuAverage:
+    gpu, newest = gpu_of(point.tags), summary.newest.points
+    means = {name: summary.stats.get((gpu.id, name), [math.nan])[0] for name in READINGS}
+    holdings = [p for p in newest if p.measurement == PID and gpu_id(p.tags) == gpu.id]
     return GpuAverage(
-        index=index,
-        uuid=gpu.tag("uuid"),
-        name=gpu.tag("model") or UNKNOWN_MODEL,
-        available=bool(gpu.fields["up"]),
-        processes=[*map(_process, holdings)] if holdings or "processes" in gpu.fields else None,
-        energy=summary.energy.get(index, Energy()),
+        index=gpu.index,
+        uuid=gpu.uuid,
+        name=gpu.model,
+        available=bool(point.fields["up"]),
+        processes=[*map(_process, holdings)] if holdings or "processes" in point.fields else None,
+        energy=summary.energy.get(gpu.id, Energy()),
         **{name: None if math.isnan(mean) else round(mean) for name, mean in means.items()},
     )
 

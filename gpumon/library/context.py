@@ -6,16 +6,16 @@ import sys
 import time
 from collections.abc import Iterator
 
-from gpumon.accounting.energy import EnergyMeter
-from gpumon.accounting.ledger import max_gap
+from gpumon.accounting.energy import EnergyMeters
 from gpumon.agent.recorder import Recorder
 from gpumon.config import parsing
 from gpumon.config.settings import Settings, load_settings
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import UsageError, WarnOnce, log
+from gpumon.model.gpus import Gpu, GpuId, gpu_of
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import Depth
+from gpumon.sampling.schedule import Depth, max_gap
 from gpumon.storage.batcher import Status, Store
 
 FIRST_SAMPLE_SECONDS = 3.0
@@ -41,7 +41,8 @@ class Watched:
 
     def __repr__(self) -> str:
         energy = "unknown" if self.energy_joules is None else f"{self.energy_joules:,.0f} J"
-        return f"<gpumon: energy {energy}{'; partial: ' * self.partial}{' '.join(self.problems)}>"
+        problems = f"; partial: {' '.join(self.problems)}" if self.partial else ""
+        return f"<gpumon: energy {energy}{problems}>"
 
 
 def local_settings(interval_seconds: object) -> Settings:
@@ -88,7 +89,8 @@ class _Observer:
     def __init__(self, watched: Watched, store: Store, interval: float) -> None:
         self._watched, self._store = watched, store
         self._max_gap = max_gap(interval)
-        self._meters: dict[int, EnergyMeter] = {}
+        self._meters = EnergyMeters(self._max_gap)
+        self._gpus: dict[GpuId, Gpu] = {}
         self._sampled_at: float | None = None
         self._store_fault = WarnOnce()
 
@@ -101,10 +103,17 @@ class _Observer:
         gpus = [point for point in points if point.measurement == GPU]
         if not gpus:
             self.note("No GPU could be read.")
-        for gpu in gpus:
-            self._measure(tick, int(gpu.tag("gpu") or 0), gpu)
-        spans = ((index, meter.span()) for index, meter in sorted(self._meters.items()))
-        self._watched.gpu_energy_joules = {i: s.joules for i, s in spans if s.joules is not None}
+        for point in gpus:
+            gpu = gpu_of(point.tags)
+            self._gpus[gpu.id] = gpu
+            if not point.fields["up"]:
+                self.note(f"GPU {gpu.index} did not answer for some of the time.")
+        self._meters.add(tick.monotonic, gpus)
+        self._watched.gpu_energy_joules = {
+            gpu.index: joules
+            for gpu in sorted(self._gpus.values(), key=lambda gpu: gpu.index)
+            if (joules := self._meters[gpu.id].span().joules) is not None
+        }
         if fatal := self._store.status().fatal:
             self._store_fault.begin(fatal)
 
@@ -123,12 +132,3 @@ class _Observer:
             self._watched.problems += (problem,)
             if warn:
                 log.warning("%s", problem)
-
-    def _measure(self, tick: Tick, index: int, gpu: Point) -> None:
-        if not gpu.fields["up"]:
-            self.note(f"GPU {index} did not answer for some of the time.")
-            return
-        if index not in self._meters:
-            self._meters[index] = EnergyMeter(self._max_gap)
-        readings = (gpu.fields.get("energy_joules"), gpu.fields.get("power_watts"))
-        self._meters[index].add(tick.monotonic, *readings)

@@ -9,14 +9,13 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpumon.accounting.ledger import max_gap
 from gpumon.agent import shared_sampler
 from gpumon.library.window import Sample, Window, WindowSummary
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Subscription, Tick
-from gpumon.sampling.schedule import Depth
+from gpumon.sampling.schedule import Depth, max_gap
 
 MIN_INTERVAL = 0.01
 FIRST_SAMPLE_SECONDS = 8.0  # the driver's start, and one stalled GPU

@@ -7,9 +7,11 @@ from itertools import chain
 
 import psutil
 
+from gpumon.accounting.energy import Energy, total_energy
 from gpumon.library.devices import Device
-from gpumon.library.window import Energy, MeanMinMaxLast, WindowSummary, total_energy
+from gpumon.library.window import MeanMinMaxLast, WindowSummary
 from gpumon.model.catalogue import GPU, HOST, MIG, PID
+from gpumon.model.gpus import gpu_id
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point
 from gpumon.sources.nvidia.inventory import ListedGpu
@@ -61,6 +63,14 @@ def device_fields(gpu: ListedGpu, points: Iterable[Point]) -> Fields:
     return next((point.fields for point in own if point.tag("mig_instance") == instance), {})
 
 
+def energy_of(gpu: ListedGpu, summary: WindowSummary) -> Energy:
+    """One that did not answer when it was listed is known by its index alone."""
+    if gpu.uuid:
+        return summary.energy.get(gpu.id, Energy())
+    own = (p for p in summary.newest.points if p.measurement == GPU and _is_on(gpu, p))
+    return next((summary.energy.get(gpu_id(point.tags), Energy()) for point in own), Energy())
+
+
 def energy_key(gpu: ListedGpu) -> str:
     """A MIG device has no meter of its own, so its figure says that it is the board's."""
     return "board_energy (J)" if gpu.mig else "energy (J)"
@@ -72,10 +82,9 @@ class Keys:
     def __init__(self, devices: Sequence[Device], root_pids: Collection[int]) -> None:
         watched = [each for device in devices for each in (device, *device.mig_devices())]
         self._gpus = {_label(device): device._gpu for device in watched}
-        self._boards = {gpu.index for gpu in self._gpus.values()}
+        self._boards = list({gpu.id: gpu for gpu in self._gpus.values()}.values())  # each once
         self._energy_keys = {
-            f"{_label(device)}/{energy_key(device._gpu)}": device.physical_index
-            for device in devices
+            f"{_label(device)}/{energy_key(device._gpu)}": device._gpu for device in devices
         }
         self._roots = root_pids
         self._is_ours: dict[tuple[int, float | None], bool] = {}
@@ -98,10 +107,9 @@ class Keys:
     def flatten(self, prefix: str, summary: WindowSummary, epoch: float) -> dict[str, float]:
         flat = self._flat_stats(prefix, summary.stats).copy()
         if self._boards:
-            energy = {index: summary.energy.get(index, Energy()) for index in self._boards}
-            for key, index in self._energy_keys.items():
-                flat[f"{prefix}/{key}"] = _number(energy[index].joules)
-            total = total_energy(list(energy.values()))
+            for key, gpu in self._energy_keys.items():
+                flat[f"{prefix}/{key}"] = _number(energy_of(gpu, summary).joules)
+            total = total_energy([energy_of(gpu, summary) for gpu in self._boards])
             flat[f"{prefix}/energy (J)"] = _number(total.joules)
             flat[f"{prefix}/energy_estimated"] = float(total.estimated)
             flat[f"{prefix}/energy_mismatch"] = float(total.mismatch)

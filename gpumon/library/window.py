@@ -4,11 +4,13 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpumon.accounting.energy import EnergyMeter
+from gpumon.accounting.averages import Average
+from gpumon.accounting.energy import Energy, EnergyMeters
 from gpumon.model.catalogue import GPU
-from gpumon.model.points import Fields, Point
+from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.points import Point
 
-MeanMinMaxLast = tuple[float, float, float, float]  # mean, min, max, last
+MeanMinMaxLast = tuple[float, float, float, float]
 _UNKNOWN = (math.nan,) * 4
 
 
@@ -19,25 +21,8 @@ class Sample:
         self, monotonic: float, epoch: float, points: Sequence[Point], values: Mapping[Any, float]
     ) -> None:
         self.monotonic, self.epoch, self.points, self.values = monotonic, epoch, points, values
-        self.gpus = {int(p.tag("gpu") or 0): p.fields for p in points if p.measurement == GPU}
+        self.gpus = {gpu_id(p.tags): p.fields for p in points if p.measurement == GPU}
         self.stats = {name: (value,) * 4 for name, value in values.items()}
-
-
-class Energy(NamedTuple):
-    joules: float | None = None
-    estimated: bool = False  # from power, as the counter was missing, stuck or read only once
-    mismatch: bool = False
-    partial: bool = True
-
-
-def total_energy(parts: Sequence[Energy]) -> Energy:
-    known = [part.joules for part in parts if part.joules is not None]
-    return Energy(
-        sum(known) if known else None,
-        any(part.estimated for part in parts),
-        any(part.mismatch for part in parts),
-        any(part.partial for part in parts),
-    )
 
 
 class WindowSummary(NamedTuple):
@@ -45,7 +30,7 @@ class WindowSummary(NamedTuple):
     samples: int
     newest: Sample
     stats: Mapping[Any, MeanMinMaxLast]
-    energy: Mapping[int, Energy]  # by NVML index
+    energy: Mapping[GpuId, Energy]
 
 
 class Window:
@@ -57,7 +42,7 @@ class Window:
         self._start = self._sampled_at = start
         self._samples = 0
         self._series: dict[Hashable, _Series] = {}
-        self._tallies: dict[int, _Tally] = {}
+        self._meters = EnergyMeters(self._max_gap)
 
     def add(self, sample: Sample) -> None:
         at, values = sample.monotonic, sample.values
@@ -68,11 +53,7 @@ class Window:
                 self._series[name] = _Series(self._sampled_at)
         for name, series in self._series.items():
             series.add(at, values.get(name, math.nan))
-        for index in sample.gpus:
-            if index not in self._tallies:
-                self._tallies[index] = _Tally(self._sampled_at, self._max_gap)
-        for index, tally in self._tallies.items():
-            tally.add(at, sample.gpus.get(index, {}))
+        self._meters.add(at, sample.points)
         self._sampled_at = at
         self._samples += 1
 
@@ -81,23 +62,22 @@ class Window:
         seconds = now - self._start
         if not self._samples:
             energy = {
-                index: Energy(fields["power_watts"] * seconds, estimated=True, partial=False)
-                for index, fields in newest.gpus.items()
+                gpu: Energy(fields["power_watts"] * seconds, estimated=True, partial=False)
+                for gpu, fields in newest.gpus.items()
                 if "power_watts" in fields
             }
             return WindowSummary(seconds, 0, newest, newest.stats, energy)
         stats = {name: series.stats(now) for name, series in self._series.items()}
-        energy = {index: tally.total(now, seconds) for index, tally in self._tallies.items()}
+        energy = {gpu: meter.over(self._start, now) for gpu, meter in self._meters.items()}
         return WindowSummary(seconds, self._samples, newest, stats, energy)
 
 
 class _Series:
-    """One value's mean by trapezoids. Its first value reaches back, and its last forward."""
+    """One value, in straight lines between samples. Its first reaches back, its last forward."""
 
     def __init__(self, start: float) -> None:
-        self._start = self._at = start
-        self._area = 0.0
-        self._low, self._high = math.inf, -math.inf
+        self._at = start
+        self._average = Average()
         self._last: float | None = None
         self._has_gap = False
 
@@ -106,44 +86,15 @@ class _Series:
             self._has_gap = True
             return
         before = value if self._last is None else self._last
-        self._area += (at - self._at) * (before + value) / 2
-        self._low, self._high = min(self._low, value), max(self._high, value)
+        half = (at - self._at) / 2
+        self._average = self._average.plus(before, half).plus(value, half)
         self._at, self._last = at, value
 
     def stats(self, now: float) -> MeanMinMaxLast:
-        low, high, last = self._low, self._high, self._last
+        average, last = self._average, self._last
         if last is None:
             return _UNKNOWN
-        end = self._at if self._has_gap else now
-        if low == high or end <= self._start:
-            return last, low, high, last
-        return (self._area + last * (end - self._at)) / (end - self._start), low, high, last
-
-
-class _Tally:
-    """One GPU's energy: metered between its samples, and from power at the window's two ends."""
-
-    def __init__(self, start: float, max_gap: float) -> None:
-        self._start, self._max_gap = start, max_gap
-        self._meter = EnergyMeter(max_gap)
-        self._head: tuple[float, Fields] | None = None
-        self._tail: tuple[float, Fields] = (start, {})
-
-    def add(self, at: float, fields: Fields) -> None:
-        self._head = self._head or (at - self._start, fields)
-        self._tail = (at, fields)
-        if fields.get("up"):
-            self._meter.add(at, fields.get("energy_joules"), fields.get("power_watts"))
-
-    def total(self, now: float, window_seconds: float) -> Energy:
-        span = self._meter.span()
-        joules, covered = (span.joules, span.seconds) if span.joules else (0.0, 0.0)
-        mean_watts = joules / covered if covered else None
-        for seconds, fields in (self._head or (0, {}), (now - self._tail[0], self._tail[1])):
-            watts = fields.get("power_watts", mean_watts)
-            if watts and fields.get("up") and seconds <= self._max_gap:
-                joules += watts * seconds
-                covered += seconds
-        if not joules:
-            return Energy()
-        return Energy(joules, span.estimated, bool(span.mismatch), covered < window_seconds - 1e-3)
+        if not self._has_gap and average.low != average.high:
+            average = average.plus(last, now - self._at)
+        mean = average.mean
+        return last if mean is None else mean, average.low, average.high, last

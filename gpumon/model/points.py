@@ -1,7 +1,7 @@
 """Point, the one record that flows from sources to sinks."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, GPU
@@ -65,11 +65,3 @@ def make_tags(values: Mapping[str, object]) -> Tags:
     return tuple(
         (key, printable(text).replace("\\", "/")[:MAX_TAG_LENGTH]) for key, text in texts if text
     )
-
-
-def is_selected(tags: Tags, gpus: Collection[str]) -> bool:
-    """Whether `gpus` (indices and UUIDs; empty means all) takes in a point with these tags."""
-    if not gpus:
-        return True
-    named = dict(tags)
-    return "gpu" not in named or named["gpu"] in gpus or named.get("uuid") in gpus

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from gpumon.accounting.ledger import max_gap
 from gpumon.model.catalogue import CATALOGUE, LEDGER
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.points import Labels, Point
 from gpumon.outputs.latest import Latest
 from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import max_gap
 
 # A scrape sees only some of the ledger's intervals, so their sum would be wrong.
 _SERVED = {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
+from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Fields, Point
 from gpumon.queries.agents import newest_agents, silence_ns
@@ -60,9 +61,9 @@ class HostNow(NamedTuple):
 def host_now(name: str, seen_ns: int, gpus: Sequence[Point], holders: Sequence[Point]) -> HostNow:
     held = defaultdict(list)
     for holder in sorted(holders, key=lambda point: -point.fields.get("memory_used_bytes", 0)):
-        held[holder.tag("uuid")].append(holder)
+        held[gpu_id(holder.tags)].append(holder)
     states = [
-        GpuNow(dict(gpu.tags), gpu.fields, held[gpu.tag("uuid")] if gpu.fields["up"] else [])
+        GpuNow(dict(gpu.tags), gpu.fields, held[gpu_id(gpu.tags)] if gpu.fields["up"] else [])
         for gpu in sorted(gpus, key=lambda gpu: (gpu.tag("gpu") or "").zfill(4))
     ]
     return HostNow(name, seen_ns, False, states)
@@ -102,7 +103,7 @@ def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
 def _stored_host(
     name: str, ticks: list[Point], fulls: list[Point], holders: list[Point]
 ) -> HostNow:
-    newest, full = _by_uuid(ticks), _by_uuid(fulls)
+    newest, full = _newest_of_each(ticks), _newest_of_each(fulls)
     gpus = [
         gpu._replace(fields=full[key].fields | gpu.fields)
         if gpu.fields["up"] and key in full
@@ -115,14 +116,14 @@ def _stored_host(
     current = [
         holder
         for holder in holders
-        if (sample := full.get(holder.tag("uuid"))) and holder.time_ns >= sample.time_ns
+        if (sample := full.get(gpu_id(holder.tags))) and holder.time_ns >= sample.time_ns
     ]
     return host_now(name, max(tick.time_ns for tick in ticks), gpus, current)
 
 
-def _by_uuid(points: list[Point]) -> dict[str | None, Point]:
+def _newest_of_each(points: list[Point]) -> dict[GpuId, Point]:
     ordered = sorted(points, key=lambda point: point.time_ns)
-    return {point.tag("uuid") or point.tag("gpu"): point for point in ordered}
+    return {gpu_id(point.tags): point for point in ordered}
 
 
 def free_uuids(host: HostNow, count: int) -> list[str]:

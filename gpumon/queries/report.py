@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gpumon.accounting.prices import UNKNOWN_COST, Prices
 from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
+from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import Period
 from gpumon.model.points import Point, printable
 from gpumon.queries import agents, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
-from gpumon.queries.usage import Prices, UsageTable
+from gpumon.queries.usage import UsageTable
 from gpumon.storage.reader import Reader, Reduce
 
 MAX_EVENTS = 50_000
@@ -45,11 +47,11 @@ class Report(NamedTuple):
     runs: list[RunRecord]
     double_counted_hosts: list[str]
     notes: list[str]
-    timeline: ChartData | None
+    charts: ChartData | None
 
 
 def build_report(
-    reader: Reader, asked: Period, by: str, prices: Prices, with_timeline: bool = False
+    reader: Reader, asked: Period, by: str, prices: Prices, with_charts: bool = False
 ) -> Report:
     period = _snapped(reader, asked)
     on_boards, on_holders = (
@@ -67,6 +69,9 @@ def build_report(
         by_host[board.tag("host") or ""].append(board)
     coverage = _coverage(boards, period)
     notes = _ledger_notes(boards)
+    table = usage.usage_table(by, holders, boards, prices)
+    if prices.are_set and table.total.cost is None:
+        notes.append(UNKNOWN_COST)
     if period != asked:
         notes.append("The period was moved to whole minutes or hours, where it is rolled up.")
     if len(happened) == MAX_EVENTS:
@@ -75,14 +80,14 @@ def build_report(
         reader.series,
         period,
         prices,
-        usage.usage_table(by, holders, boards, prices),
+        table,
         coverage,
         {host: _coverage(group, period) for host, group in by_host.items()},
         events.faults(happened),
         events.runs(happened),
         agents.double_counted_hosts(reader, period, len(boards)),
         notes,
-        _timeline(reader, period, len(boards), len(by_host)) if with_timeline else None,
+        _chart_data(reader, period, len(boards), len(by_host)) if with_charts else None,
     )
 
 
@@ -115,9 +120,9 @@ def _snapped(reader: Reader, period: Period) -> Period:
 
 
 def _coverage(boards: Sequence[Point], period: Period) -> Coverage:
-    seconds: defaultdict[object, float] = defaultdict(float)
-    for board in boards:  # a GPU's index can change
-        seconds[board.tag("host"), board.tag("uuid")] += board.fields["seconds"]
+    seconds: defaultdict[GpuId, float] = defaultdict(float)
+    for board in boards:
+        seconds[gpu_id(board.tags)] += board.fields["seconds"]
     shares = [min(1.0, recorded / period.seconds) for recorded in seconds.values()]
     return Coverage(len(shares), 100 * sum(shares) / len(shares) if shares else 0.0)
 
@@ -135,7 +140,7 @@ def _ledger_notes(boards: Sequence[Point]) -> list[str]:
     return notes
 
 
-def _timeline(reader: Reader, period: Period, gpus: int, hosts: int) -> ChartData | None:
+def _chart_data(reader: Reader, period: Period, gpus: int, hosts: int) -> ChartData | None:
     if not (extent := reader.extent(period)):
         return None
     newest = agents.newest_agents(reader, period)

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpumon.accounting.averages import Average
+from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.model.points import Point
 from gpumon.storage.reader import Reduce
 
@@ -32,18 +34,8 @@ BOARD_SUMS = {
     "unattributed": Reduce("sum", "unattributed_seconds"),
     "unattributed_joules": Reduce("sum", "unattributed_energy_delta_joules"),
 }
-JOULES_PER_KWH = 3.6e6
 
 Key = tuple[str | None, ...]
-
-
-class Prices(NamedTuple):
-    kwh: float | None = None
-    gpu_hour: float | None = None
-
-    def __str__(self) -> str:
-        rates = ((self.kwh, "kWh"), (self.gpu_hour, "GPU-hour"))
-        return " plus ".join(f"{price:g} per {unit}" for price, unit in rates if price is not None)
 
 
 class Usage(NamedTuple):
@@ -85,7 +77,7 @@ def usage_table(
         _sum(row.idle_gpu_hours for row in rows),
         *_readings(measured),
         _sum(row.energy_kwh for row in rows),
-        _sum(row.cost for row in rows),
+        None if any(row.cost is None for row in rows) else _sum(row.cost for row in rows),
     )
     ordered = dict(sorted(held.items(), key=lambda item: _place(by, *item)))
     return UsageTable(by, ordered, unheld, unattributed if unattributed.gpu_hours else None, total)
@@ -113,34 +105,32 @@ def _held(holders: list[Point], measured: list[Point], prices: Prices) -> Usage:
     if not holders:  # a GPU that no one held
         idle, joules = 0, None if _total(measured, "joules") is None else 0
     idle_hours = None if idle is None else idle / 3600
-    return _priced(Usage(hours, idle_hours, *_readings(measured)), joules, prices)
+    cost = prices.cost((each.fields["seconds"], each.fields.get("joules")) for each in holders)
+    return Usage(hours, idle_hours, *_readings(measured), _kwh(joules), cost)
 
 
 def _rest(name: str, boards: Sequence[Point], prices: Prices) -> Usage:
     hours = (_total(boards, name) or 0) / 3600
-    return _priced(Usage(hours), _total(boards, f"{name}_joules"), prices)
+    joules = f"{name}_joules"
+    cost = prices.cost((board.fields.get(name, 0), board.fields.get(joules)) for board in boards)
+    return Usage(hours, energy_kwh=_kwh(_total(boards, joules)), cost=cost)
+
+
+def _kwh(joules: float | None) -> float | None:
+    return None if joules is None else joules / JOULES_PER_KWH
 
 
 def _readings(points: Sequence[Point]) -> tuple[float | None, int | None]:
     """The mean utilization, each point weighted by its time, and the peak memory."""
-    known = [point.fields for point in points if "use" in point.fields]
-    seconds = sum(fields["seconds"] for fields in known)
-    use = sum(fields["use"] * fields["seconds"] for fields in known) / seconds if seconds else None
-    return use, max((p.fields["peak"] for p in points if "peak" in p.fields), default=None)
-
-
-def _priced(usage: Usage, joules: float | None, prices: Prices) -> Usage:
-    kwh = None if joules is None else joules / JOULES_PER_KWH
-    costs = (
-        None if prices.kwh is None or kwh is None else kwh * prices.kwh,
-        None if prices.gpu_hour is None else usage.gpu_hours * prices.gpu_hour,
-    )
-    return usage._replace(energy_kwh=kwh, cost=_sum(costs))
+    use = Average()
+    for fields in (point.fields for point in points if "use" in point.fields):
+        use = use.plus(fields["use"], fields["seconds"])
+    return use.mean, max((p.fields["peak"] for p in points if "peak" in p.fields), default=None)
 
 
 def _place(by: str, key: Key, usage: Usage) -> tuple[float, list[str]]:
     """Hardware in the order of its names, and owners with the most hours first."""
-    names = [(part or "").zfill(4 * (part or "").isdigit()) for part in key]
+    names = [part.zfill(4) if part and part.isdigit() else part or "" for part in key]
     return 0 if by in BY_HARDWARE else -round(usage.gpu_hours, 9), names
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import Failure, WarnOnce, log
 from gpumon.model.events import EventKind, event
+from gpumon.model.gpus import is_selected
 from gpumon.model.periods import SECOND
-from gpumon.model.points import Point, is_selected
+from gpumon.model.points import Point
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth, Schedule
 
 EVENT_POLL_NS = SECOND

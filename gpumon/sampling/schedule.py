@@ -42,3 +42,8 @@ class Schedule:
             return Depth.READINGS
         self._last_full = period
         return Depth.FULL
+
+
+def max_gap(interval: float) -> float:
+    """The longest time between two samples that still counts as watched."""
+    return max(2.5 * interval, FULL_INTERVAL)

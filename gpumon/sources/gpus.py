@@ -10,13 +10,13 @@ from gpumon.health.rules import GpuHealth
 from gpumon.model.catalogue import GPU, PID
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.events import EventKind, event
-from gpumon.model.points import Point, Tags, is_selected
+from gpumon.model.gpus import UNKNOWN_MODEL, GpuId, gpu_id, is_selected
+from gpumon.model.points import Point, Tags
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
 from gpumon.sources.connection import FIRST_INIT_SECONDS, Connection
 from gpumon.sources.nvidia.calls import NO_PERMISSION, UNKNOWN, NvmlError
-from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
 from gpumon.sources.processes.owners import Owners, unknown_owners
 
 HIDDEN_HOLDER_BYTES = 64 * 2**20
@@ -31,9 +31,9 @@ class GpuSource:
         self.driver = Connection(self._watchdog)
         self._owners = owners or Owners()
         self._lookups = Watchdog(keep_worker=True)  # /proc and the user database can hang too
-        self._seen: dict[str, Tags] = {}  # by UUID: each GPU's last known identity
-        self._down: dict[str, Tags] = {}  # by UUID, or by index if it has never answered
-        self._health: defaultdict[str | None, GpuHealth] = defaultdict(GpuHealth)
+        self._seen: dict[GpuId, Tags] = {}  # each GPU's last known tags
+        self._down: set[GpuId] = set()
+        self._health: defaultdict[GpuId, GpuHealth] = defaultdict(GpuHealth)
         self._notes: defaultdict[object, WarnOnce] = defaultdict(WarnOnce)
 
     def open(self) -> None:
@@ -79,7 +79,7 @@ class GpuSource:
     def _take_events(self, tick: Tick) -> list[Point]:
         events = [self.driver.events.popleft() for _ in range(len(self.driver.events))]
         for xid in (point for point in events if point.tag("kind") == EventKind.XID):
-            self._health[xid.tag("uuid")].note_xid(xid, tick.monotonic)
+            self._health[gpu_id(xid.tags)].note_xid(xid, tick.monotonic)
             self._notes[xid.tags, xid.fields["code"]].begin(
                 f"GPU {xid.tag('gpu')}: {xid.fields['message']}"
             )
@@ -89,7 +89,7 @@ class GpuSource:
         """Adds what a full sample has beyond the driver's answers: health and owners."""
         for gpu in gpus:
             fields = gpu.fields
-            self._health[gpu.tag("uuid")].assess(fields, tick.monotonic)
+            self._health[gpu_id(gpu.tags)].assess(fields, tick.monotonic)
             if gpu.tag("model") == UNKNOWN_MODEL:
                 self._notes[gpu.tags].begin(f"GPU {gpu.tag('gpu')} has no readable name.")
             # Newer drivers leave out the processes of other PID namespaces.
@@ -114,7 +114,7 @@ class GpuSource:
         tick: Tick,
     ) -> list[Point]:
         """A point with up=0 for each GPU that should have answered, and an event on a change."""
-        up = {_key(gpu.tags): gpu.tags for gpu in answered}
+        up = {gpu_id(gpu.tags): gpu.tags for gpu in answered}
         self._seen |= up
         absent = {
             key: tags
@@ -126,21 +126,16 @@ class GpuSource:
         last_at = {dict(tags)["gpu"]: tags for tags in absent.values()}
         for index, error in failures.items():
             tags = identities[index] or last_at.get(str(index)) or (("gpu", str(index)),)
-            if _key(tags) not in up and is_selected(tags, tick.gpus):
-                down[_key(tags)] = (tags, error)
+            if gpu_id(tags) not in up and is_selected(tags, tick.gpus):
+                down[gpu_id(tags)] = (tags, error)
         points = [Point(GPU, tags, {"up": 0}, tick.time_ns) for tags, _ in down.values()]
         points += [_loss(*down[key]) for key in down if key not in self._down]
         for key, tags in up.items():
-            if key in self._down or (self._down and dict(tags)["gpu"] in self._down):
+            if key in self._down or (self._down and gpu_id(tags[:1]) in self._down):  # by index
                 log.info("%s", message := f"GPU {dict(tags)['gpu']} answers again.")
                 points.append(event(EventKind.GPU_RECOVERED, message, tags))
-        self._down = {key: tags for key, (tags, _) in down.items()}
+        self._down = set(down)
         return points
-
-
-def _key(tags: Tags) -> str:
-    named = dict(tags)
-    return named.get("uuid") or named["gpu"]
 
 
 def _loss(tags: Tags, error: Exception) -> Point:

@@ -7,6 +7,7 @@ from gpumon.jobs import thresholds
 from gpumon.jobs.findings import KINDS
 from gpumon.jobs.verdict import OUTCOMES, judge
 from gpumon.model.events import event
+from gpumon.model.gpus import gpu_id, gpu_of
 from gpumon.model.periods import local_time
 from tests.support import ROOT
 from tests.traces import GIB, RESTING, noisy, steady, tags
@@ -27,7 +28,7 @@ def in_bursts(rng):
 
 
 def found(verdict):
-    return {finding.kind: finding.gpus for finding in verdict.findings}
+    return {finding.kind: tuple(gpu.index for gpu in finding.gpus) for finding in verdict.findings}
 
 
 HEALTHY_RUNS = {
@@ -146,14 +147,14 @@ def test_faults_of_the_jobs_gpus_are_reported_once_with_their_time():
     xid, loss = judge(trace).findings
     assert xid.evidence.startswith(f"At {local_time(xids[0].time_ns)}: Xid 31")
     assert "1000 times" in xid.evidence
-    assert (loss.kind, loss.gpus, loss.time_ns) == ("gpu_lost", (0,), lost.time_ns)
+    assert (loss.kind, loss.gpus, loss.time_ns) == ("gpu_lost", (gpu_of(tags(0)),), lost.time_ns)
 
 
 def test_a_job_that_died_unseen_gets_the_faults_of_its_visible_gpus():
     trace = steady({"pid": None}, {"pid": None}, seconds=1)
     assert judge(trace).outcome == "no_gpu"
     trace.add_events([xid_event(31, tags(0)), xid_event(79, tags(1))])
-    assert found(judge(trace, visible={1})) == {"xid": (1,)}
+    assert found(judge(trace, visible={gpu_id(tags(1))})) == {"xid": (1,)}
 
 
 @pytest.mark.parametrize(
@@ -164,11 +165,11 @@ def test_without_attribution_the_visible_gpus_stand_in(hidden):
         return hidden | WAITING | ({"memory_used_bytes": GIB} if second < 3 else {})
 
     trace = steady(taken, hidden | RESTING, taken, sees_host=False)
-    verdict = judge(trace, visible={0, 1})
+    verdict = judge(trace, visible={gpu_id(tags(0)), gpu_id(tags(1))})
     assert found(verdict) == {"starved": (0,)}
     assert "does not say which processes" in verdict.notes[0]
     # Someone holds GPU 1, but nothing says that it is the job.
-    assert judge(trace, visible={1}).outcome == "not_judged"
+    assert judge(trace, visible={gpu_id(tags(1))}).outcome == "not_judged"
     assert judge(trace, visible=set()).outcome == "no_gpu"
 
 

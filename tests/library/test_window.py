@@ -5,11 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.library.window import Energy, Sample, Window, total_energy
+from gpumon.accounting.energy import Energy, total_energy
+from gpumon.library.window import Sample, Window
 from gpumon.model.catalogue import GPU
+from gpumon.model.gpus import gpu_id
 from gpumon.model.points import Point
 
 NAN = math.nan
+TAGS = (("gpu", "0"), ("uuid", "GPU-a"))
 
 
 def summary(now, *samples, start=0):
@@ -27,7 +30,7 @@ def stats(now, readings, start=0):
 def gpu(at, watts=None, joules=None, up=1):
     fields = {"up": up, "power_watts": watts, "energy_joules": joules}
     known = {name: value for name, value in fields.items() if value is not None}
-    return Sample(at, at, [Point(GPU, (("gpu", "0"),), known, 0)], {})
+    return Sample(at, at, [Point(GPU, TAGS, known, 0)], {})
 
 
 @pytest.mark.parametrize(
@@ -59,7 +62,7 @@ def test_energy_from_power_is_its_mean_times_the_duration(steps):
     corners = [(0, steps[0][1]), *readings.items(), (end, steps[-1][1])]
     area = sum((t1 - t0) * (w0 + w1) / 2 for (t0, w0), (t1, w1) in pairwise(corners))
     assert stats(end, readings)[0] == pytest.approx(area / end)
-    energy = summary(end, *(gpu(at, watts) for at, watts in readings.items())).energy[0]
+    energy = summary(end, *(gpu(at, watts) for at, watts in readings.items())).energy[gpu_id(TAGS)]
     assert energy == (pytest.approx(area), True, False, False)
 
 
@@ -91,7 +94,20 @@ def test_energy_from_power_is_its_mean_times_the_duration(steps):
     ],
 )
 def test_energy_says_how_it_was_found(samples, expected):
-    assert summary(4, *samples).energy[0] == expected
+    assert summary(4, *samples).energy[gpu_id(TAGS)] == expected
+
+
+def test_a_gpu_keeps_its_energy_under_a_new_index_and_gets_none_from_before_it_came():
+    def sample(at, *gpus):
+        fields = {"up": 1, "power_watts": 100}
+        tags = [(("gpu", str(index)), ("uuid", uuid)) for index, uuid in enumerate(gpus)]
+        return Sample(at, at, [Point(GPU, each, fields, 0) for each in tags], {})
+
+    energy = summary(4, sample(1, "a"), sample(2, "b", "a"), sample(3, "b", "a")).energy
+    assert {gpu.uuid: (each.joules, each.partial) for gpu, each in energy.items()} == {
+        "a": (400, False),
+        "b": (200, True),
+    }
 
 
 def test_a_total_with_an_unknown_part_is_partial():

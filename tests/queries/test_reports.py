@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpumon.accounting.prices import Prices
 from gpumon.agent.simulation import simulate
 from gpumon.model.catalogue import GPU, HOST
 from gpumon.model.periods import DAY, HOUR, Period
@@ -11,7 +12,7 @@ from gpumon.model.points import Point
 from gpumon.queries import agents
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.report import NothingRecorded, build_report
-from gpumon.queries.usage import KEYS, Prices, Usage
+from gpumon.queries.usage import KEYS, Usage
 from gpumon.views.json_shapes import report_json
 from tests.stores import Store, agent, at, gpu, happening, held_hour, holder
 
@@ -26,7 +27,7 @@ def store(request, tmp_path):
 
 def report(store, period=FIRST_DAY, by="user", prices=NO_PRICES, **options):
     with store.reader(**options) as reader:
-        return build_report(reader, period, by, prices, with_timeline=True)
+        return build_report(reader, period, by, prices, with_charts=True)
 
 
 def rounded(built):
@@ -75,13 +76,26 @@ def test_each_kind_of_time_has_its_row(store):
     assert built.usage.held == {("vision",): Usage(1, 0.25, 80, 2**30, 0.1, 1)}
     assert built.usage.unheld == Usage(2, energy_kwh=1, cost=10)
     assert built.usage.unattributed == Usage(0.5)
-    assert built.usage.total == Usage(3.5, 0.25, 80, 2**30, 1.1, 11)
+    assert built.usage.total == Usage(3.5, 0.25, 80, 2**30, 1.1, None)
     assert built.coverage == (3, pytest.approx(100 * 3.5 / 72))
     assert "No energy is counted for 1 of the GPUs" in built.notes[0]
     by_gpu = report(store, by="gpu").usage.held
     assert [(key[1], row.gpu_hours, row.energy_kwh) for key, row in by_gpu.items()] == [
         *[("0", 1, 0.1), ("1", 0, 0), ("2", 0, None)]
     ]
+
+
+def test_a_cost_that_needs_an_unknown_energy_is_unknown_as_in_a_run(store):
+    meterless = [gpu(at(1), 1, interval_seconds=3600), holder(at(1), 1, held_seconds=3600)]
+    store.write([*held_hour(at(1)), *meterless, *held_hour(at(1), 2, "speech")])
+
+    def costs(prices):
+        table = report(store, prices=prices).usage
+        return [row.cost for row in (*table.held.values(), table.unheld, table.total)]
+
+    assert costs(Prices(10, 2)) == [None, 3, 0, None]
+    assert costs(Prices(gpu_hour=2)) == [4, 2, 0, 6]
+    assert "cost is not known" in report(store, prices=Prices(10, 2)).notes[-1]
 
 
 def test_a_job_spans_hosts_and_commands(store):

@@ -6,17 +6,18 @@ import pwd
 import threading
 import time
 
+from gpumon.accounting.prices import Prices
 from gpumon.agent import shared_sampler
 from gpumon.agent.recorder import Recorder, main_store
 from gpumon.config.settings import Settings
-from gpumon.jobs.findings import duration, gpu_names
+from gpumon.jobs.findings import duration
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
 from gpumon.library.context import undelivered
 from gpumon.model.errors import Failure, log
 from gpumon.model.events import EventKind, event
+from gpumon.model.gpus import GpuId, gpu_names
 from gpumon.model.points import Point
-from gpumon.queries.usage import Prices
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia.inventory import list_gpus
@@ -40,7 +41,7 @@ class Watch:
         self._trace = Trace(_user(), interval, Owners().sees_host)
         self._lock = threading.Lock()
         self._is_over = False
-        self._visible: set[int] | None = None
+        self._visible: set[GpuId] | None = None
         self._recorder: Recorder | None = None
         self._name = "A run" if settings.no_owners else f"{run.command} of {_user()}"
         start = event(EventKind.RUN_START, f"{self._name} started.", run_id=run.id)
@@ -86,7 +87,7 @@ class Watch:
     def _find_visible(self) -> None:
         if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             with contextlib.suppress(Failure):  # the sampler tells of a driver that fails
-                self._visible = {gpu.index for gpu in visible_gpus(value, list_gpus())}
+                self._visible = {gpu.id for gpu in visible_gpus(value, list_gpus())}
 
     def _record(self, start: Point) -> None:
         try:
@@ -102,7 +103,7 @@ class Watch:
 
     def _end(self, summary: RunSummary) -> Point:
         run, total, verdict = summary.run, summary.total, summary.verdict
-        where = f" on {gpu_names(gpu.index for gpu, _ in summary.gpus)}" if summary.gpus else ""
+        where = f" on {gpu_names(trace.gpu for trace, _ in summary.gpus)}" if summary.gpus else ""
         return event(
             EventKind.RUN_END,
             f"{self._name} ended with status {run.exit_status} after"

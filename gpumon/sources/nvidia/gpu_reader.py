@@ -3,7 +3,8 @@
 import time
 
 from gpumon.model.catalogue import GPU, PID
-from gpumon.model.points import Fields, Point, Tags, is_selected, make_tags, valid_fields
+from gpumon.model.gpus import UNKNOWN_MODEL, is_selected
+from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia.calls import RESET_REQUIRED, NvmlError, Probe, call
@@ -14,7 +15,6 @@ from gpumon.sources.nvidia.readings import CONSTANTS, Readings
 from gpumon.sources.nvidia.session import Session
 from gpumon.sources.nvidia.sweep import Sweep
 
-UNKNOWN_MODEL = "unknown"
 REPROBE_SECONDS = 300  # a GPU in trouble may call anything unsupported
 
 

@@ -7,9 +7,9 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from gpumon.model.errors import Failure
+from gpumon.model.gpus import UNKNOWN_MODEL, GpuId
 from gpumon.sampling.watchdog import Watchdog
 from gpumon.sources.nvidia.calls import NO_PERMISSION, NvmlError, Probe, call
-from gpumon.sources.nvidia.gpu_reader import UNKNOWN_MODEL
 from gpumon.sources.nvidia.mig import mig_devices
 from gpumon.sources.nvidia.session import Session
 
@@ -32,6 +32,10 @@ class ListedGpu(NamedTuple):
     name: str = UNKNOWN_MODEL
     partitions: tuple[Mig, ...] | None = None  # None unless MIG mode is on
     mig: Mig | None = None
+
+    @property
+    def id(self) -> GpuId:
+        return GpuId(None, self.uuid) if self.uuid else GpuId(None, None, self.index)
 
 
 def list_gpus() -> list[ListedGpu]:

@@ -2,11 +2,11 @@
 
 from itertools import groupby
 
+from gpumon.accounting.prices import JOULES_PER_KWH
 from gpumon.model.formats import UNKNOWN, counted, money, percent, short_duration
 from gpumon.model.periods import local_time
 from gpumon.model.points import Tags
 from gpumon.queries.report import ChartData, Report
-from gpumon.queries.usage import JOULES_PER_KWH
 from gpumon.views.html import page
 from gpumon.views.html.charts import Chart, Line, Mark, time_charts
 from gpumon.views.html.page import Content, Figure, Html
@@ -31,7 +31,7 @@ def report_html(report: Report, simulated: str | None) -> str:
         page.note(simulated, "info") if simulated else None,
         page.note(warning, "bad", "Counted twice") if warning else None,
         _usage(report) if report.hosts else page.note(" ".join(report.notes)),
-        _charts(report, report.timeline) if report.timeline else None,
+        _charts(report, report.charts) if report.charts else None,
         _faults(report),
         _runs(report) if report.runs else None,
     )

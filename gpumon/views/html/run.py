@@ -80,7 +80,7 @@ def _charts(summary: RunSummary) -> Html:
     longest = max(gpus, key=lambda gpu: gpu.total.seconds)
     charts = []
     for title, unit, name, scale, top in _CHARTS:
-        lines = [line(f"GPU {gpu.index}", gpu, name, scale) for gpu in gpus]
+        lines = [line(f"GPU {trace.gpu.index}", trace, name, scale) for trace in gpus]
         if name == "cpu_percent":
             lines = [line("CPU", longest, name, scale)]
         charts.append(Chart(title, unit, lines, top))

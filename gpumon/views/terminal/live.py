@@ -7,11 +7,11 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.accounting.holders import gpu_tags
 from gpumon.health.rules import DEGRADED, FAULTY
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
 from gpumon.model.events import EventKind
 from gpumon.model.formats import short_duration, short_model, short_size
+from gpumon.model.gpus import gpu_tags
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.outputs.latest import Snapshot
 from gpumon.storage.batcher import Status

@@ -28,7 +28,7 @@ class Cells(NamedTuple):
 
 def usage_cells(report: Report) -> Cells:
     table = report.usage
-    columns = 6 if table.total.cost is None else 7
+    columns = 7 if report.prices.are_set else 6
 
     def cells(name: str, usage: Usage) -> list[str]:
         return [

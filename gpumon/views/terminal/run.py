@@ -40,7 +40,12 @@ def run_text(summary: RunSummary) -> Group:
 def run_json(summary: RunSummary) -> str:
     run, verdict = summary.run, summary.verdict
     gpus = [
-        {"gpu": gpu.index, "uuid": gpu.uuid, "model": gpu.model, "mig_instance": gpu.mig_instance}
+        {
+            "gpu": gpu.gpu.index,
+            "uuid": gpu.gpu.uuid,
+            "model": gpu.gpu.model,
+            "mig_instance": gpu.mig_instance,
+        }
         | {"attributed": gpu.is_attributed, **usage._asdict()}
         for gpu, usage in summary.gpus
     ]
@@ -71,7 +76,7 @@ def ending(run: Run) -> str:
 
 
 def gpu_rows(summary: RunSummary) -> list[list[str]]:
-    return [[str(gpu.index), short_model(gpu.model), *cells(use)] for gpu, use in summary.gpus]
+    return [[str(t.gpu.index), short_model(t.gpu.model), *cells(use)] for t, use in summary.gpus]
 
 
 def total_row(summary: RunSummary) -> list[str] | None:
@@ -119,7 +124,7 @@ def _finding(finding: Finding) -> dict[str, object]:
     return {
         "kind": finding.kind,
         "title": finding.title,
-        "gpus": finding.gpus,
+        "gpus": [gpu.index for gpu in finding.gpus],
         "evidence": finding.evidence,
         "advice": finding.advice,
         "time": finding.time_ns and iso_time(finding.time_ns),

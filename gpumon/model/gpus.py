@@ -1,0 +1,62 @@
+"""Which GPU a point is about."""
+
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from gpumon.model.catalogue import GPU_TAGS
+from gpumon.model.points import Tags
+
+UNKNOWN_MODEL = "unknown"
+
+
+class GpuId(NamedTuple):
+    """A GPU's identity. Its index is only a label: containers and reboots renumber GPUs."""
+
+    host: str | None  # None before a store has added it, and so this machine
+    uuid: str | None  # None if the GPU has never answered
+    slot: int | None = None  # the index, only in place of a UUID
+
+
+class Gpu(NamedTuple):
+    """A GPU's tags, as values."""
+
+    id: GpuId
+    index: int  # type: ignore[assignment]
+    model: str
+
+    @property
+    def uuid(self) -> str | None:
+        return self.id.uuid
+
+
+@lru_cache(maxsize=4096)
+def gpu_id(tags: Tags) -> GpuId:
+    named = dict(tags)
+    if uuid := named.get("uuid"):
+        return GpuId(named.get("host"), uuid)
+    index = named.get("gpu", "")
+    return GpuId(named.get("host"), None, int(index) if index.isdecimal() else None)
+
+
+def gpu_of(tags: Tags) -> Gpu:
+    named = dict(tags)
+    return Gpu(gpu_id(tags), int(named["gpu"]), named.get("model", UNKNOWN_MODEL))
+
+
+def gpu_names(gpus: Iterable[Gpu]) -> str:
+    indices = [str(gpu.index) for gpu in gpus]
+    noun = "GPUs" if len(indices) > 1 else "GPU"
+    return f"{noun} {', '.join(indices)}"
+
+
+def gpu_tags(tags: Tags) -> Tags:
+    return tuple(tag for tag in tags if tag[0] in GPU_TAGS)
+
+
+def is_selected(tags: Tags, gpus: Collection[str]) -> bool:
+    """Whether `gpus` (indices and UUIDs; empty means all) takes in a point with these tags."""
+    if not gpus:
+        return True
+    named = dict(tags)
+    return "gpu" not in named or named["gpu"] in gpus or named.get("uuid") in gpus
