@@ -14,7 +14,7 @@ help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 start: $(call installed,product) ## Install gpumon and run it, with ARGS as its arguments
-	@if $(python) -c 'import sys, gpumon.cli; sys.exit(not gpumon.cli.has_gpu())'; then \
+	@if $(python) -c 'from gpumon.sources.nvidia.driver import has_gpu; raise SystemExit(not has_gpu())'; then \
 		exec $(python) -m gpumon $(ARGS); \
 	else \
 		echo "There is no NVIDIA GPU here, so this is the demo: its GPUs are simulated."; \

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from benchmarks import daemon, fleet, library, real_gpu, soak
-from gpumon.cli import has_gpu
+from gpumon.sources.nvidia.driver import has_gpu
 
 QUICK = [
     *(daemon.cost, daemon.rate, daemon.start, library.collector, library.python_loop),

@@ -14,7 +14,7 @@ import pynvml
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia.gpu_reader import NvidiaGpu
-from gpumon.sources.nvidia.session import Session
+from gpumon.sources.nvidia.session import NvmlSession
 
 TICKS = 30
 ROUNDS, ROUND_SECONDS = 12, 2
@@ -38,7 +38,7 @@ def call_costs():
         return wrapper
 
     pynvml._nvmlGetFunctionPointer = timed
-    session, sweeps = Session(), defaultdict(list)
+    session, sweeps = NvmlSession(), defaultdict(list)
     device = NvidiaGpu(session, 0)
     for number in range(TICKS):
         depth = Depth.READINGS if number % 2 else Depth.FULL

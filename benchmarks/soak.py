@@ -13,6 +13,7 @@ from gpumon.model.periods import SECOND
 from gpumon.sampling.sampler import Clock, Sampler
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
+from gpumon.sources.nvidia.driver import NvidiaDriver
 from tests.standin import Process
 
 TICKS, ROUND = 1_000_000, 100_000
@@ -27,7 +28,11 @@ def soak():
         login = {"host": server.url, "username": "admin", "password": "pw"}
         settings = load_settings(login | {"state_dir": lab.folder()}, env_file=os.devnull)
         recorder = Recorder(settings, [(main_store(settings), 0.1)], is_daemon=True)
-        sources, first, me = [GpuSource(), HostSource()], int(time.time()) - TICKS, psutil.Process()
+        sources, first, me = (
+            [GpuSource(NvidiaDriver()), HostSource()],
+            int(time.time()) - TICKS,
+            psutil.Process(),
+        )
         tick = 0
         sampler = Sampler(sources, Clock(lambda: (first + tick) * SECOND, lambda: float(tick)))
         sampler.subscriptions = (recorder.subscription,)

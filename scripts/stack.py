@@ -13,9 +13,9 @@ import subprocess
 import sys
 from urllib.parse import quote
 
-from gpumon.cli import has_gpu
 from gpumon.config import parsing
 from gpumon.model.errors import Failure, UsageError
+from gpumon.sources.nvidia.driver import has_gpu
 
 DEMO = ("-p", "gpumon-demo", "-f", "docker-compose.yml", "-f", "docker-compose.demo.yml")
 UP = ("up", "--detach", "--wait", "--remove-orphans")

@@ -7,6 +7,7 @@ from gpumon.model.periods import SECOND
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.gpus import GpuSource
+from gpumon.sources.nvidia.driver import NvidiaDriver
 
 START_NS = 1_800_000_000 * SECOND
 
@@ -23,7 +24,7 @@ class Bench:
     """The real GPU source on the stand-in driver. Each read is one second after the last."""
 
     def __init__(self, owners=None):
-        self.source = GpuSource(owners)
+        self.source = GpuSource(NvidiaDriver(), owners)
         self.events = []
         self.now = time.monotonic()
 

@@ -108,8 +108,8 @@ def _watch(
             received = None
         if received in STOP_SIGNALS:
             return
-        if received in (signal.SIGUSR1, signal.SIGUSR2) and recorder.driver:
-            recorder.driver.release = received == signal.SIGUSR1
+        if received in (signal.SIGUSR1, signal.SIGUSR2) and recorder.connection:
+            recorder.connection.release = received == signal.SIGUSR1
         if received == 0 and first.tick:
             ends_at = first.tick.monotonic + (recorder.settings.duration or math.inf)
             _announce(recorder, first.gpus)
@@ -121,9 +121,9 @@ def _watch(
 def _announce(recorder: Recorder, gpus: list[Point]) -> None:
     settings = recorder.settings
     absent = [name for name in settings.gpus if not any(is_selected(g.tags, [name]) for g in gpus)]
-    if absent and (settings.demo or (recorder.driver and recorder.driver.is_up)):
+    if absent and (settings.demo or (recorder.connection and recorder.connection.is_up)):
         message = f"--gpus: there is no GPU {', '.join(sorted(absent))}. gpumon doctor lists them."
-        if recorder.driver and not all(device.tags for device in recorder.driver.devices):
+        if recorder.connection and not all(gpu.tags for gpu in recorder.connection.gpus):
             message += " Waiting, since a GPU has not yet said which one it is."
         elif not gpus:
             raise UsageError(message)
@@ -140,7 +140,7 @@ def _raise_if_fatal(recorder: Recorder) -> None:
     for status in recorder.statuses():
         if status.fatal:
             raise Failure(status.fatal)
-    if recorder.driver and recorder.driver.needs_new_process:
+    if recorder.connection and recorder.connection.needs_new_process:
         raise Failure(
             "The NVIDIA driver no longer answers this process. Start gpumon, or its container,"
             " again; what it recorded is kept."

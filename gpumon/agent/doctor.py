@@ -50,7 +50,7 @@ def _sample(settings: Settings) -> tuple[Snapshot, str | None]:
     if recorder.subscription.sampled.wait(SAMPLE_SECONDS):
         time.sleep(0.2)  # profiling needs a second sample, which `stop` takes
     recorder.stop()
-    return latest.snapshot, recorder.driver.fault.message if recorder.driver else None
+    return latest.snapshot, recorder.connection.problem.message if recorder.connection else None
 
 
 def _check_gpu(gpu: Point, snapshot: Snapshot) -> Iterator[Check]:

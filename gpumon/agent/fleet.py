@@ -58,7 +58,7 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Loo
     def look() -> list[HostNow]:
         snapshot = watch.latest.snapshot
         if not snapshot.tick or not (gpus := snapshot.of(GPU)):
-            fault = recorder.driver.fault.message if recorder.driver else None
+            fault = recorder.connection.problem.message if recorder.connection else None
             raise Failure(
                 f"{fault} --host reads a database instead."
                 if fault

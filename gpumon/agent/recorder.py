@@ -71,13 +71,13 @@ class Recorder:
         self.subscription = Subscription(
             self, settings.polling_interval, full_interval, settings.gpus
         )
-        self.driver: Connection | None = None  # None in the demo
+        self.connection: Connection | None = None  # None in the demo
         self._batchers = [Batcher(store, flush_interval) for store, flush_interval in stores]
         self._sinks = [*self._batchers, *sinks]
         self._bookkeeper = _Bookkeeper(settings) if is_daemon else None
 
     def start(self) -> None:
-        self.driver = shared_sampler.subscribe(self.subscription, self.settings.demo)
+        self.connection = shared_sampler.subscribe(self.subscription, self.settings.demo)
 
     def stop(self) -> None:
         """Takes a last sample and flushes it, within STOP_SECONDS whatever hangs."""
@@ -111,7 +111,7 @@ class Recorder:
         ups = [point.fields["up"] for point in points if point.measurement == GPU]
         statuses = self.statuses()
         readings = {
-            "driver_up": any(ups) or bool(self.driver and self.driver.is_up),
+            "driver_up": any(ups) or bool(self.connection and self.connection.is_up),
             "gpus_up": ups.count(1),
             "gpus_down": ups.count(0),
             "missed_ticks": self.subscription.schedule.missed,

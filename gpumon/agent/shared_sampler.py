@@ -7,6 +7,7 @@ from gpumon.sampling.sampler import Sampler, Source, Subscription
 from gpumon.sources.connection import Connection
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
+from gpumon.sources.nvidia.driver import NvidiaDriver
 
 LAST_SAMPLE_SECONDS = 2.0
 CLOSE_SECONDS = 0.5
@@ -20,9 +21,9 @@ def subscribe(subscription: Subscription, demo: bool = False) -> Connection | No
     with _lock:
         if demo not in _samplers:
             _samplers[demo] = _new_sampler(demo)
-        sampler, driver = _samplers[demo]
+        sampler, connection = _samplers[demo]
         sampler.add(subscription)
-        return driver
+        return connection
 
 
 def unsubscribe(subscription: Subscription, last_sample: bool = True) -> None:
@@ -42,9 +43,9 @@ def _new_sampler(demo: bool) -> tuple[Sampler, Connection | None]:
         from gpumon.sources.demo import DemoSource
 
         return Sampler([DemoSource()]), None
-    gpus = GpuSource()
+    gpus = GpuSource(NvidiaDriver())
     sources: list[Source] = [gpus, HostSource()]
-    return Sampler(sources), gpus.driver
+    return Sampler(sources), gpus.connection
 
 
 def _forget_parents_sampler() -> None:

@@ -154,7 +154,7 @@ class GPUStatsMonitor(_Callback):
             metrics = {
                 f"device_id: {device.cuda_index}/{energy_key(device._gpu)}": joules
                 for device in self._devices
-                if (joules := energy_of(device._gpu, summary).joules) is not None
+                if (joules := energy_of(device._gpu.board, summary).joules) is not None
             }
             _log(trainer, metrics, self._step)
 

@@ -38,19 +38,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.exit(130)
 
 
-def has_gpu() -> bool:
-    """For `make start` and `make run`."""
-    from gpumon.sources.nvidia.calls import NvmlError
-    from gpumon.sources.nvidia.session import Session
-
-    try:
-        session = Session()
-    except NvmlError as error:
-        return error.code not in (9, 12, 28)  # any other fault is a broken GPU, not a missing one
-    session.close()
-    return True
-
-
 def refuse_misspelt_command(words: Sequence[str]) -> None:
     is_lone = bool(words) and all(word.startswith("-") for word in words[1:2])
     if is_lone and words[0].isalpha():

@@ -9,7 +9,7 @@ from gpumon.accounting.prices import UNKNOWN_COST, Prices
 from gpumon.jobs.timeline import Stretch, known
 from gpumon.jobs.trace import GpuTrace, Trace
 from gpumon.jobs.verdict import Verdict, judge
-from gpumon.model.gpus import GpuId
+from gpumon.model.gpus import Gpu
 
 
 class Run(NamedTuple):
@@ -48,7 +48,7 @@ class RunSummary(NamedTuple):
 
 
 def summarise(
-    run: Run, trace: Trace, visible: Collection[GpuId] | None, prices: Prices
+    run: Run, trace: Trace, visible: Collection[Gpu] | None, prices: Prices
 ) -> RunSummary:
     gpus = trace.gpus(visible)
     each = [(gpu, _figures([gpu], prices)) for gpu in gpus]

@@ -99,11 +99,11 @@ class Trace:
     def has_readings(self) -> bool:
         return bool(self._boards)
 
-    def gpus(self, visible: Collection[GpuId] | None = None) -> list[GpuTrace]:
+    def gpus(self, visible: Collection[Gpu] | None = None) -> list[GpuTrace]:
         """Those that the job used or, where that cannot be told, may have used."""
         traces = [board.trace for board in self._boards.values() if board.trace]
         traces.sort(key=lambda trace: trace.gpu.index)
-        possible = [trace for trace in traces if visible is None or trace.gpu.id in visible]
+        possible = [trace for trace in traces if visible is None or trace.gpu.is_among(visible)]
         return (
             [trace for trace in traces if trace.is_attributed]
             or [trace for trace in possible if trace.memory_moved]

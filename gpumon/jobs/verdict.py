@@ -8,7 +8,7 @@ from gpumon.jobs.activity import SMS, TENSOR, USE, activity_findings, waiting_no
 from gpumon.jobs.conditions import condition_findings, fault_finding, is_shared, throttling_notes
 from gpumon.jobs.findings import Finding, duration
 from gpumon.jobs.trace import GpuTrace, Trace, gpus_of
-from gpumon.model.gpus import GpuId, gpu_id, gpu_names
+from gpumon.model.gpus import Gpu, gpu_names, gpu_of
 from gpumon.model.periods import local_time
 
 OUTCOMES = {
@@ -42,7 +42,7 @@ class Verdict(NamedTuple):
         return "; ".join(titles) or OUTCOMES[self.outcome]
 
 
-def judge(trace: Trace, visible: Collection[GpuId] | None = None, failed: bool = False) -> Verdict:
+def judge(trace: Trace, visible: Collection[Gpu] | None = None, failed: bool = False) -> Verdict:
     """`visible` has the GPUs that the job was allowed; None means all."""
     gpus = trace.gpus(visible)
     # With another's work mixed into the readings, a finding could blame the wrong job.
@@ -74,13 +74,13 @@ def _lower(title: str) -> str:
 
 
 def _faults(
-    trace: Trace, gpus: Sequence[GpuTrace], visible: Collection[GpuId] | None
+    trace: Trace, gpus: Sequence[GpuTrace], visible: Collection[Gpu] | None
 ) -> Iterator[Finding]:
     # A job can die of a fault before one sample has seen it on a GPU.
-    concerned = [gpu.id for gpu in gpus_of(gpus)] or visible
+    concerned = gpus_of(gpus) or visible
     for fault in trace.faults.values():
         point = fault.first
-        if point.tag("gpu") is None or concerned is None or gpu_id(point.tags) in concerned:
+        if point.tag("gpu") is None or concerned is None or gpu_of(point.tags).is_among(concerned):
             yield fault_finding(fault, job_was_seen=bool(gpus))
 
 

@@ -11,7 +11,7 @@ from gpumon.accounting.energy import Energy, total_energy
 from gpumon.library.devices import Device
 from gpumon.library.window import MeanMinMaxLast, WindowSummary
 from gpumon.model.catalogue import GPU, HOST, MIG, PID
-from gpumon.model.gpus import gpu_id
+from gpumon.model.gpus import Gpu, gpu_of
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point
 from gpumon.sources.nvidia.inventory import ListedGpu
@@ -63,12 +63,13 @@ def device_fields(gpu: ListedGpu, points: Iterable[Point]) -> Fields:
     return next((point.fields for point in own if point.tag("mig_instance") == instance), {})
 
 
-def energy_of(gpu: ListedGpu, summary: WindowSummary) -> Energy:
+def energy_of(gpu: Gpu, summary: WindowSummary) -> Energy:
     """One that did not answer when it was listed is known by its index alone."""
     if gpu.uuid:
         return summary.energy.get(gpu.id, Energy())
-    own = (p for p in summary.newest.points if p.measurement == GPU and _is_on(gpu, p))
-    return next((summary.energy.get(gpu_id(point.tags), Energy()) for point in own), Energy())
+    boards = (gpu_of(p.tags) for p in summary.newest.points if p.measurement == GPU)
+    same = (board for board in boards if board.is_among([gpu]))
+    return next((summary.energy.get(board.id, Energy()) for board in same), Energy())
 
 
 def energy_key(gpu: ListedGpu) -> str:
@@ -82,9 +83,9 @@ class Keys:
     def __init__(self, devices: Sequence[Device], root_pids: Collection[int]) -> None:
         watched = [each for device in devices for each in (device, *device.mig_devices())]
         self._gpus = {_label(device): device._gpu for device in watched}
-        self._boards = list({gpu.id: gpu for gpu in self._gpus.values()}.values())  # each once
+        self._boards = {gpu.board for gpu in self._gpus.values()}
         self._energy_keys = {
-            f"{_label(device)}/{energy_key(device._gpu)}": device._gpu for device in devices
+            f"{_label(device)}/{energy_key(device._gpu)}": device._gpu.board for device in devices
         }
         self._roots = root_pids
         self._is_ours: dict[tuple[int, float | None], bool] = {}

@@ -29,6 +29,12 @@ class Gpu(NamedTuple):
     def uuid(self) -> str | None:
         return self.id.uuid
 
+    def is_among(self, gpus: Iterable["Gpu"]) -> bool:
+        """Of one machine. Until a GPU has answered, its index is all that is known of it."""
+        return any(
+            self.id == gpu.id if self.uuid and gpu.uuid else self.index == gpu.index for gpu in gpus
+        )
+
 
 @lru_cache(maxsize=4096)
 def gpu_id(tags: Tags) -> GpuId:

@@ -8,28 +8,26 @@ from gpumon.model.errors import WarnOnce, log
 from gpumon.model.events import EventKind, event
 from gpumon.model.points import Point
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
-from gpumon.sources.nvidia.calls import UNKNOWN, VERSION_MISMATCH, NvmlError
-from gpumon.sources.nvidia.gpu_reader import NvidiaGpu
-from gpumon.sources.nvidia.session import MAX_XIDS_PER_POLL, Session
+from gpumon.sources.driver import Driver, GpuReader, NeedsNewProcess, NoAnswer, Session
 
 RETRY_SECONDS = 2.0
 FIRST_INIT_SECONDS = 5.0  # without persistence mode, each GPU takes a while to wake
 GIVE_UP_SECONDS = 20.0
-_NO_ANSWER = NvmlError(10, "The NVIDIA driver does not answer. See what dmesg says about NVRM.")
+_NO_ANSWER = NoAnswer("The NVIDIA driver does not answer. See what dmesg says about NVRM.")
 
 
 class Connection:
     """`release` may be set from any thread. The rest is for the sampler's."""
 
-    def __init__(self, watchdog: Watchdog) -> None:
-        self.devices: list[NvidiaGpu] = []
+    def __init__(self, driver: Driver, watchdog: Watchdog) -> None:
+        self.gpus: list[GpuReader] = []
         self.events: deque[Point] = deque()
-        self.fault = WarnOnce()
+        self.problem = WarnOnce()
         self.release = False
         self.released = False
         self.stale = False  # the session no longer matches the hardware
         self.needs_new_process = False
-        self._watchdog = watchdog
+        self._driver, self._watchdog = driver, watchdog
         self._cannot_let_go = WarnOnce()
         self._session: Session | None = None
         self._has_worked = False
@@ -38,7 +36,7 @@ class Connection:
 
     @property
     def is_up(self) -> bool:
-        return self._session is not None and self.fault.message is None
+        return self._session is not None and self.problem.message is None
 
     def maintain(self, now: float, timeout: float = STALL_SECONDS) -> None:
         if self.release:
@@ -60,17 +58,15 @@ class Connection:
                 self._note_failure(outcome, now)
         if self._session and "session" not in self._watchdog.running:
             self._unusable_since, self._has_worked = math.inf, True
-            if self.fault.end(message := "The NVIDIA driver answers again."):
+            if self.problem.end(message := "The NVIDIA driver answers again."):
                 self.events.append(event(EventKind.DRIVER_UP, message))
 
     def poll(self, recount: bool) -> None:
         """A job for the watchdog: collects Xids, and notices a changed set of GPUs."""
         if session := self._session:
-            for _ in range(MAX_XIDS_PER_POLL):
-                if not (xid := session.next_xid()):
-                    break
-                self.events.append(xid_event(xid[1], xid[0]))
-            if recount and session.count() != len(self.devices):
+            for code, tags in session.new_xids():
+                self.events.append(xid_event(code, tags))
+            if recount and session.count() != len(self.gpus):
                 self.stale = True
 
     def close(self) -> bool:
@@ -98,30 +94,23 @@ class Connection:
         self.events.append(event(kind, message))
 
     def _note_failure(self, error: Exception, now: float) -> None:
-        code = error.code if isinstance(error, NvmlError) else UNKNOWN
-        if self.fault.begin(str(error)):
+        code = self._driver.error_code(error)
+        if self.problem.begin(str(error)):
             self.events.append(event(EventKind.DRIVER_DOWN, str(error), code=code))
-        # An upgraded driver needs a new library, and a container cut off from its GPUs a new start.
-        if self._has_worked and code in (VERSION_MISMATCH, UNKNOWN):
+        if self._has_worked and isinstance(error, NeedsNewProcess):
             self._unusable_since = min(self._unusable_since, now)
             self.needs_new_process = now - self._unusable_since >= GIVE_UP_SECONDS
 
     def _restart(self) -> None:
         self._disconnect()
-        session = Session()
-        try:
-            self.devices = [NvidiaGpu(session, index) for index in range(session.count())]
-        except NvmlError as error:
-            session.close()
-            message = f"The NVIDIA driver cannot count its GPUs: {error}. Try nvidia-smi."
-            raise NvmlError(error.code, message) from None
-        self._session, self.stale = session, False
+        self._session, self.gpus = self._driver.connect()
+        self.stale = False
 
     def _disconnect(self) -> None:
         self.poll(recount=False)  # its Xids end with the session, and may say why a GPU was lost
         session, self._session = self._session, None
-        devices, self.devices = self.devices, []
-        for device in devices:
-            device.close()
+        gpus, self.gpus = self.gpus, []
+        for gpu in gpus:
+            gpu.close()
         if session:
             session.close()

@@ -10,74 +10,75 @@ from gpumon.health.rules import GpuHealth
 from gpumon.model.catalogue import GPU, PID
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.events import EventKind, event
-from gpumon.model.gpus import UNKNOWN_MODEL, GpuId, gpu_id, is_selected
+from gpumon.model.gpus import UNKNOWN_MODEL, Gpu, GpuId, gpu_id, gpu_of, is_selected
 from gpumon.model.points import Point, Tags
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
 from gpumon.sources.connection import FIRST_INIT_SECONDS, Connection
-from gpumon.sources.nvidia.calls import NO_PERMISSION, UNKNOWN, NvmlError
+from gpumon.sources.driver import Driver, GpuMissing, NoAnswer, NoDriver, NoPermission
 from gpumon.sources.processes.owners import Owners, unknown_owners
 
 HIDDEN_HOLDER_BYTES = 64 * 2**20
-STALLED = NvmlError(10, f"no answer within {STALL_SECONDS} s")
-MISSING = NvmlError(28, "the driver no longer lists it")
-DRIVER_DOWN = NvmlError(9, "the driver is down")
+STALLED = NoAnswer(f"no answer within {STALL_SECONDS} s")
+MISSING = GpuMissing("the driver no longer lists it")
+DRIVER_DOWN = NoDriver("the driver is down")
 
 
 class GpuSource:
-    def __init__(self, owners: Owners | None = None) -> None:
+    def __init__(self, driver: Driver, owners: Owners | None = None) -> None:
+        self._driver = driver
         self._watchdog = Watchdog(keep_worker=True)
-        self.driver = Connection(self._watchdog)
+        self.connection = Connection(driver, self._watchdog)
         self._owners = owners or Owners()
         self._lookups = Watchdog(keep_worker=True)  # /proc and the user database can hang too
         self._seen: dict[GpuId, Tags] = {}  # each GPU's last known tags
-        self._down: set[GpuId] = set()
+        self._down: dict[GpuId, Gpu] = {}
         self._health: defaultdict[GpuId, GpuHealth] = defaultdict(GpuHealth)
         self._notes: defaultdict[object, WarnOnce] = defaultdict(WarnOnce)
 
     def open(self) -> None:
-        self.driver.maintain(time.monotonic(), FIRST_INIT_SECONDS)
+        self.connection.maintain(time.monotonic(), FIRST_INIT_SECONDS)
 
     def close(self) -> None:
-        self.driver.close()
+        self.connection.close()
         self._lookups.dismiss()
 
     def read(self, tick: Tick) -> list[Point]:
-        self.driver.maintain(tick.monotonic)
-        if self.driver.released:
+        self.connection.maintain(tick.monotonic)
+        if self.connection.released:
             self._seen.clear()  # the GPUs may be others after the maintenance
             return self._take_events(tick)
-        devices = dict(enumerate(self.driver.devices))
+        readers = dict(enumerate(self.connection.gpus))
         jobs: dict[Any, Callable[[], Any]] = {}
-        if devices or self.driver.is_up:
-            jobs["poll"] = partial(self.driver.poll, tick.depth is Depth.FULL)
+        if readers or self.connection.is_up:
+            jobs["poll"] = partial(self.connection.poll, tick.depth is Depth.FULL)
         if tick.depth is Depth.EVENTS:
             self._watchdog.run(jobs)
             return self._take_events(tick)
-        wanted = [i for i, device in devices.items() if is_selected(device.tags or (), tick.gpus)]
-        results = self._watchdog.run(jobs | {i: partial(devices[i].read, tick) for i in wanted})
+        wanted = [i for i, reader in readers.items() if is_selected(reader.tags or (), tick.gpus)]
+        results = self._watchdog.run(jobs | {i: partial(readers[i].read, tick) for i in wanted})
         outcomes = {index: results.get(index, STALLED) for index in wanted}
         points = [p for outcome in outcomes.values() if isinstance(outcome, list) for p in outcome]
         failures = {i: e for i, e in outcomes.items() if self._is_failure(i, e)}
         # With every GPU lost, a new session can do no harm. A slow one would have to wake again.
         if failures and not points and STALLED not in failures.values():
-            self.driver.stale = True
+            self.connection.stale = True
         events = self._take_events(tick)
         gpus = [point for point in points if point.measurement == GPU]
         if tick.depth is Depth.FULL:
             points = self._complete(points, gpus, tick)
-        identities = {index: devices[index].tags for index in failures}
+        identities = {index: readers[index].tags for index in failures}
         return points + self._absences(gpus, failures, identities, tick) + events
 
     def _is_failure(self, index: int, outcome: object) -> bool:
-        if isinstance(outcome, NvmlError) and outcome.code == NO_PERMISSION:
+        if isinstance(outcome, NoPermission):
             self._notes[index].begin(f"No permission to use GPU {index}, so it is left out.")
             return False
         return isinstance(outcome, Exception)
 
     def _take_events(self, tick: Tick) -> list[Point]:
-        events = [self.driver.events.popleft() for _ in range(len(self.driver.events))]
+        events = [self.connection.events.popleft() for _ in range(len(self.connection.events))]
         for xid in (point for point in events if point.tag("kind") == EventKind.XID):
             self._health[gpu_id(xid.tags)].note_xid(xid, tick.monotonic)
             self._notes[xid.tags, xid.fields["code"]].begin(
@@ -121,7 +122,7 @@ class GpuSource:
             for key, tags in self._seen.items()
             if key not in up and is_selected(tags, tick.gpus)
         }
-        cause: Exception = MISSING if self.driver.is_up else DRIVER_DOWN
+        cause: Exception = MISSING if self.connection.is_up else DRIVER_DOWN
         down = {key: (tags, cause) for key, tags in absent.items()}
         last_at = {dict(tags)["gpu"]: tags for tags in absent.values()}
         for index, error in failures.items():
@@ -129,20 +130,19 @@ class GpuSource:
             if gpu_id(tags) not in up and is_selected(tags, tick.gpus):
                 down[gpu_id(tags)] = (tags, error)
         points = [Point(GPU, tags, {"up": 0}, tick.time_ns) for tags, _ in down.values()]
-        points += [_loss(*down[key]) for key in down if key not in self._down]
-        for key, tags in up.items():
-            if key in self._down or (self._down and gpu_id(tags[:1]) in self._down):  # by index
+        points += [self._loss(*down[key]) for key in down if key not in self._down]
+        for tags in up.values():
+            if self._down and gpu_of(tags).is_among(self._down.values()):
                 log.info("%s", message := f"GPU {dict(tags)['gpu']} answers again.")
                 points.append(event(EventKind.GPU_RECOVERED, message, tags))
-        self._down = set(down)
+        self._down = {key: gpu_of(tags) for key, (tags, _) in down.items()}
         return points
 
-
-def _loss(tags: Tags, error: Exception) -> Point:
-    kind, state = EventKind.GPU_LOST, "lost"
-    if error is STALLED:
-        kind, state = EventKind.GPU_STALLED, "stalled"
-    message = f"GPU {dict(tags)['gpu']} is {state}: {error}."
-    if error is not DRIVER_DOWN:  # the driver's own fault has been logged
-        log.warning("%s See dmesg for an Xid; it may need a reset.", message)
-    return event(kind, message, tags, getattr(error, "code", UNKNOWN))
+    def _loss(self, tags: Tags, error: Exception) -> Point:
+        kind, state = EventKind.GPU_LOST, "lost"
+        if error is STALLED:
+            kind, state = EventKind.GPU_STALLED, "stalled"
+        message = f"GPU {dict(tags)['gpu']} is {state}: {error}."
+        if error is not DRIVER_DOWN:  # the driver's own fault has been logged
+            log.warning("%s See dmesg for an Xid; it may need a reset.", message)
+        return event(kind, message, tags, self._driver.error_code(error))

@@ -6,8 +6,8 @@ from gpumon.health.xids import xid_event
 from gpumon.jobs import thresholds
 from gpumon.jobs.findings import KINDS
 from gpumon.jobs.verdict import OUTCOMES, judge
-from gpumon.model.events import event
-from gpumon.model.gpus import gpu_id, gpu_of
+from gpumon.model.events import EventKind, event
+from gpumon.model.gpus import gpu_of
 from gpumon.model.periods import local_time
 from tests.support import ROOT
 from tests.traces import GIB, RESTING, noisy, steady, tags
@@ -142,19 +142,19 @@ def test_a_spike_of_memory_counts_only_if_the_command_failed():
 def test_faults_of_the_jobs_gpus_are_reported_once_with_their_time():
     trace = steady({}, {"pid": None}, seconds=2)
     xids = [xid_event(31, tags(0)) for _ in range(1000)]
-    lost = event("gpu_lost", "GPU 0 is lost.", (*tags(0)[:1],), 15)
+    lost = event(EventKind.GPU_LOST, "GPU 0 is lost.", (*tags(0)[:1],), 15)
     trace.add_events([*xids, xid_event(79, tags(1)), lost])
     xid, loss = judge(trace).findings
     assert xid.evidence.startswith(f"At {local_time(xids[0].time_ns)}: Xid 31")
     assert "1000 times" in xid.evidence
-    assert (loss.kind, loss.gpus, loss.time_ns) == ("gpu_lost", (gpu_of(tags(0)),), lost.time_ns)
+    assert (loss.kind, loss.gpus, loss.time_ns) == ("gpu_lost", (gpu_of(lost.tags),), lost.time_ns)
 
 
 def test_a_job_that_died_unseen_gets_the_faults_of_its_visible_gpus():
     trace = steady({"pid": None}, {"pid": None}, seconds=1)
     assert judge(trace).outcome == "no_gpu"
     trace.add_events([xid_event(31, tags(0)), xid_event(79, tags(1))])
-    assert found(judge(trace, visible={gpu_id(tags(1))})) == {"xid": (1,)}
+    assert found(judge(trace, visible={gpu_of(tags(1))})) == {"xid": (1,)}
 
 
 @pytest.mark.parametrize(
@@ -165,11 +165,11 @@ def test_without_attribution_the_visible_gpus_stand_in(hidden):
         return hidden | WAITING | ({"memory_used_bytes": GIB} if second < 3 else {})
 
     trace = steady(taken, hidden | RESTING, taken, sees_host=False)
-    verdict = judge(trace, visible={gpu_id(tags(0)), gpu_id(tags(1))})
+    verdict = judge(trace, visible={gpu_of(tags(0)), gpu_of(tags(1))})
     assert found(verdict) == {"starved": (0,)}
     assert "does not say which processes" in verdict.notes[0]
     # Someone holds GPU 1, but nothing says that it is the job.
-    assert judge(trace, visible={gpu_id(tags(1))}).outcome == "not_judged"
+    assert judge(trace, visible={gpu_of(tags(1))}).outcome == "not_judged"
     assert judge(trace, visible=set()).outcome == "no_gpu"
 
 

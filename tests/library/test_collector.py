@@ -125,7 +125,7 @@ def test_a_step_calls_no_driver_and_starts_no_thread(driver, monkeypatch):
     with collector("first"):
         collector.collect()
     driver.hang()
-    monkeypatch.setattr(feed.shared, "subscribe", None)
+    monkeypatch.setattr(feed.shared_sampler, "subscribe", None)
     for _ in range(100):
         with collector("step"):
             metrics = collector.collect()

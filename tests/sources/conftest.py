@@ -9,6 +9,6 @@ def bench(driver):
     bench = Bench()
     yield bench
     driver.heal()
-    wait_for(bench.source.driver.close)
+    wait_for(bench.source.connection.close)
     bench.source.close()
     assert driver.open_sessions == 0

@@ -87,7 +87,7 @@ def test_a_late_driver_is_picked_up(driver, bench, caplog, code, cause):
     driver.fail(code, "nvmlInit")
     for _ in range(5):
         assert bench.gpus(seconds=30) == []
-    assert not bench.source.driver.is_up and not bench.source.driver.needs_new_process
+    assert not bench.source.connection.is_up and not bench.source.connection.needs_new_process
     (warning,) = warnings(caplog)
     assert cause in warning
     driver.heal()
@@ -114,9 +114,9 @@ def test_a_driver_that_stays_dead_to_this_process_asks_for_a_new_one(driver, ben
     driver.fail(999)
     for _ in range(5):
         bench.read()
-    assert not bench.source.driver.needs_new_process
+    assert not bench.source.connection.needs_new_process
     bench.read(seconds=20)
-    assert bench.source.driver.needs_new_process
+    assert bench.source.connection.needs_new_process
 
 
 def test_a_changed_set_of_gpus_is_followed(driver, bench):
@@ -132,13 +132,13 @@ def test_a_changed_set_of_gpus_is_followed(driver, bench):
 
 def test_a_released_driver_is_not_called_and_its_gpus_may_change(driver, bench):
     bench.read()
-    bench.source.driver.release = True
+    bench.source.connection.release = True
     assert bench.gpus() == []
     calls = driver.calls()
     driver.install("geforce")
     assert bench.gpus() == []
     assert (driver.open_sessions, driver.calls()) == (0, calls)
-    bench.source.driver.release = False
+    bench.source.connection.release = False
     assert [gpu["model"] for gpu in bench.gpus()] == ["NVIDIA GeForce RTX 4090"]
     assert [kind for kind, _ in bench.kinds()] == ["driver_released", "driver_resumed"]
 
@@ -174,7 +174,7 @@ def test_a_release_that_a_hung_call_holds_up_says_so_once(driver, bench, caplog)
     bench.read()
     driver.gpus[0].hang()
     wait_for(lambda: ups(bench) == [0, 1])
-    bench.source.driver.release = True
+    bench.source.connection.release = True
     assert [ups(bench) for _ in range(3)] == [[0, 1]] * 3
     assert caplog.text.count("Cannot let go") == 1
     driver.heal()

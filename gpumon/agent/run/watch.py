@@ -16,7 +16,7 @@ from gpumon.jobs.trace import Trace
 from gpumon.library.context import undelivered
 from gpumon.model.errors import Failure, log
 from gpumon.model.events import EventKind, event
-from gpumon.model.gpus import GpuId, gpu_names
+from gpumon.model.gpus import Gpu, gpu_names
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
@@ -41,7 +41,7 @@ class Watch:
         self._trace = Trace(_user(), interval, Owners().sees_host)
         self._lock = threading.Lock()
         self._is_over = False
-        self._visible: set[GpuId] | None = None
+        self._visible: set[Gpu] | None = None
         self._recorder: Recorder | None = None
         self._name = "A run" if settings.no_owners else f"{run.command} of {_user()}"
         start = event(EventKind.RUN_START, f"{self._name} started.", run_id=run.id)
@@ -87,7 +87,7 @@ class Watch:
     def _find_visible(self) -> None:
         if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             with contextlib.suppress(Failure):  # the sampler tells of a driver that fails
-                self._visible = {gpu.id for gpu in visible_gpus(value, list_gpus())}
+                self._visible = {gpu.board for gpu in visible_gpus(value, list_gpus())}
 
     def _record(self, start: Point) -> None:
         try:

@@ -1,1 +1,1 @@
-"""Calls into the NVIDIA driver. Nothing outside this package imports pynvml."""
+"""The only place that knows NVML: its calls, classes and error numbers."""

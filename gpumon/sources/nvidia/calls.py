@@ -1,23 +1,16 @@
-"""Calls into the driver, and what their error codes mean for a GPU."""
+"""Calls into the driver."""
 
 from typing import Any
 
 import pynvml
 
-NOT_FOUND, RESET_REQUIRED, VERSION_MISMATCH, UNKNOWN = 6, 16, 18, 999
-NO_PERMISSION = 4
-# Invalid argument, not supported, no permission, no such function, struct version, deprecated.
-UNSUPPORTED = {2, 3, NO_PERMISSION, 13, 25, 26}
-# Not initialised, driver not loaded, GPU lost, library mismatch, GPU not found.
-GONE = {1, 9, 15, VERSION_MISMATCH, 28}
+from gpumon.sources.driver import DriverError
+from gpumon.sources.nvidia.errors import GONE, NOT_FOUND, UNSUPPORTED, typed_error
 
 
-class NvmlError(Exception):
+def nvml_error(code: int) -> DriverError:
     """pynvml's own errors are unhashable and cannot be compared with None."""
-
-    def __init__(self, code: int, message: str | None = None) -> None:
-        super().__init__(message or f"{pynvml.NVMLError(code)} (NVML error {code})")
-        self.code = code
+    return typed_error(code, f"{pynvml.NVMLError(code)} (NVML error {code})")
 
 
 def call(name: str, *arguments: Any) -> Any:
@@ -25,7 +18,7 @@ def call(name: str, *arguments: Any) -> Any:
     try:
         return getattr(pynvml, name)(*arguments)
     except pynvml.NVMLError as error:
-        raise NvmlError(error.value) from None
+        raise nvml_error(error.value) from None
 
 
 def attempt(name: str, *arguments: Any) -> Any:
@@ -72,7 +65,7 @@ class Probe:
     def note(self, key: object, code: int) -> None:
         """Sorts a call's error code. Raises if the GPU is gone."""
         if code in GONE:
-            raise NvmlError(code)
+            raise nvml_error(code)
         if code in UNSUPPORTED:
             self.unsupported.add(key)
         else:

@@ -7,28 +7,29 @@ from gpumon.model.gpus import UNKNOWN_MODEL, is_selected
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.sources.nvidia.calls import RESET_REQUIRED, NvmlError, Probe, call
+from gpumon.sources.driver import DriverError
+from gpumon.sources.nvidia.calls import Probe, call, nvml_error
+from gpumon.sources.nvidia.errors import RESET_REQUIRED
 from gpumon.sources.nvidia.mig import MigInstances
 from gpumon.sources.nvidia.processes import ProcessActivity, list_processes
 from gpumon.sources.nvidia.profiling import Profiler, supports_profiling
 from gpumon.sources.nvidia.readings import CONSTANTS, Readings
-from gpumon.sources.nvidia.session import Session
+from gpumon.sources.nvidia.session import NvmlSession
 from gpumon.sources.nvidia.sweep import Sweep
 
 REPROBE_SECONDS = 300  # a GPU in trouble may call anything unsupported
 
 
 class NvidiaGpu:
-    """The GPU at one NVML index. Every method may hang, and only one runs at a time."""
+    """A GpuReader."""
 
-    def __init__(self, session: Session, index: int) -> None:
+    def __init__(self, session: NvmlSession, index: int) -> None:
         self.tags: Tags | None = None  # once it has said who it is
         self._session = session
         self._index = index
         self._reader: _AnsweringGpu | None = None
 
     def read(self, tick: Tick) -> list[Point]:
-        """The GPU's point comes first. Raises NvmlError if the GPU is lost."""
         try:
             if self._reader and tick.depth is Depth.FULL and not self._reader.is_same_gpu():
                 self.close()
@@ -39,7 +40,7 @@ class NvidiaGpu:
                     return []
                 self._reader = _AnsweringGpu(self._session, probe, self.tags)
             return self._reader.read(tick)
-        except NvmlError:
+        except DriverError:
             self.close()
             raise
 
@@ -57,7 +58,7 @@ class NvidiaGpu:
 class _AnsweringGpu:
     """What is known about a GPU for as long as it keeps answering."""
 
-    def __init__(self, session: Session, probe: Probe, tags: Tags) -> None:
+    def __init__(self, session: NvmlSession, probe: Probe, tags: Tags) -> None:
         self._session, self._probe, self._tags = session, probe, tags
         self._constants = Sweep(probe, CONSTANTS).read() | session.versions
         if session.watch_xids(probe.handle, tags):
@@ -78,7 +79,7 @@ class _AnsweringGpu:
         values = self._readings.every_tick()
         values["up"] = 1
         if probe.errors and not probe.answers:
-            raise NvmlError(min(probe.errors))
+            raise nvml_error(min(probe.errors))
         if self._profiler:
             values |= self._profiler.read()
         processes = self._read_full(values) if tick.depth is Depth.FULL else []

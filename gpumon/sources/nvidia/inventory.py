@@ -7,11 +7,13 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from gpumon.model.errors import Failure
-from gpumon.model.gpus import UNKNOWN_MODEL, GpuId
+from gpumon.model.gpus import UNKNOWN_MODEL, Gpu, gpu_of
+from gpumon.model.points import make_tags
 from gpumon.sampling.watchdog import Watchdog
-from gpumon.sources.nvidia.calls import NO_PERMISSION, NvmlError, Probe, call
+from gpumon.sources.driver import NoPermission
+from gpumon.sources.nvidia.calls import Probe, call
 from gpumon.sources.nvidia.mig import mig_devices
-from gpumon.sources.nvidia.session import Session
+from gpumon.sources.nvidia.session import NvmlSession
 
 LISTING_SECONDS = 8.0  # without persistence mode, each GPU takes a while to wake
 CLOSE_SECONDS = 0.5
@@ -34,8 +36,8 @@ class ListedGpu(NamedTuple):
     mig: Mig | None = None
 
     @property
-    def id(self) -> GpuId:
-        return GpuId(None, self.uuid) if self.uuid else GpuId(None, None, self.index)
+    def board(self) -> Gpu:
+        return gpu_of(make_tags({"gpu": self.index, "uuid": self.uuid, "model": self.name}))
 
 
 def list_gpus() -> list[ListedGpu]:
@@ -56,7 +58,7 @@ def list_gpus() -> list[ListedGpu]:
 def _work(answers: SimpleQueue[list[ListedGpu] | Exception]) -> None:
     session, watchdog = None, Watchdog()
     try:
-        session = Session()
+        session = NvmlSession()
         answers.put(_list(session, watchdog))
     except Exception as error:
         answers.put(error)
@@ -66,13 +68,13 @@ def _work(answers: SimpleQueue[list[ListedGpu] | Exception]) -> None:
         session.close()
 
 
-def _list(session: Session, watchdog: Watchdog) -> list[ListedGpu]:
+def _list(session: NvmlSession, watchdog: Watchdog) -> list[ListedGpu]:
     indices = range(session.count())
     outcomes = watchdog.run({index: partial(_describe, index) for index in indices})
     gpus = []
     for index in indices:
         outcome = outcomes.get(index)
-        if not (isinstance(outcome, NvmlError) and outcome.code == NO_PERMISSION):
+        if not isinstance(outcome, NoPermission):
             gpus.append(outcome if isinstance(outcome, ListedGpu) else ListedGpu(index, ""))
     return gpus
 

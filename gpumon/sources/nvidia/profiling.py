@@ -9,7 +9,9 @@ from typing import Any
 import pynvml
 
 from gpumon.model.points import Fields
-from gpumon.sources.nvidia.calls import UNSUPPORTED, NvmlError, attempt, call, driver_function
+from gpumon.sources.driver import DriverError
+from gpumon.sources.nvidia.calls import attempt, call, driver_function, nvml_error
+from gpumon.sources.nvidia.errors import UNSUPPORTED
 
 MIB = 2**20
 MIN_WINDOW = 0.11  # the driver needs over 100 ms between two samples
@@ -85,7 +87,7 @@ class Profiler:
             return {}
         try:
             return self._compare()
-        except NvmlError as error:
+        except DriverError as error:
             self._supported = error.code not in UNSUPPORTED
             self._sampled_at = None
             return {}
@@ -101,13 +103,13 @@ class Profiler:
             self._samples.append(ctypes.cast(call("nvmlGpmSampleAlloc"), ctypes.c_void_p))
         self._samples.reverse()
         if code := self._sample(*self._target, self._samples[1]):
-            raise NvmlError(code)
+            raise nvml_error(code)
         is_first, self._sampled_at = self._sampled_at is None, time.monotonic()
         if is_first:
             return {}
         self._pair[:] = self._samples
         if code := self._compute(self._request):
-            raise NvmlError(code)
+            raise nvml_error(code)
         results = zip(self._metrics.items(), _RESULT.iter_unpack(self._results), strict=True)
         return {
             name: (100 * value * scale + 0.5) // 1 / 100  # to two decimals; round() is slow

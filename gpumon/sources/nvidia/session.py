@@ -2,35 +2,40 @@
 
 import ctypes
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from gpumon.model.points import Tags
-from gpumon.sources.nvidia.calls import NvmlError, attempt, call
+from gpumon.sources.driver import DriverError
+from gpumon.sources.nvidia import errors
+from gpumon.sources.nvidia.calls import attempt, call
 from gpumon.sources.nvidia.profiling import Turns
 
 XID_EVENTS = 0x8
 MAX_XIDS_PER_POLL = 200
 _INIT_PROBLEMS = {
-    4: "No permission to use the NVIDIA driver. Check the access rights of /dev/nvidia*.",
-    9: "The NVIDIA driver is not loaded. Load it (modprobe nvidia) or reboot.",
-    12: "No NVIDIA driver found: libnvidia-ml.so.1 cannot be loaded. Install the driver or, in a"
-    " container, pass the GPUs in (docker run --gpus all). --demo simulates GPUs.",
-    18: "The NVIDIA library and kernel module have different versions, as after an upgrade."
-    " Reboot, or reload the module.",
-    28: "The NVIDIA driver finds no GPU. See what dmesg says about NVRM.",
+    errors.NO_PERMISSION: "No permission to use the NVIDIA driver. Check the access rights of"
+    " /dev/nvidia*.",
+    errors.NOT_LOADED: "The NVIDIA driver is not loaded. Load it (modprobe nvidia) or reboot.",
+    errors.NO_LIBRARY: "No NVIDIA driver found: libnvidia-ml.so.1 cannot be loaded. Install the"
+    " driver or, in a container, pass the GPUs in (docker run --gpus all). --demo simulates GPUs.",
+    errors.VERSION_MISMATCH: "The NVIDIA library and kernel module have different versions, as"
+    " after an upgrade. Reboot, or reload the module.",
+    errors.NO_GPU: "The NVIDIA driver finds no GPU. See what dmesg says about NVRM.",
 }
 
 
-class Session:
-    """Close it exactly once: a surplus shutdown would end PyTorch's own use of NVML."""
+class NvmlSession:
+    """A Session. A surplus shutdown would end PyTorch's own use of NVML."""
 
     def __init__(self) -> None:
         try:
             call("nvmlInit")
-        except NvmlError as error:
+        except DriverError as error:
             other = f"The NVIDIA driver does not start: {error}. Try nvidia-smi and see dmesg;"
             other += " a container that has lost its GPUs needs a restart."
-            raise NvmlError(error.code, _INIT_PROBLEMS.get(error.code, other)) from None
+            code = errors.code_of(error)
+            raise errors.typed_error(code, _INIT_PROBLEMS.get(code, other)) from None
         driver, cuda = (
             attempt("nvmlSystemGetDriverVersion"),
             attempt("nvmlSystemGetCudaDriverVersion"),
@@ -53,14 +58,16 @@ class Session:
         if _address(handle) not in self._watched:
             try:
                 call("nvmlDeviceRegisterEvents", handle, XID_EVENTS, self._events)
-            except NvmlError:
+            except DriverError:
                 return False
         self._watched[_address(handle)] = tags
         return True
 
-    def next_xid(self) -> tuple[Tags, int] | None:
-        data = self._watched and attempt("nvmlEventSetWait_v2", self._events, 0)
-        return (self._watched.get(_address(data.device), ()), data.eventData) if data else None
+    def new_xids(self) -> Iterator[tuple[int, Tags]]:
+        for _ in range(MAX_XIDS_PER_POLL if self._watched else 0):
+            if not (data := attempt("nvmlEventSetWait_v2", self._events, 0)):
+                return
+            yield data.eventData, self._watched.get(_address(data.device), ())
 
     def close(self) -> None:
         if self._events:

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpumon.model.points import Fields
-from gpumon.sources.nvidia.calls import UNSUPPORTED, Probe, driver_function
+from gpumon.sources.nvidia.calls import Probe, driver_function
+from gpumon.sources.nvidia.errors import UNSUPPORTED
 
 # nvmlFieldValue_t: id, scope, two times, the value's type, an error code, the value.
 FIELD_BYTES = 40
@@ -59,7 +60,7 @@ class Sweep:
         if function is None or call in self._probe.unsupported:
             return self._prepare(call.older) if call.older else None
         answer = (ctypes.c_uint64 * 8)(call.version)
-        spare = [ctypes.byref(answer, 8)] * call.spare_pointer
+        spare = [ctypes.byref(answer, 8)] if call.spare_pointer else []
         arguments = (self._probe.handle, *call.arguments, answer, *spare)
         unpack = struct.Struct(call.layout).unpack_from
         return call, function, arguments, answer, unpack, call.names.split()

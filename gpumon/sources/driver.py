@@ -1,0 +1,62 @@
+"""What gpumon needs of a GPU driver. Any call may hang, and raises DriverError if it fails."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from gpumon.model.points import Point, Tags
+from gpumon.sampling.sampler import Tick
+
+
+class DriverError(Exception):
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code  # the driver's own number, if the error came from it
+
+
+class NoPermission(DriverError):
+    """This process may not use the GPU."""
+
+
+class NoDriver(DriverError):
+    """None is installed or loaded, or it finds no GPU."""
+
+
+class NeedsNewProcess(DriverError):
+    """If it lasts, the driver was upgraded or this container has lost its GPUs."""
+
+
+class NoAnswer(DriverError):
+    """A call has not returned in time."""
+
+
+class GpuMissing(DriverError):
+    """The driver no longer lists a GPU."""
+
+
+class GpuReader(Protocol):
+    """The GPU at one index. Only one of its methods runs at a time."""
+
+    tags: Tags | None  # once it has said who it is
+
+    def read(self, tick: Tick) -> list[Point]:
+        """The GPU's point comes first."""
+
+    def close(self) -> None: ...
+
+
+class Session(Protocol):
+    """One initialisation of the driver. Close it exactly once."""
+
+    def count(self) -> int: ...
+
+    def new_xids(self) -> Iterator[tuple[int, Tags]]:
+        """Each with the tags of its GPU."""
+
+    def close(self) -> None: ...
+
+
+class Driver(Protocol):
+    def connect(self) -> tuple[Session, list[GpuReader]]: ...
+
+    def error_code(self, error: Exception) -> int:
+        """The number that an event stores for this error."""

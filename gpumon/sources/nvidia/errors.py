@@ -1,0 +1,38 @@
+"""NVML's error numbers, and what they mean."""
+
+from gpumon.sources.driver import (
+    DriverError,
+    GpuMissing,
+    NeedsNewProcess,
+    NoAnswer,
+    NoDriver,
+    NoPermission,
+)
+
+NO_PERMISSION, NOT_FOUND, NOT_LOADED, TIMEOUT, NO_LIBRARY = 4, 6, 9, 10, 12
+RESET_REQUIRED, VERSION_MISMATCH, NO_GPU, UNKNOWN = 16, 18, 28, 999
+# Invalid argument, not supported, no such function, struct version, deprecated.
+UNSUPPORTED = {2, 3, 13, 25, 26, NO_PERMISSION}
+# Not initialised, GPU lost.
+GONE = {1, 15, NOT_LOADED, VERSION_MISMATCH, NO_GPU}
+
+_TYPES: dict[int, type[DriverError]] = {
+    NO_PERMISSION: NoPermission,
+    NOT_LOADED: NoDriver,
+    NO_LIBRARY: NoDriver,
+    NO_GPU: NoDriver,
+    VERSION_MISMATCH: NeedsNewProcess,
+    UNKNOWN: NeedsNewProcess,
+}
+_CODES: dict[type, int] = {NoAnswer: TIMEOUT, GpuMissing: NO_GPU, NoDriver: NOT_LOADED}
+
+
+def typed_error(code: int, message: str) -> DriverError:
+    return _TYPES.get(code, DriverError)(message, code)
+
+
+def code_of(error: Exception) -> int:
+    """For an error that gpumon has found itself, the number that NVML has for such a case."""
+    if isinstance(error, DriverError) and error.code is not None:
+        return error.code
+    return _CODES.get(type(error), UNKNOWN)
