@@ -10,9 +10,9 @@ import time
 
 from benchmarks.harness import GPUMON, Lab, cpu_seconds, resident_mib
 from benchmarks.simulation import flushes
-from gpumon.agent.recorder import main_store
 from gpumon.config.settings import load_settings
 from gpumon.storage.batcher import Batcher
+from gpumon.storage.choice import open_store
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.stack import queries
@@ -24,7 +24,7 @@ LONG_SECONDS = 6 * 3600
 
 def _agent(lab, url, number):
     given = {"host": url, "username": "admin", "password": "pw", "hostname": f"node{number:03}"}
-    return main_store(load_settings(given | {"state_dir": lab.folder()}, env_file=os.devnull))
+    return open_store(load_settings(given | {"state_dir": lab.folder()}, env_file=os.devnull))
 
 
 def _play(lab, server, hosts, seconds, end):

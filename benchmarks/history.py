@@ -27,9 +27,10 @@ from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.queries import usage
 from gpumon.queries.report import CHARTED
 from gpumon.storage.influx.lines import Encoder
+from gpumon.storage.sqlite.database import FILE_NAME
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, ROLLED_UP
 from gpumon.storage.sqlite.upkeep import MINUTES_AGE_NS, RAW_AGE_NS
-from gpumon.storage.sqlite.writer import FILE_NAME, HistoryWriter
+from gpumon.storage.sqlite.writer import HistoryWriter
 
 LABELS = load_settings({"demo": True}).labels
 SAMPLE_NS = 2 * HOUR

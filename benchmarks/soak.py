@@ -7,13 +7,14 @@ import time
 import psutil
 
 from benchmarks.harness import Lab
-from gpumon.agent.recorder import Recorder, main_store
+from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import load_settings
 from gpumon.model.periods import SECOND
 from gpumon.sampling.sampler import Clock, Sampler
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
 from gpumon.sources.nvidia.driver import NvidiaDriver
+from gpumon.storage.choice import open_store
 from tests.standin import Process
 
 TICKS, ROUND = 1_000_000, 100_000
@@ -27,7 +28,7 @@ def soak():
         driver.attach()
         login = {"host": server.url, "username": "admin", "password": "pw"}
         settings = load_settings(login | {"state_dir": lab.folder()}, env_file=os.devnull)
-        recorder = Recorder(settings, [(main_store(settings), 0.1)], is_daemon=True)
+        recorder = Recorder(settings, [(open_store(settings), 0.1)], is_daemon=True)
         sources, first, me = (
             [GpuSource(NvidiaDriver()), HostSource()],
             int(time.time()) - TICKS,

@@ -8,6 +8,8 @@ from pathlib import Path
 from gpumon.config.settings import load_settings
 from gpumon.library.context import Watched, recording
 from gpumon.model.errors import UsageError
+from gpumon.storage.influx.client import import_client
+from gpumon.storage.influx.writer import InfluxWriter
 
 __all__ = ["log_context"]
 
@@ -55,9 +57,7 @@ def log_context(
             " or in .env."
         )
     # Here, not on the sending thread: a child forked during an import could never repeat it.
-    import gpumon.storage.influx.delivery  # noqa: F401
-    from gpumon.storage.influx.writer import InfluxWriter
-
+    import_client()
     watched, store = Watched(), InfluxWriter(settings, settings.endpoint)
     with recording(settings, store, watched, settings.flush_interval):
         yield watched

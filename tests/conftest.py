@@ -8,6 +8,7 @@ import pytest
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.standin import Driver
+from tests.stores import Store
 from tests.support import Gpumon, isolate
 
 # Machines that run only the GPU tests may lack hypothesis.
@@ -116,3 +117,9 @@ def victoria(tmp_path_factory):
 def scripted():
     with contextlib.closing(Scripted()) as server:
         yield server
+
+
+@pytest.fixture(params=["history", "influx"])
+def store(request, tmp_path):
+    """Each kind of store in turn, empty."""
+    return Store(tmp_path, request.getfixturevalue("influx") if request.param == "influx" else None)

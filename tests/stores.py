@@ -7,8 +7,8 @@ from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, EVENT, GPU, PROCESS
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, make_tags, valid_fields
+from gpumon.storage.choice import open_reader
 from gpumon.storage.influx.lines import Encoder
-from gpumon.storage.reader import open_reader
 from gpumon.storage.sqlite.writer import HistoryWriter
 
 START_NS = 1_767_225_600 * SECOND  # 2026-01-01 00:00 UTC

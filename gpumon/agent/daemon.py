@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from gpumon.agent.recorder import Recorder, further_outputs, listeners, main_store
+from gpumon.agent.recorder import Recorder, further_outputs, listeners
 from gpumon.cli.options import log_to
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU
@@ -21,6 +21,7 @@ from gpumon.model.gpus import is_selected
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
 from gpumon.sampling.sampler import Tick
+from gpumon.storage.choice import open_store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -63,8 +64,6 @@ class _Printer(logging.Handler):
 
 
 def run_daemon(settings: Settings) -> None:
-    # influxdb-client would load NumPy if it is installed: 11 MiB and a thread for each core.
-    sys.modules.setdefault("numpy", None)  # type: ignore[arg-type]
     has_table = sys.stdout.isatty() and not settings.quiet
     with contextlib.closing(_Printer()) as printer:
         log_to(printer, "%(message)s" if has_table else "%(asctime)s %(levelname)s %(message)s")
@@ -79,7 +78,7 @@ def _record(settings: Settings, latest: Latest | None) -> None:
         signal.signal(signal.SIGHUP, lambda *_: signals.put(signal.SIGTERM))
     first = _FirstSample(signals)
     outputs = further_outputs(settings)
-    stores = [(main_store(settings), settings.flush_interval), *outputs]
+    stores = [(open_store(settings), settings.flush_interval), *outputs]
     sinks = [first, *listeners(settings), *filter(None, [latest])]
     recorder = Recorder(settings, stores, sinks, is_daemon=True)
     recorder.start()

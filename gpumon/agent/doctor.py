@@ -15,10 +15,10 @@ from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest, Snapshot
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
+from gpumon.storage.choice import open_reader
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.server import LOGIN_REMEDY, Server
 from gpumon.storage.influx.spool import backlog_bytes, spool_folder
-from gpumon.storage.reader import open_reader
 from gpumon.storage.sqlite.writer import HistoryWriter
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"

@@ -19,7 +19,7 @@ from gpumon.queries.fleet import HostNow, host_now, read_fleet
 from gpumon.queries.report import why_empty
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.storage.reader import open_reader
+from gpumon.storage.choice import open_reader
 from gpumon.storage.sqlite.reader import HistoryReader
 
 QUERY_SECONDS = 20
@@ -99,11 +99,10 @@ def _with_daemons_times(holders: list[Point], settings: Settings, host: str) -> 
         return holders
     now_ns = time.time_ns()
     try:
-        history = HistoryReader(settings.state_folder, settings.labels.series, host)
-        with contextlib.closing(history):
-            recent = Period(now_ns - silence_ns(None), now_ns)
-            fields = ("held_seconds", "idle_since_seconds")
-            stored = history.newest(PROCESS, fields, recent, TAGS[PROCESS])
+        history = HistoryReader(settings.state_folder, settings.labels.series)
+        recent = Period(now_ns - silence_ns(None), now_ns)
+        fields = ("held_seconds", "idle_since_seconds")
+        stored = history.where({"host": [host]}).newest(PROCESS, fields, recent, TAGS[PROCESS])
     except Failure as error:
         log.debug("%s", error)
         return holders

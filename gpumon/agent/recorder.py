@@ -15,20 +15,11 @@ from gpumon.model.points import Point, valid_fields
 from gpumon.sampling.sampler import Sink, Subscription, Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 from gpumon.sources.connection import Connection
-from gpumon.storage.batcher import Batcher, Status, Store
+from gpumon.storage.batcher import Batcher
 from gpumon.storage.locks import fingerprint, try_lock
+from gpumon.storage.store import Status, Store
 
 STOP_SECONDS = 4.0
-
-
-def main_store(settings: Settings) -> Store:
-    if endpoint := settings.endpoint:
-        from gpumon.storage.influx.writer import InfluxWriter
-
-        return InfluxWriter(settings, endpoint)
-    from gpumon.storage.sqlite.writer import HistoryWriter
-
-    return HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
 
 
 def further_outputs(settings: Settings) -> list[tuple[Store, float]]:

@@ -92,7 +92,7 @@ def _build(
     """With the words that mark it as simulated."""
     from gpumon.accounting.prices import Prices
     from gpumon.queries.report import NothingRecorded, build_report
-    from gpumon.storage.reader import open_reader
+    from gpumon.storage.choice import open_reader
 
     prices = Prices(settings.price, settings.gpu_hour_price)
     request = (period, options["by"] or "user", prices, with_charts)

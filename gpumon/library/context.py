@@ -16,7 +16,7 @@ from gpumon.model.gpus import Gpu, GpuId, gpu_of
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth, max_gap
-from gpumon.storage.batcher import Status, Store
+from gpumon.storage.store import Status, Store
 
 FIRST_SAMPLE_SECONDS = 3.0
 

@@ -12,7 +12,7 @@ from gpumon.model.catalogue import CATALOGUE, GPU, GPU_TAGS
 from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.periods import iso_time
 from gpumon.model.points import Labels, Point
-from gpumon.storage.batcher import Status
+from gpumon.storage.store import Status
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES = 65_536

@@ -15,7 +15,7 @@ from urllib.parse import SplitResult, quote, unquote
 from gpumon.model.catalogue import GPU, HOST
 from gpumon.model.errors import Failure, UsageError, WarnOnce
 from gpumon.model.points import Point
-from gpumon.storage.batcher import Status
+from gpumon.storage.store import Status
 
 PORT = 8097
 CONNECT_SECONDS, REPLY_SECONDS = 1.5, 10.0

@@ -53,6 +53,11 @@ class Report(NamedTuple):
 def build_report(
     reader: Reader, asked: Period, by: str, prices: Prices, with_charts: bool = False
 ) -> Report:
+    with reader.snapshot() as snapshot:  # or the holders' sums could be newer than the boards'
+        return _report(snapshot, asked, by, prices, with_charts)
+
+
+def _report(reader: Reader, asked: Period, by: str, prices: Prices, with_charts: bool) -> Report:
     period = _snapped(reader, asked)
     on_boards, on_holders = (
         (usage.READINGS, {}) if by in usage.BY_HARDWARE else ({}, usage.READINGS)
@@ -99,9 +104,10 @@ def why_empty(reader: Reader, period: Period) -> str:
         )
     names = reader.series_names()
     if reader.series in names:
-        if reader.host is not None:
+        if "host" in reader.filters:
+            hosts = ", ".join(map(repr, sorted(reader.filters["host"])))
             return (
-                f"Nothing was recorded on the host {reader.host!r} from {period} in {reader.place}."
+                f"Nothing was recorded on the host {hosts} from {period} in {reader.place}."
                 " Check --hostname, or try an earlier --since."
             )
         return f"Nothing was recorded from {period} in {reader.place}. Try an earlier --since."

@@ -4,34 +4,14 @@ import random
 import threading
 import time
 from collections import deque
-from typing import NamedTuple, Protocol
 
 from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import Failure, WarnOnce
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
+from gpumon.storage.store import Status, Store
 
 MAX_QUEUED_POINTS = 50_000
-
-
-class Status(NamedTuple):
-    destination: str
-    stored: int
-    dropped: int = 0
-    backlog_bytes: int = 0
-    problem: str | None = None
-    fatal: str | None = None  # why recording cannot go on
-
-
-class Store(Protocol):
-    def store(self, points: list[Point]) -> None:
-        """Called on the batcher's thread. After an error, the points are offered again."""
-
-    def close(self, deadline: float) -> None:
-        """Called last, on the same thread. `deadline` is in time.monotonic()."""
-
-    def status(self) -> Status:
-        """Called from any thread. It must not block."""
 
 
 class Batcher:

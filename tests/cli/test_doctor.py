@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from gpumon.agent.doctor import check_settings
-from gpumon.agent.recorder import main_store
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, GPU
 from gpumon.model.points import Point
+from gpumon.storage.choice import open_store
 from tests.support import free_port
 
 
@@ -101,7 +101,7 @@ def test_what_the_daemon_stored_about_itself(gpumon, driver, dropped, daemons, e
         for age in range(0, 300, 5)
         for daemon in range(daemons)
     ]
-    history = main_store(settings)
+    history = open_store(settings)
     history.store(points)
     history.close(0)
     result = gpumon("doctor")

@@ -20,11 +20,6 @@ FIRST_DAY = Period(at(0), at(86_400))
 NO_PRICES = Prices()
 
 
-@pytest.fixture(params=["history", "influx"])
-def store(request, tmp_path):
-    return Store(tmp_path, request.getfixturevalue("influx") if request.param == "influx" else None)
-
-
 def report(store, period=FIRST_DAY, by="user", prices=NO_PRICES, **options):
     with store.reader(**options) as reader:
         return build_report(reader, period, by, prices, with_charts=True)

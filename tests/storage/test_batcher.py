@@ -8,7 +8,8 @@ from gpumon.model.errors import Failure
 from gpumon.model.events import EventKind, event
 from gpumon.model.points import Point
 from gpumon.storage import batcher as batcher_module
-from gpumon.storage.batcher import Batcher, Status
+from gpumon.storage.batcher import Batcher
+from gpumon.storage.store import Status
 from tests.support import wait_for
 from tests.ticks import tick_at
 

@@ -14,7 +14,7 @@ from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
 from gpumon.sampling.schedule import Depth
-from gpumon.storage.batcher import Status
+from gpumon.storage.store import Status
 from gpumon.views.terminal.live import live_view
 from tests.ticks import tick_at
 

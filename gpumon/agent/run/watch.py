@@ -8,7 +8,7 @@ import time
 
 from gpumon.accounting.prices import Prices
 from gpumon.agent import shared_sampler
-from gpumon.agent.recorder import Recorder, main_store
+from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.jobs.findings import duration
 from gpumon.jobs.summary import Run, RunSummary, summarise
@@ -24,6 +24,7 @@ from gpumon.sources.nvidia.inventory import list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
 from gpumon.sources.processes.owners import Owners
 from gpumon.sources.processes.tree import ProcessTree
+from gpumon.storage.choice import open_store
 
 # The verdict needs a sample a second whatever is stored, and gains nothing from over ten.
 LEAST_INTERVAL, MOST_INTERVAL = 0.1, 1.0
@@ -91,7 +92,7 @@ class Watch:
 
     def _record(self, start: Point) -> None:
         try:
-            store = main_store(self._settings)
+            store = open_store(self._settings)
         except Exception as error:
             log.warning("%s This run is not stored.", error)
             log.debug("Details:", exc_info=error)

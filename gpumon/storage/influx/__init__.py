@@ -1,1 +1,1 @@
-"""The way to InfluxDB: line protocol, a spool on disk, and a sender."""
+"""InfluxDB: line protocol, a spool on disk, a sender, and InfluxQL to read it back."""

@@ -6,7 +6,8 @@ from enum import Enum, auto
 
 from gpumon.model.errors import Failure, log
 from gpumon.storage.influx import admin
-from gpumon.storage.influx.server import LOGIN_REMEDY, Reply, Server, Unreachable
+from gpumon.storage.influx.client import Reply, Unreachable
+from gpumon.storage.influx.server import LOGIN_REMEDY, Server
 
 MAX_RETRY_AFTER = 60
 SMALL_BATCH = 200

@@ -1,6 +1,6 @@
 """Reads InfluxDB through InfluxQL. The server does the sums."""
 
-import threading
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,45 +8,73 @@ from itertools import chain
 from typing import Any
 
 from gpumon.config.settings import Endpoint
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, HOST, TAGS
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, HOST
 from gpumon.model.errors import Failure
 from gpumon.model.periods import Period
 from gpumon.model.points import Fields, Labels, Point, Tags, printable
 from gpumon.storage.influx.admin import quote_name
 from gpumon.storage.influx.server import LOGIN_REMEDY, Server
-from gpumon.storage.reader import Reduce
+from gpumon.storage.reader import EVENT_TAGS, Reader, Reduce
 
 MAX_REPLY_BYTES = 256 * 2**20
 PARALLEL_QUERIES = 4
 _ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 
 
-class InfluxReader:
-    """A Reader."""
-
-    def __init__(self, endpoint: Endpoint, series: str, host: str | None, timeout: float) -> None:
-        self.series, self.host, self.place = series, host, repr(endpoint)
+class InfluxReader(Reader):
+    def __init__(self, endpoint: Endpoint, series: str, timeout: float) -> None:
+        super().__init__(series, repr(endpoint))
+        self._endpoint, self._timeout = endpoint, timeout
         self._threads = ThreadPoolExecutor(PARALLEL_QUERIES)
-        # One for each thread, so that `close` can break off every request.
-        self._servers: defaultdict[int, Server] = defaultdict(
-            lambda: Server(endpoint, timeout, MAX_REPLY_BYTES)
-        )
+        # One for each request in flight, so that `close` can break them all off.
+        self._servers: list[Server] = []
+        self._free_servers: list[Server] = []
 
-    def reduce(
+    def newest(
+        self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
+    ) -> list[Point]:
+        # Beside a single selector, other fields come from the same point, with its time.
+        first, *others = map(quote_name, fields)
+        columns = [f"last({first}) AS {first}", *others]
+        points = self._select(measurement, columns, _types(measurement), period, _group_by(by), by)
+        return sorted(points, key=lambda point: point.tags)
+
+    def extent(self, period: Period) -> Period | None:
+        times = [
+            point.time_ns
+            for selector in ("first", "last")
+            for point in self._select(GPU, [f'{selector}("up")'], {}, period, "", ())
+        ]
+        return Period(min(times), max(times) + 1) if times else None
+
+    def series_names(self) -> list[str]:
+        found = self._query("SHOW MEASUREMENTS", "measurements")
+        names = {row[0] for series in found for row in series.get("values", [])}
+        return sorted(name for name in names if Labels(name, ()).name(HOST) in names)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for server in list(self._servers):
+            server.close()
+
+    def _reduce(
         self,
         measurement: str,
         wanted: Mapping[str, Reduce],
         period: Period,
         by: Sequence[str],
-        step_ns: int = 0,
+        step_ns: int,
     ) -> list[Point]:
-        calls = [f'{function}("{field}") AS "{name}"' for name, (function, field) in wanted.items()]
-        groups = [*map(quote_name, by), *[f"time({step_ns}ns)"] * bool(step_ns)]
-        clause = _group_by(groups) + " fill(none)" * bool(step_ns)
+        def ask(name: str) -> list[Point]:
+            function, field = wanted[name]
+            metric = CATALOGUE[measurement][field]
+            column = f"{function}({quote_name(field)}::field) AS {quote_name(name)}"
+            kind = metric.type if function in ("min", "max") else float
+            return self._select(measurement, [column], {name: kind}, period, clause, by)
+
+        clause = _group_by(by, step_ns)
         # A query for each field: within one, the server reads them in turn, on a single core.
-        answers = self._threads.map(
-            lambda call: self._select(measurement, [call], period, clause, by), calls
-        )
+        answers = self._threads.map(ask, wanted)
         merged: defaultdict[tuple[Tags, int], Fields] = defaultdict(dict)
         for point in chain.from_iterable(answers):
             # With no step, a lone max() comes with the time of its value.
@@ -56,48 +84,27 @@ class InfluxReader:
             for (tags, time_ns), fields in sorted(merged.items())
         ]
 
-    def newest(
-        self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
-    ) -> list[Point]:
-        # Beside a single selector, other fields come from the same point, with its time.
-        columns = [f'last("{fields[0]}") AS "{fields[0]}"', *map(quote_name, fields[1:])]
-        clause = _group_by([quote_name(tag) for tag in by])
-        points = self._select(measurement, columns, period, clause, by)
-        return sorted(points, key=lambda point: point.tags)
-
-    def events(self, period: Period, limit: int) -> list[Point]:
-        tags = ("host", *TAGS[EVENT])
-        columns = [quote_name(name) for name in (*CATALOGUE[EVENT], *tags)]
-        return self._select(EVENT, columns, period, f"ORDER BY time DESC LIMIT {limit}", tags)[::-1]
-
-    def extent(self, period: Period) -> Period | None:
-        times = [
-            point.time_ns
-            for selector in ("first", "last")
-            for point in self._select(GPU, [f'{selector}("up")'], period, "", ())
-        ]
-        return Period(min(times), max(times) + 1) if times else None
-
-    def bucket_ns(self, time_ns: int) -> int:
-        return 0
-
-    def series_names(self) -> list[str]:
-        found = self._query("SHOW MEASUREMENTS", "measurements")
-        names = {row[0] for series in found for row in series.get("values", [])}
-        return sorted(name for name in names if Labels(name, ()).name(HOST) in names)
-
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-        for server in list(self._servers.values()):
-            server.close()
+    def _newest_events(self, period: Period, limit: int) -> list[Point]:
+        columns = [quote_name(name) for name in (*CATALOGUE[EVENT], *EVENT_TAGS)]
+        clause = f"ORDER BY time DESC LIMIT {limit:d}"
+        return self._select(EVENT, columns, _types(EVENT), period, clause, EVENT_TAGS)
 
     def _select(
-        self, measurement: str, columns: list[str], period: Period, clause: str, by: Sequence[str]
+        self,
+        measurement: str,
+        columns: list[str],
+        types: Mapping[str, type],
+        period: Period,
+        clause: str,
+        by: Sequence[str],
     ) -> list[Point]:
         name = Labels(self.series, ()).name(measurement)
         where = f"time >= {period.start_ns} AND time < {period.end_ns}"
-        if self.host is not None:
-            where += f' AND "host" = {_quote_text(self.host)}'
+        for tag, wanted in self.filters.items():
+            if not wanted:
+                return []
+            choices = (f"{quote_name(tag)}::tag = {_quote_text(value)}" for value in wanted)
+            where += f" AND ({' OR '.join(choices)})"
         query = f"SELECT {', '.join(columns)} FROM {quote_name(name)} WHERE {where} {clause}"
         points = []
         for series in self._query(query, name):
@@ -111,15 +118,19 @@ class InfluxReader:
                 }
                 tags = tuple((key, row.pop(key)) for key in by if key in row)
                 time_ns = int(row.pop("time"))
+                # JSON has 5 for 5.0.
+                row |= {
+                    k: float(v) for k, v in row.items() if types.get(k) is float and type(v) is int
+                }
                 points.append(Point(measurement, tags, row, time_ns))
         return points
 
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
         """Asks for chunks, a JSON line each: the server's max-row-limit cuts others off unseen."""
-        server = self._servers[threading.get_ident()]
-        url, database = server.endpoint[:2]
+        url, database = self._endpoint[:2]
         parameters = {"db": database, "epoch": "ns", "chunked": "true", "q": influxql}
-        reply = server.request("POST", "/query", parameters)
+        with self._borrowed_server() as server:
+            reply = server.request("POST", "/query", parameters)
         lines = reply.body.splitlines() if reply.status == 200 else [reply.body]
         result: dict[str, Any] = {"partial": True}
         for chunk in (reply._replace(body=line) for line in lines):
@@ -137,6 +148,22 @@ class InfluxReader:
         if result.get("partial"):
             raise Failure(f"The answer of {url} was cut short. {_ASK_FOR_LESS}")
 
+    @contextlib.contextmanager
+    def _borrowed_server(self) -> Iterator[Server]:
+        try:
+            server = self._free_servers.pop()
+        except IndexError:
+            server = Server(self._endpoint, self._timeout, MAX_REPLY_BYTES)
+            self._servers.append(server)
+        try:
+            yield server
+        finally:
+            self._free_servers.append(server)
+
+
+def _types(measurement: str) -> dict[str, type]:
+    return {name: metric.type for name, metric in CATALOGUE[measurement].items()}
+
 
 def _remedy(status: int, answer: str) -> str:
     if status == 401:
@@ -148,7 +175,10 @@ def _remedy(status: int, answer: str) -> str:
     return _ASK_FOR_LESS if "limit" in answer else "Check the URL's port and path."
 
 
-def _group_by(groups: list[str]) -> str:
+def _group_by(tags: Sequence[str], step_ns: int = 0) -> str:
+    groups = [quote_name(tag) for tag in tags]
+    if step_ns:
+        return f"GROUP BY {', '.join([*groups, f'time({step_ns}ns)'])} fill(none)"
     return f"GROUP BY {', '.join(groups)}" if groups else ""
 
 

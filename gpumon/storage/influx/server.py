@@ -1,124 +1,17 @@
-"""HTTP to InfluxDB 1, 2 or 3, or VictoriaMetrics. Importing this takes 0.2 s and 30 MiB."""
+"""Writes to and queries of InfluxDB 1, 2 or 3, or VictoriaMetrics."""
 
-import contextlib
 import gzip
-import http.client
-import io
-import json
-import logging
 import re
-import socket
-import time
-import weakref
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-import urllib3
-from influxdb_client import InfluxDBClient
-from influxdb_client.client import exceptions
-from influxdb_client.rest import ApiException
-
-from gpumon.config.settings import Endpoint
 from gpumon.model.errors import Failure
 from gpumon.model.points import printable
+from gpumon.storage.influx.client import Client, Reply
 
-TIMEOUT = 10.0
-MAX_REPLY_BYTES = 1_000_000
 LOGIN_REMEDY = "Check the user name and the password or token."
 
-# On an error reply it calls the root `logging.debug`, which would configure the user's logging.
-exceptions.logging = logging.getLogger("influxdb_client")
 
-
-class Unreachable(Failure):
-    def __init__(self, message: str, cut_off: bool = False) -> None:
-        super().__init__(message)
-        self.cut_off = cut_off  # the server hung up on a request
-
-
-class Reply(NamedTuple):
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
-
-    def json(self) -> dict[str, Any]:
-        try:
-            parsed = json.loads(self.body)
-        except (ValueError, RecursionError):
-            return {}
-        return parsed if isinstance(parsed, dict) else {}
-
-    def result(self) -> dict[str, Any]:
-        """Of a query's first statement; empty if this is no answer to a query."""
-        match self.json():
-            case {"results": [dict() as first, *_]}:
-                return first
-        return {}
-
-
-class Server:
-    def __init__(
-        self, endpoint: Endpoint, timeout: float = TIMEOUT, max_reply: int = MAX_REPLY_BYTES
-    ) -> None:
-        self.endpoint = endpoint
-        is_login = not endpoint.token and bool(endpoint.username or endpoint.password)
-        login = f"{endpoint.username or 'gpumon'}:{endpoint.password or ''}"
-        self._client = InfluxDBClient(
-            endpoint.url,
-            token=login if is_login else endpoint.token,
-            auth_basic=is_login,
-            timeout=timeout * 1000,
-            ssl_ca_cert=endpoint.ca_cert and str(endpoint.ca_cert),
-        )
-        pool = self._client.api_client.rest_client.pool_manager.connection_from_url(endpoint.url)
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-
-        def bounded(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
-            self._sockets.add(sock)
-            return http.client.HTTPResponse(_BoundedReply(sock, timeout, max_reply), **options)  # type: ignore[arg-type]
-
-        members = {"response_class": staticmethod(bounded)}
-        pool.ConnectionCls = type(pool.ConnectionCls.__name__, (pool.ConnectionCls,), members)
-
-    def request(
-        self,
-        method: str,
-        path: str,
-        parameters: Mapping[str, str] = {},
-        body: object = b"",
-        headers: Mapping[str, str] = {},
-    ) -> Reply:
-        """A body that is not bytes is sent as JSON."""
-        kind = "text/plain; charset=utf-8" if isinstance(body, bytes) else "application/json"
-        try:
-            response = self._client.api_client.call_api(
-                path,
-                method,
-                query_params=list(parameters.items()),
-                header_params={"Content-Type": kind, **headers},
-                body=body,
-                _preload_content=False,
-                _return_http_data_only=True,
-            )
-            return Reply(response.status, response.headers, response.data or b"")
-        except ApiException as error:
-            if not error.status:
-                raise Unreachable(
-                    f"No TLS connection to {self.endpoint.url}: {error.reason.splitlines()[-1]}."
-                    " Check that it speaks HTTPS; for a private CA, give --ca_cert."
-                ) from None
-            return Reply(error.status, error.headers, error.body or b"")
-        except _TooLong:
-            raise Unreachable(
-                f"{self.endpoint.url} sends too long a reply. Check the URL."
-            ) from None
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unreachable(
-                f"Cannot reach {self.endpoint.url}: {_cause(error)}."
-                " Check the address, and that the server runs.",
-                cut_off=isinstance(error, urllib3.exceptions.ProtocolError),
-            ) from None
-
+class Server(Client):
     def write(self, lines: list[bytes]) -> Reply:
         parameters = {"db": self.endpoint.database, "precision": "ns"}
         body = gzip.compress(b"".join(lines), 1)
@@ -144,51 +37,3 @@ class Server:
         for secret in filter(None, (self.endpoint.password, self.endpoint.token)):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", str(text))
         return printable(f"HTTP {reply.status}: {text}"[:400].rstrip(": ."))
-
-    def close(self) -> None:
-        """Also breaks off the requests that other threads are waiting for."""
-        for sock in list(self._sockets):
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below any TLS layer
-        self._client.api_client.rest_client.pool_manager.clear()
-
-
-class _BoundedReply(io.RawIOBase):
-    """urllib3 limits each read, not the whole reply, so one that never ends would never return."""
-
-    def __init__(self, sock: socket.socket, seconds: float, max_bytes: int) -> None:
-        self._socket, self._raw = sock, sock.makefile("rb", buffering=0)
-        self._deadline, self._room = time.monotonic() + seconds, max_bytes
-
-    def makefile(self, _mode: str) -> io.BufferedReader:
-        """http.client takes this object for the socket."""
-        return io.BufferedReader(self)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if (seconds := self._deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        if self._room <= 0:
-            raise _TooLong
-        self._socket.settimeout(seconds)
-        count = self._raw.readinto(buffer) or 0
-        self._room -= count
-        return count
-
-    def close(self) -> None:
-        self._raw.close()
-        super().close()
-
-
-class _TooLong(Exception):
-    pass
-
-
-def _cause(error: BaseException) -> str:
-    if isinstance(error, urllib3.exceptions.NewConnectionError):
-        return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
-    if isinstance(error, urllib3.exceptions.TimeoutError):
-        return "no answer in time"
-    return "the connection was broken off"

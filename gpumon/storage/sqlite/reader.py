@@ -1,111 +1,90 @@
 """Reads the local history. SQLite does the sums, over all tiers."""
 
+import contextlib
+import copy
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, TAGS
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
 from gpumon.model.errors import Failure
 from gpumon.model.periods import Period
 from gpumon.model.points import Fields, Point, Tags
-from gpumon.storage.reader import Reduce
-from gpumon.storage.sqlite import tiers, writer
-from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW
+from gpumon.storage.reader import EVENT_TAGS, Reader, Reduce
+from gpumon.storage.sqlite import tiers
+from gpumon.storage.sqlite.database import FILE_NAME, connect_to_read, remedy
+from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 
-_PARTS = {"sum": ("sum",), "mean": ("sum", "count"), "max": ("max",)}
-_IN_PERIOD = "time_ns >= ? AND time_ns < ? AND +series IN temp.chosen"  # + keeps the scan by time
+_PARTS = {"sum": ("sum",), "mean": ("sum", "count"), "min": ("min",), "max": ("max",)}
+_MERGES: dict[str, Callable[..., Any]] = {"sum": sum, "count": sum, "min": min, "max": max}
+_TAGS = "(SELECT tags FROM series WHERE id = point.series)"
 
 
-class HistoryReader:
-    """A Reader. It sees the history as it was when it was opened, and a missing one as empty."""
+class HistoryReader(Reader):
+    """It opens the file for each call or snapshot, so threads share nothing."""
 
-    def __init__(self, folder: Path, series: str, host: str | None = None) -> None:
-        path = folder / writer.FILE_NAME
-        self.series, self.host, self.place = series, host, f"the local history {path}"
-        self._tags: dict[int, dict[str, str]] = {}
+    def __init__(self, folder: Path, series: str) -> None:
+        self._path = folder / FILE_NAME
+        self._database: sqlite3.Connection | None = None  # of a snapshot
+        super().__init__(series, f"the local history {self._path}")
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator["HistoryReader"]:
+        if self._database:
+            yield self
+            return
+        view = copy.copy(self)
         try:
-            self._database = _open(path)
+            view._database = connect_to_read(self._path)
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from None
-        try:
-            self._choose_series()
-        except Failure:
-            self.close()
-            raise
+        with contextlib.closing(view._database):
+            yield view
 
-    def reduce(
-        self,
-        measurement: str,
-        wanted: Mapping[str, Reduce],
-        period: Period,
-        by: Sequence[str],
-        step_ns: int = 0,
-    ) -> list[Point]:
-        parts = sorted(
-            {(field, p) for function, field in wanted.values() for p in _PARTS[function]}
+    def why_not(self, measurement: str, wanted: Reduce, period: Period) -> str | None:
+        if reason := super().why_not(measurement, wanted, period):
+            return reason
+        kept = CATALOGUE[measurement][wanted.field].roll_up.value
+        if set(_PARTS[wanted.function]) <= set(kept):
+            return None
+        rolled_up = tiers.tiers_of(measurement)[1:]
+        if not any(self._edge_ns(measurement, tier, period) is not None for tier in rolled_up):
+            return None
+        return (
+            f"Part of this period is rolled up in {self.place}, which then keeps only the"
+            f" {', '.join(kept)} of {wanted.field}. Ask for that, or for a more recent period."
         )
-        bucket = f"time_ns - time_ns % {step_ns}" if step_ns else str(period.start_ns)
-        groups: defaultdict[tuple[Tags, int], dict[tuple[str, str], float]] = defaultdict(dict)
-        for tier in tiers.tiers_of(measurement):
-            columns = {field if tier is RAW else f"{field}_max" for field, _ in parts}
-            rows = self._rows(
-                f"SELECT series, {bucket}, {', '.join(tiers.reduction(tier, *p) for p in parts)}"
-                f" FROM {tier.table(measurement)} WHERE {_IN_PERIOD}"
-                f" AND coalesce({', '.join(columns)}, NULL) IS NOT NULL"
-                f" GROUP BY 1{', 2' * bool(step_ns)}",
-                *period,
-            )
-            for series, time_ns, *values in rows:
-                totals = groups[self._named(series, by), time_ns]
-                for part, value in _known(parts, values).items():
-                    merge = max if part[1] == "max" else sum
-                    totals[part] = merge((totals[part], value)) if part in totals else value
-        return [
-            Point(measurement, tags, _finished(wanted, totals), time_ns)
-            for (tags, time_ns), totals in sorted(groups.items())
-        ]
 
     def newest(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
     ) -> list[Point]:
-        rows = self._rows(
-            f"SELECT series, max(time_ns), {', '.join(fields)} FROM {measurement}"
-            f" WHERE {_IN_PERIOD} AND {fields[0]} IS NOT NULL GROUP BY series ORDER BY 2",
-            *period,
+        columns = self._or_null(measurement, fields)
+        rows = self._select(
+            [_TAGS, "max(time_ns)", *columns],
+            *(measurement, RAW, period),
+            f"AND {columns[0]} IS NOT NULL GROUP BY series ORDER BY 2",
         )
-        points = (self._point(measurement, by, fields, row) for row in rows)
+        points = (_point(measurement, by, fields, row) for row in rows)
         return [point for _, point in sorted({point.tags: point for point in points}.items())]
 
-    def events(self, period: Period, limit: int) -> list[Point]:
-        fields = list(CATALOGUE[EVENT])
-        rows = self._rows(
-            f"SELECT series, time_ns, {', '.join(fields)} FROM {EVENT} WHERE {_IN_PERIOD}"
-            " ORDER BY time_ns DESC LIMIT ?",
-            *(*period, limit),
-        )
-        return [self._point(EVENT, ("host", *TAGS[EVENT]), fields, row) for row in rows][::-1]
-
     def extent(self, period: Period) -> Period | None:
-        edges = [
-            time_ns + length
-            for tier in tiers.tiers_of(GPU)
-            for order, length in (("ASC", 0), ("DESC", tier.bucket_ns or 1))
-            for (time_ns,) in self._rows(
-                f"SELECT time_ns FROM {tier.table(GPU)} WHERE {_IN_PERIOD}"
-                f" ORDER BY time_ns {order} LIMIT 1",
-                *period,
-            )
-        ]
+        with self.snapshot() as reader:
+            edges = [
+                time_ns + length
+                for tier in tiers.tiers_of(GPU)
+                for order, length in (("ASC", 0), ("DESC", tier.bucket_ns or 1))
+                if (time_ns := reader._edge_ns(GPU, tier, period, order)) is not None
+            ]
         return Period(min(edges), max(edges)) if edges else None
 
     def bucket_ns(self, time_ns: int) -> int:
         for tier in (HOURS, MINUTES):
             start_ns = time_ns - time_ns % tier.bucket_ns
-            query = f"SELECT 1 FROM {tier.table(GPU)} WHERE {_IN_PERIOD}"
-            if list(self._rows(query, start_ns, start_ns + 1)):
+            if self._edge_ns(GPU, tier, Period(start_ns, start_ns + 1)) is not None:
                 return tier.bucket_ns
         return 0
 
@@ -113,48 +92,100 @@ class HistoryReader:
         return [name for (name,) in self._rows("SELECT DISTINCT name FROM series ORDER BY 1")]
 
     def close(self) -> None:
-        self._database.close()
+        pass
 
-    def _choose_series(self) -> None:
-        for statement in ("BEGIN", "CREATE TEMP TABLE chosen (id INTEGER PRIMARY KEY)"):
-            list(self._rows(statement))
-        for number, text in self._rows("SELECT id, tags FROM series WHERE name = ?", self.series):
-            if self.host in (None, (tags := json.loads(text))["host"]):
-                self._tags[number] = tags
-                list(self._rows("INSERT INTO temp.chosen VALUES (?)", number))
+    def _reduce(
+        self,
+        measurement: str,
+        wanted: Mapping[str, Reduce],
+        period: Period,
+        by: Sequence[str],
+        step_ns: int,
+    ) -> list[Point]:
+        asked = {(field, part) for function, field in wanted.values() for part in _PARTS[function]}
+        bucket = f"time_ns - time_ns % {step_ns}" if step_ns else str(period.start_ns)
+        grouping = "GROUP BY series, 2" if step_ns else "GROUP BY series"
+        groups: defaultdict[tuple[Tags, int], dict[tuple[str, str], float]] = defaultdict(dict)
+        for tier in tiers.tiers_of(measurement):
+            present = self._columns(tier.table(measurement))
+            if not (parts := sorted(part for part in asked if tier.column(*part) in present)):
+                continue
+            columns = {tier.column(*part) for part in parts if part[1] != "count"}
+            rows = self._select(
+                [_TAGS, bucket, *(tiers.reduction(tier, *part) for part in parts)],
+                *(measurement, tier, period),
+                f"AND coalesce({', '.join(columns)}, NULL) IS NOT NULL {grouping}",
+            )
+            for tags, time_ns, *values in rows:
+                totals = groups[_named(tags, tuple(by)), time_ns]
+                for part, value in _known(parts, values).items():
+                    merge = _MERGES[part[1]]
+                    totals[part] = merge((totals[part], value)) if part in totals else value
+        return [
+            Point(measurement, tags, _finished(wanted, totals), time_ns)
+            for (tags, time_ns), totals in sorted(groups.items())
+        ]
+
+    def _newest_events(self, period: Period, limit: int) -> list[Point]:
+        fields = list(CATALOGUE[EVENT])
+        columns = [_TAGS, "time_ns", *self._or_null(EVENT, fields)]
+        rows = self._select(columns, EVENT, RAW, period, f"ORDER BY time_ns DESC LIMIT {limit:d}")
+        return [_point(EVENT, EVENT_TAGS, fields, row) for row in rows]
+
+    def _edge_ns(
+        self, measurement: str, tier: Tier, period: Period, order: str = "ASC"
+    ) -> int | None:
+        clause = f"ORDER BY time_ns {order} LIMIT 1"
+        rows = list(self._select(["time_ns"], measurement, tier, period, clause))
+        return int(rows[0][0]) if rows else None
+
+    def _select(
+        self, columns: Sequence[str], measurement: str, tier: Tier, period: Period, clause: str
+    ) -> Iterator[Any]:
+        chosen = "SELECT id FROM series WHERE name = ? AND measurement = ?"
+        parameters: list[object] = [*period, self.series, measurement]
+        for tag, values in self.filters.items():
+            chosen += (
+                " AND EXISTS (SELECT 1 FROM json_each(tags)"
+                f" WHERE key = ? AND value IN ({', '.join('?' for _ in values)}))"
+            )
+            parameters += [tag, *values]
+        return self._rows(
+            f"SELECT {', '.join(columns)} FROM {tier.table(measurement)} point"
+            # The + keeps the scan in order of time.
+            f" WHERE time_ns >= ? AND time_ns < ? AND +series IN ({chosen}) {clause}",
+            *parameters,
+        )
+
+    def _columns(self, table: str) -> set[str]:
+        return {row[1] for row in self._rows(f"PRAGMA table_info({table})")}
+
+    def _or_null(self, table: str, fields: Sequence[str]) -> list[str]:
+        """An older release's file lacks the newer fields until a writer adds them."""
+        present = self._columns(table)
+        return [name if name in present else "NULL" for name in fields]
 
     def _rows(self, query: str, *parameters: object) -> Iterator[Any]:
-        try:
-            yield from self._database.execute(query, parameters)
-        except sqlite3.Error as error:
-            raise self._failure(error) from None
-
-    def _named(self, series: int, by: Sequence[str]) -> Tags:
-        tags = self._tags[series]
-        return tuple((key, tags[key]) for key in by if key in tags)
-
-    def _point(self, measurement: str, by: Sequence[str], fields: Sequence[str], row: Any) -> Point:
-        series, time_ns, *values = row
-        return Point(measurement, self._named(series, by), _known(fields, values), time_ns)
+        with self.snapshot() as reader:
+            assert reader._database
+            try:
+                yield from reader._database.execute(query, parameters)
+            except sqlite3.Error as error:
+                raise self._failure(error) from None
 
     def _failure(self, error: Exception) -> Failure:
-        return Failure(f"Cannot read {self.place}: {error}.{writer.remedy(error)}")
+        return Failure(f"Cannot read {self.place}: {error}.{remedy(error)}")
 
 
-def _open(path: Path) -> sqlite3.Connection:
-    if path.exists():
-        uri = f"{path.absolute().as_uri()}?mode=ro"
-        database = sqlite3.connect(uri, writer.BUSY_SECONDS, isolation_level=None, uri=True)
-        try:
-            if writer.check_version(database, path):
-                return database
-        except BaseException:
-            database.close()
-            raise
-        database.close()  # a writer is only just creating it
-    empty = sqlite3.connect(":memory:", isolation_level=None)
-    tiers.create_tables(empty)
-    return empty
+@lru_cache(maxsize=4096)
+def _named(stored: str, by: tuple[str, ...]) -> Tags:
+    tags = json.loads(stored)
+    return tuple((key, tags[key]) for key in by if key in tags)
+
+
+def _point(measurement: str, by: Sequence[str], fields: Sequence[str], row: Any) -> Point:
+    tags, time_ns, *values = row
+    return Point(measurement, _named(tags, tuple(by)), _known(fields, values), time_ns)
 
 
 def _known(names: Sequence[Any], values: Sequence[Any]) -> dict[Any, Any]:

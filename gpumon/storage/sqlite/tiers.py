@@ -15,6 +15,9 @@ class Tier(NamedTuple):
     def table(self, measurement: str) -> str:
         return measurement + self.suffix
 
+    def column(self, field: str, function: str) -> str:
+        return f"{field}_{function}" if self.bucket_ns else field
+
 
 RAW, MINUTES, HOURS = Tier("", 0), Tier("_minutes", MINUTE), Tier("_hours", HOUR)
 ROLLED_UP = tuple(measurement for measurement in STORED if measurement != EVENT)

@@ -14,7 +14,7 @@ from gpumon.model.formats import short_duration, short_model, short_size
 from gpumon.model.gpus import gpu_tags
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.outputs.latest import Snapshot
-from gpumon.storage.batcher import Status
+from gpumon.storage.store import Status
 
 WIDE = 110  # columns from which the model and longer bars fit
 _LEVELS = "▁▂▃▄▅▆▇█"

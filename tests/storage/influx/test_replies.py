@@ -10,7 +10,8 @@ import pytest
 
 from gpumon.config.settings import load_settings
 from gpumon.storage.influx import spool
-from gpumon.storage.influx.server import Server, Unreachable
+from gpumon.storage.influx.client import Unreachable
+from gpumon.storage.influx.server import Server
 from tests.support import wait_for
 
 

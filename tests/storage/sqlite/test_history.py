@@ -10,8 +10,9 @@ from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, Period
 from gpumon.model.points import Labels
 from gpumon.storage.reader import Reduce
+from gpumon.storage.sqlite.database import FILE_NAME
 from gpumon.storage.sqlite.reader import HistoryReader
-from gpumon.storage.sqlite.writer import FILE_NAME, HistoryWriter
+from gpumon.storage.sqlite.writer import HistoryWriter
 from tests.history import stored
 from tests.stores import at, gpu
 from tests.support import ROOT, full_disk
@@ -86,10 +87,10 @@ def test_a_killed_writer_loses_nothing_that_it_stored(tmp_path):
     assert booked(tmp_path)["node1"] in (4 * steps, 4 * steps + 4)
 
 
-def test_a_reader_keeps_its_view_during_a_roll_up(tmp_path):
+def test_a_snapshot_keeps_its_view_during_a_roll_up(tmp_path):
     history = open_history(tmp_path)
     history.store([gpu(at(0), interval_seconds=5)])
-    with contextlib.closing(HistoryReader(tmp_path, "lab")) as reader:
+    with HistoryReader(tmp_path, "lab").snapshot() as reader:
         history.tidy(at(0) + 3 * DAY)
         assert stored(GPU, tmp_path) == []
         assert reader.bucket_ns(at(0)) == 0
@@ -131,6 +132,10 @@ def test_a_history_gains_the_columns_that_it_lacks(tmp_path):
     open_history(tmp_path).close(0)
     with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as database:
         database.execute("ALTER TABLE gpu RENAME COLUMN fan_percent TO retired")
+        database.execute("ALTER TABLE event RENAME COLUMN verdict TO retired")
+    reader, always = HistoryReader(tmp_path, "lab"), Period(0, at(9))
+    assert reader.reduce(GPU, {"fan": Reduce("max", "fan_percent")}, always, []) == []
+    assert reader.newest(GPU, ["fan_percent"], always, []) == reader.events(always, 1) == []
     open_history(tmp_path).store([gpu(at(0), fan_percent=30)])
     assert stored(GPU, tmp_path)[0]["fan_percent"] == 30
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gpumon.model.catalogue import GPU
 from gpumon.model.periods import DAY, HOUR, MINUTE, Period
 from gpumon.storage.reader import Reduce
-from gpumon.storage.sqlite.writer import FILE_NAME
+from gpumon.storage.sqlite.database import FILE_NAME
 from tests.stores import Store, at, gpu, happening, held_hour
 
 ALWAYS = Period(0, at(10**9))

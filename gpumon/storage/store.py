@@ -1,0 +1,25 @@
+"""What takes points and may block: a database, a file or a server."""
+
+from typing import NamedTuple, Protocol
+
+from gpumon.model.points import Point
+
+
+class Status(NamedTuple):
+    destination: str
+    stored: int
+    dropped: int = 0
+    backlog_bytes: int = 0
+    problem: str | None = None
+    fatal: str | None = None  # why recording cannot go on
+
+
+class Store(Protocol):
+    def store(self, points: list[Point]) -> None:
+        """Called on the batcher's thread. After an error, the points are offered again."""
+
+    def close(self, deadline: float) -> None:
+        """Called last, on the same thread. `deadline` is in time.monotonic()."""
+
+    def status(self) -> Status:
+        """Called from any thread. It must not block."""
