@@ -51,10 +51,11 @@ bench: $(call installed,bench) servers ## Measure gpumon beside its peers; ARGS 
 	@$(python) -m compileall -q gpumon
 	$(python) -m benchmarks $(ARGS)
 
-lint: $(call installed,test) ## Check style and types
+lint: $(call installed,test) ## Check style, types and the layers of imports
 	$(python) -m ruff check .
 	$(python) -m ruff format --check .
 	$(python) -m mypy
+	$(python) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache --no-logo
 
 servers: ## Fetch the servers that the tests need into .tools/
 	@scripts/fetch-servers

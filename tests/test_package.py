@@ -1,15 +1,24 @@
 """The package as a whole: its wheel, its names and its generated page."""
 
+import ast
 import runpy
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 import gpumon
 from tests.support import ROOT
 
 SOURCES = sorted((ROOT / "gpumon").rglob("*.py"))
+TEMPLATES = sorted((ROOT / "gpumon/views/html/templates").iterdir())
+
+
+def test_no_class_name_means_two_things():
+    nodes = (node for path in SOURCES for node in ast.walk(ast.parse(path.read_text())))
+    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_importing_it_and_asking_for_help_load_nothing_heavy():
@@ -31,7 +40,9 @@ def test_the_wheel_has_every_module_and_runs_outside_the_checkout(tmp_path):
     subprocess.run(build, check=True, capture_output=True)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert {str(path.relative_to(ROOT)) for path in SOURCES} <= set(archive.namelist())
+        assert {str(path.relative_to(ROOT)) for path in (*SOURCES, *TEMPLATES)} <= set(
+            archive.namelist()
+        )
         archive.extractall(tmp_path)  # the working folder, which comes first on the path
     result = subprocess.run([sys.executable, "-m", "gpumon", "--version"], capture_output=True)
     assert result.stdout.decode() == f"gpumon {gpumon.__version__}\n"

@@ -2,32 +2,32 @@
 
 import contextlib
 import itertools
-import logging
 import math
 import queue
 import signal
-import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
+from gpumon.agent.log_output import logging_in_background
 from gpumon.agent.recorder import Recorder, further_outputs, listeners
-from gpumon.cli.options import log_to
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import Failure, UsageError, log
-from gpumon.model.formats import short_size
+from gpumon.model.formats import counted, short_size
 from gpumon.model.gpus import is_selected
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
-from gpumon.sampling.sampler import Tick
+from gpumon.sampling.sampler import Output, Tick
 from gpumon.storage.choice import open_store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
+# It gives the function that draws it again.
+Screen = Callable[[Recorder, Latest], contextlib.AbstractContextManager[Callable[[], None]]]
 
-class _FirstSample:
-    """A sink that keeps the first sample, and wakes the main thread for it."""
+
+class _FirstSample(Output):
+    """Keeps the first sample, and wakes the main thread for it."""
 
     def __init__(self, wake: "queue.SimpleQueue[int]") -> None:
         self.tick: Tick | None = None
@@ -41,36 +41,14 @@ class _FirstSample:
             self._wake.put(0)
 
 
-class _Printer(logging.Handler):
-    """Logs on a thread of its own, so that a stopped terminal or a full pipe costs no sample."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="gpumon-log", daemon=True)
-        self._thread.start()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._lines.put(f"{self.format(record)}\n")
-
-    def close(self) -> None:
-        self._lines.put(None)
-        self._thread.join()
-
-    def _run(self) -> None:
-        while line := self._lines.get():
-            with contextlib.suppress(OSError):
-                print(line, end="", file=sys.stderr, flush=True)  # the table replaces sys.stderr
+def run_daemon(settings: Settings, screen: Screen | None = None) -> None:
+    with logging_in_background(
+        "%(message)s" if screen else "%(asctime)s %(levelname)s %(message)s"
+    ):
+        _record(settings, screen)
 
 
-def run_daemon(settings: Settings) -> None:
-    has_table = sys.stdout.isatty() and not settings.quiet
-    with contextlib.closing(_Printer()) as printer:
-        log_to(printer, "%(message)s" if has_table else "%(asctime)s %(levelname)s %(message)s")
-        _record(settings, Latest() if has_table else None)
-
-
-def _record(settings: Settings, latest: Latest | None) -> None:
+def _record(settings: Settings, screen: Screen | None) -> None:
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # the one queue that a handler may use
     for number in (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda received, _: signals.put(received))
@@ -79,11 +57,13 @@ def _record(settings: Settings, latest: Latest | None) -> None:
     first = _FirstSample(signals)
     outputs = further_outputs(settings)
     stores = [(open_store(settings), settings.flush_interval), *outputs]
-    sinks = [first, *listeners(settings), *filter(None, [latest])]
+    sinks, latest = [first, *listeners(settings)], Latest()
+    if screen:
+        sinks.append(latest)
     recorder = Recorder(settings, stores, sinks, is_daemon=True)
     recorder.start()
     try:
-        with _screen(recorder, latest) as refresh:
+        with screen(recorder, latest) if screen else contextlib.nullcontext() as refresh:
             _watch(recorder, first, signals, refresh)
     finally:
         recorder.stop()
@@ -128,8 +108,8 @@ def _announce(recorder: Recorder, gpus: list[Point]) -> None:
             raise UsageError(message)
         log.warning("%s", message)
     log.info(
-        "Recording %d %sGPU%s every %g s as %s into %s",
-        *(len(gpus), "SIMULATED " * settings.demo, "s" * (len(gpus) != 1)),
+        "Recording %s every %g s as %s into %s",
+        counted(len(gpus), "SIMULATED GPU" if settings.demo else "GPU"),
         *(settings.polling_interval, settings.labels.series),
         " and ".join(status.destination for status in recorder.statuses()),
     )
@@ -154,31 +134,3 @@ def _log_totals(recorder: Recorder) -> None:
             log.warning("%s wait in the spool; the next start sends them.", waiting)
         if status.dropped:
             log.warning("%d points for %s were dropped.", status.dropped, status.destination)
-
-
-@contextlib.contextmanager
-def _screen(recorder: Recorder, latest: Latest | None) -> Iterator[Callable[[], None] | None]:
-    """Yields the function that draws the live table, if there is a terminal."""
-    if not latest:
-        yield None
-        return
-    from rich.live import Live
-    from rich.text import Text
-
-    from gpumon.views.terminal.live import live_view
-
-    title = Text(f"gpumon on {recorder.settings.labels.host}", "bold")
-    if recorder.settings.demo:
-        title.append(" ").append(" SIMULATED GPUs ", "black on yellow")
-
-    def refresh() -> None:
-        if latest.snapshot.tick:
-            parts = (latest.snapshot, latest.trends, recorder.statuses(), live.console.width)
-            live.update(live_view(title, *parts), refresh=True)
-
-    # A terminal that has gone away must not keep the last points from being stored.
-    with (
-        contextlib.suppress(OSError),
-        Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live,
-    ):
-        yield refresh

@@ -31,6 +31,16 @@ class Check(NamedTuple):
     text: str
 
 
+def examine(settings: Settings) -> dict[str, Iterator[Check]]:
+    """By subject. Each check is made when it is read."""
+    return {
+        "Driver and GPUs": check_gpus(settings),
+        "Settings": check_settings(settings),
+        "Storage": check_store(settings),
+        "Daemon": check_daemon(settings),
+    }
+
+
 def check_gpus(settings: Settings) -> Iterator[Check]:
     snapshot, driver_fault = _sample(settings)
     gpus = snapshot.of(GPU)
@@ -165,14 +175,12 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
     for agent in agents:
         age, fields = now - agent.time_ns, agent.fields
         level = PROBLEM if fields["dropped_points"] else NOTE if age > silence_ns(agent) else OK
-        yield Check(
-            level,
+        text = (
             f"It reported {max(0, age) / SECOND:.0f} s ago: {fields['gpus_up']} GPUs up,"
             f" {fields['missed_ticks']} ticks missed, {fields['spool_bytes']:,} bytes waiting,"
             f" {fields['dropped_points']} points dropped"
-            + ". Its log says why."
-            * (level == PROBLEM),
         )
+        yield Check(level, f"{text}. Its log says why." if level == PROBLEM else text)
     if is_doubled:
         yield Check(
             PROBLEM,

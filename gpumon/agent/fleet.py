@@ -17,7 +17,7 @@ from gpumon.outputs.latest import Latest
 from gpumon.queries.agents import silence_ns
 from gpumon.queries.fleet import HostNow, host_now, read_fleet
 from gpumon.queries.report import why_empty
-from gpumon.sampling.sampler import Tick
+from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.choice import open_reader
 from gpumon.storage.sqlite.reader import HistoryReader
@@ -76,8 +76,8 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Loo
         recorder.stop()
 
 
-class _IdlenessSink:
-    """A sink. Its ledger tells which holders are idle."""
+class _IdlenessSink(Output):
+    """Its ledger tells which holders are idle."""
 
     def __init__(self, interval: float, samples: int) -> None:
         self.latest = Latest()

@@ -12,7 +12,7 @@ from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, GPU, SCHEMA_VERSION
 from gpumon.model.errors import WarnOnce
 from gpumon.model.points import Point, valid_fields
-from gpumon.sampling.sampler import Sink, Subscription, Tick
+from gpumon.sampling.sampler import Output, Sink, Subscription, Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 from gpumon.sources.connection import Connection
 from gpumon.storage.batcher import Batcher
@@ -36,7 +36,7 @@ def further_outputs(settings: Settings) -> list[tuple[Store, float]]:
     return outputs
 
 
-def listeners(settings: Settings) -> list[Sink]:
+def listeners(settings: Settings) -> list[Output]:
     if not settings.prometheus:
         return []
     from gpumon.outputs.prometheus import Exporter
@@ -54,7 +54,7 @@ class Recorder:
         self,
         settings: Settings,
         stores: Sequence[tuple[Store, float]] = (),
-        sinks: Sequence[Sink] = (),
+        sinks: Sequence[Output] = (),
         is_daemon: bool = False,
         full_interval: float = FULL_INTERVAL,
     ) -> None:
@@ -64,7 +64,8 @@ class Recorder:
         )
         self.connection: Connection | None = None  # None in the demo
         self._batchers = [Batcher(store, flush_interval) for store, flush_interval in stores]
-        self._sinks = [*self._batchers, *sinks]
+        self._outputs = sinks
+        self._sinks: list[Sink] = [*self._batchers, *sinks]
         self._bookkeeper = _Bookkeeper(settings) if is_daemon else None
 
     def start(self) -> None:
@@ -76,6 +77,8 @@ class Recorder:
         shared_sampler.unsubscribe(self.subscription)
         for batcher in self._batchers:
             batcher.finish(deadline)
+        for output in self._outputs:
+            output.close()
         for batcher in self._batchers:
             batcher.join()
         if self._bookkeeper:

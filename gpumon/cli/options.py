@@ -1,12 +1,12 @@
 """What the commands share: options made from the settings, and logging."""
 
 import logging
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
 
+from gpumon.agent.log_output import log_to_stderr
 from gpumon.config.parsing import tag_pairs
 from gpumon.config.settings import OPTIONS, Settings, load_settings
 from gpumon.model.errors import UsageError, log
@@ -43,7 +43,7 @@ def settings_options(*names: str) -> Callable[[Function], Function]:
 
 def settings_from(options: Mapping[str, Any], tags: list[str] | None = None) -> Settings:
     """Also starts logging to stderr."""
-    log_to(logging.StreamHandler(sys.stderr), "gpumon: %(message)s")
+    log_to_stderr("gpumon: %(message)s")
     try:
         pairs = tag_pairs(tags or [])
     except ValueError as error:
@@ -53,9 +53,3 @@ def settings_from(options: Mapping[str, Any], tags: list[str] | None = None) -> 
     quiet_level = logging.WARNING if settings.quiet else logging.INFO
     log.setLevel(logging.DEBUG if settings.debug else quiet_level)
     return settings
-
-
-def log_to(handler: logging.Handler, form: str) -> None:
-    handler.setFormatter(logging.Formatter(form, "%Y-%m-%dT%H:%M:%S%z"))
-    log.handlers = [handler]
-    log.propagate = False

@@ -1,5 +1,6 @@
 """gpumon record."""
 
+import sys
 from typing import Any
 
 import click
@@ -100,4 +101,9 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
 
     from gpumon.agent.daemon import run_daemon
 
-    run_daemon(settings)
+    if sys.stdout.isatty() and not settings.quiet:
+        from gpumon.views.terminal.live import live_screen
+
+        run_daemon(settings, live_screen)
+    else:
+        run_daemon(settings)

@@ -1,7 +1,5 @@
 """gpumon report."""
 
-import contextlib
-import json
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,18 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
-from gpumon.config.settings import Settings
 from gpumon.model.errors import Failure, UsageError, log
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from gpumon.model.periods import Period
-    from gpumon.queries.report import Report
 
 STDOUT = "-"
-_DEMO = "These GPUs are SIMULATED."
-_MADE_UP = "SIMULATED just now, as no demo was recorded in this period (gpumon --demo does)."
 
 
 @click.command(context_settings=CONTEXT)
@@ -67,54 +60,40 @@ def command(
         _summarise(Path(log_file), as_json, as_csv)
         return
 
+    from gpumon.agent.report import report_for
     from gpumon.config.periods import parse_period
-    from gpumon.views.html.report import report_html
-    from gpumon.views.json_shapes import report_csv, report_json
+    from gpumon.views import csv_tables, json_shapes
     from gpumon.views.terminal import report as words
 
     settings = settings_from(options)
     period = parse_period(options["since"], options["until"], time.time_ns())
-    report, simulated = _build(settings, period, options, with_charts=bool(html))
+    by, host = options["by"] or "user", options["only_host"]
+    report, simulated = report_for(settings, period, by, host, with_charts=bool(html))
     if not (as_json or as_csv or html):
         _print(words.report_view(report, simulated))
         return
     if warning := words.double_count_warning(report):
         log.warning("%s", warning)
     if html:
-        _write(report_html(report, simulated), html)
+        from gpumon.views.html.report import report_page
+
+        _write(report_page(report, simulated), html)
+    elif as_json:
+        _write(json_shapes.as_json(json_shapes.report_shape(report, settings.demo)))
     else:
-        _write(report_json(report, settings.demo) if as_json else report_csv(report))
-
-
-def _build(
-    settings: Settings, period: "Period", options: dict[str, Any], with_charts: bool
-) -> tuple["Report", str | None]:
-    """With the words that mark it as simulated."""
-    from gpumon.accounting.prices import Prices
-    from gpumon.queries.report import NothingRecorded, build_report
-    from gpumon.storage.choice import open_reader
-
-    prices = Prices(settings.price, settings.gpu_hour_price)
-    request = (period, options["by"] or "user", prices, with_charts)
-    try:
-        with contextlib.closing(open_reader(settings, options["only_host"])) as reader:
-            return build_report(reader, *request), _DEMO if settings.demo else None
-    except NothingRecorded:
-        if not settings.demo or options["only_host"]:
-            raise
-    from gpumon.agent.simulation import simulated_reader
-
-    with simulated_reader(settings.labels, period) as simulation:
-        return build_report(simulation, *request), _MADE_UP
+        _write(csv_tables.report_csv(report))
 
 
 def _summarise(path: Path, as_json: bool, as_csv: bool) -> None:
     from gpumon.logs.summary import summarise_log
-    from gpumon.views.terminal.log_summary import log_csv, log_json, log_table
+    from gpumon.views import csv_tables, json_shapes
+    from gpumon.views.terminal.log_summary import log_table
 
     summary = summarise_log(path)
-    if as_json or as_csv:
-        _write(json.dumps(log_json(summary), indent=2) if as_json else log_csv(summary))
+    if as_json:
+        _write(json_shapes.as_json(json_shapes.log_shape(summary)))
+    elif as_csv:
+        _write(csv_tables.log_csv(summary))
     else:
         _print(log_table(summary))
 

@@ -59,6 +59,7 @@ def command(
 
     from gpumon.agent import fleet
     from gpumon.queries.fleet import free_uuids
+    from gpumon.views import json_shapes
     from gpumon.views.terminal import top, top_screen
 
     settings = replace(settings_from(options), polling_interval=LOCAL_PAUSE)
@@ -78,7 +79,8 @@ def command(
     console = Console()
     with source as look:
         if as_json:
-            click.echo(top.top_json(look(), time.time_ns(), settings.demo))
+            shape = json_shapes.top_shape(look(), time.time_ns(), settings.demo)
+            click.echo(json_shapes.as_json(shape), nl=False)
         elif once or not (sys.stdout.isatty() and sys.stdin.isatty()) or console.is_dumb_terminal:
             hosts = look()
             lines = top.gpu_lines(hosts, time.time_ns(), console.width)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.findings import Finding, clause, duration
+from gpumon.jobs.findings import Finding, clause
 from gpumon.jobs.timeline import Stretch
 from gpumon.jobs.trace import GpuTrace, gpus_of
+from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_names
 
 USE, SMS, TENSOR = "utilization_percent", "sm_active_percent", "tensor_active_percent"

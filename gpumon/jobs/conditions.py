@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.findings import Finding, clause, duration
+from gpumon.jobs.findings import Finding, clause
 from gpumon.jobs.timeline import Stretch
 from gpumon.jobs.trace import GpuFault, GpuTrace, gpus_of
 from gpumon.model.events import EventKind
+from gpumon.model.formats import duration
 from gpumon.model.gpus import gpu_names, gpu_of
 from gpumon.model.periods import local_time
 

@@ -84,16 +84,6 @@ class Finding(NamedTuple):
         return f"{self.title} ({gpu_names(self.gpus)})" if self.gpus else self.title
 
 
-def duration(seconds: float) -> str:
-    if seconds < 59.5:
-        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes < 60:
-        return f"{minutes} min {rest} s"
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
-
-
 def clause(template: str, *values: float) -> str:
     """Nothing, if one of the values is not known."""
     return "" if any(map(math.isnan, values)) else template.format(*values)

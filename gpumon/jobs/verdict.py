@@ -6,8 +6,9 @@ from typing import NamedTuple
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.activity import SMS, TENSOR, USE, activity_findings, waiting_notes, work_of
 from gpumon.jobs.conditions import condition_findings, fault_finding, is_shared, throttling_notes
-from gpumon.jobs.findings import Finding, duration
+from gpumon.jobs.findings import Finding
 from gpumon.jobs.trace import GpuTrace, Trace, gpus_of
+from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_names, gpu_of
 from gpumon.model.periods import local_time
 

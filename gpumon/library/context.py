@@ -14,9 +14,9 @@ from gpumon.model.catalogue import GPU
 from gpumon.model.errors import UsageError, WarnOnce, log
 from gpumon.model.gpus import Gpu, GpuId, gpu_of
 from gpumon.model.points import Point
-from gpumon.sampling.sampler import Tick
+from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth, max_gap
-from gpumon.storage.store import Status, Store
+from gpumon.storage.store import Store, undelivered
 
 FIRST_SAMPLE_SECONDS = 3.0
 
@@ -75,16 +75,8 @@ def recording(
             log.info("The block has ended: %r", watched)
 
 
-def undelivered(status: Status) -> Iterator[str]:
-    """What a store that has been closed did not get."""
-    if status.backlog_bytes:
-        yield f"Points for {status.destination} wait in the spool; the next start sends them."
-    if status.dropped:
-        yield f"{status.dropped:,} points did not reach {status.destination}."
-
-
-class _Observer:
-    """A sink. The sources warn of their own faults; it adds those that no one else reports."""
+class _Observer(Output):
+    """The sources warn of their own faults; it adds those that no one else reports."""
 
     def __init__(self, watched: Watched, store: Store, interval: float) -> None:
         self._watched, self._store = watched, store

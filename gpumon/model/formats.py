@@ -1,10 +1,10 @@
-"""Numbers as people read them."""
+"""Numbers as people read them, in messages, tables and pages alike."""
 
 UNKNOWN = "-"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def percent(value: float | None) -> str:
@@ -36,3 +36,41 @@ def short_size(count: float) -> str:
 
 def short_model(model: str) -> str:
     return model.removeprefix("NVIDIA ").removeprefix("GeForce ").removeprefix("Simulated ")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 59.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes} min" if hours < 48 else f"{hours // 24} d {hours % 24} h"
+
+
+def amount(value: float | None, largest: float | None = None) -> str:
+    """With as many decimals as the largest value of its column needs."""
+    largest = largest or value or 0
+    decimals = 1 if largest >= 10 else 2 if largest >= 1 else 3 if largest >= 0.1 else 4
+    return UNKNOWN if value is None else f"{value:,.{decimals}f}"
+
+
+def share(value: float) -> str:
+    return "under 0.1%" if 0 < value < 0.05 else f"{value:.1f}%".replace(".0%", "%")
+
+
+def short_number(value: float) -> str:
+    for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if value >= 10 * size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def energy(joules: float | None, is_estimate: bool = False) -> str:
+    if joules is None:
+        return UNKNOWN
+    watt_hours = joules / 3600
+    value, unit = (watt_hours / 1000, "kWh") if watt_hours >= 1000 else (watt_hours, "Wh")
+    digits = 2 if value < 10 else 1 if value < 100 else 0
+    text = f"{value:.{digits}f} {unit}"
+    return f"~{text}" if is_estimate else text

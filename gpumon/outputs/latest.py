@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpumon.model.catalogue import CATALOGUE, EVENT, FULL, GPU, HOST, PID
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, Tags
-from gpumon.sampling.sampler import Tick
+from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth
 
 TREND_LENGTH = 12
@@ -27,8 +27,8 @@ class Snapshot(NamedTuple):
         return [point for point in self.points if point.measurement == measurement]
 
 
-class Latest:
-    """A sink. Any thread may read `snapshot` and `trends`."""
+class Latest(Output):
+    """Any thread may read `snapshot` and `trends`."""
 
     def __init__(self) -> None:
         self.snapshot = Snapshot()

@@ -9,7 +9,7 @@ from gpumon.model.catalogue import CATALOGUE, LEDGER
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.points import Labels, Point
 from gpumon.outputs.latest import Latest
-from gpumon.sampling.sampler import Tick
+from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import max_gap
 
 # A scrape sees only some of the ledger's intervals, so their sum would be wrong.
@@ -23,8 +23,8 @@ _SERVED = {
 }
 
 
-class Exporter:
-    """A sink. Scrapes are answered on threads of their own, from the newest sample."""
+class Exporter(Output):
+    """Scrapes are answered on threads of their own, from the newest sample."""
 
     def __init__(self, listener: tuple[str, int], labels: Labels, interval: float) -> None:
         try:

@@ -42,7 +42,7 @@ class Visdom:
     """A store. It sends on a thread of its own, which `close` can break off."""
 
     def __init__(self, url: SplitResult) -> None:
-        self._server = _Connection(url)
+        self._server = _VisdomClient(url)
         self._waiting: dict[_Curve, deque[tuple[int, float | None]]] = {}
         self._lock = threading.Lock()
         self._tick, self._tick_ns = -1, 0
@@ -117,7 +117,7 @@ def _values(point: Point) -> dict[_Curve, float | None]:
     return {}
 
 
-class _Connection:
+class _VisdomClient:
     def __init__(self, url: SplitResult) -> None:
         if url.username or url.password:
             raise UsageError("gpumon cannot log in to Visdom. Give a URL with no user or password.")

@@ -40,6 +40,14 @@ class Sink(Protocol):
         """Called on the sampler's thread for each of the sink's ticks. It must not block."""
 
 
+class Output(Sink, Protocol):
+    """A sink that a recording owns."""
+
+    def close(self) -> None:
+        """Called once, after the last sample."""
+        return
+
+
 class Subscription:
     """One sink's place in the sampler. It gets a full sample at once, then its own grid."""
 

@@ -1,5 +1,6 @@
 """What takes points and may block: a database, a file or a server."""
 
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 from gpumon.model.points import Point
@@ -23,3 +24,11 @@ class Store(Protocol):
 
     def status(self) -> Status:
         """Called from any thread. It must not block."""
+
+
+def undelivered(status: Status) -> Iterator[str]:
+    """What a store that has been closed did not get."""
+    if status.backlog_bytes:
+        yield f"Points for {status.destination} wait in the spool; the next start sends them."
+    if status.dropped:
+        yield f"{status.dropped:,} points did not reach {status.destination}."

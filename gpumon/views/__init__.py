@@ -1,1 +1,1 @@
-"""What people look at: terminal tables, plots and the HTML report."""
+"""What people and programs are shown: terminal tables, pages, plots, JSON and CSV."""

@@ -1,17 +1,22 @@
-"""A report as JSON and as CSV."""
+"""Every JSON output. A released key keeps its name and meaning."""
 
-import csv
-import io
 import json
+from collections.abc import Sequence
 from typing import Any
 
+from gpumon.jobs.findings import Finding
+from gpumon.jobs.summary import RunSummary
+from gpumon.logs.summary import GpuSummary, LogSummary
+from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.periods import iso_time
-from gpumon.outputs.csv_file import spreadsheet_safe
 from gpumon.queries.events import FaultRecord, RunRecord
+from gpumon.queries.fleet import FULL_FIELDS, HOLDER_FIELDS, TICK_FIELDS, GpuNow, HostNow
 from gpumon.queries.report import Report
-from gpumon.queries.usage import KEYS, Usage
+from gpumon.queries.usage import KEYS
 
 FORMAT_VERSION = 1
+Shape = dict[str, Any]
+
 _RUN_FIELDS = {
     "exit_status": "code",
     "duration_seconds": "duration_seconds",
@@ -23,8 +28,12 @@ _RUN_FIELDS = {
 }
 
 
-def report_json(report: Report, is_simulated: bool) -> str:
-    document = {
+def as_json(shape: Shape) -> str:
+    return json.dumps(shape, indent=2, allow_nan=False) + "\n"
+
+
+def report_shape(report: Report, is_simulated: bool) -> Shape:
+    return {
         "version": FORMAT_VERSION,
         "series": report.series,
         "simulated": is_simulated,
@@ -32,7 +41,7 @@ def report_json(report: Report, is_simulated: bool) -> str:
         "until": iso_time(report.period.end_ns),
         "by": report.usage.by,
         "prices": report.prices._asdict(),
-        "rows": _rows(report),
+        "rows": usage_rows(report),
         "total": report.usage.total._asdict(),
         "coverage": report.coverage._asdict(),
         "hosts": [
@@ -44,24 +53,9 @@ def report_json(report: Report, is_simulated: bool) -> str:
         "runs": [_run(run) for run in report.runs],
         "notes": report.notes,
     }
-    return json.dumps(document, indent=2) + "\n"
 
 
-def report_csv(report: Report) -> str:
-    """It has no row for the total, so that its columns can be summed."""
-    since, until = map(iso_time, report.period)
-    shared = {"series": report.series, "since": since, "until": until}
-    shared["format_version"] = str(FORMAT_VERSION)
-    text = io.StringIO()
-    columns = ["kind", *KEYS[report.usage.by], *Usage._fields, *shared]
-    writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
-    for row in _rows(report):
-        writer.writerow({name: spreadsheet_safe(cell) for name, cell in (row | shared).items()})
-    return text.getvalue()
-
-
-def _rows(report: Report) -> list[dict[str, Any]]:
+def usage_rows(report: Report) -> list[Shape]:
     table, names = report.usage, KEYS[report.usage.by]
     no_one = (None,) * len(names)
     rows = [
@@ -76,14 +70,14 @@ def _rows(report: Report) -> list[dict[str, Any]]:
     ]
 
 
-def _fault(fault: FaultRecord) -> dict[str, Any]:
+def _fault(fault: FaultRecord) -> Shape:
     described = fault._asdict()
     times_ns = described.pop("times_ns")
     first, last = iso_time(times_ns[0]), iso_time(times_ns[-1])
     return described | {"count": len(times_ns), "first": first, "last": last}
 
 
-def _run(run: RunRecord) -> dict[str, Any]:
+def _run(run: RunRecord) -> Shape:
     fields = run.end.fields if run.end else {}
     return {
         "host": run.host,
@@ -93,3 +87,97 @@ def _run(run: RunRecord) -> dict[str, Any]:
         "end": iso_time(run.end.time_ns) if run.end else None,
         **{name: fields.get(stored) for name, stored in _RUN_FIELDS.items()},
     }
+
+
+def top_shape(hosts: Sequence[HostNow], now_ns: int, is_simulated: bool) -> Shape:
+    listed = [
+        {
+            "host": host.name,
+            "silent": host.is_silent,
+            "last_seen": iso_time(host.seen_ns),
+            "gpus": [_gpu_data(gpu) for gpu in host.gpus],
+        }
+        for host in hosts
+    ]
+    head = {"version": FORMAT_VERSION, "time": iso_time(now_ns), "simulated": is_simulated}
+    return head | {"hosts": listed}
+
+
+def _gpu_data(gpu: GpuNow) -> Shape:
+    holders = [
+        {name: holder.tag(name) for name in OWNER_TAGS}
+        | {name: holder.fields.get(name) for name in HOLDER_FIELDS}
+        for holder in gpu.holders
+    ]
+    return {
+        **{name: gpu.tags.get(name) for name in GPU_TAGS},
+        "state": gpu.state,
+        **{name: gpu.fields.get(name) for name in (*TICK_FIELDS, *FULL_FIELDS)},
+        "holders": holders,
+    }
+
+
+def run_shape(summary: RunSummary) -> Shape:
+    run, verdict = summary.run, summary.verdict
+    gpus = [
+        {
+            "gpu": trace.gpu.index,
+            "uuid": trace.gpu.uuid,
+            "model": trace.gpu.model,
+            "mig_instance": trace.mig_instance,
+        }
+        | {"attributed": trace.is_attributed, **usage._asdict()}
+        for trace, usage in summary.gpus
+    ]
+    return {
+        "version": FORMAT_VERSION,
+        "run_id": run.id,
+        "command": run.command,
+        "host": run.host,
+        "started": iso_time(run.start_ns),
+        "duration_seconds": run.duration_seconds,
+        "exit_status": run.exit_status,
+        "signal": run.signal,
+        "gpus": gpus,
+        "total": summary.total._asdict(),
+        "outcome": verdict.outcome,
+        "verdict": verdict.short,
+        "findings": [_finding(finding) for finding in verdict.findings],
+        "notes": verdict.notes,
+    }
+
+
+def _finding(finding: Finding) -> Shape:
+    return {
+        "kind": finding.kind,
+        "title": finding.title,
+        "gpus": [gpu.index for gpu in finding.gpus],
+        "evidence": finding.evidence,
+        "advice": finding.advice,
+        "time": finding.time_ns and iso_time(finding.time_ns),
+    }
+
+
+def log_shape(summary: LogSummary) -> Shape:
+    return {
+        "version": FORMAT_VERSION,
+        "path": summary.path,
+        "kind": summary.kind,
+        "gpus": [
+            {
+                **logged_gpu_shape(gpu),
+                "samples": gpu.samples,
+                "samples_down": gpu.samples_down,
+                "start": gpu.start and gpu.start.isoformat(),
+                "end": gpu.end and gpu.end.isoformat(),
+                "readings": {name: values._asdict() for name, values in gpu.readings.items()},
+            }
+            for gpu in summary.gpus
+        ],
+        "warnings": summary.warnings,
+    }
+
+
+def logged_gpu_shape(summary: GpuSummary) -> Shape:
+    gpu = summary.gpu
+    return {"host": gpu.host, "gpu": gpu.number, "id": gpu.id, "model": gpu.model}

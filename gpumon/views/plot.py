@@ -34,10 +34,11 @@ def plot_frame(
     zone = "UTC" if frame["timestamp"].dt.tz else "local"
     if y_range is None and unit == "%":
         y_range = PERCENT_RANGE
+    title = TITLES.get(reading, reading)
     plot = figure(
         width=size[0],
         height=size[1],
-        title=TITLES.get(reading, reading) + " (partial results)" * frame.attrs["partial"],
+        title=f"{title} (partial results)" if frame.attrs["partial"] else title,
         x_axis_type="datetime" if has_times else "linear",
         x_axis_label=f"Time ({zone})" if has_times else "Sample",
         y_axis_label=unit,
@@ -48,7 +49,7 @@ def plot_frame(
     has_hosts = frame["host"].nunique() > 1
     items = []
     for ((host, index), rows), colour in zip(gpus, cycle(Category10[10])):
-        name = f"GPU {index}" + f" on {host}" * has_hosts
+        name = f"GPU {index} on {host}" if has_hosts else f"GPU {index}"
         x, y = _line(rows, column, has_times)
         items.append((name, [plot.line(x, y, name=name, color=colour, line_width=2)]))
     plot.add_layout(Legend(items=items, click_policy="hide", location="top_left"), "right")

@@ -13,7 +13,7 @@ from gpumon.queries import agents
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.report import NothingRecorded, build_report
 from gpumon.queries.usage import KEYS, Usage
-from gpumon.views.json_shapes import report_json
+from gpumon.views.json_shapes import as_json, report_shape
 from tests.stores import Store, agent, at, gpu, happening, held_hour, holder
 
 FIRST_DAY = Period(at(0), at(86_400))
@@ -26,7 +26,9 @@ def report(store, period=FIRST_DAY, by="user", prices=NO_PRICES, **options):
 
 
 def rounded(built):
-    data = json.loads(report_json(built, False), parse_float=lambda x: pytest.approx(float(x)))
+    data = json.loads(
+        as_json(report_shape(built, False)), parse_float=lambda x: pytest.approx(float(x))
+    )
     return data | {"notes": None}
 
 
@@ -43,7 +45,7 @@ def test_both_stores_and_every_tier_give_the_same_numbers(tmp_path, influx):
     for age in (0, 2 * DAY + HOUR * 3 // 2, 30 * DAY + HOUR, 40 * DAY):
         local.tidy(at(0) + age)
         for by in KEYS:
-            got = json.loads(report_json(report(local, period, by, prices), False))
+            got = json.loads(as_json(report_shape(report(local, period, by, prices), False)))
             assert got | {"notes": None} == rounded(expected[by])
 
 

@@ -13,7 +13,9 @@ from rich.console import Console
 
 from gpumon.logs.summary import summarise_log
 from gpumon.model.errors import UsageError
-from gpumon.views.terminal.log_summary import log_csv, log_json, log_table
+from gpumon.views.csv_tables import log_csv
+from gpumon.views.json_shapes import log_shape
+from gpumon.views.terminal.log_summary import log_table
 
 HEADER = "time,host,gpu,model,up,utilization_percent,memory_used_bytes\n"
 LOG = f"""{HEADER}\
@@ -30,7 +32,7 @@ def summary(text=LOG):
 
 
 def test_json():
-    result = json.loads(json.dumps(log_json(summary())))
+    result = json.loads(json.dumps(log_shape(summary())))
     assert (result["version"], result["kind"], result["warnings"]) == (1, "gpumon", [])
     assert result["gpus"][0] == {
         "host": "node",
@@ -81,7 +83,7 @@ def test_it_needs_no_plot_extra():
     script = (
         "import sys; sys.modules.update(pandas=None, bokeh=None, numpy=None)\n"
         "from gpumon.logs.summary import summarise_log\n"
-        "from gpumon.views.terminal.log_summary import log_csv\n"
+        "from gpumon.views.csv_tables import log_csv\n"
         "print(log_csv(summarise_log('log.csv')))"
     )
     assert ",15.5," in subprocess.check_output([sys.executable, "-c", script], text=True)

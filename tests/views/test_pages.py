@@ -10,10 +10,14 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from gpumon.health.xids import xid_event
+from gpumon.jobs.findings import Finding
+from gpumon.jobs.verdict import Verdict
 from gpumon.model.points import printable
 from gpumon.views.html.charts import Chart, Line, Mark, time_charts
+from gpumon.views.html.page import Figure, render
 from gpumon.views.html.run import run_page
-from gpumon.views.terminal.run import run_json, run_text
+from gpumon.views.json_shapes import as_json, run_shape
+from gpumon.views.terminal.run import run_text
 from tests.support import ROOT
 from tests.traces import START, noisy, steady, summary_of, tags
 
@@ -37,9 +41,23 @@ class Parsed(HTMLParser):
         return [(name, list(attributes)) for name, attributes in self.elements]
 
 
+def page_with(drawing, text="plain"):
+    """A run's page, with `text` in every place that takes any."""
+    return render(
+        "run.html",
+        **dict.fromkeys(("title", "subtitle"), text),
+        figures=[Figure(text, text, text)],
+        verdict=Verdict("findings", [Finding("idle", (), text)], [text]),
+        header=[text],
+        rows=[[text]],
+        total=[text],
+        drawing=drawing,
+    )
+
+
 def drawn(points, span=100, **more):
     chart = Chart("Use", "%", [Line("GPU 0", [(START + t, v) for t, v in points])], 100)
-    return time_charts([chart], START, START + span, **more).markup
+    return page_with(time_charts([chart], START, START + span, **more))
 
 
 def paths(markup):
@@ -56,13 +74,7 @@ def in_terminal(summary):
 def test_no_text_changes_the_shape_of_a_page(text):
     def page(text):
         charts = time_charts([Chart(text, text, [Line(text, [(1, 2)])])], 0, 9, [Mark(3, text)])
-        return Parsed(
-            page.page(
-                *(text, text, page.figures(page.Figure(text, text, text))),
-                page.section(text, page.table([text], [[page.meter(5, text)]], [text]), charts),
-                page.note(text, "bad", text, text),
-            )
-        )
+        return Parsed(page_with(charts, text))
 
     assert page(text).shape() == page("plain").shape()
     assert printable(text) in page(text).texts
@@ -98,7 +110,7 @@ def test_the_time_axis_has_a_few_distinct_labels_at_any_span(zone, monkeypatch):
 
 def test_sixteen_lines_can_be_told_apart():
     chart = Chart("Use", "%", [Line(f"GPU {n}", [(0, n), (1, n)]) for n in range(16)])
-    elements = Parsed(time_charts([chart], 0, 1).markup).elements
+    elements = Parsed(page_with(time_charts([chart], 0, 1))).elements
     assert len({(a["stroke"], a.get("stroke-dasharray")) for _, a in elements if "d" in a}) == 16
 
 
@@ -136,6 +148,6 @@ def test_the_json_form_is_the_manuals():
 
     example = re.search(r"```json\n(.*?)```", (ROOT / "docs/run.md").read_text(), re.DOTALL)[1]
     trace = steady({"utilization_percent": 30.125})
-    document = json.loads(run_json(summary_of(trace)))
+    document = json.loads(as_json(run_shape(summary_of(trace))))
     assert shape(document) == shape(json.loads(example))
     assert (document["version"], document["total"]["utilization_percent"]) == (1, 30.125)

@@ -10,12 +10,11 @@ from gpumon.accounting.prices import Prices
 from gpumon.agent import shared_sampler
 from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
-from gpumon.jobs.findings import duration
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
-from gpumon.library.context import undelivered
 from gpumon.model.errors import Failure, log
 from gpumon.model.events import EventKind, event
+from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_names
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Subscription, Tick
@@ -25,6 +24,7 @@ from gpumon.sources.nvidia.visible import visible_gpus
 from gpumon.sources.processes.owners import Owners
 from gpumon.sources.processes.tree import ProcessTree
 from gpumon.storage.choice import open_store
+from gpumon.storage.store import undelivered
 
 # The verdict needs a sample a second whatever is stored, and gains nothing from over ten.
 LEAST_INTERVAL, MOST_INTERVAL = 0.1, 1.0

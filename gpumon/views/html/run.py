@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 
-from gpumon.jobs.findings import duration
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.timeline import known
 from gpumon.jobs.trace import GpuTrace
-from gpumon.model.formats import counted, gib, money, percent
+from gpumon.model.formats import counted, duration, energy, gib, money, percent
 from gpumon.model.periods import local_time
-from gpumon.views.html.charts import Chart, Line, Mark, time_charts
-from gpumon.views.html.page import Figure, Html, figures, note, page, section, small_print, table
+from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
+from gpumon.views.html.page import Figure, render
 from gpumon.views.terminal import run as text
 
 # Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
@@ -27,19 +26,17 @@ _CHARTS = (
 
 def run_page(summary: RunSummary) -> str:
     run = summary.run
-    subtitle = f"Started {local_time(run.start_ns)} on {run.host}, and {text.ending(run)}"
-    blocks = [figures(*_figures(summary)), section("Verdict", *_verdict(summary))]
-    if summary.gpus:
-        rows, total = text.gpu_rows(summary), text.total_row(summary)
-        blocks += [
-            section(
-                "GPUs",
-                table(text.HEADER, rows, total, text_columns=(0, 1)),
-                small_print("Figures and charts cover the time in which the job held each GPU."),
-            ),
-            section("Over time", _charts(summary)),
-        ]
-    return page(run.command, subtitle, *blocks)
+    return render(
+        "run.html",
+        title=run.command,
+        subtitle=f"Started {local_time(run.start_ns)} on {run.host}, and {text.ending(run)}",
+        figures=list(_figures(summary)),
+        verdict=summary.verdict,
+        header=text.HEADER,
+        rows=text.gpu_rows(summary),
+        total=text.total_row(summary),
+        drawing=_drawing(summary) if summary.gpus else None,
+    )
 
 
 def _figures(summary: RunSummary) -> Iterator[Figure]:
@@ -53,23 +50,12 @@ def _figures(summary: RunSummary) -> Iterator[Figure]:
         yield Figure("Peak memory", f"{gib(total.peak_memory_bytes)} GiB", "on one GPU")
     if total.energy_joules is not None:
         power = f"{total.power_watts:.0f} W per GPU" if total.power_watts else ""
-        yield Figure("Energy", text.energy(total), power)
+        yield Figure("Energy", energy(total.energy_joules, total.energy_estimated), power)
     if total.cost is not None:
         yield Figure("Cost", money(total.cost), str(summary.prices))
 
 
-def _verdict(summary: RunSummary) -> Iterator[Html]:
-    verdict = summary.verdict
-    for finding in verdict.findings:
-        advice = f"Try: {finding.advice}"
-        yield note(finding.evidence, "bad" if finding.time_ns else "warn", finding.heading, advice)
-    if not verdict.findings:
-        title = verdict.short[0].upper() + verdict.short[1:]
-        yield note(None, "good" if verdict.outcome == "nothing_found" else "info", title)
-    yield from map(small_print, verdict.notes)
-
-
-def _charts(summary: RunSummary) -> Html:
+def _drawing(summary: RunSummary) -> Drawing:
     run, gpus = summary.run, [gpu for gpu, _ in summary.gpus]
     start = run.start_ns / 1e9
 

@@ -1,24 +1,48 @@
 """The daemon's live table."""
 
+import contextlib
+import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rich.console import Group
+from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpumon.agent.recorder import Recorder
 from gpumon.health.rules import DEGRADED, FAULTY
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
 from gpumon.model.events import EventKind
 from gpumon.model.formats import short_duration, short_model, short_size
-from gpumon.model.gpus import gpu_tags
+from gpumon.model.gpus import gpu_id
 from gpumon.model.points import Fields, Point, Tags
-from gpumon.outputs.latest import Snapshot
+from gpumon.outputs.latest import Latest, Snapshot
 from gpumon.storage.store import Status
 
 WIDE = 110  # columns from which the model and longer bars fit
 _LEVELS = "▁▂▃▄▅▆▇█"
 _UNKNOWN = Text("-", "dim")
+
+
+@contextlib.contextmanager
+def live_screen(recorder: Recorder, latest: Latest) -> Iterator[Callable[[], None]]:
+    """Yields the function that draws the table."""
+    title = Text(f"gpumon on {recorder.settings.labels.host}", "bold")
+    if recorder.settings.demo:
+        title.append(" ").append(" SIMULATED GPUs ", "black on yellow")
+
+    def refresh() -> None:
+        if latest.snapshot.tick:
+            parts = (latest.snapshot, latest.trends, recorder.statuses(), live.console.width)
+            live.update(live_view(title, *parts), refresh=True)
+
+    # A terminal that has gone away must not keep the last points from being stored.
+    with (
+        contextlib.suppress(OSError),
+        Live(auto_refresh=False, redirect_stderr=sys.stderr.isatty()) as live,
+    ):
+        yield refresh
 
 
 def live_view(
@@ -69,7 +93,7 @@ def _gpu_table(
     wide: bool,
 ) -> Table:
     length, trend_length = (10, 12) if wide else (5, 6)
-    names = ["GPU", *["Model"] * wide, "Use", "Trend", "Memory GiB", "°C", "W", "State"]
+    names = ["GPU", *(["Model"] if wide else []), "Use", "Trend", "Memory GiB", "°C", "W", "State"]
     table = Table(
         *(Column(n, no_wrap=True, justify="right" if n in ("°C", "W") else "left") for n in names),
         Column("Held by", no_wrap=True, ratio=1),
@@ -84,14 +108,14 @@ def _gpu_table(
         used, total = (fields.get(f"memory_{part}_bytes", 0) / 2**30 for part in ("used", "total"))
         table.add_row(
             gpu.tag("gpu"),
-            *[Text(short_model(gpu.tag("model") or "-")[:18])] * wide,
+            *([Text(short_model(gpu.tag("model") or "-")[:18])] if wide else []),
             bar(use, f" {use or 0:3.0f}%", length),
             _trend(trends.get(gpu.tags, ())[-trend_length:], trend_length),
             bar(fields.get("memory_used_percent"), f" {used:4.1f}/{total:.0f}", length),
             _number(fields.get("temperature_celsius")),
             _number(fields.get("power_watts")),
             state(fields),
-            _holders(fields, [h for h in holders if gpu_tags(h.tags) == gpu.tags]),
+            _holders(fields, [h for h in holders if gpu_id(h.tags) == gpu_id(gpu.tags)]),
         )
     return table
 

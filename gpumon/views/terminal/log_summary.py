@@ -1,8 +1,4 @@
-"""A log's summary as a table, as JSON and as CSV."""
-
-import csv
-import io
-from typing import Any
+"""A log's summary as a table."""
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -11,9 +7,7 @@ from rich.text import Text
 from gpumon.logs.kinds import READINGS
 from gpumon.logs.summary import GpuSummary, LogSummary
 from gpumon.model.formats import counted
-from gpumon.outputs.csv_file import spreadsheet_safe
 
-VERSION = 1
 TITLES = {
     "utilization_percent": "Utilization",
     "sm_active_percent": "SM activity",
@@ -31,7 +25,6 @@ TITLES = {
     "sm_clock_mhz": "SM clock",
     "memory_clock_mhz": "Memory clock",
 }
-_CSV_COLUMNS = ("host", "gpu", "id", "model", "reading", "samples", "min", "mean", "max")
 
 
 def log_table(summary: LogSummary) -> RenderableType:
@@ -43,41 +36,6 @@ def log_table(summary: LogSummary) -> RenderableType:
     if any(len(_shown(gpu)) < len(gpu.readings) for gpu in summary.gpus):
         parts += [Text(), Text("The log has more readings: --json and --csv give all.", "dim")]
     return Group(*parts)
-
-
-def log_json(summary: LogSummary) -> dict[str, Any]:
-    return {
-        "version": VERSION,
-        "path": summary.path,
-        "kind": summary.kind,
-        "gpus": [
-            {
-                **_identity(gpu),
-                "samples": gpu.samples,
-                "samples_down": gpu.samples_down,
-                "start": gpu.start and gpu.start.isoformat(),
-                "end": gpu.end and gpu.end.isoformat(),
-                "readings": {name: values._asdict() for name, values in gpu.readings.items()},
-            }
-            for gpu in summary.gpus
-        ],
-        "warnings": summary.warnings,
-    }
-
-
-def log_csv(summary: LogSummary) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_CSV_COLUMNS)
-    for gpu in summary.gpus:
-        identity = [spreadsheet_safe(value) for value in _identity(gpu).values()]
-        writer.writerows([*identity, name, *values] for name, values in gpu.readings.items())
-    return text.getvalue()
-
-
-def _identity(summary: GpuSummary) -> dict[str, Any]:
-    gpu = summary.gpu
-    return {"host": gpu.host, "gpu": gpu.number, "id": gpu.id, "model": gpu.model}
 
 
 def _heading(summary: GpuSummary) -> Text:

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.model.formats import UNKNOWN, counted, gib, money, percent, short_model
+from gpumon.model.formats import amount, counted, gib, money, percent, share, short_model
 from gpumon.model.periods import local_time
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import Report
@@ -58,17 +58,6 @@ def _name(report: Report, key: Key) -> str:
     return " ".join(filter(None, key)) or "unknown"
 
 
-def amount(value: float | None, largest: float | None = None) -> str:
-    """With as many decimals as the largest value of its column needs."""
-    largest = largest or value or 0
-    decimals = 1 if largest >= 10 else 2 if largest >= 1 else 3 if largest >= 0.1 else 4
-    return UNKNOWN if value is None else f"{value:,.{decimals}f}"
-
-
-def share(value: float) -> str:
-    return "under 0.1%" if 0 < value < 0.05 else f"{value:.1f}%".replace(".0%", "%")
-
-
 def scope(report: Report) -> str:
     hosts = next(iter(report.hosts)) if len(report.hosts) == 1 else None
     return (
@@ -87,10 +76,10 @@ def coverage_text(report: Report) -> str:
 def double_count_warning(report: Report) -> str | None:
     if not (hosts := report.double_counted_hosts):
         return None
+    names = ", ".join(hosts) if len(hosts) <= 5 else f"{', '.join(hosts[:5])} and more"
     return (
-        f"On {', '.join(hosts[:5])}{' and more' * (len(hosts) > 5)}, more time was booked than"
-        " passed, so the sums are too high. Two daemons with different settings ran there at"
-        " once: stop one."
+        f"On {names}, more time was booked than passed, so the sums are too high. Two daemons"
+        " with different settings ran there at once: stop one."
     )
 
 
@@ -122,8 +111,9 @@ def _blocks(report: Report, simulated: str | None) -> Iterator[RenderableType]:
     yield from (Text(note, "dim") for note in (price_note(report), *report.notes) if note)
     yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
     for fault in report.faults[:MAX_LISTED]:
-        count = len(fault.times_ns)
-        when = f"{count:,} times, last " * (count > 1) + local_time(fault.times_ns[-1])
+        when = local_time(fault.times_ns[-1])
+        if (count := len(fault.times_ns)) > 1:
+            when = f"{count:,} times, last {when}"
         yield Text(f"  {fault_place(fault)}, {when}")
         yield Padding.indent(Text(fault.message, "red" if fault.is_grave else "yellow"), 4)
     yield from _more(len(report.faults))

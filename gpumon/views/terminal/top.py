@@ -1,21 +1,16 @@
-"""What `gpumon top` shows: a line for each GPU or for each host, or JSON."""
+"""What `gpumon top` shows: a line for each GPU or for each host."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from rich.text import Text
 
 from gpumon.health.rules import FAULTY
-from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.formats import counted, short_duration, short_model
-from gpumon.model.periods import iso_time
 from gpumon.model.points import Point
-from gpumon.queries.fleet import FULL_FIELDS, HOLDER_FIELDS, STATES, TICK_FIELDS, GpuNow, HostNow
+from gpumon.queries.fleet import STATES, GpuNow, HostNow
 from gpumon.views.terminal.live import WIDE, bar, state
 
-FORMAT_VERSION = 1
 LEAST_IDLE_SECONDS = 10  # a shorter stretch may only be as long as top has been watching
 _MARKS = {
     "free": (".", "bold green"),
@@ -82,34 +77,6 @@ def legend() -> Text:
     return Text("  ").join(Text.assemble(mark, (f" {s}", "dim")) for s, mark in _MARKS.items())
 
 
-def top_json(hosts: Sequence[HostNow], now_ns: int, is_simulated: bool) -> str:
-    listed = [
-        {
-            "host": host.name,
-            "silent": host.is_silent,
-            "last_seen": iso_time(host.seen_ns),
-            "gpus": [_gpu_data(gpu) for gpu in host.gpus],
-        }
-        for host in hosts
-    ]
-    head = {"version": FORMAT_VERSION, "time": iso_time(now_ns), "simulated": is_simulated}
-    return json.dumps(head | {"hosts": listed}, indent=2)
-
-
-def _gpu_data(gpu: GpuNow) -> dict[str, Any]:
-    holders = [
-        {name: holder.tag(name) for name in OWNER_TAGS}
-        | {name: holder.fields.get(name) for name in HOLDER_FIELDS}
-        for holder in gpu.holders
-    ]
-    return {
-        **{name: gpu.tags.get(name) for name in GPU_TAGS},
-        "state": gpu.state,
-        **{name: gpu.fields.get(name) for name in (*TICK_FIELDS, *FULL_FIELDS)},
-        "holders": holders,
-    }
-
-
 def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
     fields, first = gpu.fields, gpu.holders[0].fields if gpu.holders else {}
     use = fields.get("utilization_percent")
@@ -121,7 +88,7 @@ def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
     return [
         Text(gpu.tags.get("gpu", "-")),
         Text(short_model(gpu.tags.get("model", "-"))),
-        bar(use, f" {use or 0:3.0f}%" if is_wide else f"{use or 0:3.0f}%", 5 * is_wide),
+        bar(use, f" {use or 0:3.0f}%" if is_wide else f"{use or 0:3.0f}%", 5 if is_wide else 0),
         Text(f"{used / 2**30:4.1f}/{total / 2**30:.0f}" if used is not None and total else "-"),
         state(fields),
         Text(gpu.state, _MARKS[gpu.state][1]),
@@ -134,7 +101,7 @@ def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
 def _owner(holders: list[Point]) -> Text:
     if not holders:
         return Text()
-    others = f" +{len(holders) - 1}" * (len(holders) > 1)
+    others = f" +{len(holders) - 1}" if len(holders) > 1 else ""
     user, command = (holders[0].tag(name) or "" for name in ("user", "command"))
     return Text.assemble(user, (others, "bold"), (f" {command}", "dim"))
 

@@ -1,0 +1,75 @@
+"""Runs a command with a watch beside it. Whatever fails, the command goes on."""
+
+import contextlib
+import os
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from gpumon.agent.run.child import Child
+from gpumon.config.settings import Settings
+from gpumon.model.errors import log
+from gpumon.model.points import printable
+
+if TYPE_CHECKING:
+    from gpumon.jobs.summary import RunSummary
+
+
+def run_watched(
+    words: Sequence[str], settings: Settings, store: bool, show: Callable[["RunSummary"], None]
+) -> int:
+    """Returns the command's exit status."""
+    start_ns, since = time.time_ns(), time.monotonic()
+    try:
+        child = Child(words)
+    except OSError as error:
+        return _refuse(words[0], error)
+    watch = summary = None
+    with whatever_fails("Monitoring"):
+        from gpumon.agent.run.watch import Watch
+        from gpumon.jobs.summary import Run
+        from gpumon.sources.processes.commands import short_command
+
+        name = printable(short_command([os.path.basename(words[0]), *words[1:]]))
+        run = Run(secrets.token_hex(8), name, settings.labels.host, start_ns, 0, 0)
+        watch = Watch(settings, run, since, store)
+    status = child.wait()
+    if watch:
+        seconds = time.monotonic() - since
+        with whatever_fails("The summary"):
+            run = run._replace(duration_seconds=seconds, exit_status=status, signal=child.killed_by)
+            summary = watch.summary(run)
+            show(summary)
+        with whatever_fails("Storing the run"):
+            watch.close(summary)
+    _let_go_of_stderr()
+    child.share_interrupt()
+    return status
+
+
+def _refuse(program: str, error: OSError) -> int:
+    if isinstance(error, FileNotFoundError):
+        log.error("Cannot run %r: not found. Check its name, the PATH and any #! line.", program)
+        return 127
+    log.error("Cannot run %r: %s. Check that it is an executable file.", program, error.strerror)
+    return 126
+
+
+@contextlib.contextmanager
+def whatever_fails(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s failed: %s", what, printable(str(error) or repr(error)))
+        log.debug("Details:", exc_info=error)
+
+
+def _let_go_of_stderr() -> None:
+    """If no one reads it any more, Python's own last flush would turn our status into 120."""
+    try:
+        if sys.stderr:
+            sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

@@ -1,0 +1,61 @@
+"""The time axis of a chart, with round local times as its ticks."""
+
+import math
+import time
+from collections.abc import Iterator
+from datetime import date, datetime
+from typing import NamedTuple
+
+MAX_TICKS = 9
+_DAY = 86_400
+_CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600)
+
+
+class TimeAxis(NamedTuple):
+    start: float
+    end: float
+
+    def share(self, moment: float) -> float:
+        return (moment - self.start) / (self.end - self.start)
+
+    def x(self, moment: float) -> str:
+        return f"{self.share(moment):.2%}"
+
+
+def ticks(axis: TimeAxis) -> list[tuple[float, str]]:
+    """Round local times, each with its label."""
+    least = (axis.end - axis.start) / MAX_TICKS
+    step = next((s for s in (*_CLOCK_STEPS, _DAY // 2) if s >= least), None)
+    ticks = _clock_ticks(axis, step) if step else _date_ticks(axis, least / _DAY)
+    return [(moment, text) for moment, text in ticks if axis.start <= moment <= axis.end]
+
+
+def _clock_ticks(axis: TimeAxis, step: int) -> Iterator[tuple[float, str]]:
+    probe = min(step, 900)  # every zone is a multiple of 15 minutes from UTC
+    for moment in range(int(axis.start) // probe * probe, int(axis.end) + 1, probe):
+        local = time.localtime(moment)
+        if (seconds := (moment + local.tm_gmtoff) % _DAY) % step == 0:
+            form = "%H:%M:%S" if step < 60 else "%H:%M" if seconds else "%b %d"
+            yield moment, time.strftime(form, local)
+
+
+def _date_ticks(axis: TimeAxis, least_days: float) -> Iterator[tuple[float, str]]:
+    first, last = (date(*time.localtime(moment)[:3]).toordinal() for moment in axis)
+    days = next((n for n in (1, 2, 4, 7, 14) if n >= least_days), None)
+    least_months = least_days / 30.5
+    months = next((n for n in (1, 2, 3, 6) if n >= least_months), 12 * math.ceil(least_months / 12))
+    for ordinal in range(first, last + 1):
+        day = datetime.fromordinal(ordinal)
+        if days and (ordinal - 1) % days == 0:  # day 1 was a Monday
+            yield day.timestamp(), f"{day:%b %d}"
+        elif not days and day.day == 1 and (12 * day.year + day.month - 1) % months == 0:
+            yield day.timestamp(), f"{day:%b %Y}"
+
+
+def zones(axis: TimeAxis) -> str:
+    return " then ".join(dict.fromkeys(time.strftime("%Z", time.localtime(t)) for t in axis))
+
+
+def clock_text(moment: float, axis: TimeAxis) -> str:
+    form = "%H:%M:%S" if axis.end - axis.start < _DAY / 2 else "%b %d %H:%M"
+    return time.strftime(form, time.localtime(moment))
