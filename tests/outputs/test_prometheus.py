@@ -9,6 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpumon.accounting.holders import by_owner
+from gpumon.agent.recorder import Recorder, listeners
+from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Labels, Point
@@ -126,3 +128,14 @@ def test_the_daemon_serves_real_readings_on_loopback_alone(driver, gpumon):
     sockets = psutil.Process(daemon.pid).net_connections()
     assert [tuple(s.laddr) for s in sockets if s.status == "LISTEN"] == [("127.0.0.1", port)]
     assert daemon.stop() == 0
+
+
+def test_a_recording_that_stops_frees_its_port():
+    port = free_port()
+    settings = load_settings({"prometheus": port, "demo": True})
+    recorder = Recorder(settings, sinks=listeners(settings))
+    recorder.start()
+    wait_for(lambda: scrape(port))
+    recorder.stop()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
