@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+import gpumon.storage.influx.delivery  # noqa: F401 (see import_client below)
 from gpumon.config.settings import load_settings
 from gpumon.library.context import Watched, recording
 from gpumon.model.errors import UsageError

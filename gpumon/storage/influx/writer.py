@@ -5,16 +5,19 @@ import random
 import re
 import threading
 import time
+from typing import TYPE_CHECKING
 
 from gpumon.config.settings import Endpoint, Settings
 from gpumon.model.catalogue import HOST
 from gpumon.model.errors import Failure, WarnOnce, log
 from gpumon.model.points import Point
-from gpumon.storage.influx.delivery import Delivery
 from gpumon.storage.influx.lines import Encoder
-from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.spool import Spool, spool_folder
 from gpumon.storage.store import Status
+
+if TYPE_CHECKING:
+    from gpumon.storage.influx.delivery import Delivery
+    from gpumon.storage.influx.server import Server
 
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 10.0
 ADOPT_SECONDS = 30
@@ -76,6 +79,9 @@ class InfluxWriter:
         )
 
     def _run(self) -> None:
+        from gpumon.storage.influx.delivery import Delivery
+        from gpumon.storage.influx.server import Server
+
         self._server = Server(self._endpoint)
         delivery = Delivery(self._server, self._retention, self._refuse)
         backoff, adopt_at = FIRST_BACKOFF, 0.0
@@ -102,7 +108,7 @@ class InfluxWriter:
                 self._closing.wait(max(pause, getattr(error, "wait", 0)))
                 backoff = min(2 * backoff, MAX_BACKOFF)
 
-    def _call_for_help(self, delivery: Delivery) -> None:
+    def _call_for_help(self, delivery: "Delivery") -> None:
         """A server works on one request with about one core, so a second doubles the replay."""
 
         def help_out() -> None:
@@ -114,7 +120,7 @@ class InfluxWriter:
             self._helper = threading.Thread(target=help_out, name="gpumon-replay", daemon=True)
             self._helper.start()
 
-    def _send_newest(self, delivery: Delivery) -> bool:
+    def _send_newest(self, delivery: "Delivery") -> bool:
         """Newest first, so that fresh points never wait behind a backlog."""
         if not (taken := self._spool.take()):
             return False
