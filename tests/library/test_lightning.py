@@ -155,7 +155,7 @@ def test_a_gpu_lost_in_training_is_left_out_with_one_warning(fit, ours, driver, 
 
     def lose(trainer):
         driver.gpus[0].fail(15)
-        wait_for(lambda: not callback._feed.newest().gpus[0]["up"])
+        wait_for(lambda: not all(gpu["up"] for gpu in callback._feed.newest().gpus.values()))
 
     rows = fit(callback, lose)
     assert [USE in metrics for _, metrics in rows] == [True] + [False] * 17
