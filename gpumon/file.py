@@ -77,7 +77,7 @@ def log_context(log_file: str | os.PathLike[str], interval_seconds: float = 1) -
     settings = local_settings(interval_seconds)
     store = CsvFile(Path(log_file).expanduser().absolute(), settings.labels, replace=True)
     log = LiveLog(store)
-    with recording(settings, store, log):
+    with recording(settings, store, log, with_health=True):
         yield log
 
 

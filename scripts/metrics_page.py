@@ -52,7 +52,8 @@ Each event has a time of its own. Xids are collected at least once a second, wha
 
 | `kind` | Meaning |
 |---|---|
-| `xid` | The driver reported an Xid |
+| `xid` | The driver or the kernel log reported an [Xid](health.md#xids), or an NVSwitch an SXid |
+| `health_changed` | The daemon changed its verdict on a GPU or, with no GPU tags, on the machine |
 | `gpu_lost`, `gpu_stalled`, `gpu_recovered` | A GPU gives errors, gives no answer, or answers again |
 | `driver_down`, `driver_up` | The driver cannot be started, or can again |
 | `driver_released`, `driver_resumed` | After SIGUSR1 and SIGUSR2 |

@@ -59,13 +59,13 @@ def pytest_make_collect_report():
 def isolated_session(tmp_path_factory):
     """Fixtures of a wider scope start before `isolated`, and need the same protection."""
     with pytest.MonkeyPatch.context() as monkeypatch:
-        isolate(tmp_path_factory.mktemp("session"), monkeypatch)
+        isolate(tmp_path_factory.mktemp("session"), tmp_path_factory.mktemp("root"), monkeypatch)
         yield
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    isolate(tmp_path, monkeypatch)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    isolate(tmp_path, tmp_path_factory.mktemp("root"), monkeypatch)
 
 
 @pytest.fixture

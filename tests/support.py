@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.standin.machine import ROOT_VARIABLE, Machine
+
 ROOT = Path(__file__).resolve().parents[1]
 TIMEOUT = 30
 
@@ -33,13 +35,14 @@ def wait_for(condition, timeout=TIMEOUT):
     return result
 
 
-def isolate(folder, monkeypatch):
-    """Keeps the developer's settings, `.env` and history out, and works in `folder`."""
+def isolate(folder, machine_root, monkeypatch):
+    """Keeps the developer's settings, `.env`, history and daemon out, and works in `folder`."""
     monkeypatch.chdir(folder)
     monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
     for name in list(os.environ):
         if name.startswith(("GPUMON_", "INFLUXDB_")) or name == "CUDA_VISIBLE_DEVICES":
             monkeypatch.delenv(name)
+    monkeypatch.setenv(ROOT_VARIABLE, str(Machine(machine_root).root))
 
 
 def free_port():

@@ -6,15 +6,15 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpumon.agent.recorder import Recorder
+from gpumon.agent.look import look_here
 from gpumon.config.settings import OPTIONS, Endpoint, Settings
-from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import CATALOGUE, GPU, LEDGER, TICK
 from gpumon.model.errors import Failure
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
-from gpumon.outputs.latest import Latest, Snapshot
+from gpumon.model.states import Health, word
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
+from gpumon.queries.fleet import GpuNow
 from gpumon.storage.choice import open_reader
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.server import LOGIN_REMEDY, Server
@@ -23,7 +23,8 @@ from gpumon.storage.sqlite.writer import HistoryWriter
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 MAX_SKEW_SECONDS = 5
-SAMPLE_SECONDS = 10
+SAMPLES, SAMPLE_SECONDS = 3, 20  # profiling needs two
+_LEVELS = {Health.HEALTHY: OK, Health.DEGRADED: NOTE, Health.FAULTY: PROBLEM, None: NOTE}
 
 
 class Check(NamedTuple):
@@ -42,45 +43,40 @@ def examine(settings: Settings) -> dict[str, Iterator[Check]]:
 
 
 def check_gpus(settings: Settings) -> Iterator[Check]:
-    snapshot, driver_fault = _sample(settings)
-    gpus = snapshot.of(GPU)
-    if driver_fault or not gpus:
-        yield Check(PROBLEM, driver_fault or "The driver lists no such GPU. Try nvidia-smi -L.")
-    for fields in [gpu.fields for gpu in gpus if "driver_version" in gpu.fields][:1]:
+    host, events, driver_problem, has_daemon = look_here(settings, SAMPLES, SAMPLE_SECONDS)
+    if driver_problem or not host.gpus:
+        yield Check(PROBLEM, driver_problem or "The driver lists no such GPU. Try nvidia-smi -L.")
+    if host.health and host.fields["host_health_reason"] not in (driver_problem or ""):
+        yield Check(_LEVELS[host.health], f"This machine: {host.fields['host_health_reason']}")
+    for fields in [gpu.fields for gpu in host.gpus if "driver_version" in gpu.fields][:1]:
         cuda = fields.get("cuda_version", "unknown")
         yield Check(OK, f"Driver {fields['driver_version']}, CUDA {cuda}")
-    for gpu in sorted(gpus, key=lambda gpu: int(gpu.tag("gpu") or 0)):
-        yield from _check_gpu(gpu, snapshot)
+    for gpu in host.gpus:
+        yield from _check_gpu(gpu, events)
+    yield from (Check(NOTE, note) for note in host.notes if host.gpus)
+    who = "The daemon" if has_daemon and not host.notes else "This user"
+    if host.fields.get("kernel_log_readable"):
+        yield Check(OK, f"{who} reads Xids from the kernel log")
+    elif "kernel_log_readable" in host.fields:
+        yield Check(NOTE, f"{who} cannot read the kernel log. docs/health.md says how to allow it")
 
 
-def _sample(settings: Settings) -> tuple[Snapshot, str | None]:
-    latest = Latest()
-    recorder = Recorder(settings, sinks=[latest])
-    recorder.start()
-    if recorder.subscription.sampled.wait(SAMPLE_SECONDS):
-        time.sleep(0.2)  # profiling needs a second sample, which `stop` takes
-    recorder.stop()
-    return latest.snapshot, recorder.connection.problem.message if recorder.connection else None
-
-
-def _check_gpu(gpu: Point, snapshot: Snapshot) -> Iterator[Check]:
-    fields = gpu.fields
-    name = " ".join(filter(None, ("GPU", gpu.tag("gpu"), gpu.tag("model"), gpu.tag("uuid"))))
+def _check_gpu(gpu: GpuNow, events: list[Point]) -> Iterator[Check]:
+    fields, index = gpu.fields, gpu.tags["gpu"]
+    name = " ".join(filter(None, ("GPU", *map(gpu.tags.get, ("gpu", "model", "uuid")))))
     if not fields["up"]:
-        events = (e for e in snapshot.events if e.tag("gpu") == gpu.tag("gpu"))
-        reason = " ".join(event.fields["message"] for event in events)
-        yield Check(PROBLEM, f"{name} does not answer. {reason} See dmesg for an Xid.")
+        said = " ".join(each.fields["message"] for each in events if each.tag("gpu") == index)
+        yield Check(PROBLEM, f"{name} does not answer: {fields['health_reason']}. {said}".strip())
         return
     readable = [row for row in CATALOGUE[GPU].values() if row.written != LEDGER]
-    summary = f"{name}: {len(fields)} of {len(readable)} fields"
-    if health := fields.get("health"):
-        yield Check(PROBLEM if health == FAULTY else NOTE, f"{summary}; {fields['health_reason']}")
-    else:
-        yield Check(OK, f"{summary}, healthy")
+    verdict = "healthy" if gpu.health is Health.HEALTHY else fields["health_reason"]
+    if gpu.health:
+        verdict = f"{word(gpu.health)}: {verdict}"
+    yield Check(_LEVELS[gpu.health], f"{name}: {len(fields)} of {len(readable)} fields, {verdict}")
     lacking = [row.name for row in readable if row.written == TICK and row.name not in fields]
     lacking += [name for name in ("processes", "xid_errors") if name not in fields]
     if lacking:
-        yield Check(NOTE, f"GPU {gpu.tag('gpu')} does not report {', '.join(lacking)}")
+        yield Check(NOTE, f"GPU {index} does not report {', '.join(lacking)}")
 
 
 def check_settings(settings: Settings) -> Iterator[Check]:

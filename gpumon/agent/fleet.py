@@ -3,28 +3,27 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from gpumon.accounting.ledger import Ledger
+from gpumon.agent.health.exchange import Bulletin
+from gpumon.agent.health.observer import Observer
 from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
-from gpumon.model.catalogue import GPU, OWNER_TAGS, PROCESS, TAGS
-from gpumon.model.errors import Failure, log
+from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.errors import Failure
 from gpumon.model.gpus import is_selected
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
-from gpumon.queries.agents import silence_ns
 from gpumon.queries.fleet import HostNow, host_now, read_fleet
 from gpumon.queries.report import why_empty
 from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.choice import open_reader
-from gpumon.storage.sqlite.reader import HistoryReader
 
 QUERY_SECONDS = 20
 SAMPLE_SECONDS = 15
-_IDENTITY = ("uuid", *OWNER_TAGS)
 
 Look = Callable[[], list[HostNow]]
 
@@ -52,7 +51,8 @@ def database(settings: Settings, host: str | None, memory_seconds: float) -> Ite
 def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Look]:
     """Stores nothing. Telling idle from busy takes a second sample."""
     watch = _IdlenessSink(settings.polling_interval, samples=2 if with_idleness else 1)
-    recorder = Recorder(settings, sinks=[watch], full_interval=0)
+    observer = Observer(settings)
+    recorder = Recorder(settings, sinks=[watch], full_interval=0, observer=observer)
     name = settings.labels.host
 
     def look() -> list[HostNow]:
@@ -64,8 +64,9 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Loo
                 if fault
                 else "The driver lists no such GPU. Check --gpus; gpumon doctor lists them."
             )
-        holders = _with_daemons_times(snapshot.of(PROCESS), settings, name)
-        return [host_now(name, snapshot.tick.time_ns, gpus, holders)]
+        holders = [_with_daemons_time(each, observer.live) for each in snapshot.of(PROCESS)]
+        host = host_now(name, snapshot.tick.time_ns, gpus, holders)
+        return [host._replace(fields=observer.host, notes=observer.notes())]
 
     recorder.start()
     try:
@@ -93,28 +94,11 @@ class _IdlenessSink(Output):
                 self.is_ready.set()
 
 
-def _with_daemons_times(holders: list[Point], settings: Settings, host: str) -> list[Point]:
-    """A daemon that writes the local history has watched for longer, and knows since when."""
-    if not any("idle_since_seconds" in holder.fields for holder in holders):
-        return holders
-    now_ns = time.time_ns()
-    try:
-        history = HistoryReader(settings.state_folder, settings.labels.series)
-        recent = Period(now_ns - silence_ns(None), now_ns)
-        fields = ("held_seconds", "idle_since_seconds")
-        stored = history.where({"host": [host]}).newest(PROCESS, fields, recent, TAGS[PROCESS])
-    except Failure as error:
-        log.debug("%s", error)
-        return holders
-    known = {_identity(point): point.fields.get("idle_since_seconds") for point in stored}
-    return [
-        holder._replace(fields=holder.fields | {"idle_since_seconds": since})
-        if (since := known.get(_identity(holder)))
-        and since < holder.fields.get("idle_since_seconds", 0)
-        else holder
-        for holder in holders
-    ]
-
-
-def _identity(holder: Point) -> tuple[str | None, ...]:
-    return tuple(holder.tag(name) for name in _IDENTITY)
+def _with_daemons_time(holder: Point, daemons: Sequence[Bulletin]) -> Point:
+    """A daemon has watched for longer, and knows since when a GPU has been idle."""
+    own = holder.fields.get("idle_since_seconds")
+    theirs = (each.idle_since.get(holder.tag("uuid") or "") for each in daemons)
+    if not own or not (since := next(filter(None, theirs), None)):
+        return holder
+    since = max(min(since, own), holder.fields.get("held_since_seconds", 0))
+    return holder._replace(fields=holder.fields | {"idle_since_seconds": since})

@@ -1,22 +1,21 @@
 """Turns Settings into a running recording. The one place that wires the parts together."""
 
 import time
-from collections.abc import Sequence
-from typing import IO
+from collections.abc import Sequence, Set
 
 from gpumon import __version__
 from gpumon.accounting.holders import by_owner
-from gpumon.accounting.ledger import Ledger
 from gpumon.agent import shared_sampler
+from gpumon.agent.books import Books
+from gpumon.agent.health.observer import Observer
 from gpumon.config.settings import Settings
-from gpumon.model.catalogue import AGENT, GPU, SCHEMA_VERSION
-from gpumon.model.errors import WarnOnce
-from gpumon.model.points import Point, valid_fields
-from gpumon.sampling.sampler import Output, Sink, Subscription, Tick
+from gpumon.model.catalogue import AGENT, GPU, LATER_NAMES, SCHEMA_VERSION
+from gpumon.model.errors import log
+from gpumon.model.points import Fields, Point, valid_fields
+from gpumon.sampling.sampler import Output, Subscription, Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 from gpumon.sources.connection import Connection
 from gpumon.storage.batcher import Batcher
-from gpumon.storage.locks import fingerprint, try_lock
 from gpumon.storage.store import Status, Store
 
 STOP_SECONDS = 4.0
@@ -47,7 +46,8 @@ def listeners(settings: Settings) -> list[Output]:
 class Recorder:
     """Feeds stores and sinks from the shared sampler, from `start` until `stop`.
 
-    Only the daemon writes the ledger and the agent's own points, so that nothing counts twice.
+    Only the daemon stores the ledger, health and the agent's own points, so that nothing counts
+    twice or is overwritten. An `observer` gives health to a recording that shares no store.
     """
 
     def __init__(
@@ -57,32 +57,39 @@ class Recorder:
         sinks: Sequence[Output] = (),
         is_daemon: bool = False,
         full_interval: float = FULL_INTERVAL,
+        observer: Observer | None = None,
     ) -> None:
         self.settings = settings
         self.subscription = Subscription(
-            self, settings.polling_interval, full_interval, settings.gpus
+            self, settings.polling_interval, full_interval, settings.gpus, is_daemon
         )
         self.connection: Connection | None = None  # None in the demo
         self._batchers = [Batcher(store, flush_interval) for store, flush_interval in stores]
         self._outputs = sinks
-        self._sinks: list[Sink] = [*self._batchers, *sinks]
-        self._bookkeeper = _Bookkeeper(settings) if is_daemon else None
+        self._books = Books(settings) if is_daemon else None
+        self._observer = Observer(settings) if is_daemon else observer
+        self._shadowed = LATER_NAMES & dict(settings.tags).keys()
+        if self._shadowed and stores:
+            names = ", ".join(sorted(self._shadowed))
+            log.warning("The field %s is not stored, as a tag of yours has its name.", names)
 
     def start(self) -> None:
         self.connection = shared_sampler.subscribe(self.subscription, self.settings.demo)
 
-    def stop(self) -> None:
+    def stop(self, last_sample: bool = True) -> None:
         """Takes a last sample and flushes it, within STOP_SECONDS whatever hangs."""
         deadline = time.monotonic() + STOP_SECONDS
-        shared_sampler.unsubscribe(self.subscription)
+        shared_sampler.unsubscribe(self.subscription, last_sample)
         for batcher in self._batchers:
             batcher.finish(deadline)
         for output in self._outputs:
             output.close()
         for batcher in self._batchers:
             batcher.join()
-        if self._bookkeeper:
-            self._bookkeeper.close()
+        if self._books:
+            self._books.close()
+        if self._observer:
+            self._observer.close()
 
     def emit(self, event: Point) -> None:
         """Stores an event that the caller has made."""
@@ -94,14 +101,23 @@ class Recorder:
 
     def write(self, tick: Tick, points: list[Point]) -> None:
         points = by_owner(points, anonymous=self.settings.no_owners)
-        if self._bookkeeper:
-            points = self._bookkeeper.book(tick, points)
-            if tick.depth is Depth.FULL:
-                points.append(self._agent_point(tick, points))
-        for sink in self._sinks:
-            sink.write(tick, points)
+        if self._books and self._books.are_ours(tick):
+            stored = points = self._books.keep(tick, points)
+        else:
+            stored = _without(points, {"xid_errors"})
+            points = self._observer.complete(tick, points) if self._observer else stored
+            stored = stored if self._books else points
+        if not points and tick.depth is Depth.EVENTS:
+            return
+        if self._books and tick.depth is Depth.FULL:
+            agent = self._agent_point(tick, points, self._books.host_fields())
+            points, stored = [*points, agent], [*stored, agent]
+        for batcher in self._batchers:
+            batcher.write(tick, _without(stored, self._shadowed))
+        for output in self._outputs:
+            output.write(tick, points)
 
-    def _agent_point(self, tick: Tick, points: list[Point]) -> Point:
+    def _agent_point(self, tick: Tick, points: list[Point], host: Fields) -> Point:
         ups = [point.fields["up"] for point in points if point.measurement == GPU]
         statuses = self.statuses()
         readings = {
@@ -115,41 +131,15 @@ class Recorder:
             "schema_version": SCHEMA_VERSION,
             "gpumon_version": __version__,
         }
-        return Point(AGENT, (), valid_fields(AGENT, readings), tick.time_ns)
+        return Point(AGENT, (), valid_fields(AGENT, readings | host), tick.time_ns)
 
 
-class _Bookkeeper:
-    """Of twin daemons, one keeps the ledger: their first and last intervals would overlap."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._ledger = Ledger(settings.polling_interval)
-        twins = (
-            settings.endpoint,
-            settings.labels,
-            sorted(settings.gpus),
-            settings.polling_interval,
-        )
-        self._path = settings.state_folder / f"ledger-{fingerprint(*twins)}.lock"
-        self._lock: IO[bytes] | None = None
-        self._standby = WarnOnce()
-        self._claim()
-
-    def book(self, tick: Tick, points: list[Point]) -> list[Point]:
-        if self._standby.message and tick.depth is Depth.FULL:
-            self._claim()
-        return points if self._standby.message else self._ledger.book(tick, points)
-
-    def close(self) -> None:
-        if self._lock:
-            self._lock.close()
-
-    def _claim(self) -> None:
-        try:
-            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = try_lock(self._path)
-        except OSError:
-            return  # with no state folder, a twin's points still overwrite ours on the grid
-        if self._lock:
-            self._standby.end("The other gpumon has stopped; this one now keeps the ledger.")
-        else:
-            self._standby.begin("Another gpumon runs with the same settings, and keeps the ledger.")
+def _without(points: list[Point], names: Set[str]) -> list[Point]:
+    if not names:
+        return points
+    return [
+        point._replace(fields={n: v for n, v in point.fields.items() if n not in names})
+        if not names.isdisjoint(point.fields)
+        else point
+        for point in points
+    ]

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
+from gpumon.agent.health.authority import DemoAuthority
+from gpumon.model.catalogue import EVENT
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Labels, Point
 from gpumon.sampling.sampler import Tick
@@ -23,11 +25,16 @@ MAX_TICKS = 1000
 def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Point]]:
     """Batches of what the daemon would store, its agent points aside."""
     source, ledger, schedule = DemoSource(seed), Ledger(interval), Schedule(interval)
+    authority = DemoAuthority()
     step_ns = round(interval * SECOND)
     batch: list[Point] = []
     for time_ns in range((period.start_ns - 1) // step_ns * step_ns, period.end_ns, step_ns):
         tick = Tick(time_ns, time_ns / SECOND, schedule.depth(time_ns))
-        points = ledger.book(tick, by_owner(source.read(tick)))
+        points = authority.decide(tick, ledger.book(tick, by_owner(source.read(tick))))
+        points = [
+            point._replace(time_ns=time_ns) if point.measurement == EVENT else point
+            for point in points
+        ]
         if time_ns >= period.start_ns:  # the tick before it only opens the ledger
             batch += points
         if len(batch) >= BATCH_POINTS:

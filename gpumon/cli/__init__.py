@@ -11,7 +11,9 @@ from gpumon import __version__
 from gpumon.config.parsing import closest
 from gpumon.model.errors import Failure, UsageError
 
-COMMANDS = ("record", "top", "run", "report", "doctor")
+FIRST_COMMANDS = ("record", "top", "run", "report", "doctor")
+COMMANDS = (*FIRST_COMMANDS, "health")
+UNKNOWN_HEALTH = 3  # for gpumon health, whose statuses 1 and 2 are verdicts
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -29,11 +31,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         prog_name = "gpumon [record]" if name == "record" else f"gpumon {name}"
         sys.exit(command.main(words, prog_name, standalone_mode=False, obj=is_named) or 0)
     except click.UsageError as error:
-        _exit(2, f"{error.format_message()} See gpumon {name} --help.")
+        _exit(name, 2, f"{error.format_message()} See gpumon {name} --help.")
     except UsageError as error:
-        _exit(2, str(error))
+        _exit(name, 2, str(error))
     except Failure as error:
-        _exit(1, str(error))
+        _exit(name, 1, str(error))
     except click.Abort:
         sys.exit(130)
 
@@ -45,13 +47,13 @@ def refuse_misspelt_command(words: Sequence[str]) -> None:
             raise UsageError(f"There is no command {words[0]!r}. Did you mean --{words[0]}?")
         if words[0] in COMMANDS:
             raise UsageError(f"The command comes before the options: gpumon {words[0]} --...")
-        if meant := closest(words[0], COMMANDS, cutoff=0.75):
+        if meant := closest(words[0], FIRST_COMMANDS, cutoff=0.75):
             raise UsageError(
                 f"There is no command {words[0]!r}. Did you mean gpumon {meant}?"
                 f" For a server of that name, write gpumon record {words[0]}."
             )
 
 
-def _exit(status: int, message: str) -> NoReturn:
+def _exit(command: str, status: int, message: str) -> NoReturn:
     click.echo(f"gpumon: {message}", err=True)
-    sys.exit(status)
+    sys.exit(UNKNOWN_HEALTH if command == "health" else status)

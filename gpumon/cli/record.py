@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from gpumon.cli import refuse_misspelt_command
+from gpumon.cli import COMMANDS, refuse_misspelt_command
 from gpumon.cli.options import CONTEXT, settings_from, settings_options
 from gpumon.config.parsing import closest
 from gpumon.config.settings import OPTIONS
-from gpumon.model.errors import UsageError
+from gpumon.model.errors import UsageError, log
 
 POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
 _SETTINGS = [name for name in OPTIONS if not name.endswith("price")]
@@ -82,6 +82,7 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
     \b
     Other commands, each with its own --help:
       gpumon top      what is happening now, here or on every host in the database
+      gpumon health   is this machine fit for work?
       gpumon run      watch one job, then say what it used and what held it back
       gpumon report   who used what over a period
       gpumon doctor   check the driver, each GPU, the settings and the server
@@ -89,7 +90,8 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
     Each option is also read from GPUMON_<NAME>, in the environment or in .env.
     A duration looks like 0.5, 30s, 90m, 12h, 7d or 4w.
     """
-    if not click.get_current_context().obj:  # whether the word "record" was typed
+    is_named = click.get_current_context().obj  # whether the word "record" was typed
+    if not is_named:
         refuse_misspelt_command(words)
     if len(words) > len(POSITIONAL):
         raise UsageError(f"Too many arguments. The order is {' '.join(POSITIONAL).upper()}.")
@@ -98,6 +100,9 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
             raise UsageError(f"The {name} is given both as an argument and as --{name}. Drop one.")
         options[name] = word
     settings = settings_from(options, list(tag))
+    # Not refused: before the later commands existed, this was a server's name.
+    if len(words) == 1 and not is_named and (meant := closest(words[0], COMMANDS, cutoff=0.85)):
+        log.warning("Recording to a server named %s. Did you mean gpumon %s?", words[0], meant)
 
     from gpumon.agent.daemon import run_daemon
 

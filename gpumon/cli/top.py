@@ -85,6 +85,8 @@ def command(
             hosts = look()
             lines = top.gpu_lines(hosts, time.time_ns(), console.width)
             console.print(top.summary(hosts, settings.demo), top_screen.clipped(lines))
+            for line in top.problem_lines(hosts):
+                console.print(line, soft_wrap=True)
         else:
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # restores the terminal
             top_screen.show_live(look, settings.demo, LOCAL_PAUSE if local else DATABASE_PAUSE)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from gpumon.model.catalogue import CATALOGUE, STORED, TAGS
+from gpumon.model.catalogue import CATALOGUE, LATER_NAMES, STORED, TAGS
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _BYTES = {"": 1, "b": 1} | {
@@ -21,7 +21,7 @@ _HOST_NAME = re.compile(r"[\w.-]+|\[[0-9a-f:.]+(%[\w.-]+)?\]")
 _CENTURY = 100 * 365 * 86_400
 _RESERVED_TAGS = {"time", "host", "db", "format_version"}.union(
     *TAGS.values(), *(CATALOGUE[measurement] for measurement in STORED)
-)
+) - LATER_NAMES
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:

@@ -1,66 +1,233 @@
-"""One health code for a GPU, with its reason."""
+"""The rules that judge a GPU by its readings. A test holds docs/health.md to them."""
 
-from collections.abc import Iterator
+# ruff: noqa: E501
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from gpumon.model.points import Fields, Point
+from gpumon.health.persistence import AT_ONCE, FITFUL, STEADY, Pace
+from gpumon.health.xids import REBOOT, RESET, RESET_LATER
+from gpumon.model.points import Fields
+from gpumon.model.states import Health
 
-HEALTHY, DEGRADED, FAULTY = range(3)
-XID_MEMORY_SECONDS = 600
+# The limits for replacement and the first two rates are those of NVIDIA's DCGM.
+MAX_RETIRED_PAGES, MAX_REMAPPED_ROWS = 63, 512
+MAX_REPLAYS_A_MINUTE, MAX_LINK_ERRORS_A_MINUTE, MAX_CORRECTED_A_MINUTE = 8, 6000, 100
+HOT_SHARE = 0.01  # of the time between two samples
+COOL_CELSIUS = 70
 LOADED_PERCENT = 50
-_FAULTS = {
-    "remap_failed": "row remapping failed: replace the board",
-    "recovery_action": "the driver asks for a reset or reboot",
-    "reset_required": "the GPU needs a reset",
-    "ecc_uncorrected_errors": "uncorrected ECC errors: reset the GPU",
-    "remap_pending": "a row remap is pending: reset the GPU",
-    "retirement_pending": "a page retirement is pending: reset the GPU",
+LOW_POWER_SHARE = 0.75  # of its siblings' limit
+
+RESETTING_ACTIONS = {1: RESET, 2: REBOOT, 4: RESET, 6: "reset its PCIe bus", 7: REBOOT}
+_OTHER_ACTIONS = {3: "end the jobs that use it peer to peer", 5: "recover its IMEX domain"}
+_HEAT = ("throttle_thermal", "throttle_software_thermal", "throttle_hardware_thermal")
+_DESKTOP_NAMES = ("GeForce", "RTX", "Quadro", "TITAN")
+REPLACE = "replace the board"
+_, DEGRADED, FAULTY = Health
+
+
+class Evidence(NamedTuple):
+    """One full sample of a GPU that is up, and what it is compared with."""
+
+    fields: Fields
+    model: str
+    siblings: Sequence[Fields]  # the machine's other GPUs of this model
+    most_links: int
+    has_contained_error: bool
+    seconds: float  # since its last full sample
+    rises: Mapping[str, float]  # of each counter, in that time
+    per_minute: Mapping[str, float]  # and over the last minute
+
+
+# The reason and what to do; empty if all is well; None if this sample cannot tell.
+Test = Callable[[Evidence], str | None]
+
+
+class Rule(NamedTuple):
+    health: Health
+    pace: Pace
+    test: Test
+    may_be_meant: bool = False  # so clearing it accepts it
+
+
+def usable_links(gpu: Fields) -> int | None:
+    """MIG turns NVLink off."""
+    if "nvlink_active_links" not in gpu or gpu.get("mig_enabled"):
+        return None
+    return int(gpu["nvlink_active_links"] + gpu.get("nvlink_sleeping_links", 0))
+
+
+def is_on_baseboard(gpu: Fields, model: str) -> bool:
+    """Its links are wired in, where a PCIe card's depend on bridges."""
+    return "fabric_state" in gpu or "SXM" in model or "HBM3" in model
+
+
+def _reaches(limit: int, text: str, *names: str) -> Test:
+    def test(gpu: Evidence) -> str | None:
+        known = [gpu.fields[name] for name in names if name in gpu.fields]
+        return None if not known else text if sum(known) >= limit else ""
+
+    return test
+
+
+def _flag(text: str, *names: str) -> Test:
+    return _reaches(1, text, *names)
+
+
+def _rising(limit: float, text: str, *names: str) -> Test:
+    def test(gpu: Evidence) -> str | None:
+        if not (known := [name for name in names if name in gpu.rises]):
+            return None
+        return text if any(gpu.rises[n] and gpu.per_minute[n] > limit for n in known) else ""
+
+    return test
+
+
+def _recovery(actions: Mapping[int, str], other: str = "") -> Test:
+    def test(gpu: Evidence) -> str | None:
+        if (action := gpu.fields.get("recovery_action")) is None:
+            return None
+        is_known = not action or action in RESETTING_ACTIONS | _OTHER_ACTIONS
+        advice = actions.get(action, "" if is_known else other)
+        return advice and f"the driver asks for a recovery: {advice}"
+
+    return test
+
+
+def _uncorrected(gpu: Evidence) -> str | None:
+    if gpu.has_contained_error:  # it is counted too, but the GPU has fenced it off
+        return ""
+    return _flag(f"uncorrected ECC errors: {RESET}", "ecc_uncorrected_errors")(gpu)
+
+
+def _heat(gpu: Evidence) -> str:
+    fields = gpu.fields
+    # The flag misses most of it. Some cards also set it at rest, when they are cool.
+    seconds = max(gpu.rises.get(f"{name}_seconds", 0) for name in _HEAT)
+    is_slowed = fields.get("throttle_thermal") or seconds > HOT_SHARE * gpu.seconds
+    is_cool = fields.get("temperature_celsius", COOL_CELSIUS) < COOL_CELSIUS
+    is_at_rest = is_cool and fields.get("utilization_percent") == 0
+    return "thermal throttling: check the cooling" if is_slowed and not is_at_rest else ""
+
+
+def _slowdown(gpu: Evidence) -> str:
+    is_braked = (
+        gpu.fields.get("throttle_hardware_slowdown")
+        or gpu.rises.get("throttle_power_brake_seconds", 0) > HOT_SHARE * gpu.seconds
+    )
+    if is_braked and not gpu.fields.get("throttle_hardware_thermal"):
+        return "hardware slowdown: check the power supply and the cooling"
+    return ""
+
+
+def _fabric(gpu: Evidence) -> str | None:
+    fields = gpu.fields
+    if "fabric_state" not in fields:
+        return None
+    if fields.get("fabric_failed") or fields.get("fabric_health") == 2:
+        return "its NVLink fabric has failed: see the fabric manager's log"
+    if fields["fabric_state"] == 2 or (fields["fabric_state"] == 1 and usable_links(fields)):
+        return "it has not joined its NVLink fabric: start nvidia-fabricmanager"
+    return ""
+
+
+def _limited_fabric(gpu: Evidence) -> str:
+    is_limited = gpu.fields.get("fabric_health") == 3
+    return "its NVLink fabric is limited: see the fabric manager's log" if is_limited else ""
+
+
+def _links_down(gpu: Evidence) -> str | None:
+    if (links := usable_links(gpu.fields)) is None:
+        return None
+    others = [count for each in gpu.siblings if (count := usable_links(each)) is not None]
+    expected = gpu.most_links
+    # Bridged cards come in equal pairs, and one with no bridge rightly has no link.
+    if is_on_baseboard(gpu.fields, gpu.model) or (links and links not in others):
+        expected = max([expected, *others])
+    if links >= expected:
+        return ""
+    return f"{expected - links} of {expected} NVLinks are down: {RESET_LATER}, or reseat it"
+
+
+def _is_in_server(gpu: Evidence) -> bool:
+    """Desktop slots differ in width, and desktop cards of one model in their power limits."""
+    is_desktop_name = any(name in gpu.model for name in _DESKTOP_NAMES)
+    return "Server" in gpu.model or not (is_desktop_name or "fan_percent" in gpu.fields)
+
+
+def _is_awake(gpu: Fields) -> bool:
+    """At rest, a link slows down and narrows to save power."""
+    return bool(gpu.get("pstate", 0) <= 2)
+
+
+def _narrow_link(gpu: Evidence) -> str | None:
+    lanes = gpu.fields.get("pcie_link_lanes")
+    others = [each["pcie_link_lanes"] for each in gpu.siblings if "pcie_link_lanes" in each]
+    if not (lanes and others and _is_awake(gpu.fields) and _is_in_server(gpu)):
+        return None
+    usual = statistics.median_high(others)
+    if lanes >= min(usual, gpu.fields.get("pcie_link_max_lanes", usual)):
+        return ""
+    return f"its PCIe link has {lanes} lanes, and its siblings' {usual}: reseat the board"
+
+
+def _slow_link(gpu: Evidence) -> str | None:
+    fields = gpu.fields
+    # A GPU that shares the CPU's memory reports a link that means nothing.
+    if "memory_total_bytes" not in fields or "pcie_link_generation" not in fields:
+        return None
+    if not fields["pcie_link_generation"] == 1 < fields.get("pcie_link_max_generation", 1):
+        return ""
+    if _is_awake(fields) and fields.get("utilization_percent", 0) >= LOADED_PERCENT:
+        return "its PCIe link stays at generation 1 under load: reseat the board"
+    return None
+
+
+def _low_power(gpu: Evidence) -> str | None:
+    watts = gpu.fields.get("power_limit_watts")
+    others = [each["power_limit_watts"] for each in gpu.siblings if "power_limit_watts" in each]
+    if not (watts and others and _is_in_server(gpu)):
+        return None
+    if watts >= LOW_POWER_SHARE * (usual := statistics.median_high(others)):
+        return ""
+    return (
+        f"its power limit is {watts:.0f} W, and its siblings' {usual:.0f} W:"
+        " check its cables and nvidia-smi -pl"
+    )
+
+
+_RETIRED = ("retired_single_bit_pages", "retired_double_bit_pages")
+_PENDING = ("remap_pending", "retirement_pending", "repair_pending")
+_LINK_NOISE = tuple(f"nvlink_{kind}_errors" for kind in ("crc", "packet", "symbol", "effective"))
+_LINK_BREAKS = (
+    *(f"nvlink_{kind}_errors" for kind in ("replay", "recovery", "integrity")),
+    "nvlink_failed_recoveries",
+)
+_RISING = "errors keep rising: reseat the board, and tell the vendor if they go on"
+
+# fmt: off
+RULES = {
+    "remap_failed": Rule(FAULTY, AT_ONCE, _flag(f"row remapping failed: {REPLACE}", "remap_failed")),
+    "unrepairable": Rule(FAULTY, AT_ONCE, _flag(f"its memory cannot be repaired: {REPLACE}", "memory_unrepairable")),
+    "sram_worn": Rule(FAULTY, AT_ONCE, _flag(f"too many SRAM errors: {REPLACE}", "sram_threshold_exceeded")),
+    "pages_retired": Rule(FAULTY, AT_ONCE, _reaches(MAX_RETIRED_PAGES, f"too many retired pages: {REPLACE}", *_RETIRED)),
+    "rows_remapped": Rule(FAULTY, AT_ONCE, _reaches(MAX_REMAPPED_ROWS, f"too many remapped rows: {REPLACE}", "remapped_uncorrected_rows")),
+    "reset_asked": Rule(FAULTY, AT_ONCE, _recovery(RESETTING_ACTIONS, other=RESET)),
+    "reset_required": Rule(FAULTY, AT_ONCE, _flag(f"the driver refuses calls: {RESET}", "reset_required")),
+    "uncorrected_ecc": Rule(FAULTY, AT_ONCE, _uncorrected),
+    "fabric": Rule(FAULTY, STEADY, _fabric),
+    "recovery_asked": Rule(DEGRADED, AT_ONCE, _recovery(_OTHER_ACTIONS)),
+    "repair_pending": Rule(DEGRADED, AT_ONCE, _flag(f"a memory repair is pending: {RESET_LATER}", *_PENDING)),
+    "pcie_fatal": Rule(DEGRADED, AT_ONCE, _flag("fatal PCIe errors: reseat the board", "pcie_fatal_errors"), True),
+    "fabric_limited": Rule(DEGRADED, STEADY, _limited_fabric),
+    "nvlink_down": Rule(DEGRADED, STEADY, _links_down, True),
+    "pcie_narrow": Rule(DEGRADED, STEADY, _narrow_link, True),
+    "pcie_slow": Rule(DEGRADED, STEADY, _slow_link, True),
+    "power_limit": Rule(DEGRADED, STEADY, _low_power, True),
+    "heat": Rule(DEGRADED, FITFUL, _heat),
+    "slowdown": Rule(DEGRADED, FITFUL, _slowdown),
+    "pcie_replays": Rule(DEGRADED, FITFUL, _rising(MAX_REPLAYS_A_MINUTE, f"PCIe {_RISING}", "pcie_replays")),
+    "nvlink_errors": Rule(DEGRADED, FITFUL, _rising(MAX_LINK_ERRORS_A_MINUTE, f"NVLink {_RISING}", *_LINK_NOISE)),
+    "nvlink_retrains": Rule(DEGRADED, FITFUL, _rising(0, f"NVLink recovery {_RISING}", *_LINK_BREAKS)),
+    "corrected_ecc": Rule(DEGRADED, FITFUL, _rising(MAX_CORRECTED_A_MINUTE, "corrected ECC errors keep rising: watch for uncorrected ones", "ecc_corrected_errors")),
 }
-_DEGRADATIONS = {
-    "throttle_thermal": "thermal throttling: check the cooling",
-    "throttle_hardware_slowdown": "hardware slowdown: check the cooling and power supply",
-    "pcie_fatal_errors": "fatal PCIe errors: reseat the board",
-}
-
-
-class GpuHealth:
-    """Remembers what one sample cannot show: recent Xids, and links that used to be up."""
-
-    def __init__(self) -> None:
-        self._xids = 0
-        self._hardware_xid: tuple[int, float] | None = None
-        self._most_links = 0
-
-    def note_xid(self, xid: Point, now: float) -> None:
-        self._xids += 1
-        if xid.fields.get("hardware"):
-            self._hardware_xid = (xid.fields["code"], now)
-
-    def assess(self, fields: Fields, now: float) -> None:
-        """Adds the verdict to the fields of a full sample."""
-        if "xid_errors" in fields:
-            fields["xid_errors"] = self._xids
-        problems = list(self._problems(fields, now))
-        fields["health"] = max((level for level, _ in problems), default=HEALTHY)
-        fields["health_reason"] = "; ".join(reason for _, reason in problems) or "ok"
-
-    def _problems(self, fields: Fields, now: float) -> Iterator[tuple[int, str]]:
-        yield from ((FAULTY, reason) for name, reason in _FAULTS.items() if fields.get(name))
-        if self._hardware_xid and now - self._hardware_xid[1] < XID_MEMORY_SECONDS:
-            yield FAULTY, f"hardware Xid {self._hardware_xid[0]} in the last 10 minutes"
-        yield from ((DEGRADED, why) for name, why in _DEGRADATIONS.items() if fields.get(name))
-        links = fields.get("nvlink_active_links", self._most_links)
-        self._most_links = max(self._most_links, links)
-        if links < self._most_links:
-            yield DEGRADED, f"{self._most_links - links} NVLink down"
-        # An idle link slows down to save power. A narrow one may be the slot's own width.
-        is_loaded = fields.get("utilization_percent", 0) >= LOADED_PERCENT
-        is_slow = (
-            fields.get("pcie_link_generation") == 1 < fields.get("pcie_link_max_generation", 1)
-        )
-        if (
-            is_loaded
-            and is_slow
-            and fields.get("pstate", 0) <= 2
-            and "memory_total_bytes" in fields
-        ):
-            yield DEGRADED, "PCIe link stuck at generation 1 under load: reseat the board"

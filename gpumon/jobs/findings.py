@@ -15,6 +15,11 @@ KINDS = {
         "Lost GPU",
         "Check the results from that time on. See dmesg for an Xid; the GPU may need a reset.",
     ),
+    "faulty_gpu": (
+        "Faulty GPU",
+        "Distrust the results, and use another GPU: gpumon top --free passes over this one."
+        " gpumon health says more.",
+    ),
     "thermal": (
         "Thermal throttling",
         "Check fans, airflow and dust, or use another GPU. It is not a fault in the job.",

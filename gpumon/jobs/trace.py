@@ -12,6 +12,7 @@ from gpumon.model.catalogue import EVENT, GPU, MIG, PID
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.gpus import Gpu, GpuId, gpu_id, gpu_of
 from gpumon.model.points import Fields, Point, Tags
+from gpumon.model.states import Health
 from gpumon.sampling.schedule import max_gap
 from gpumon.sources.processes.tree import JobState
 
@@ -91,9 +92,10 @@ class Trace:
         self._user, self._interval, self._sees_host = user, interval, sees_host
         self._boards: dict[GpuId, _Board] = {}
         self._elapsed: float | None = None
-        self.faults: dict[tuple[Tags, int], GpuFault] = {}
+        self.faults: dict[object, GpuFault] = {}
         self.driver_fault: Point | None = None
         self.unwatched_seconds = 0.0
+        self.health: dict[Gpu, tuple[Health, str]] = {}  # each GPU's worst, with the reason
 
     @property
     def has_readings(self) -> bool:
@@ -112,7 +114,7 @@ class Trace:
 
     def add_events(self, points: Iterable[Point]) -> None:
         for point in (point for point in points if point.measurement == EVENT):
-            key = (point.tags, point.fields["code"])
+            key = (point.tags, point.fields["code"], point.fields.get("mig_instance"))
             if point.tag("kind") == EventKind.DRIVER_DOWN:
                 self.driver_fault = self.driver_fault or point
             elif key in self.faults:
@@ -132,7 +134,13 @@ class Trace:
             by_gpu[gpu_id(point.tags)].append(point)
         for group in by_gpu.values():
             for gpu in (p for p in group if p.measurement == GPU and p.fields["up"]):
+                self._note_health(gpu)
                 self._add_gpu(elapsed, max(seconds, 1e-6), gpu, group, job)
+
+    def _note_health(self, point: Point) -> None:
+        gpu, health = gpu_of(point.tags), point.fields.get("health", 0)
+        if health > self.health.get(gpu, (Health.HEALTHY,))[0]:
+            self.health[gpu] = (Health(health), point.fields["health_reason"])
 
     def _add_gpu(
         self, elapsed: float, seconds: float, gpu: Point, group: list[Point], job: JobState

@@ -1,5 +1,6 @@
 """What held a job back, and what could not be judged."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from gpumon.jobs.conditions import condition_findings, fault_finding, is_shared,
 from gpumon.jobs.findings import Finding
 from gpumon.jobs.trace import GpuTrace, Trace, gpus_of
 from gpumon.model.formats import duration
-from gpumon.model.gpus import Gpu, gpu_names, gpu_of
+from gpumon.model.gpus import Gpu, gpu_id, gpu_names, gpu_of
 from gpumon.model.periods import local_time
+from gpumon.model.points import Point
+from gpumon.model.states import Health
 
 OUTCOMES = {
     "nothing_found": "nothing found",
@@ -51,7 +54,18 @@ def judge(trace: Trace, visible: Collection[Gpu] | None = None, failed: bool = F
     works = [work for gpu in alone if (work := work_of(gpu))]
     activity = list(activity_findings(alone, works))
     findings = [*_faults(trace, gpus, visible), *condition_findings(gpus, failed), *activity]
+    unwell = _unwell(trace, gpus_of(gpus) or visible, findings)
+    findings[:0] = [
+        Finding("faulty_gpu", (gpu,), f"It is faulty: {reason}.")
+        for gpu, health, reason in unwell
+        if health is Health.FAULTY
+    ]
     notes = [*_coverage_notes(trace, gpus), *throttling_notes(gpus), *_attribution_notes(gpus)]
+    notes += [
+        f"{gpu_names([gpu])} is degraded: {reason}."
+        for gpu, health, reason in unwell
+        if health is Health.DEGRADED
+    ]
     explained = {gpu for finding in activity for gpu in finding.gpus}
     notes += waiting_notes([work for work in works if work.trace.gpu not in explained])
     judged = explained | {work.trace.gpu for work in works}
@@ -81,8 +95,40 @@ def _faults(
     concerned = gpus_of(gpus) or visible
     for fault in trace.faults.values():
         point = fault.first
-        if point.tag("gpu") is None or concerned is None or gpu_of(point.tags).is_among(concerned):
+        is_near = (
+            not point.tag("gpu") or concerned is None or gpu_of(point.tags).is_among(concerned)
+        )
+        if is_near and not _is_a_neighbours(point, gpus):
             yield fault_finding(fault, job_was_seen=bool(gpus))
+
+
+def _is_a_neighbours(xid: Point, gpus: Sequence[GpuTrace]) -> bool:
+    """It hit another MIG instance, and left the board usable."""
+    if "mig_instance" not in xid.fields or xid.fields["health"] == Health.FAULTY:
+        return False
+    own = [each.mig_instance for each in gpus if each.gpu.id == gpu_id(xid.tags)]
+    return bool(own) and own[0] not in (None, xid.fields["mig_instance"])
+
+
+def _unwell(
+    trace: Trace, concerned: Collection[Gpu] | None, findings: Sequence[Finding]
+) -> list[tuple[Gpu, Health, str]]:
+    """Problems that no finding has told of, such as an Xid from before the run."""
+    unwell = []
+    for gpu, (health, reason) in trace.health.items():
+        own = [finding for finding in findings if gpu in finding.gpus]
+        told = [each.evidence for each in own if each.kind == "xid"]
+        told += [f"{each.title.lower()}:" for each in own]
+        untold = [part for part in reason.split("; ") if not _is_told(part, told)]
+        if untold and (concerned is None or gpu.is_among(concerned)):
+            unwell.append((gpu, health, "; ".join(untold)))
+    return unwell
+
+
+def _is_told(problem: str, told: Sequence[str]) -> bool:
+    """A problem begins with its name: Xid 79, or thermal throttling."""
+    name = re.split("[,:]", problem)[0]
+    return any(f"{name}:" in text for text in told)
 
 
 def _coverage_notes(trace: Trace, gpus: Sequence[GpuTrace]) -> Iterator[str]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 
 from gpumon.accounting.energy import EnergyMeters
+from gpumon.agent.health.observer import Observer
 from gpumon.agent.recorder import Recorder
 from gpumon.config import parsing
 from gpumon.config.settings import Settings, load_settings
@@ -56,26 +57,31 @@ def local_settings(interval_seconds: object) -> Settings:
 
 @contextlib.contextmanager
 def recording(
-    settings: Settings, store: Store, watched: Watched, flush_interval: float = 0
+    settings: Settings,
+    store: Store,
+    watched: Watched,
+    flush_interval: float = 0,
+    with_health: bool = False,
 ) -> Iterator[None]:
-    observer = _Observer(watched, store, settings.polling_interval)
-    recorder = Recorder(settings, [(store, flush_interval)], [observer])
+    health = Observer(settings) if with_health else None
+    watcher = _Watcher(watched, store, settings.polling_interval)
+    recorder = Recorder(settings, [(store, flush_interval)], [watcher], observer=health)
     process = os.getpid()
     try:
         recorder.start()
         if not recorder.subscription.sampled.wait(FIRST_SAMPLE_SECONDS):
-            observer.note("The driver was slow to answer, so the start has no samples.", warn=True)
+            watcher.note("The driver was slow to answer, so the start has no samples.", warn=True)
         yield
     finally:
         # A forked child and an interpreter that is ending have none of the threads to wait for.
         if os.getpid() == process and not sys.is_finalizing():
             ended = time.monotonic()
             recorder.stop()
-            observer.finish(recorder, ended)
+            watcher.finish(recorder, ended)
             log.info("The block has ended: %r", watched)
 
 
-class _Observer(Output):
+class _Watcher(Output):
     """The sources warn of their own faults; it adds those that no one else reports."""
 
     def __init__(self, watched: Watched, store: Store, interval: float) -> None:

@@ -97,7 +97,7 @@ _PROFILING = _rows(
 
 _GPU = _rows(
     TICK,
-    ("up", FLAG, GAUGE, MEAN, "1 if the GPU answered. A point with 0 has no other field"),
+    ("up", FLAG, GAUGE, MEAN, "1 if the GPU answered. A point with 0 has no readings"),
     ("utilization_percent", PERCENT, GAUGE, MEAN, "Time that any kernel was running"),
     ("memory_utilization_percent", PERCENT, GAUGE, MEAN, "Time that memory was being read or written"),
     ("encoder_utilization_percent", PERCENT, GAUGE, MEAN, "Video encoder use"),
@@ -125,8 +125,9 @@ _GPU = _rows(
     ("nvlink_rx_bytes_per_second", BYTE_RATE, GAUGE, MEAN, "NVLink traffic to the GPU"),
 ) | _PROFILING | _rows(
     FULL,
-    ("health", COUNT, GAUGE, MAX, "0 healthy, 1 degraded, 2 faulty"),
-    ("health_reason", TEXT, LABEL, NONE, "Why `health` is what it is"),
+    ("health", COUNT, GAUGE, MAX, "0 healthy, 1 degraded, 2 faulty: the daemon's verdict"),
+    ("health_reason", TEXT, LABEL, NONE, "Why `health` is what it is, and what to do"),
+    ("gpu_state", COUNT, GAUGE, MAX, "0 free, 1 busy, 2 idle, 3 MIG, 4 unknown, 5 faulty, 6 down"),
     ("processes", COUNT, GAUGE, MAX, "Processes that hold the GPU; absent when they cannot be listed"),
     ("graphics_clock_mhz", MHZ, GAUGE, MAX, "Graphics clock"),
     ("video_clock_mhz", MHZ, GAUGE, MAX, "Video clock"),
@@ -161,9 +162,12 @@ _GPU = _rows(
     ("remapped_uncorrected_rows", COUNT, COUNTER, MAX, "Rows remapped after uncorrected errors"),
     ("remap_pending", FLAG, GAUGE, MAX, "A row waits for a reset to be remapped"),
     ("remap_failed", FLAG, GAUGE, MAX, "A row could not be remapped"),
+    ("repair_pending", FLAG, GAUGE, MAX, "A memory channel or TPC waits for a reset to be repaired"),
+    ("memory_unrepairable", FLAG, GAUGE, MAX, "The memory has no spare parts left"),
+    ("sram_threshold_exceeded", FLAG, GAUGE, MAX, "SRAM errors are over NVIDIA's limit for replacement (root only)"),
     ("recovery_action", COUNT, GAUGE, MAX, "What the driver asks for: 0 nothing, 1 GPU reset, 2 reboot, 3 and up other steps"),
     ("reset_required", FLAG, GAUGE, MAX, "A call was refused until the GPU is reset"),
-    ("xid_errors", COUNT, COUNTER, MAX, "Xids since gpumon started"),
+    ("xid_errors", COUNT, COUNTER, MAX, "Xids since the daemon started, repeats of one fault counted once"),
     ("pcie_link_generation", LINK, GAUGE, MAX, "PCIe generation now; it drops when idle"),
     ("pcie_link_max_generation", LINK, GAUGE, MAX, "Highest generation of the GPU and its slot"),
     ("pcie_link_lanes", LINK, GAUGE, MIN, "PCIe width now"),
@@ -173,10 +177,22 @@ _GPU = _rows(
     ("pcie_fatal_errors", COUNT, COUNTER, MAX, "Counter of fatal PCIe errors"),
     ("nvlink_links", COUNT, GAUGE, MAX, "NVLink links on the board"),
     ("nvlink_active_links", COUNT, GAUGE, MIN, "NVLink links that are up"),
+    ("nvlink_sleeping_links", COUNT, GAUGE, MAX, "NVLink links that sleep to save power"),
     ("nvlink_crc_errors", COUNT, COUNTER, MAX, "Counter of NVLink CRC errors on all links (up to Hopper)"),
     ("nvlink_replay_errors", COUNT, COUNTER, MAX, "Counter of NVLink replays on all links"),
     ("nvlink_recovery_errors", COUNT, COUNTER, MAX, "Counter of NVLink recoveries on all links"),
+    ("nvlink_failed_recoveries", COUNT, COUNTER, MAX, "Counter of recoveries that left a link down (Blackwell and later)"),
+    ("nvlink_integrity_errors", COUNT, COUNTER, MAX, "Counter of times that a link's errors passed its own threshold (likewise)"),
+    ("nvlink_packet_errors", COUNT, COUNTER, MAX, "Counter of NVLink packets that were bad, overran or were discarded (likewise)"),
+    ("nvlink_symbol_errors", COUNT, COUNTER, MAX, "Counter of NVLink symbols received with errors (likewise)"),
+    ("nvlink_effective_errors", COUNT, COUNTER, MAX, "Counter of NVLink errors left after correction (likewise)"),
+    ("fabric_state", COUNT, GAUGE, MIN, "Joining the NVSwitch fabric: 1 not started, 2 in progress, 3 done. Absent with no fabric"),
+    ("fabric_failed", FLAG, GAUGE, MAX, "Joining the fabric ended in an error"),
+    ("fabric_health", COUNT, GAUGE, MAX, "The fabric's own summary: 1 healthy, 2 unhealthy, 3 limited"),
     ("mig_enabled", FLAG, GAUGE, MAX, "MIG mode is on"),
+    ("serial_number", TEXT, LABEL, NONE, "The board's serial number; desktop cards have none"),
+    ("pci_bus_id", TEXT, LABEL, NONE, "PCI address, as nvidia-smi writes it"),
+    ("vbios_version", TEXT, LABEL, NONE, "VBIOS version"),
     ("driver_version", TEXT, LABEL, NONE, "NVIDIA driver version"),
     ("cuda_version", TEXT, LABEL, NONE, "Newest CUDA version that the driver supports"),
 ) | _rows(
@@ -249,9 +265,11 @@ _HOST = _rows(
 
 _EVENT = _rows(
     ONCE,
-    ("code", COUNT, GAUGE, NONE, "The Xid, NVML's error code or the run's exit status; otherwise 0"),
+    ("code", COUNT, GAUGE, NONE, "The Xid, NVML's error code, the new health or the run's exit status; otherwise 0"),
     ("message", TEXT, LABEL, NONE, "What happened, in words"),
     ("hardware", FLAG, GAUGE, NONE, "`xid`: 1 if hardware is the likely cause, 0 if the application is; absent if unclear"),
+    ("health", COUNT, GAUGE, NONE, "`xid`, `driver_down`: the health that it leaves behind"),
+    ("mig_instance", COUNT, GAUGE, NONE, "`xid`: the MIG GPU instance that it hit"),
     ("run_id", TEXT, LABEL, NONE, "`run_start`, `run_end`: pairs the two"),
     ("duration_seconds", SECONDS, AMOUNT, NONE, "`run_end`: how long the command ran"),
     ("run_energy_joules", JOULES, AMOUNT, NONE, "`run_end`: energy of the GPUs that it used"),
@@ -266,6 +284,9 @@ _AGENT = _rows(
     ("driver_up", FLAG, GAUGE, MIN, "The driver answers"),
     ("gpus_up", COUNT, GAUGE, MIN, "GPUs that answered"),
     ("gpus_down", COUNT, GAUGE, MAX, "GPUs that are lost, stalled or missing"),
+    ("host_health", COUNT, GAUGE, MAX, "As `health`, for what is not one listed GPU's: the driver, NVSwitches, a missing GPU"),
+    ("host_health_reason", TEXT, LABEL, NONE, "Why, and what to do"),
+    ("kernel_log_readable", FLAG, GAUGE, MIN, "The daemon reads Xids from the kernel log"),
     ("missed_ticks", COUNT, COUNTER, MAX, "Ticks skipped since the start because they were late"),
     ("spool_bytes", BYTES, GAUGE, MAX, "Compressed backlog that waits for the server"),
     ("dropped_points", COUNT, COUNTER, MAX, "Points lost since the start: refused by the server, or past a cap"),
@@ -274,5 +295,12 @@ _AGENT = _rows(
     ("gpumon_version", TEXT, LABEL, NONE, "Version of the agent"),
 )
 
+# Users may have tags with these names, which the first release did not have. Then theirs stay.
+LATER_NAMES = frozenset({
+    "gpu_state", "repair_pending", "memory_unrepairable", "sram_threshold_exceeded", "nvlink_sleeping_links",
+    "nvlink_failed_recoveries", "nvlink_integrity_errors", "nvlink_packet_errors", "nvlink_symbol_errors",
+    "nvlink_effective_errors", "fabric_state", "fabric_failed", "fabric_health", "serial_number", "pci_bus_id",
+    "vbios_version", "host_health", "host_health_reason", "kernel_log_readable",
+})
 SCHEMA_VERSION = 1
 CATALOGUE = {GPU: _GPU, MIG: _MIG, PROCESS: _PROCESS, HOST: _HOST, EVENT: _EVENT, AGENT: _AGENT, PID: _PID}

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from gpumon.model.catalogue import EVENT
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, Tags, printable, valid_fields
 
 
@@ -20,11 +21,14 @@ class EventKind(str, Enum):
     DRIVER_UP = "driver_up"
     DRIVER_RELEASED = "driver_released"
     DRIVER_RESUMED = "driver_resumed"
+    HEALTH_CHANGED = "health_changed"
     CLOCK_STEP = "clock_step"
     RUN_START = "run_start"
     RUN_END = "run_end"
 
 
+# Copies of one fault come within this time: from each channel, the kernel log and each recorder.
+SAME_FAULT_NS = 5 * SECOND
 FAULT_KINDS = (EventKind.XID, EventKind.GPU_LOST, EventKind.GPU_STALLED, EventKind.DRIVER_DOWN)
 
 

@@ -33,7 +33,8 @@ class CsvFile:
         self.path = path
         self.has_stored = threading.Event()
         self._tags = {"format_version": FORMAT_VERSION} | dict(labels.tags)
-        self._columns = ["time", *dict(labels.tags), *GPU_TAGS, *CATALOGUE[GPU], "format_version"]
+        fields = [name for name in CATALOGUE[GPU] if name not in self._tags]
+        self._columns = ["time", *dict(labels.tags), *GPU_TAGS, *fields, "format_version"]
         self._stored = 0
         try:
             if replace and path.is_file():

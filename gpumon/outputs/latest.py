@@ -1,9 +1,11 @@
 """Keeps the newest state of each GPU, for whoever shows the present."""
 
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, EVENT, FULL, GPU, HOST, PID
+from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, Tags
 from gpumon.sampling.sampler import Output, Tick
@@ -17,7 +19,7 @@ _SLOW_FIELDS = {
 
 
 class Snapshot(NamedTuple):
-    """The last tick, plus what only the last full sample read, for the GPUs that are still up."""
+    """The last tick, plus what only the last full sample read, unless a GPU came or went."""
 
     tick: Tick | None = None
     points: tuple[Point, ...] = ()
@@ -61,11 +63,14 @@ class Latest(Output):
     def _with_slow_fields(
         self, now: dict[tuple[str, Tags], Point]
     ) -> dict[tuple[str, Tags], Point]:
-        up = {p.tag("uuid") for p in now.values() if p.measurement == GPU and p.fields["up"]}
+        def ups(points: Iterable[Point]) -> set[tuple[GpuId, int]]:
+            return {(gpu_id(p.tags), p.fields["up"]) for p in points if p.measurement == GPU}
+
+        unchanged = {gpu for gpu, _ in ups(now.values()) & ups(self._full.values())}
         self._full = {
             key: point
             for key, point in self._full.items()
-            if point.measurement != HOST and point.tag("uuid") in (None, *up)
+            if point.measurement != HOST and (not point.tags or gpu_id(point.tags) in unchanged)
         }
         merged = dict(now)
         for key, old in self._full.items():

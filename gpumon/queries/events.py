@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumon.model.events import FAULT_KINDS, EventKind
+from gpumon.model.events import FAULT_KINDS, SAME_FAULT_NS, EventKind
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
-
-# The daemon, a run and the library each store what they see, and a stalled GPU can delay one.
-SAME_EVENT_NS = 5 * SECOND
 
 
 class FaultRecord(NamedTuple):
@@ -21,11 +18,12 @@ class FaultRecord(NamedTuple):
     code: int | None
     message: str
     hardware: bool | None
+    health: int | None  # what it left of the GPU's; not stored by the first release
     times_ns: list[int]
 
     @property
     def is_grave(self) -> bool:
-        return self.hardware is not False
+        return self.hardware is not False if self.health is None else self.health > 0
 
 
 class RunRecord(NamedTuple):
@@ -48,11 +46,11 @@ def faults(events: Sequence[Point]) -> list[FaultRecord]:
         hardware = bool(fields["hardware"]) if "hardware" in fields else None
         details = (tags["kind"], fields.get("code"), fields.get("message", ""), hardware)
         # A run in a container sees the same GPU under another host name.
-        same = (uuid or (host, gpu), *details[:2])
-        if same not in counted_ns or event.time_ns - counted_ns[same] > SAME_EVENT_NS:
+        same = (uuid or (host, gpu), *details[:2], fields.get("health"))
+        if same not in counted_ns or event.time_ns - counted_ns[same] > SAME_FAULT_NS:
             counted_ns[same] = event.time_ns
-            new = FaultRecord(host, gpu, uuid, *details, [])
-            found.setdefault((host, same), new).times_ns.append(event.time_ns)
+            new = FaultRecord(host, gpu, uuid, *details, fields.get("health"), [])
+            found.setdefault((host, gpu, same), new).times_ns.append(event.time_ns)
     return sorted(found.values(), key=lambda f: (not f.is_grave, -f.times_ns[-1], str(f[:5])))
 
 
@@ -69,3 +67,8 @@ def runs(events: Sequence[Point]) -> list[RunRecord]:
             if kind == EventKind.RUN_END:
                 found[host, run_id] = run._replace(message=new.message, end=event)
     return sorted(found.values(), key=lambda run: (-run.start_ns, run.run_id))
+
+
+def health_changes(events: Sequence[Point]) -> list[Point]:
+    """The most recent first."""
+    return [each for each in reversed(events) if each.tag("kind") == EventKind.HEALTH_CHANGED]

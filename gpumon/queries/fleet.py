@@ -4,24 +4,23 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumon.health.rules import FAULTY
 from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Fields, Point
+from gpumon.model.states import GpuState, Health, health_of, state_of, word
 from gpumon.queries.agents import newest_agents, silence_ns
 from gpumon.storage.reader import Reader
 
-STATES = ("free", "busy", "idle", "mig", "faulty", "down", "unknown")
-FREE_MEMORY_SHARE = 0.1  # with more in use, it has a holder that the driver does not list
 CLOCK_SKEW_NS = 3600 * SECOND  # a host whose clock is ahead is still seen
 # The first of each is in every point that has any of them.
 TICK_FIELDS = (
     *("up", "utilization_percent", "memory_used_bytes", "memory_total_bytes"),
     *("temperature_celsius", "power_watts", "throttle_thermal", "throttle_power_cap"),
 )
-FULL_FIELDS = ("health", "health_reason", "processes", "mig_enabled")
+FULL_FIELDS = ("health", "health_reason", "gpu_state", "processes", "mig_enabled")
+HOST_FIELDS = ("host_health", "host_health_reason", "kernel_log_readable")
 HOLDER_FIELDS = (
     *("processes", "memory_used_bytes", "utilization_percent"),
     *("held_since_seconds", "idle_since_seconds"),
@@ -34,21 +33,12 @@ class GpuNow(NamedTuple):
     holders: list[Point]  # the one with the most memory first
 
     @property
-    def state(self) -> str:
-        """One of STATES. A GPU is free only if that is known."""
-        if not self.fields["up"]:
-            return "down"
-        if self.holders:
-            is_idle = all("idle_since_seconds" in holder.fields for holder in self.holders)
-            return "idle" if is_idle else "busy"
-        if self.fields.get("processes") != 0:
-            return "busy" if "processes" in self.fields else "unknown"
-        if self.fields.get("health") == FAULTY:
-            return "faulty"
-        if self.fields.get("mig_enabled"):
-            return "mig"
-        used, total = (self.fields.get(f"memory_{part}_bytes", 0) for part in ("used", "total"))
-        return "unknown" if used > FREE_MEMORY_SHARE * total else "free"
+    def state(self) -> GpuState:
+        return state_of(self.fields, self.holders)
+
+    @property
+    def health(self) -> Health | None:
+        return health_of(self.fields)
 
 
 class HostNow(NamedTuple):
@@ -56,6 +46,12 @@ class HostNow(NamedTuple):
     seen_ns: int
     is_silent: bool
     gpus: list[GpuNow]  # none on a silent host: its last values are not the present
+    fields: Fields = {}  # noqa: RUF012 (those of HOST_FIELDS that are known)
+    notes: Sequence[str] = ()  # what could not be judged
+
+    @property
+    def health(self) -> Health | None:
+        return health_of(self.fields, "host_health")
 
 
 def host_now(name: str, seen_ns: int, gpus: Sequence[Point], holders: Sequence[Point]) -> HostNow:
@@ -90,13 +86,18 @@ def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
 
     # Holders come last, so that they are never older than the full samples that they belong to.
     ticks, fulls = fresh(GPU, TICK_FIELDS), fresh(GPU, FULL_FIELDS)
+    if unjudged := ticks.keys() - fulls.keys():  # recorded by a run or the library alone
+        counted = fresh(GPU, ("processes", "mig_enabled"))
+        fulls |= {name: counted[name] for name in unjudged}
     holders = fresh(PROCESS, HOLDER_FIELDS, *OWNER_TAGS)
     hosts = []
     for name in sorted({*agents, *ticks}):
         if name in ticks:
-            hosts.append(_stored_host(name, ticks[name], fulls[name], holders[name]))
+            host = _stored_host(name, ticks[name], fulls[name], holders[name])
         else:
-            hosts.append(HostNow(name, agents[name].time_ns, name not in live, []))
+            host = HostNow(name, agents[name].time_ns, name not in live, [])
+        said = agents[name].fields if name in live else {}
+        hosts.append(host._replace(fields={key: said[key] for key in HOST_FIELDS if key in said}))
     return hosts
 
 
@@ -106,7 +107,7 @@ def _stored_host(
     newest, full = _newest_of_each(ticks), _newest_of_each(fulls)
     gpus = [
         gpu._replace(fields=full[key].fields | gpu.fields)
-        if gpu.fields["up"] and key in full
+        if key in full and _are_alike(full[key], gpu)
         else gpu
         for key, gpu in newest.items()
         # A GPU that was down from the start has no UUID until it answers.
@@ -121,6 +122,11 @@ def _stored_host(
     return host_now(name, max(tick.time_ns for tick in ticks), gpus, current)
 
 
+def _are_alike(full: Point, tick: Point) -> bool:
+    """A verdict from before a GPU went down, or came back, is not the present."""
+    return (full.fields.get("gpu_state") == GpuState.DOWN) == (not tick.fields["up"])
+
+
 def _newest_of_each(points: list[Point]) -> dict[GpuId, Point]:
     ordered = sorted(points, key=lambda point: point.time_ns)
     return {gpu_id(point.tags): point for point in ordered}
@@ -128,9 +134,9 @@ def _newest_of_each(points: list[Point]) -> dict[GpuId, Point]:
 
 def free_uuids(host: HostNow, count: int) -> list[str]:
     """Healthy GPUs before degraded ones. UUIDs, as CUDA numbers GPUs in its own order."""
-    free = [gpu for gpu in host.gpus if gpu.state == "free" and "uuid" in gpu.tags]
+    free = [gpu for gpu in host.gpus if gpu.state is GpuState.FREE and "uuid" in gpu.tags]
     if len(free) < count:
-        taken = (f"GPU {gpu.tags['gpu']} {gpu.state}" for gpu in host.gpus if gpu not in free)
+        taken = (f"GPU {gpu.tags['gpu']} {word(gpu.state)}" for gpu in host.gpus if gpu not in free)
         raise Failure(
             f"Too few free GPUs: {len(free)} of {len(host.gpus)}, not {count}"
             f" ({', '.join(taken) or 'there are no more'}). Ask for fewer, or wait."

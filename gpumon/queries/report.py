@@ -12,6 +12,7 @@ from gpumon.model.periods import Period
 from gpumon.model.points import Point, printable
 from gpumon.queries import agents, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
+from gpumon.queries.health import BoardRank, rank_boards
 from gpumon.queries.usage import UsageTable
 from gpumon.storage.reader import Reader, Reduce
 
@@ -44,6 +45,8 @@ class Report(NamedTuple):
     coverage: Coverage
     hosts: dict[str, Coverage]
     faults: list[FaultRecord]
+    health_changes: list[Point]
+    boards: list[BoardRank]
     runs: list[RunRecord]
     double_counted_hosts: list[str]
     notes: list[str]
@@ -89,6 +92,8 @@ def _report(reader: Reader, asked: Period, by: str, prices: Prices, with_charts:
         coverage,
         {host: _coverage(group, period) for host, group in by_host.items()},
         events.faults(happened),
+        events.health_changes(happened),
+        rank_boards(reader, period, happened),
         events.runs(happened),
         agents.double_counted_hosts(reader, period, len(boards)),
         notes,

@@ -57,8 +57,10 @@ class Subscription:
         interval: float,
         full_interval: float = FULL_INTERVAL,
         gpus: frozenset[str] = frozenset(),
+        hears_every_poll: bool = False,
     ) -> None:
         self.sink = sink
+        self.hears_every_poll = hears_every_poll  # also those between its ticks with no event
         self.schedule = Schedule(interval, full_interval)
         self.gpus = gpus
         self.sampled = threading.Event()  # set once the sink has had its first sample
@@ -195,7 +197,7 @@ class Sampler:
     def _deliver(self, to: Subscription, tick: Tick, depth: Depth, points: list[Point]) -> None:
         if depth is Depth.EVENTS:
             points = [point for point in points if point.measurement == EVENT]
-            if not points:
+            if not points and not to.hears_every_poll:
                 return
         if to.gpus:
             points = [point for point in points if is_selected(point.tags, to.gpus)]

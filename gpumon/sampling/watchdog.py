@@ -2,23 +2,37 @@
 
 import contextlib
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from queue import Empty, SimpleQueue
 from typing import Any
 
 PATIENCE = 0.1  # after this, the jobs still queued get a thread each
-STALL_SECONDS = 1.5
+STALL_SECONDS = 1.5  # with no heartbeat
 SLOW_JOB_WAIT = 0.3  # for a job that stalled last time, so that it delays the others only once
+MAX_ROUND_SECONDS = 20.0
+
+_beating: set[int] = set()  # threads
+
+
+def heartbeat() -> None:
+    """A job calls this between its calls, so that many slow ones do not pass for a stuck one."""
+    _beating.add(threading.get_ident())
 
 
 class _Round:
     def __init__(self, jobs: list[tuple[Any, Callable[[], Any]]]) -> None:
         self.queue = deque(jobs)
         self.pending = {key for key, _ in jobs}
+        self.threads: dict[Any, int] = {}
         self.results: dict[Any, Any] = {}
         self.done: SimpleQueue[None] = SimpleQueue()
+
+    def take_heartbeats(self) -> set[Any]:
+        """The jobs that have given one since the last call."""
+        beats = {key: thread for key, thread in self.threads.copy().items() if thread in _beating}
+        _beating.difference_update(beats.values())
+        return set(beats)
 
 
 class Watchdog:
@@ -42,19 +56,24 @@ class Watchdog:
         this = _Round([item for item in jobs.items() if item[0] not in self.running])
         if not this.pending:
             return {}
-        self.running |= this.pending
+        started = this.pending.copy()
+        self.running |= started
         self._hand_out(this)
+        quiet = dict.fromkeys(started, 0.0)
         # Waiting in slices keeps a pause of the whole process from looking like a stall.
-        for waited in range(1, round(timeout / PATIENCE) + 1):
-            try:
+        for _ in range(round(MAX_ROUND_SECONDS / PATIENCE)):
+            with contextlib.suppress(Empty):
                 this.done.get(timeout=PATIENCE)
                 break
-            except Empty:
-                if this.pending <= self._slow and waited * PATIENCE >= SLOW_JOB_WAIT:
-                    break
-                for _ in range(len(this.queue)):
-                    _thread(self._work, this)
-        return this.results.copy()
+            for _ in range(len(this.queue)):
+                _thread(self._work, this)
+            beating = this.take_heartbeats()
+            quiet = {k: 0 if k in beating else quiet[k] + PATIENCE for k in this.pending.copy()}
+            if all(quiet[k] >= (SLOW_JOB_WAIT if k in self._slow else timeout) for k in quiet):
+                break
+        results = this.results.copy()
+        self._slow = (self._slow | started) - results.keys()
+        return results
 
     def dismiss(self) -> None:
         if worker := self._worker:
@@ -79,6 +98,7 @@ class Watchdog:
         with contextlib.suppress(IndexError):  # the queue is empty
             while True:
                 key, job = this.queue.popleft()
+                this.threads[key] = threading.get_ident()
                 this.results[key] = self._attempt(key, job)
                 this.pending.discard(key)
         if is_kept:
@@ -87,16 +107,11 @@ class Watchdog:
             this.done.put(None)
 
     def _attempt(self, key: Hashable, job: Callable[[], Any]) -> Any:
-        began = time.monotonic()
         try:
             return job()
         except Exception as error:
             return error
         finally:
-            if time.monotonic() - began > STALL_SECONDS:
-                self._slow.add(key)
-            else:
-                self._slow.discard(key)
             self.running.discard(key)
 
 

@@ -3,12 +3,22 @@
 import math
 from collections import deque
 
-from gpumon.health.xids import xid_event
+from gpumon.health.xids import UNAVAILABLE
 from gpumon.model.errors import WarnOnce, log
-from gpumon.model.events import EventKind, event
+from gpumon.model.events import SAME_FAULT_NS, EventKind, event
+from gpumon.model.gpus import gpu_id
 from gpumon.model.points import Point
+from gpumon.model.states import Health
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
-from gpumon.sources.driver import Driver, GpuReader, NeedsNewProcess, NoAnswer, Session
+from gpumon.sources.driver import (
+    Driver,
+    GpuReader,
+    NeedsNewProcess,
+    NoAnswer,
+    NoDriver,
+    NoPermission,
+    Session,
+)
 
 RETRY_SECONDS = 2.0
 FIRST_INIT_SECONDS = 5.0  # without persistence mode, each GPU takes a while to wake
@@ -30,6 +40,7 @@ class Connection:
         self._driver, self._watchdog = driver, watchdog
         self._cannot_let_go = WarnOnce()
         self._session: Session | None = None
+        self._xid_times_ns: dict[object, int] = {}
         self._has_worked = False
         self._tried_at = -math.inf
         self._unusable_since = math.inf
@@ -64,8 +75,8 @@ class Connection:
     def poll(self, recount: bool) -> None:
         """A job for the watchdog: collects Xids, and notices a changed set of GPUs."""
         if session := self._session:
-            for code, tags in session.new_xids():
-                self.events.append(xid_event(code, tags))
+            xids = sorted(session.new_xids(), key=lambda xid: xid.fields["code"] == UNAVAILABLE)
+            self.events += [xid for xid in xids if not self._is_copy(xid)]
             if recount and session.count() != len(self.gpus):
                 self.stale = True
 
@@ -76,6 +87,19 @@ class Connection:
         )
         self._watchdog.dismiss()
         return is_closed
+
+    def _is_copy(self, xid: Point) -> bool:
+        """A fault is sent once for each open channel. A program's own Xid is that program's."""
+        if xid.fields.get("hardware") == 0:
+            return False
+        gpu = gpu_id(xid.tags)
+        key = (gpu, xid.fields["code"], xid.fields.get("mig_instance"))
+        if abs(xid.time_ns - self._xid_times_ns.get(key, 0)) <= SAME_FAULT_NS:
+            return True
+        self._xid_times_ns[key] = xid.time_ns
+        if xid.fields["health"] == Health.FAULTY:  # the event with no number may come beside it
+            self._xid_times_ns[gpu, UNAVAILABLE, None] = xid.time_ns
+        return False
 
     def _let_go(self) -> None:
         if self._watchdog.running:
@@ -96,7 +120,9 @@ class Connection:
     def _note_failure(self, error: Exception, now: float) -> None:
         code = self._driver.error_code(error)
         if self.problem.begin(str(error)):
-            self.events.append(event(EventKind.DRIVER_DOWN, str(error), code=code))
+            # With no driver or no right to it, the machine may be sound.
+            health = None if isinstance(error, NoDriver | NoPermission) else Health.FAULTY
+            self.events.append(event(EventKind.DRIVER_DOWN, str(error), code=code, health=health))
         if self._has_worked and isinstance(error, NeedsNewProcess):
             self._unusable_since = min(self._unusable_since, now)
             self.needs_new_process = now - self._unusable_since >= GIVE_UP_SECONDS

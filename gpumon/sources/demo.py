@@ -4,7 +4,6 @@ import math
 import random
 from typing import NamedTuple
 
-from gpumon.health.rules import GpuHealth
 from gpumon.health.xids import xid_event
 from gpumon.model.catalogue import GPU, HOST, PID
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
@@ -51,7 +50,6 @@ class DemoSource:
             )
             for index in range(gpus)
         ]
-        self._health = [GpuHealth() for _ in self._tags]
         self._joules = [0.0] * gpus
         self._throttled_seconds = [0.0] * gpus
         self._last: Tick | None = None
@@ -71,16 +69,13 @@ class DemoSource:
         noise = random.Random(tick.time_ns // 10**8 + self._seed)
         points = []
         if len(self._tags) > XID_GPU and now % XID_PERIOD < elapsed:
-            xid = xid_event(31, self._tags[XID_GPU])._replace(time_ns=tick.time_ns)
-            self._health[XID_GPU].note_xid(xid, tick.monotonic)
-            points.append(xid)
+            points.append(xid_event(31, self._tags[XID_GPU])._replace(time_ns=tick.time_ns))
         for index, tags in enumerate(self._tags):
             job = _job_on(index % 8, now)
             load = min(1.0, _load(job, now) * noise.uniform(0.96, 1.04))
             values = self._readings(index, job, load, now, elapsed)
             if tick.depth is Depth.FULL:
                 values |= _details(job, values, self._throttled_seconds[index])
-                self._health[index].assess(values, tick.monotonic)
                 if job:
                     points.append(_holding(job, index, tags, load, now, tick))
             points.append(Point(GPU, tags, valid_fields(GPU, values), tick.time_ns))

@@ -49,8 +49,8 @@ class Session(Protocol):
 
     def count(self) -> int: ...
 
-    def new_xids(self) -> Iterator[tuple[int, Tags]]:
-        """Each with the tags of its GPU."""
+    def new_xids(self) -> Iterator[Point]:
+        """Their events, since the last call."""
 
     def close(self) -> None: ...
 

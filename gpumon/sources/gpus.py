@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gpumon.health.rules import GpuHealth
 from gpumon.model.catalogue import GPU, PID
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.events import EventKind, event
@@ -34,7 +33,6 @@ class GpuSource:
         self._lookups = Watchdog(keep_worker=True)  # /proc and the user database can hang too
         self._seen: dict[GpuId, Tags] = {}  # each GPU's last known tags
         self._down: dict[GpuId, Gpu] = {}
-        self._health: defaultdict[GpuId, GpuHealth] = defaultdict(GpuHealth)
         self._notes: defaultdict[object, WarnOnce] = defaultdict(WarnOnce)
 
     def open(self) -> None:
@@ -80,17 +78,15 @@ class GpuSource:
     def _take_events(self, tick: Tick) -> list[Point]:
         events = [self.connection.events.popleft() for _ in range(len(self.connection.events))]
         for xid in (point for point in events if point.tag("kind") == EventKind.XID):
-            self._health[gpu_id(xid.tags)].note_xid(xid, tick.monotonic)
             self._notes[xid.tags, xid.fields["code"]].begin(
                 f"GPU {xid.tag('gpu')}: {xid.fields['message']}"
             )
         return events
 
     def _complete(self, points: list[Point], gpus: list[Point], tick: Tick) -> list[Point]:
-        """Adds what a full sample has beyond the driver's answers: health and owners."""
+        """Adds what a full sample has beyond the driver's answers: owners."""
         for gpu in gpus:
             fields = gpu.fields
-            self._health[gpu_id(gpu.tags)].assess(fields, tick.monotonic)
             if gpu.tag("model") == UNKNOWN_MODEL:
                 self._notes[gpu.tags].begin(f"GPU {gpu.tag('gpu')} has no readable name.")
             # Newer drivers leave out the processes of other PID namespaces.

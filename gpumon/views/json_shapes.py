@@ -9,8 +9,18 @@ from gpumon.jobs.summary import RunSummary
 from gpumon.logs.summary import GpuSummary, LogSummary
 from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.periods import iso_time
+from gpumon.model.points import Point
+from gpumon.model.states import word
 from gpumon.queries.events import FaultRecord, RunRecord
-from gpumon.queries.fleet import FULL_FIELDS, HOLDER_FIELDS, TICK_FIELDS, GpuNow, HostNow
+from gpumon.queries.fleet import (
+    FULL_FIELDS,
+    HOLDER_FIELDS,
+    HOST_FIELDS,
+    TICK_FIELDS,
+    GpuNow,
+    HostNow,
+)
+from gpumon.queries.health import SHEET_NAMES, Sheet, overall_health
 from gpumon.queries.report import Report
 from gpumon.queries.usage import KEYS
 
@@ -50,6 +60,8 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
             for host, (gpus, percent) in report.hosts.items()
         ],
         "faults": [_fault(fault) for fault in report.faults],
+        "health_changes": [_health_change(change) for change in report.health_changes],
+        "boards": [board._asdict() for board in report.boards],
         "runs": [_run(run) for run in report.runs],
         "notes": report.notes,
     }
@@ -95,7 +107,9 @@ def top_shape(hosts: Sequence[HostNow], now_ns: int, is_simulated: bool) -> Shap
             "host": host.name,
             "silent": host.is_silent,
             "last_seen": iso_time(host.seen_ns),
+            **{name: host.fields.get(name) for name in HOST_FIELDS},
             "gpus": [_gpu_data(gpu) for gpu in host.gpus],
+            "notes": list(host.notes),
         }
         for host in hosts
     ]
@@ -111,7 +125,7 @@ def _gpu_data(gpu: GpuNow) -> Shape:
     ]
     return {
         **{name: gpu.tags.get(name) for name in GPU_TAGS},
-        "state": gpu.state,
+        "state": word(gpu.state),
         **{name: gpu.fields.get(name) for name in (*TICK_FIELDS, *FULL_FIELDS)},
         "holders": holders,
     }
@@ -181,3 +195,49 @@ def log_shape(summary: LogSummary) -> Shape:
 def logged_gpu_shape(summary: GpuSummary) -> Shape:
     gpu = summary.gpu
     return {"host": gpu.host, "gpu": gpu.number, "id": gpu.id, "model": gpu.model}
+
+
+def health_shape(host: HostNow, now_ns: int) -> Shape:
+    health = overall_health(host)
+    return {
+        "version": FORMAT_VERSION,
+        "time": iso_time(now_ns),
+        "host": host.name,
+        "status": "unknown" if health is None else word(health),
+        **{name: host.fields.get(name) for name in HOST_FIELDS},
+        "gpus": [_gpu_health(gpu) for gpu in host.gpus],
+        "notes": list(host.notes),
+    }
+
+
+def sheet_shape(sheet: Sheet, now_ns: int) -> Shape:
+    gpu = sheet.gpu
+    return {
+        "version": FORMAT_VERSION,
+        "time": iso_time(now_ns),
+        "host": sheet.host,
+        "status": "unknown" if sheet.health is None else word(sheet.health),
+        "last_seen": iso_time(sheet.seen_ns),
+        **_gpu_health(gpu),
+        **{name: gpu.fields.get(name) for name in SHEET_NAMES},
+        "counters": [counter._asdict() for counter in sheet.counters],
+        "faults": sheet.faults and [_fault(fault) for fault in sheet.faults],
+        "health_changes": [_health_change(change) for change in sheet.health_changes],
+        "notes": sheet.notes,
+    }
+
+
+def _gpu_health(gpu: GpuNow) -> Shape:
+    return {
+        **{name: gpu.tags.get(name) for name in GPU_TAGS},
+        **{name: gpu.fields.get(name) for name in ("up", "health", "health_reason")},
+    }
+
+
+def _health_change(change: Point) -> Shape:
+    return {
+        "time": iso_time(change.time_ns),
+        **{name: change.tag(name) for name in ("host", "gpu", "uuid")},
+        "health": change.fields.get("code"),
+        "message": change.fields.get("message"),
+    }

@@ -8,10 +8,9 @@ import time
 
 import pytest
 
-from gpumon.model.catalogue import PROCESS
-from gpumon.model.points import Point, make_tags
 from gpumon.queries.fleet import HostNow, host_now
 from gpumon.views.terminal.top_screen import Pager
+from tests.history import stored
 from tests.standin import Process
 from tests.stores import Store, agent, at, gpu, holder
 from tests.support import wait_for
@@ -31,17 +30,16 @@ def test_this_machine_is_read_directly_and_nothing_is_stored(gpumon, driver, tmp
     assert not (tmp_path / "state").exists()
 
 
-def test_idle_time_comes_from_the_daemons_history(gpumon, driver, tmp_path):
+def test_idle_time_comes_from_the_daemon(gpumon, driver):
     driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
     driver.gpus[0].set(utilization=0)
-    store, env = Store(tmp_path), {"GPUMON_HOSTNAME": "node1"}
-    idle = gpus(gpumon("top", "--json", *store.arguments, env=env))[0]
+    gpumon.start("--state_dir=elsewhere", "--flush_interval=0.1")
+    (booked, *_) = wait_for(
+        lambda: [p for p in stored("process", "elsewhere") if "idle_seconds" in p]
+    )
+    idle = gpus(gpumon("top", "--json"))[0]
     assert idle["state"] == "idle"
-    owner = {key: value for key, value in idle["holders"][0].items() if isinstance(value, str)}
-    fields = {"held_seconds": 5.0, "idle_since_seconds": time.time() - 3.5 * 3600}
-    store.write([Point(PROCESS, make_tags({"uuid": idle["uuid"]} | owner), fields, time.time_ns())])
-    row = gpumon("top", *store.arguments, env=env).stdout.splitlines()[2].split()
-    assert row[row.index("idle") + 2] == "3h"
+    assert idle["holders"][0]["idle_since_seconds"] == booked["idle_since_seconds"]
 
 
 def test_free_prints_uuids_of_this_machine_or_fails(gpumon, driver):

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.gpu
 
 MIB = 2**20
 SECONDS = 16
+REAL_MACHINE = {"GPUMON_SYSTEM_ROOT": None}  # its own kernel log and PCI bus
 LOAD = """
 import torch
 a = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
@@ -229,6 +230,15 @@ def test_sigusr1_closes_the_device_files_and_sigusr2_reads_again(gpumon):
 
 
 def test_doctor_finds_no_problem(gpumon):
-    result = gpumon("doctor")
+    result = gpumon("doctor", env=REAL_MACHINE)
     print("\n" + result.stdout)
     assert result.returncode == 0
+
+
+def test_a_sound_machine_is_healthy_and_its_sheet_has_nvidia_smis_names(gpumon, recording):
+    assert {point["health"] for point in stored("gpu", recording[0]) if "health" in point} == {0}
+    assert gpumon("health", env=REAL_MACHINE).returncode == 0
+    sheet = gpumon("health", 0, env=REAL_MACHINE).stdout
+    print("\n" + sheet)
+    names = smi("-i", "0", "--query-gpu=serial,pci.bus_id,vbios_version", "--format=csv,noheader")
+    assert [name for name in names.strip().split(", ") if name not in sheet] in ([], ["[N/A]"])

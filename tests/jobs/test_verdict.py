@@ -183,3 +183,30 @@ def test_the_manual_has_every_threshold_kind_and_outcome():
     actual = {name: value for name, value in vars(thresholds).items() if name.isupper()}
     assert {name: float(value) for name, value in rows} == actual
     assert [name for name in (*KINDS, *OUTCOMES) if f"`{name}`" not in manual] == []
+
+
+def test_a_harmless_xid_in_another_mig_instance_is_not_the_jobs():
+    trace = steady({})
+    trace.gpus()[0].mig_instance = 7
+    trace.add_events([xid_event(31, tags(0), 8), xid_event(94, tags(0), 8)])
+    assert found(judge(trace)) == {}
+    trace.add_events([xid_event(31, tags(0), 7), xid_event(95, tags(0), 8)])
+    assert [finding.evidence.split(": ")[1] for finding in judge(trace).findings] == [
+        "Xid 31",
+        "Xid 95",
+    ]
+
+
+def test_health_is_told_once_and_only_of_the_jobs_gpus():
+    reason = "Xid 48, double-bit ECC error: reset the GPU; thermal throttling: check the cooling"
+    faulty = {"health": 2, "health_reason": reason, "throttle_thermal": 1}
+    degraded = {"health": 1, "health_reason": "6 of 18 NVLinks are down: reseat it"}
+    trace = steady(faulty, degraded, faulty | {"pid": 0})
+    verdict = judge(trace)
+    assert found(verdict) == {"faulty_gpu": (0,), "thermal": (0,)}
+    assert (
+        verdict.findings[0].evidence == "It is faulty: Xid 48, double-bit ECC error: reset the GPU."
+    )
+    assert "GPU 1 is degraded: 6 of 18 NVLinks are down: reseat it." in verdict.notes
+    trace.add_events([xid_event(48, tags(0))])
+    assert found(judge(trace)) == {"xid": (0,), "thermal": (0,)}

@@ -9,6 +9,7 @@ from gpumon.agent.simulation import simulate
 from gpumon.model.catalogue import GPU, HOST
 from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.model.points import Point
+from gpumon.model.states import word
 from gpumon.queries import agents
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.report import NothingRecorded, build_report
@@ -145,6 +146,26 @@ def test_an_xid_that_several_programs_stored_counts_once(store):
     ]
 
 
+def test_boards_are_ranked_by_faults_and_a_standing_problem_is_named(store):
+    reason = "row remapping failed: replace the board"
+    store.write([happening(at(-9e6), "health_changed", 2, f"GPU 2 is faulty: {reason}.", 2)])
+    store.write([gpu(at(5), 2, health=2, interval_seconds=5), gpu(at(5), 3, health=0)])
+    store.write([happening(at(s), "xid", 0, code=79, health=2) for s in (100, 900)])
+    store.write([happening(at(2000), "gpu_lost", 0, code=15)], "node2")
+    store.write([happening(at(50), "xid", 1, code=94, health=1)])
+    store.write([happening(at(51), "health_changed", 1, "GPU 1 is degraded: Xid 94.", 1)])
+    store.write([happening(at(s), "xid", 3, code=45, health=0) for s in (10, 20, 30, 40)])
+    for _ in ("raw", "rolled up")[: 1 if store.server else 2]:
+        built = report(store)
+        assert [(b.uuid, b.host, b.faults, b.worst_health, b.reason) for b in built.boards] == [
+            ("GPU-0", "node2", 3, 0, None),
+            ("GPU-1", "node1", 1, 1, "Xid 94"),
+            ("GPU-2", "node1", 0, 2, reason),
+        ]
+        assert [change.time_ns for change in built.health_changes] == [at(51)]
+        store.tidy(at(0) + 40 * DAY)
+
+
 def test_runs_are_paired_by_their_id(store):
     store.write(
         [
@@ -225,7 +246,7 @@ def test_each_state_of_a_gpu(store):
     )
     gpus = fleet(store)["node1"].gpus
     states = ["free", "busy", "idle", "unknown", "faulty", "mig", "down", "unknown", "free", "free"]
-    assert [each.state for each in gpus] == states
+    assert [word(each.state) for each in gpus] == states
     assert (gpus[6].fields, gpus[6].holders) == ({"up": 0}, [])
     assert "power_watts" not in gpus[-1].fields
 

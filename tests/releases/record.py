@@ -77,6 +77,6 @@ if __name__ == "__main__":
     shutil.rmtree(release, ignore_errors=True)
     release.mkdir()
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as monkeypatch:
-        isolate(Path(folder), monkeypatch)
+        isolate(Path(folder), Path(folder, "root"), monkeypatch)
         with contextlib.closing(Gpumon(Path(folder))) as installed:
             record(installed, Driver(folder), release)

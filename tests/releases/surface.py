@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.standin import Process
 from tests.support import ROOT, wait_for
 
-COMMANDS = ("record", "top", "run", "report", "doctor")
+COMMANDS = ("record", "top", "run", "report", "doctor", "health")
 MODULES = ("", ".collector", ".monitor", ".file", ".influxdb", ".visdom")
 CALLBACK_MODULES = (".callbacks.lightning", ".callbacks.tf")
 HOLD = "echo $$ > pid.tmp; mv pid.tmp pid; until [ -e go ]; do sleep 0.05; done"
@@ -52,12 +52,14 @@ def output_keys(gpumon, driver):
     daemon = gpumon.start("--csv=log.csv", "--polling_interval=0.1")
     daemon.wait_for_output("Recording")
     top = gpumon("top", "--json").stdout
+    health = gpumon("health", "--json").stdout
     driver.gpus[0].xid(31)
     daemon.wait_for_output("Xid 31")
     daemon.stop()
     Path("go").touch()
     job.wait()
-    documents = {"top": top, "run": Path("run.json").read_text()}
+    documents = {"health": health, "health 0": gpumon("health", 0, "--json").stdout}
+    documents |= {"top": top, "run": Path("run.json").read_text()}
     tables = {"log": Path("log.csv").read_text()}
     for words in ("log.csv", "--by=user", "--by=job", "--by=gpu", "--by=host"):
         documents[f"report {words}"] = gpumon("report", words, "--json").stdout

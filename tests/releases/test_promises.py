@@ -96,6 +96,13 @@ def test_fields_tags_and_event_kinds_are_kept(release):
     assert set(release["schema"]) - set(surface.schema()) == set()
 
 
+def test_a_tag_that_it_accepted_is_still_accepted(release):
+    reserved = {name.split()[2] for name in release["schema"]}
+    later = {name.split()[2] for name in surface.schema() if " kind " not in name} - reserved
+    for name in later:
+        assert dict(load_settings(tags={name: "mine"}).tags) == {name: "mine"}
+
+
 def test_json_keys_and_csv_columns_are_kept(release, gpumon, driver):
     assert set(release["output_keys"]) - set(surface.output_keys(gpumon, driver)) == set()
 

@@ -205,10 +205,12 @@ def test_short_lived_processes_leave_series_and_memory_bounded(tmp_path):
         holdings = [Point(PID, GPU_0, {"pid": pid}, 0) for pid in range(first, first + 1000)]
         series |= {p.tags for p in by_owner(owners.resolve(holdings, {GPU_0}, tick_at(first)))}
     del holdings
-    kept, _ = tracemalloc.get_traced_memory()
+    # pathlib interns names, and the table of those is the whole process's.
+    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/gpumon/*")])
     tracemalloc.stop()
+    kept = sum(trace.size for trace in ours.traces)
     assert len(series) == 2
-    assert kept < 500_000  # one round's worth
+    assert 0 < kept < 500_000  # one round's worth
 
 
 @pytest.mark.parametrize(

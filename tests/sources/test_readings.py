@@ -6,6 +6,7 @@ import pytest
 
 from gpumon.model.catalogue import MIG
 from gpumon.sampling.schedule import Depth
+from tests.standin.profiles import BLACKWELL_LINK_ERRORS
 from tests.support import wait_for
 from tests.ticks import of
 
@@ -108,11 +109,11 @@ def test_idle_is_not_throttling(driver, bench):
     assert flags == {"throttle_reasons": 1}
 
 
-def test_unified_memory_is_absent_and_its_link_is_no_fault(driver, bench):
+def test_unified_memory_is_absent(driver, bench):
     driver.install("gb10")
     (gpu,) = bench.gpus()
     assert not [name for name in gpu if name.startswith("memory_") and "utilization" not in name]
-    assert (gpu["up"], gpu["health"]) == (1, 0)
+    assert gpu["up"] == 1
 
 
 def test_a_garbled_name_costs_only_the_name(driver, bench, caplog):
@@ -166,60 +167,57 @@ def test_a_refused_memory_call_costs_only_memory(driver, bench):
     assert first["up"] == 1 and "memory_used_bytes" not in first
 
 
-@pytest.mark.parametrize(
-    ("fields", "attributes", "health", "reason"),
-    [
-        ({}, {}, 0, "ok"),
-        ({3: 12}, {}, 0, "ok"),
-        ({}, {"pcie_generation": 1, "utilization": 0, "pstate": 8}, 0, "ok"),
-        ({}, {"throttle_reasons": 0x4}, 0, "ok"),
-        ({}, {"pcie_generation": 1, "utilization": 95}, 1, "PCIe"),
-        ({}, {"throttle_reasons": 0x20}, 1, "thermal"),
-        ({230: 1}, {}, 2, "reset"),
-        ({4: 1}, {}, 2, "ECC"),
-        ({144: 1}, {}, 2, "pending"),
-        ({145: 1}, {"throttle_reasons": 0x40}, 2, "replace"),
-    ],
-)
-def test_health(driver, bench, fields, attributes, health, reason):
-    driver.gpus[0].set(**attributes)
-    for field, value in fields.items():
-        driver.gpus[0].set_field(field, value)
+def test_the_names_on_a_vendors_sheet_and_the_repair_flags(driver, bench):
+    driver.install("h100", "geforce")
+    driver.gpus[0].set(tpc_repair=1, sram_threshold_exceeded=1, fabric_health=3)
+    server, desktop = bench.gpus()
+    names = ("serial_number", "pci_bus_id", "vbios_version")
+    assert [server[name] for name in names] == [
+        "1650000000000",
+        "00000000:18:00.0",
+        "96.00.A5.00.01",
+    ]
+    flags = {"repair_pending": 1, "memory_unrepairable": 0, "sram_threshold_exceeded": 1}
+    flags |= {"fabric_state": 3, "fabric_failed": 0, "fabric_health": 3}
+    assert {name: server[name] for name in flags} == flags
+    assert not {"serial_number", *flags} & set(desktop)
+
+
+def test_blackwells_link_counters_and_sleeping_links(driver, bench):
+    driver.install("b200")
+    for field in BLACKWELL_LINK_ERRORS:
+        driver.gpus[0].set_field(field, field, scope=17)
     gpu = bench.gpus()[0]
-    assert gpu["health"] == health
-    assert reason in gpu["health_reason"]
+    assert {
+        name: value
+        for name, value in gpu.items()
+        if name.startswith("nvlink") and "bytes" not in name
+    } == {
+        "nvlink_links": 18,
+        "nvlink_active_links": 9,
+        "nvlink_sleeping_links": 9,
+        "nvlink_packet_errors": 206 + 207 + 208 + 209 + 210 + 212,
+        "nvlink_integrity_errors": 211,
+        "nvlink_failed_recoveries": 214,
+        "nvlink_recovery_errors": 215,
+        "nvlink_effective_errors": 219,
+        "nvlink_symbol_errors": 221,
+    }
 
 
-def test_a_link_that_goes_down_is_a_fault_but_an_unused_one_is_not(driver, bench):
-    driver.gpus[0].set_field(165, 0, scope=3)
-    assert bench.gpus()[0]["health"] == 0
-    driver.gpus[0].set_field(165, 0, scope=4)
-    assert bench.gpus()[0]["health_reason"] == "1 NVLink down"
-
-
-def test_a_reset_demanded_by_one_call_is_a_fault_that_clears(driver, bench):
-    driver.gpus[0].fail(16, "nvmlDeviceGetPowerUsage")
-    driver.gpus[0].fail(3, "nvmlDeviceGetClockInfo")
-    gpu = bench.gpus()[0]
-    assert (gpu["up"], gpu["health"]) == (1, 2)
-    driver.heal()
-    gpu = bench.gpus()[0]
-    assert gpu["health"] == 0 and "sm_clock_mhz" in gpu
-
-
-def test_each_xid_is_an_event_and_only_hardware_ones_are_faults(driver, bench):
+def test_each_programs_xid_is_an_event_and_a_fault_on_many_channels_is_one(driver, bench):
     bench.read()
     driver.gpus[1].xid(31)
     driver.gpus[1].xid(31)
+    driver.gpus[0].xid(120, channels=50)
     bench.read(Depth.EVENTS)
-    assert bench.kinds() == [("xid", "1")] * 2
-    assert len({event.time_ns // 10**6 for event in bench.events}) == 2
-    assert [(e.fields["code"], e.fields["hardware"]) for e in bench.events] == [(31, 0)] * 2
-    assert [(gpu["xid_errors"], gpu["health"]) for gpu in bench.gpus()] == [(0, 0), (2, 0)]
-    driver.gpus[0].xid(48)
-    assert bench.gpus()[0]["health"] == 2
-    assert "double-bit" in bench.events[-1].fields["message"]
-    assert bench.gpus(seconds=601)[0]["health"] == 0
+    assert bench.kinds() == [("xid", "1"), ("xid", "1"), ("xid", "0")]
+    assert len({event.time_ns // 10**6 for event in bench.events}) == 3
+    assert [(e.fields["code"], e.fields["hardware"]) for e in bench.events] == [
+        (31, 0),
+        (31, 0),
+        (120, 1),
+    ]
 
 
 @pytest.mark.parametrize("value_type", range(6))

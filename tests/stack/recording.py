@@ -2,6 +2,7 @@
 
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
+from gpumon.health.states import with_states
 from gpumon.health.xids import xid_event
 from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, LEDGER, MIG, PID
 from gpumon.model.periods import SECOND
@@ -21,7 +22,11 @@ def point(measurement, tags=(), **fields):
 def everything(measurement):
     """The least valid value of each field that a source can give."""
     rows = [row for row in CATALOGUE[measurement].values() if row.written != LEDGER]
-    return {row.name: "text" if row.type is str else max(row.low, 0) for row in rows}
+    return {
+        row.name: "text" if row.type is str else max(row.low, 0)
+        for row in rows
+        if row.name != "gpu_state"
+    }
 
 
 def gpu_tags(host, index):
@@ -49,7 +54,7 @@ def gpu(host, index, watts=50, utilization=0, users=(), **more):
 
 
 def down(host, index):
-    return [point(GPU, gpu_tags(host, index), up=0)]
+    return [point(GPU, gpu_tags(host, index), up=0, health=2, health_reason="lost")]
 
 
 def agent(points, **more):
@@ -64,7 +69,7 @@ def record(series, host, sample, seconds, step):
     for second in range(0, seconds + 1, step):
         tick = Tick((START + second) * SECOND, second, Depth.FULL)
         points = [each._replace(time_ns=tick.time_ns) for each in sample(second)]
-        for each in ledger.book(tick, by_owner(points)):
+        for each in with_states(tick, ledger.book(tick, by_owner(points))):
             yield encoder.line(each).rstrip("\n")
 
 
@@ -128,6 +133,22 @@ def fleet():
     return lines
 
 
-STATES = {"Free": 2, "Busy": 2, "Held but idle": 1, "Down": 1, "Silent": 2, "Use unknown": 2}
+STATES = {
+    "Free": 1,
+    "Busy": 3,
+    "Held but idle": 1,
+    "Faulty": 1,
+    "Down": 1,
+    "Silent": 2,
+    "MIG or unknown": 1,
+}
 WATTS = 400 + 100 + 50 + 500 + 200 + 60 + 70
-USES = {"GPU-a-0": 3, "GPU-a-1": 2, "GPU-a-2": 1, "GPU-b-0": 3, "GPU-b-3": 1}
+USES = {
+    "GPU-a-0": 1,
+    "GPU-a-1": 2,
+    "GPU-a-2": 0,
+    "GPU-b-0": 1,
+    "GPU-b-1": 1,
+    "GPU-b-2": 4,
+    "GPU-b-3": 5,
+}

@@ -21,15 +21,13 @@ FIRES = {
     "missing": "gpumon-gpu-missing",
     "no-driver": "gpumon-gpu-missing",
     "silent": "gpumon-agent-silent",
-    "xid": "gpumon-hardware-xid",
-    "ecc_uncorrected_errors": "gpumon-reset-needed",
-    "remap_pending": "gpumon-reset-needed",
-    "recovery_action": "gpumon-reset-needed",
-    "hot": "gpumon-thermal-throttling",
+    "faulty": "gpumon-gpu-faulty",
+    "degraded": "gpumon-gpu-degraded",
+    "switch": "gpumon-host-faulty",
     "idle": "gpumon-held-but-idle",
     "backlog": "gpumon-backlog-growing",
 }
-HARMLESS = ("healthy", "application-xid", "briefly-hot", "often-idle", "steady-backlog")
+HARMLESS = ("healthy", "application-xid", "briefly-degraded", "often-idle", "steady-backlog")
 
 
 def sample(host, second):
@@ -37,16 +35,19 @@ def sample(host, second):
     if fault == "silent":
         return []
     is_idle = fault == "idle" or (fault == "often-idle" and second % (20 * MINUTE) > 0)
-    is_hot = fault == "hot" or (fault == "briefly-hot" and second % (5 * MINUTE) < MINUTE)
-    # Other error fields are absent, as on a card that lacks them.
-    errors = {host: int(bool(fault))} if FIRES.get(host) == "gpumon-reset-needed" else {}
-    first = gpu(host, 0, 300, 0 if is_idle else 90, ["vision"], throttle_thermal=is_hot, **errors)
+    is_degraded = fault == "degraded" or (fault == "briefly-degraded" and second % 900 < MINUTE)
+    health = 2 if fault == "faulty" else int(is_degraded)
+    first = gpu(host, 0, 300, 0 if is_idle else 90, ["vision"], health=health)
     second_gpu = {"down": down(host, 1), "missing": []}.get(fault, gpu(host, 1))
     points = [] if host == "no-driver" else first + second_gpu
-    if fault in ("xid", "application-xid") and second % (10 * MINUTE) == 0:
-        points.append(xid_event(79 if fault == "xid" else 31, gpu_tags(host, 0)))
+    if fault == "application-xid" and second % (10 * MINUTE) == 0:
+        points.append(xid_event(31, gpu_tags(host, 0)))
     backlog = {"backlog": 700 * (second - BEGINS), "steady-backlog": 50_000}.get(fault, 0)
-    return [*points, agent(points, spool_bytes=backlog, driver_up=fault != "no-driver")]
+    machine = {
+        "driver_up": fault != "no-driver",
+        "host_health": 2 * (fault in ("switch", "no-driver")),
+    }
+    return [*points, agent(points, spool_bytes=backlog, **machine)]
 
 
 def start_grafana(folder, store="influxdb"):
@@ -120,8 +121,7 @@ def test_every_alert_clears(firing):
 
 
 def test_alerts_of_a_present_state_clear_within_minutes(firing):
-    still = {rule["uid"] for rule, _ in firing(ENDS + 3 * MINUTE)}
-    assert still == {"gpumon-hardware-xid"}
+    assert firing(ENDS + 3 * MINUTE) == []
 
 
 def test_rules_use_the_provisioned_data_source(rules):

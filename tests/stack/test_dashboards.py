@@ -144,7 +144,7 @@ def test_a_fleet_that_has_all_gone_quiet_is_silent_and_not_free(ask):
 
 def test_now_is_the_servers_now(influx, database):
     influx.query(f"CREATE DATABASE {database}")
-    line = f"s,host=h,gpu=0,uuid=u up=1i,processes=0i {time.time_ns() - 10**9}"
+    line = f"s,host=h,gpu=0,uuid=u up=1i,gpu_state=0i {time.time_ns() - 10**9}"
     influx.write(database, line)
     (query,) = queries(PANELS["fleet", "Free"])
     (row,) = influx.query(fill_variables(query, "s", recent="1h"), database)
@@ -219,7 +219,11 @@ def test_health(ask):
     assert {title: figure(ask, "health", title) for title in expected} == expected
     unwell = table(ask, "health", "Needs attention", "host", "gpu")
     reasons = {where: row["reason"] for where, row in unwell.items()}
-    assert reasons == {"node1 0": "thermal throttling", "node1.b 3": "needs a reset"}
+    assert reasons == {
+        "node1 0": "thermal throttling",
+        "node1 3": "lost",
+        "node1.b 3": "needs a reset",
+    }
     agents = table(ask, "health", "Agents", "host")
     assert agents["node3"]["time"] == (START + recording.SILENT_AFTER) * 10**9
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from . import state
 from .gpu import Attributes, Faults, Gpu, Instance, Process, call_numbers, clear
 from .library import BUILDS, library
+from .machine import ROOT_VARIABLE, Machine
 from .profiles import ALL_LINKS, PROFILES
 
 __all__ = ["ALL_LINKS", "BUILDS", "PROFILES", "Driver", "Gpu", "Instance", "Process"]
@@ -39,12 +40,17 @@ class Driver(Attributes, Faults):
         super().__init__(state.State.from_buffer(memory), self._holding_calls)
         self._lock = threading.RLock()
         self._attached = None
+        self._machine = Machine(self._path.with_name("root"))
         self.set(version="580.178.04", cuda_version=13000, generation=1)
         self.install("h100", "h100")
 
     @property
     def gpus(self):
         return self._gpus
+
+    @property
+    def machine(self):
+        return self._machine
 
     def install(self, *profiles):
         """Replace the GPUs with new ones, each named by its profile."""
@@ -61,6 +67,7 @@ class Driver(Attributes, Faults):
         return {
             "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
             state.STATE_VARIABLE: str(self._path),
+            ROOT_VARIABLE: str(self.machine.root),
         }
 
     def attach(self, build="current"):

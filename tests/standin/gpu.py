@@ -14,7 +14,7 @@ FIELD_TYPES = {
     **dict.fromkeys((193, 194, 195, 196), SIGNED_INT),
 }
 FIELD_ATTRIBUTES = {82: "memory_temperature", 83: "energy_mj", 190: "power_limit_mw"}
-XID_EVENT = 0x8
+XID_EVENT, UNAVAILABLE_EVENT, RECOVERY_EVENT = 0x8, 0x4000, 0x8000
 
 
 class Process(NamedTuple):
@@ -141,8 +141,28 @@ class Gpu(Device, Faults):
             clear(self._struct.faults)
             clear(self._struct.field_errors)
 
-    def xid(self, code, instance=None):
-        self.event(XID_EVENT, code, instance)
+    def xid(self, code, instance=None, channels=1):
+        """Sends the events that NVIDIA's kernel module does. An idle GPU has no channel."""
+        if code in (79, 119):
+            self.event(UNAVAILABLE_EVENT)
+        if code == 154:
+            self.event(RECOVERY_EVENT)
+        elif code != 119:
+            for _ in range(channels):
+                self.event(XID_EVENT, code, instance)
+
+    def log_xid(self, code, detail="pid=1, name=job", seconds_ago=0):
+        line = f"NVRM: Xid (PCI:0000:{self.pci_bus:02x}:00): {code}, {detail}"
+        self._driver.machine.log(line, seconds_ago)
+
+    def reset(self):
+        """As after nvidia-smi --gpu-reset."""
+        with self._editing():
+            self.heal()
+            self.reset_energy()
+            for field in (3, 4, 144, 230):
+                if self.get_field(field):
+                    self.set_field(field, 0)
 
     def event(self, event_type, data=0, instance=None):
         instance_id, _ = self._instance_ids(instance)

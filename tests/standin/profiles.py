@@ -6,6 +6,8 @@ from typing import NamedTuple
 MIB = 2**20
 ALL_LINKS = 0xFFFFFFFF
 NVLINKS = 18
+BLACKWELL_LINK_ERRORS = (*range(206, 216), 219, 221)
+NO_FABRIC_OR_REPAIR = {"fabric_state": 0} | dict.fromkeys(("channel_repair", "unrepairable"))
 
 
 class Profile(NamedTuple):
@@ -25,6 +27,7 @@ def _attributes(model, index):
         "uuid": _uuid("GPU", model, index),
         "name": model,
         "serial": str(1650000000000 + index),
+        "vbios": "96.00.A5.00.01",
         "pci_bus": 0x18 + 3 * index,
         "minor_number": index,
         "compute_major": 9,
@@ -65,6 +68,13 @@ def _attributes(model, index):
         "max_video_clock": 1545,
         "throttle_reasons": 0,
         "pstate": 0,
+        "fabric_state": 3,
+        "fabric_status": 0,
+        "fabric_health": 0,
+        "channel_repair": 0,
+        "tpc_repair": 0,
+        "unrepairable": 0,
+        "sram_threshold_exceeded": None,  # for root alone
         "pcie_generation": 5,
         "pcie_width": 16,
         "max_pcie_generation": 5,
@@ -99,6 +109,16 @@ def h100(index):
     return Profile(_attributes("NVIDIA H100 80GB HBM3", index), fields, _activity(index) | traffic)
 
 
+def b200(index):
+    """As an H100, but with NVLink 5's counters, and half of its links asleep."""
+    hopper = h100(index)
+    fields = {key: value for key, value in hopper.fields.items() if key[0] not in (161, 162, 163)}
+    fields |= {(field, link): 0 for field in BLACKWELL_LINK_ERRORS for link in range(NVLINKS)}
+    fields |= {(165, link): 2 for link in range(NVLINKS // 2)}
+    attributes = _attributes("NVIDIA B200", index) | {"compute_major": 10, "fabric_health": 1}
+    return Profile(attributes, fields, hopper.gpm)
+
+
 def h100_mig(index):
     return h100(index)._replace(instances=7)
 
@@ -116,31 +136,36 @@ def mig_instance(parent_uuid, slot):
 
 
 def geforce(index):
-    attributes = _attributes("NVIDIA GeForce RTX 4090", index) | {
-        "compute_major": 8,
-        "compute_minor": 9,
-        "mig_mode": None,
-        "gpm_supported": 0,
-        "supported_events": 0x1C,
-        "memory_total": 24564 * MIB,
-        "memory_used": (6144 + 256 * index) * MIB,
-        "memory_reserved": 308 * MIB,
-        "bar1_total": 32768 * MIB,
-        "memory_temperature": None,
-        "fan": 35 + index,
-        "power_mw": 285_500 + 2250 * index,
-        "power_limit_mw": 450_000,
-        "management_limit_mw": 450_000,
-        "graphics_clock": 2715 - 15 * index,
-        "sm_clock": 2730 - 15 * index,
-        "memory_clock": 10251 - index,
-        "max_graphics_clock": 3105,
-        "max_sm_clock": 3105,
-        "max_memory_clock": 10501,
-        "pstate": 2,
-        "pcie_generation": 4,
-        "max_pcie_generation": 4,
-    }
+    attributes = (
+        _attributes("NVIDIA GeForce RTX 4090", index)
+        | NO_FABRIC_OR_REPAIR
+        | {
+            "serial": "",
+            "compute_major": 8,
+            "compute_minor": 9,
+            "mig_mode": None,
+            "gpm_supported": 0,
+            "supported_events": 0x1C,
+            "memory_total": 24564 * MIB,
+            "memory_used": (6144 + 256 * index) * MIB,
+            "memory_reserved": 308 * MIB,
+            "bar1_total": 32768 * MIB,
+            "memory_temperature": None,
+            "fan": 35 + index,
+            "power_mw": 285_500 + 2250 * index,
+            "power_limit_mw": 450_000,
+            "management_limit_mw": 450_000,
+            "graphics_clock": 2715 - 15 * index,
+            "sm_clock": 2730 - 15 * index,
+            "memory_clock": 10251 - index,
+            "max_graphics_clock": 3105,
+            "max_sm_clock": 3105,
+            "max_memory_clock": 10501,
+            "pstate": 2,
+            "pcie_generation": 4,
+            "max_pcie_generation": 4,
+        }
+    )
     return Profile(attributes, _fields(index), {})
 
 
@@ -150,7 +175,9 @@ def gb10(index):
         mig_mode memory_total memory_used bar1_total memory_temperature memory_clock
         max_memory_clock power_limit_mw management_limit_mw pcie_tx_kb pcie_rx_kb
     """
-    attributes = _attributes("NVIDIA GB10", index) | dict.fromkeys(unsupported.split())
+    attributes = (
+        _attributes("NVIDIA GB10", index) | dict.fromkeys(unsupported.split()) | NO_FABRIC_OR_REPAIR
+    )
     attributes |= {
         "compute_major": 12,
         "compute_minor": 1,
@@ -162,4 +189,4 @@ def gb10(index):
     return Profile(attributes, _fields(index), {})
 
 
-PROFILES = {profile.__name__: profile for profile in (h100, h100_mig, geforce, gb10)}
+PROFILES = {profile.__name__: profile for profile in (h100, h100_mig, b200, geforce, gb10)}

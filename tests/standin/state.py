@@ -71,6 +71,7 @@ Gpu = struct(
     uuid=Text,
     name=Text,
     serial=Text,
+    vbios=Text,
     **readings("""
         pci_bus minor_number compute_major compute_minor
         persistence_mode compute_mode display_active mig_mode gpm_supported supported_events
@@ -82,7 +83,8 @@ Gpu = struct(
         energy_base_mj energy_since_ns energy_rate_mw
         graphics_clock sm_clock memory_clock video_clock
         max_graphics_clock max_sm_clock max_memory_clock max_video_clock
-        throttle_reasons pstate
+        throttle_reasons pstate fabric_state fabric_status fabric_health
+        channel_repair tpc_repair unrepairable sram_threshold_exceeded
         pcie_generation pcie_width max_pcie_generation max_pcie_width pcie_tx_kb pcie_rx_kb
     """),
     faults=Faults,

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import pwd
 import threading
 import time
 
 from gpumon.accounting.prices import Prices
 from gpumon.agent import shared_sampler
+from gpumon.agent.health.observer import Observer
 from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import Run, RunSummary, summarise
@@ -23,6 +23,7 @@ from gpumon.sources.nvidia.inventory import list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
 from gpumon.sources.processes.owners import Owners
 from gpumon.sources.processes.tree import ProcessTree
+from gpumon.sources.system import user_name
 from gpumon.storage.choice import open_store
 from gpumon.storage.store import undelivered
 
@@ -39,12 +40,13 @@ class Watch:
         interval = min(max(settings.polling_interval, LEAST_INTERVAL), MOST_INTERVAL)
         self._subscription = Subscription(self, interval, 0, settings.gpus)
         self._tree = ProcessTree(os.getpid())
-        self._trace = Trace(_user(), interval, Owners().sees_host)
+        self._trace = Trace(user_name(os.getuid()), interval, Owners().sees_host)
+        self._health = Observer(settings)
         self._lock = threading.Lock()
         self._is_over = False
         self._visible: set[Gpu] | None = None
         self._recorder: Recorder | None = None
-        self._name = "A run" if settings.no_owners else f"{run.command} of {_user()}"
+        self._name = "A run" if settings.no_owners else f"{run.command} of {user_name(os.getuid())}"
         start = event(EventKind.RUN_START, f"{self._name} started.", run_id=run.id)
         self._openers = [threading.Thread(target=self._find_visible, daemon=True)]
         if store:
@@ -54,6 +56,7 @@ class Watch:
             opener.start()
 
     def write(self, tick: Tick, points: list[Point]) -> None:
+        points = self._health.complete(tick, points)
         job = self._tree.read(tick.monotonic) if tick.depth is Depth.FULL else None
         with self._lock:
             if not self._is_over:
@@ -69,6 +72,7 @@ class Watch:
         shared_sampler.unsubscribe(self._subscription)
         with self._lock:
             self._is_over = True
+        self._health.close()
         prices = Prices(self._settings.price, self._settings.gpu_hour_price)
         return summarise(run, self._trace, self._visible, prices)
 
@@ -118,10 +122,3 @@ class Watch:
             findings=len(verdict.findings),
             verdict=verdict.short,
         )
-
-
-def _user() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())

@@ -4,6 +4,7 @@ from typing import Any
 
 import pynvml
 
+from gpumon.sampling.watchdog import heartbeat
 from gpumon.sources.driver import DriverError
 from gpumon.sources.nvidia.errors import GONE, NOT_FOUND, UNSUPPORTED, typed_error
 
@@ -15,6 +16,7 @@ def nvml_error(code: int) -> DriverError:
 
 def call(name: str, *arguments: Any) -> Any:
     """For calls whose failure the caller must know about."""
+    heartbeat()
     try:
         return getattr(pynvml, name)(*arguments)
     except pynvml.NVMLError as error:
@@ -23,6 +25,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 def attempt(name: str, *arguments: Any) -> Any:
     """For calls whose failure changes nothing."""
+    heartbeat()
     try:
         return getattr(pynvml, name)(*arguments)
     except (pynvml.NVMLError, UnicodeDecodeError):
@@ -51,6 +54,7 @@ class Probe:
         key = (name, arguments) if empty is None else name
         if key in self.unsupported:
             return None
+        heartbeat()
         try:
             return getattr(pynvml, name)(self.handle, *arguments)
         except pynvml.NVMLError as error:

@@ -13,7 +13,7 @@ from gpumon.sources.nvidia.errors import RESET_REQUIRED
 from gpumon.sources.nvidia.mig import MigInstances
 from gpumon.sources.nvidia.processes import ProcessActivity, list_processes
 from gpumon.sources.nvidia.profiling import Profiler, supports_profiling
-from gpumon.sources.nvidia.readings import CONSTANTS, Readings
+from gpumon.sources.nvidia.readings import CONSTANTS, Readings, board_names
 from gpumon.sources.nvidia.session import NvmlSession
 from gpumon.sources.nvidia.sweep import Sweep
 
@@ -60,9 +60,9 @@ class _AnsweringGpu:
 
     def __init__(self, session: NvmlSession, probe: Probe, tags: Tags) -> None:
         self._session, self._probe, self._tags = session, probe, tags
-        self._constants = Sweep(probe, CONSTANTS).read() | session.versions
+        self._constants = Sweep(probe, CONSTANTS).read() | session.versions | board_names(probe)
         if session.watch_xids(probe.handle, tags):
-            self._constants["xid_errors"] = 0  # GpuHealth keeps the count
+            self._constants["xid_errors"] = 0  # the judge keeps the count
         self._readings = Readings(probe, session.driver)
         self._can_profile = supports_profiling(probe.handle)
         self._profiler = self._new_profiler()

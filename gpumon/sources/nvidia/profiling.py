@@ -1,6 +1,7 @@
 """SM, tensor and link activity from GPU performance monitoring (GPM; Hopper and later)."""
 
 import ctypes
+import math
 import struct
 import threading
 import time
@@ -9,6 +10,7 @@ from typing import Any
 import pynvml
 
 from gpumon.model.points import Fields
+from gpumon.sampling.watchdog import heartbeat
 from gpumon.sources.driver import DriverError
 from gpumon.sources.nvidia.calls import attempt, call, driver_function, nvml_error
 from gpumon.sources.nvidia.errors import UNSUPPORTED
@@ -42,16 +44,19 @@ class Turns:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._taken_at = 0.0
+        self._taken_at = math.inf
 
     def take(self) -> bool:
-        is_hung = self._lock.locked() and time.monotonic() - self._taken_at > self.WAIT
-        if is_hung or not self._lock.acquire(timeout=self.WAIT):
-            return False
+        while not self._lock.acquire(blocking=False):
+            if time.monotonic() - self._taken_at > self.WAIT:
+                return False
+            heartbeat()
+            time.sleep(0.005)
         self._taken_at = time.monotonic()
         return True
 
     def give_back(self) -> None:
+        self._taken_at = math.inf
         self._lock.release()
 
 

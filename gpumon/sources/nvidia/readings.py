@@ -4,11 +4,18 @@ import pynvml
 
 from gpumon.model.points import Fields
 from gpumon.sources.nvidia.calls import Probe
+from gpumon.sources.nvidia.errors import UNSUPPORTED
 from gpumon.sources.nvidia.sweep import Call, FieldSweep, Sweep
 from gpumon.sources.nvidia.throttling import throttle_details, throttle_summary
 
 GRAPHICS, SM, MEMORY, VIDEO = range(4)
 MILLI, NANO = 1e3, 1e9
+
+
+def _version(number: int, struct_bytes: int) -> int:
+    """For structs that older bindings lack."""
+    return number << 24 | struct_bytes
+
 
 # The first version of this call counts the driver's reserved memory as used.
 MEMORY_INFO = Call(
@@ -61,7 +68,31 @@ FULL_SAMPLE = (
     Call("nvmlDeviceGetCurrPcieLinkGeneration", "pcie_link_generation"),
     Call("nvmlDeviceGetCurrPcieLinkWidth", "pcie_link_lanes"),
     Call("nvmlDeviceGetMigMode", "mig_enabled", spare_pointer=True),
+    Call(
+        "nvmlDeviceGetGpuFabricInfoV",
+        "fabric_status fabric_state fabric_health",
+        "20xI4xB7xB",
+        version=_version(3, 40),
+        older=Call(
+            "nvmlDeviceGetGpuFabricInfoV",
+            "fabric_status fabric_state",
+            "20xI4xB",
+            version=_version(2, 36),
+        ),
+    ),
 )
+# An Xid tells when these change, so each Readings asks only once.
+REPAIRS = (
+    Call("nvmlDeviceGetRepairStatus", "channel_repair tpc_repair", "4xII", version=_version(1, 12)),
+    Call("nvmlDeviceGetUnrepairableMemoryFlag_v1", "memory_unrepairable"),
+    Call(
+        "nvmlDeviceGetSramEccErrorStatus",
+        "sram_threshold_exceeded",
+        "96xI",
+        version=_version(1, 104),
+    ),
+)
+FABRIC_JOINED = 3
 COUNTERS = {
     "ecc_corrected_errors": 3,
     "ecc_uncorrected_errors": 4,
@@ -93,13 +124,20 @@ NEWER_NANOSECOND_COUNTERS = {
     "throttle_power_brake_seconds": 271,
 }
 MAX_NVLINKS = 64
-# Metric -> the field to add up over the links (Hopper), and the one for all (up to Ampere).
-NVLINK_SUMS = {
-    "nvlink_crc_errors": (163, 38),
-    "nvlink_replay_errors": (161, 52),
-    "nvlink_recovery_errors": (162, 59),
+# Metric -> the fields to add up over the links. Below 200 are Hopper's, the rest Blackwell's.
+PER_LINK = {
+    "nvlink_crc_errors": (163,),
+    "nvlink_replay_errors": (161,),
+    "nvlink_recovery_errors": (162, 215),
+    "nvlink_failed_recoveries": (214,),
+    "nvlink_integrity_errors": (211,),
+    "nvlink_packet_errors": (206, 207, 208, 209, 210, 212),
+    "nvlink_effective_errors": (219,),
+    "nvlink_symbol_errors": (221,),
 }
-NVLINK_STATE, NVLINK_ACTIVE = 165, 1
+# Up to Ampere, one field has the sum.
+ALL_LINKS = {"nvlink_crc_errors": 38, "nvlink_replay_errors": 52, "nvlink_recovery_errors": 59}
+NVLINK_STATE, NVLINK_ACTIVE, NVLINK_ASLEEP = 165, 1, 2
 
 # Facts of the board, asked once: the maximum clocks take 2 ms each on an H200.
 CONSTANTS = (
@@ -126,6 +164,7 @@ class Readings:
         self._full, self._counters = Sweep(probe, FULL_SAMPLE), fields(COUNTERS)
         self._nanoseconds = fields(NANOSECOND_COUNTERS | newer)
         self._per_link: dict[int, FieldSweep] = {}
+        self._repairs: Fields | None = None
 
     def every_tick(self) -> Fields:
         values = with_memory_share(self._tick.read())
@@ -137,17 +176,54 @@ class Readings:
         values = self._full.read() | self._counters.read() | throttle_details(throttle_reasons)
         values |= {name: time / NANO for name, time in self._nanoseconds.read().items()}
         if 0 < (links := values.get("nvlink_links", 0)) <= MAX_NVLINKS:
-            if states := self._over_links(NVLINK_STATE, links):
-                values["nvlink_active_links"] = states.count(NVLINK_ACTIVE)
-            for name, (each, whole) in NVLINK_SUMS.items():
-                if errors := self._over_links(each, links) or self._over_links(whole, 1):
-                    values[name] = sum(errors)
+            values |= self._nvlink(links)
+        if self._repairs is None:
+            self._repairs = _with_repair_flag(Sweep(self._probe, REPAIRS).read())
+        return _with_fabric_flag(values) | self._repairs
+
+    def _nvlink(self, links: int) -> Fields:
+        values: Fields = {}
+        if states := self._over_links(NVLINK_STATE, links):
+            values["nvlink_active_links"] = states.count(NVLINK_ACTIVE)
+            values["nvlink_sleeping_links"] = states.count(NVLINK_ASLEEP)
+        for name, fields in PER_LINK.items():
+            counts = [count for field in fields for count in self._over_links(field, links)]
+            if not counts and name in ALL_LINKS:
+                counts = self._over_links(ALL_LINKS[name], 1)
+            if counts:
+                values[name] = sum(counts)
         return values
 
     def _over_links(self, field: int, links: int) -> list[int]:
         if field not in self._per_link:
             self._per_link[field] = FieldSweep(self._probe, {n: (field, n) for n in range(links)})
         return list(self._per_link[field].read().values())
+
+
+def _with_repair_flag(values: Fields) -> Fields:
+    if "tpc_repair" in values:
+        values["repair_pending"] = values.pop("channel_repair") + values.pop("tpc_repair") > 0
+    return values
+
+
+def _with_fabric_flag(values: Fields) -> Fields:
+    """The driver answers 0 for what the GPU does not have."""
+    status = values.pop("fabric_status", None)
+    if not values.get("fabric_state") or status in UNSUPPORTED:
+        values["fabric_state"] = None
+    elif values["fabric_state"] == FABRIC_JOINED:
+        values["fabric_failed"] = status != 0
+    values["fabric_health"] = values.get("fabric_health") or None
+    return values
+
+
+def board_names(probe: Probe) -> Fields:
+    pci = probe.ask("nvmlDeviceGetPciInfo")
+    return {
+        "serial_number": probe.ask("nvmlDeviceGetSerial") or None,
+        "pci_bus_id": pci.busId if pci else None,
+        "vbios_version": probe.ask("nvmlDeviceGetVbiosVersion") or None,
+    }
 
 
 def with_memory_share(values: Fields) -> Fields:

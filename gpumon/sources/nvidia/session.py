@@ -5,13 +5,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpumon.model.points import Tags
+from gpumon.health.xids import RECOVERY_ACTION, xid_event
+from gpumon.model.points import Point, Tags
 from gpumon.sources.driver import DriverError
 from gpumon.sources.nvidia import errors
 from gpumon.sources.nvidia.calls import attempt, call
+from gpumon.sources.nvidia.processes import NO_INSTANCE
 from gpumon.sources.nvidia.profiling import Turns
 
-XID_EVENTS = 0x8
+# Xids 79 and 119 come as the second, and 154 as the third. Only the first carries its number.
+XID_EVENT, UNAVAILABLE_EVENT, RECOVERY_EVENT = 0x8, 0x4000, 0x8000
 MAX_XIDS_PER_POLL = 200
 _INIT_PROBLEMS = {
     errors.NO_PERMISSION: "No permission to use the NVIDIA driver. Check the access rights of"
@@ -56,18 +59,23 @@ class NvmlSession:
         if not self._events:
             return False
         if _address(handle) not in self._watched:
+            # With one type that the GPU lacks, none would be registered.
+            supported = attempt("nvmlDeviceGetSupportedEventTypes", handle) or 0
+            types = XID_EVENT | supported & (UNAVAILABLE_EVENT | RECOVERY_EVENT)
             try:
-                call("nvmlDeviceRegisterEvents", handle, XID_EVENTS, self._events)
+                call("nvmlDeviceRegisterEvents", handle, types, self._events)
             except DriverError:
                 return False
         self._watched[_address(handle)] = tags
         return True
 
-    def new_xids(self) -> Iterator[tuple[int, Tags]]:
+    def new_xids(self) -> Iterator[Point]:
         for _ in range(MAX_XIDS_PER_POLL if self._watched else 0):
             if not (data := attempt("nvmlEventSetWait_v2", self._events, 0)):
                 return
-            yield data.eventData, self._watched.get(_address(data.device), ())
+            code = RECOVERY_ACTION if data.eventType == RECOVERY_EVENT else data.eventData
+            instance = None if data.gpuInstanceId == NO_INSTANCE else data.gpuInstanceId
+            yield xid_event(code, self._watched.get(_address(data.device), ()), instance)
 
     def close(self) -> None:
         if self._events:

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gpumon.model.points import Fields
+from gpumon.sampling.watchdog import heartbeat
 from gpumon.sources.nvidia.calls import Probe, driver_function
 from gpumon.sources.nvidia.errors import UNSUPPORTED
 
@@ -43,6 +44,7 @@ class Sweep:
         """A call that fails leaves its names out, and an unsupported one is not made again."""
         values: Fields = {}
         for call, function, arguments, answer, unpack, names in self._plan:
+            heartbeat()
             if code := function(*arguments):
                 self._probe.note(call, code)
                 if code in UNSUPPORTED:
@@ -59,7 +61,7 @@ class Sweep:
         function = driver_function(call.symbol)
         if function is None or call in self._probe.unsupported:
             return self._prepare(call.older) if call.older else None
-        answer = (ctypes.c_uint64 * 8)(call.version)
+        answer = (ctypes.c_uint64 * 16)(call.version)
         spare = [ctypes.byref(answer, 8)] if call.spare_pointer else []
         arguments = (self._probe.handle, *call.arguments, answer, *spare)
         unpack = struct.Struct(call.layout).unpack_from
@@ -77,6 +79,7 @@ class FieldSweep:
     def read(self) -> dict[Any, Any]:
         if not self._fields:
             return {}
+        heartbeat()
         if code := self._function(self._probe.handle, len(self._fields), self._entries):
             self._probe.note("nvmlDeviceGetFieldValues", code)
             return {}

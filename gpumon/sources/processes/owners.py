@@ -1,7 +1,6 @@
 """Looks up who is behind each PID that the driver lists."""
 
 import os
-import pwd
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sources.processes.cgroups import stat_fields, workload
 from gpumon.sources.processes.commands import short_command
+from gpumon.sources.system import user_name
 
 UNKNOWN: Tags = (("user", "unknown"), ("command", "unknown"))
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
@@ -101,10 +101,7 @@ def _owner_tags(folder: Path, name: str) -> Tags:
         return (folder / file).read_text("utf-8", "replace")
 
     uid = int(read("status").partition("\nUid:")[2].split()[0])
-    try:
-        user = pwd.getpwuid(uid).pw_name
-    except KeyError:
-        user = str(uid)
+    user = user_name(uid)
     command = short_command(read("cmdline").split("\0")) or name
     return make_tags({"user": user, "command": command, **workload(read("cgroup"), folder)})
 

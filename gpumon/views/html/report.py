@@ -39,6 +39,11 @@ def report_page(report: Report, simulated: str | None) -> str:
         drawing=charts and _drawing(report, charts),
         step=charts and short_duration(charts.step_ns / 1e9),
         faults=[_fault_cells(fault) for fault in report.faults],
+        boards=[[words.board_place(b), b.uuid, words.board_record(b)] for b in report.boards],
+        health_changes=[
+            [local_time(change.time_ns), change.tag("host"), change.fields["message"]]
+            for change in report.health_changes
+        ],
         runs=[_run_cells(run) for run in report.runs],
     )
 
@@ -54,7 +59,7 @@ def _figures(report: Report) -> Iterator[Figure]:
         yield Figure("Cost", money(total.cost), "with unheld time")
     faults = sum(len(fault.times_ns) for fault in report.faults)
     mild = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
-    yield Figure("Faults", f"{faults:,}", f"{mild:,} from applications" if faults else "")
+    yield Figure("Faults", f"{faults:,}", f"{mild:,} harmless to the GPUs" if faults else "")
     yield Figure("Data covers", share(report.coverage.percent), "of the period")
 
 

@@ -11,12 +11,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpumon.agent.recorder import Recorder
-from gpumon.health.rules import DEGRADED, FAULTY
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
 from gpumon.model.events import EventKind
 from gpumon.model.formats import short_duration, short_model, short_size
 from gpumon.model.gpus import gpu_id
 from gpumon.model.points import Fields, Point, Tags
+from gpumon.model.states import GpuState, Health, state_of, word
 from gpumon.outputs.latest import Latest, Snapshot
 from gpumon.storage.store import Status
 
@@ -53,13 +53,14 @@ def live_view(
     width: int,
 ) -> Group:
     gpus = sorted(snapshot.of(GPU), key=lambda gpu: int(gpu.tag("gpu") or 0))
+    events = [each for each in snapshot.events if each.tag("kind") != EventKind.HEALTH_CHANGED]
     return Group(
         Text.assemble(title, "  ", _host_summary(snapshot)),
         _gpu_table(gpus, snapshot.of(PROCESS), trends, width >= WIDE)
         if gpus
         else Text("No GPU is being read.", "yellow"),
-        *(_health_note(gpu) for gpu in gpus if gpu.fields.get("health")),
-        *(_event_note(event) for event in snapshot.events[-2:]),
+        *_health_notes(gpus, snapshot.of(AGENT)),
+        *(_event_note(event) for event in events[-2:]),
         *(_status_line(status, snapshot) for status in statuses),
     )
 
@@ -71,19 +72,29 @@ def bar(percent: float | None, label: str, length: int) -> Text:
     return Text.assemble(("━" * filled, "cyan"), ("─" * (length - filled), "bright_black"), label)
 
 
-def state(fields: Fields) -> Text:
+def health_word(fields: Fields) -> Text:
     """The one word that matters most about a GPU."""
     if not fields["up"]:
         return Text("DOWN", "bold red")
-    if fields.get("health") == FAULTY:
+    if fields.get("health") == Health.FAULTY:
         return Text("FAULT", "bold red")
-    if fields.get("throttle_thermal"):
-        return Text("hot", "yellow")
-    if fields.get("health") == DEGRADED:
-        return Text("warn", "yellow")
+    if fields.get("health") == Health.DEGRADED:
+        return Text("hot" if fields.get("throttle_thermal") else "warn", "yellow")
     if fields.get("throttle_power_cap"):
         return Text("capped", "cyan")
     return Text("ok", "green") if "health" in fields else _UNKNOWN
+
+
+def health_note(name: str, health: Health | None, reason: str) -> Text:
+    return Text(f"{name}: {reason}", "red" if health == Health.FAULTY else "yellow")
+
+
+def _health_notes(gpus: list[Point], agents: list[Point]) -> Iterator[Text]:
+    for fields in (agent.fields for agent in agents if agent.fields.get("host_health")):
+        yield health_note("This machine", fields["host_health"], fields["host_health_reason"])
+    for gpu in (gpu for gpu in gpus if gpu.fields.get("health")):
+        name = f"GPU {gpu.tag('gpu')}"
+        yield health_note(name, gpu.fields["health"], gpu.fields["health_reason"])
 
 
 def _gpu_table(
@@ -93,7 +104,7 @@ def _gpu_table(
     wide: bool,
 ) -> Table:
     length, trend_length = (10, 12) if wide else (5, 6)
-    names = ["GPU", *(["Model"] if wide else []), "Use", "Trend", "Memory GiB", "°C", "W", "State"]
+    names = ["GPU", *(["Model"] if wide else []), "Use", "Trend", "Memory GiB", "°C", "W", "Health"]
     table = Table(
         *(Column(n, no_wrap=True, justify="right" if n in ("°C", "W") else "left") for n in names),
         Column("Held by", no_wrap=True, ratio=1),
@@ -114,8 +125,8 @@ def _gpu_table(
             bar(fields.get("memory_used_percent"), f" {used:4.1f}/{total:.0f}", length),
             _number(fields.get("temperature_celsius")),
             _number(fields.get("power_watts")),
-            state(fields),
-            _holders(fields, [h for h in holders if gpu_id(h.tags) == gpu_id(gpu.tags)]),
+            health_word(fields),
+            holders_text(fields, [h for h in holders if gpu_id(h.tags) == gpu_id(gpu.tags)]),
         )
     return table
 
@@ -129,9 +140,10 @@ def _trend(values: Sequence[float | None], length: int) -> Text:
     return Text("".join(marks).ljust(length), "cyan")
 
 
-def _holders(gpu: Fields, holders: list[Point]) -> Text:
+def holders_text(gpu: Fields, holders: list[Point]) -> Text:
     if not holders:
-        return Text("free", "green") if gpu.get("processes") == 0 else _UNKNOWN
+        state = state_of(gpu, holders)
+        return Text(word(state), "green" if state is GpuState.FREE else "dim")
     first = max(holders, key=lambda holder: holder.fields.get("memory_used_bytes", 0))
     text = Text(first.tag("user") or "")
     if len(holders) > 1:
@@ -147,11 +159,6 @@ def _host_summary(snapshot: Snapshot) -> Text:
     fields = next((point.fields for point in snapshot.of(HOST)), {})
     parts = (("CPU", "cpu_percent"), ("RAM", "memory_used_percent"))
     return Text("  ".join(f"{n} {fields[key]:.0f}%" for n, key in parts if key in fields), "dim")
-
-
-def _health_note(gpu: Point) -> Text:
-    style = "red" if gpu.fields["health"] == FAULTY else "yellow"
-    return Text(f"GPU {gpu.tag('gpu')}: {gpu.fields['health_reason']}", style)
 
 
 def _event_note(event: Point) -> Text:

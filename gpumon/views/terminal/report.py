@@ -11,11 +11,14 @@ from rich.text import Text
 
 from gpumon.model.formats import amount, counted, gib, money, percent, share, short_model
 from gpumon.model.periods import local_time
+from gpumon.model.states import Health, word
 from gpumon.queries.events import FaultRecord, RunRecord
+from gpumon.queries.health import BoardRank
 from gpumon.queries.report import Report
 from gpumon.queries.usage import Key, Usage
 
 MAX_LISTED = 10
+HEALTH_COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAULTY: "red"}
 _KEY_TITLES = {"user": "User", "job": "Job", "gpu": "GPU", "host": "Host"}
 
 
@@ -91,6 +94,18 @@ def fault_place(fault: FaultRecord) -> str:
     return " ".join(filter(None, (fault.host, fault.gpu and f"GPU {fault.gpu}")))
 
 
+def board_place(board: BoardRank) -> str:
+    return f"{board.host} GPU {board.gpu}"
+
+
+def board_record(board: BoardRank) -> str:
+    parts = [counted(board.faults, "fault")] if board.faults else []
+    if board.worst_health:
+        reason = f" ({board.reason})" if board.reason else ""
+        parts.append(f"{word(Health(board.worst_health))} at its worst{reason}")
+    return "; ".join(parts)
+
+
 def run_outcome(run: RunRecord) -> str:
     return run.message if run.end else f"{run.message} Its end is not in this period."
 
@@ -109,7 +124,21 @@ def _blocks(report: Report, simulated: str | None) -> Iterator[RenderableType]:
     if warning := double_count_warning(report):
         yield Text(warning, "bold red")
     yield from (Text(note, "dim") for note in (price_note(report), *report.notes) if note)
-    yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
+    if report.boards:
+        yield Text("\nBoards, by their faults", "bold")
+    for board in report.boards[:MAX_LISTED]:
+        yield Text(f"  {board_place(board)}, {board.uuid}")
+        yield Padding.indent(Text(board_record(board)), 4)
+    yield from _more(len(report.boards))
+    if report.health_changes:
+        yield Text("\nHealth changes", "bold")
+    for change in report.health_changes[:MAX_LISTED]:
+        yield Text(f"  {change.tag('host')}, {local_time(change.time_ns)}")
+        colour = HEALTH_COLOURS.get(change.fields["code"], "")
+        yield Padding.indent(Text(change.fields["message"], colour), 4)
+    yield from _more(len(report.health_changes))
+    if report.faults or not report.boards:
+        yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
     for fault in report.faults[:MAX_LISTED]:
         when = local_time(fault.times_ns[-1])
         if (count := len(fault.times_ns)) > 1:

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from gpumon.health.rules import FAULTY
 from gpumon.model.formats import counted, short_duration, short_model
 from gpumon.model.points import Point
-from gpumon.queries.fleet import STATES, GpuNow, HostNow
-from gpumon.views.terminal.live import WIDE, bar, state
+from gpumon.model.states import GpuState, Health, word
+from gpumon.queries.fleet import GpuNow, HostNow
+from gpumon.views.terminal.live import WIDE, bar, health_note, health_word
 
 LEAST_IDLE_SECONDS = 10  # a shorter stretch may only be as long as top has been watching
 _MARKS = {
-    "free": (".", "bold green"),
-    "busy": ("#", "cyan"),
-    "idle": ("i", "yellow"),
-    "mig": ("m", "dim"),
-    "faulty": ("!", "bold red"),
-    "down": ("X", "bold red"),
-    "unknown": ("?", "dim"),
+    GpuState.FREE: (".", "bold green"),
+    GpuState.BUSY: ("#", "cyan"),
+    GpuState.IDLE: ("i", "yellow"),
+    GpuState.MIG: ("m", "dim"),
+    GpuState.FAULTY: ("!", "bold red"),
+    GpuState.DOWN: ("X", "bold red"),
+    GpuState.UNKNOWN: ("?", "dim"),
 }
 
 
@@ -30,7 +30,8 @@ def summary(hosts: Sequence[HostNow], is_simulated: bool) -> Text:
     line = Text.assemble(line, (where, "bold"))
     if silent := sum(host.is_silent for host in hosts):
         line.append(f" ({silent} silent)", "bold red")
-    parts = [Text(f"{counts[s]} {s}", _MARKS[s][1]) for s in STATES if counts[s] or s == "free"]
+    shown = [state for state in _MARKS if counts[state] or state is GpuState.FREE]
+    parts = [Text(f"{counts[state]} {word(state)}", _MARKS[state][1]) for state in shown]
     return Text.assemble(line, f", {counted(counts.total(), 'GPU')}: ", Text(", ").join(parts))
 
 
@@ -48,7 +49,18 @@ def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
             lines.append(_line([name, _absence(host, now_ns)], widths[:1]))
         for gpu in host.gpus:
             lines.append(_line([name, *_gpu_cells(gpu, now_ns / 1e9, is_wide)], widths))
-    return lines + [_problem(host, gpu) for host in hosts for gpu in host.gpus if _is_ill(gpu)]
+    return lines
+
+
+def problem_lines(hosts: Sequence[HostNow]) -> list[Text]:
+    lines = []
+    for host in hosts:
+        if host.health:
+            lines.append(health_note(host.name, host.health, host.fields["host_health_reason"]))
+        for gpu in (gpu for gpu in host.gpus if gpu.health):
+            name = f"{host.name} GPU {gpu.tags.get('gpu')}"
+            lines.append(health_note(name, gpu.health, gpu.fields.get("health_reason", "")))
+    return lines + [Text(note, "dim") for host in hosts for note in host.notes]
 
 
 def host_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
@@ -61,11 +73,11 @@ def host_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
         if not host.gpus:
             lines.append(_line([name, _absence(host, now_ns)], widths[:1]))
             continue
-        marks = ("faulty" if g.fields.get("health") == FAULTY else g.state for g in host.gpus)
+        marks = map(_mark, host.gpus)
         users = Counter(holder.tag("user") or "" for gpu in host.gpus for holder in gpu.holders)
         cells = [
             Text(str(_free(host)), "green" if _free(host) else "dim"),
-            Text.assemble(*(_MARKS[mark] for mark in marks)),
+            Text.assemble(*marks),
             Text(short_model(host.gpus[0].tags.get("model", "-"))),
             Text(", ".join(user for user, _ in users.most_common())),
         ]
@@ -74,7 +86,9 @@ def host_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
 
 
 def legend() -> Text:
-    return Text("  ").join(Text.assemble(mark, (f" {s}", "dim")) for s, mark in _MARKS.items())
+    return Text("  ").join(
+        Text.assemble(mark, (f" {word(s)}", "dim")) for s, mark in _MARKS.items()
+    )
 
 
 def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
@@ -90,8 +104,8 @@ def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
         Text(short_model(gpu.tags.get("model", "-"))),
         bar(use, f" {use or 0:3.0f}%" if is_wide else f"{use or 0:3.0f}%", 5 if is_wide else 0),
         Text(f"{used / 2**30:4.1f}/{total / 2**30:.0f}" if used is not None and total else "-"),
-        state(fields),
-        Text(gpu.state, _MARKS[gpu.state][1]),
+        health_word(fields),
+        Text(word(gpu.state), _MARKS[gpu.state][1]),
         Text("" if held is None else short_duration(held)),
         Text(short_duration(idle) if idle >= LEAST_IDLE_SECONDS else "", "yellow"),
         _owner(gpu.holders),
@@ -106,17 +120,13 @@ def _owner(holders: list[Point]) -> Text:
     return Text.assemble(user, (others, "bold"), (f" {command}", "dim"))
 
 
+def _mark(gpu: GpuNow) -> tuple[str, str]:
+    is_held_and_faulty = gpu.health is Health.FAULTY and gpu.state is not GpuState.DOWN
+    return _MARKS[GpuState.FAULTY if is_held_and_faulty else gpu.state]
+
+
 def _free(host: HostNow) -> int:
-    return sum(gpu.state == "free" for gpu in host.gpus)
-
-
-def _is_ill(gpu: GpuNow) -> bool:
-    return bool(gpu.fields.get("health"))
-
-
-def _problem(host: HostNow, gpu: GpuNow) -> Text:
-    text = f"{host.name} GPU {gpu.tags.get('gpu')}: {gpu.fields.get('health_reason')}"
-    return Text(text, "red" if gpu.fields["health"] == FAULTY else "yellow")
+    return sum(gpu.state is GpuState.FREE for gpu in host.gpus)
 
 
 def _absence(host: HostNow, now_ns: int) -> Text:

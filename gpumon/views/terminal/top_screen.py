@@ -38,6 +38,8 @@ class Pager:
     def lines(self, now_ns: int, width: int, height: int) -> list[Text]:
         view = top.host_lines if self._by_host else top.gpu_lines
         header, *rows = view(self.hosts, now_ns, width)
+        if not self._by_host:
+            rows += top.problem_lines(self.hosts)
         foot = [top.legend()] if self._by_host else []
         self._page = max(1, height - 3 - len(foot))
         self._first = max(0, min(self._first, len(rows) - self._page))

@@ -52,6 +52,7 @@ CHOICE(nvmlDeviceGetMaxClockInfo, nvmlClockType_t, at.gpu->max_graphics_clock, a
 TEXT(nvmlDeviceGetName, OWN(name))
 TEXT(nvmlDeviceGetUUID, OWN(uuid))
 TEXT(nvmlDeviceGetSerial, at.gpu->serial)
+TEXT(nvmlDeviceGetVbiosVersion, at.gpu->vbios)
 
 #define DEVICE_READING(name, reading)                       \
     nvmlReturn_t name(nvmlDevice_t device, unsigned *out) { \

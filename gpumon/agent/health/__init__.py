@@ -1,0 +1,1 @@
+"""The daemon's verdict on this machine, and how every other process comes by it."""

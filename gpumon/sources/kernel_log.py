@@ -1,0 +1,66 @@
+"""NVIDIA's lines in the kernel log, from the oldest that the kernel still holds."""
+
+import os
+import re
+import time
+
+from gpumon.health.news import KernelEntry, Logged, pci_address
+from gpumon.sources.system import system_path
+
+MAX_RECORDS_PER_READ = 50_000
+_RECORD = re.compile(r"^\d+,(\d+),(\d+),[^;\n]*;((?:NVRM|nvidia-nvswitch).*)", re.MULTILINE)
+# Each is matched from the line's start, since other lines can quote a user's words.
+_XID = re.compile(r"NVRM: Xid \((?:PCI:)?([\w:.]+)(?: GPU-I:(\d{1,9}))?[^)]*\): (\d{1,9})\b")
+_SXID = re.compile(r"nvidia-nvswitch\d+: SXid \(PCI:([\w:.]+)\): (\d{1,9}), (Fatal|Non-fatal)")
+_OFF_THE_BUS = re.compile(
+    r"NVRM: (?:The NVIDIA )?GPU (?:at )?([\w:.]+?):?[ \\].*fallen off the bus"
+)
+_FATAL_LINK = re.compile(r" Fatal +XC\d i\d+ Link ")  # longer than a program's name can be
+
+
+class KernelLog:
+    def __init__(self) -> None:
+        self.problem: str | None = None  # why it cannot be read
+        try:
+            self._descriptor = os.open(system_path("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            self.problem = error.strerror
+
+    def read(self) -> list[KernelEntry]:
+        """The entries since the last call."""
+        records = []
+        for _ in range(0 if self.problem else MAX_RECORDS_PER_READ):
+            try:
+                if not (record := os.read(self._descriptor, 8192)):
+                    break
+            except BrokenPipeError:  # the kernel has overwritten some; the next read goes on
+                continue
+            except OSError:
+                break
+            records.append(record)
+        booted_ns = time.time_ns() - time.monotonic_ns()
+        return [
+            entry
+            for sequence, micros, line in _RECORD.findall(b"".join(records).decode("latin-1"))
+            if (entry := _entry(line, booted_ns + int(micros) * 1000, int(sequence)))
+        ]
+
+    def close(self) -> None:
+        if not self.problem:
+            os.close(self._descriptor)
+            self.problem = "closed"
+
+
+def _entry(line: str, time_ns: int, sequence: int) -> KernelEntry | None:
+    place = (time_ns, sequence)
+    if xid := _XID.match(line):
+        instance, is_fatal = int(xid[2]) if xid[2] else None, bool(_FATAL_LINK.search(line))
+        return KernelEntry(Logged.XID, *place, pci_address(xid[1]), int(xid[3]), instance, is_fatal)
+    if sxid := _SXID.match(line):
+        address, code = pci_address(sxid[1]), int(sxid[2])
+        return KernelEntry(Logged.SXID, *place, address, code, is_fatal=sxid[3] == "Fatal")
+    if fallen := _OFF_THE_BUS.match(line):  # some drivers log it with no Xid
+        return KernelEntry(Logged.XID, *place, pci_address(fallen[1]), 79)
+    if line.startswith("NVRM: loading NVIDIA"):
+        return KernelEntry(Logged.DRIVER_LOADED, *place)
+    return None

@@ -1,0 +1,68 @@
+"""Finds NVIDIA GPUs that are on the PCI bus, but that the driver does not list."""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from gpumon.health.news import Bus, pci_address
+from gpumon.sources.system import system_path
+
+NVIDIA, VGA_CONTROLLER, COMPUTE_CONTROLLER = "0x10de", "0x0300", "0x0302"
+
+
+class _Card(NamedTuple):
+    name: str  # its address, as sysfs writes it
+    chip: str
+    is_for_display: bool
+    driver: str | None
+
+
+def scan_bus(listed: Collection[str]) -> Bus:
+    """`listed` has the addresses that the driver knows. It can hang if the driver does."""
+    cards = _cards()
+    unlisted = [card for card in cards if pci_address(card.name) not in listed]
+    bound = [card for card in unlisted if card.driver == "nvidia"]
+    missing = [card for card in bound if _may_use(card)]
+    if len(missing) == len(bound):  # or this is a container or a job that has only some
+        chips = {card.chip for card in cards if card.driver == "nvidia"}
+        # An old card for the console may be one that this driver does not serve.
+        missing += [
+            card
+            for card in unlisted
+            if card.driver is None and (card.chip in chips or not card.is_for_display)
+        ]
+    addresses = frozenset(pci_address(card.name) for card in missing)
+    return Bus(addresses, frozenset(pci_address(card.name) for card in unlisted) - addresses)
+
+
+def _cards() -> list[_Card]:
+    cards = []
+    for folder in system_path("/sys/bus/pci/devices").glob("*"):
+        with contextlib.suppress(OSError):
+            if card := _card(folder):
+                cards.append(card)
+    return cards
+
+
+def _card(folder: Path) -> _Card | None:
+    if (folder / "vendor").read_text().strip() != NVIDIA or (folder / "physfn").exists():
+        return None  # a virtual function is a slice of a GPU
+    if (kind := (folder / "class").read_text()[:6]) not in (VGA_CONTROLLER, COMPUTE_CONTROLLER):
+        return None
+    link = folder / "driver"
+    driver = link.readlink().name if link.is_symlink() else None
+    return _Card(folder.name, (folder / "device").read_text(), kind == VGA_CONTROLLER, driver)
+
+
+def _may_use(card: _Card) -> bool:
+    try:
+        text = system_path(f"/proc/driver/nvidia/gpus/{card.name}/information").read_text("latin-1")
+    except OSError:
+        return False
+    minor = re.search(r"Device Minor:\s*(\d+)", text)
+    if not minor or re.search(r"(Excluded|Blacklisted):\s*Yes", text):
+        return False
+    return os.access(system_path(f"/dev/nvidia{minor[1]}"), os.R_OK | os.W_OK)

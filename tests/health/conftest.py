@@ -1,0 +1,70 @@
+import time
+
+import pytest
+
+from gpumon.agent.health.authority import Authority
+from gpumon.config.settings import load_settings
+from gpumon.model.catalogue import EVENT, GPU
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
+from gpumon.sources.gpus import GpuSource
+from gpumon.sources.nvidia.driver import NvidiaDriver
+from tests.support import wait_for
+from tests.ticks import of
+
+
+class Daemon:
+    """The daemon's source and judge on the stand-in driver, with a clock that the test moves."""
+
+    def __init__(self):
+        self.events, self.gpus, self._now = [], [], time.monotonic()
+        self.start()
+
+    def start(self):
+        self.source, self.authority = GpuSource(NvidiaDriver()), Authority(load_settings(), "test")
+
+    def stop(self):
+        wait_for(self.source.connection.close)
+        self.source.close()
+        self.authority.close()
+
+    def restart(self, meanwhile=lambda: None):
+        self.stop()
+        meanwhile()
+        self.start()
+
+    def sample(self, seconds=5, depth=Depth.FULL):
+        """Returns each GPU's health."""
+        self._now += seconds
+        tick = Tick(time.time_ns(), self._now, depth)
+        points = self.authority.decide(tick, self.source.read(tick))
+        self.events += [
+            dict(each.tags) | each.fields | {"time_ns": each.time_ns} for each in of(EVENT, points)
+        ]
+        rows = (dict(gpu.tags) | gpu.fields for gpu in of(GPU, points))
+        self.gpus = sorted(rows, key=lambda row: int(row["gpu"]))
+        return [gpu.get("health") for gpu in self.gpus]
+
+    def run(self, seconds, each_time=lambda: None):
+        """Returns the verdicts of a full sample every 5 s."""
+        return [(each_time(), self.sample())[1] for _ in range(seconds // 5)]
+
+    def said(self, kind):
+        return [event for event in self.events if event["kind"] == kind]
+
+    @property
+    def reason(self):
+        return self.gpus[0]["health_reason"]
+
+    @property
+    def host(self):
+        fields = self.authority.host_fields()
+        return fields.get("host_health"), fields["host_health_reason"]
+
+
+@pytest.fixture
+def daemon(driver):
+    daemon = Daemon()
+    yield daemon
+    driver.heal()
+    daemon.stop()

@@ -1,0 +1,123 @@
+"""One daemon, a GPU in each state, and every view of them."""
+
+import json
+import os
+import re
+import time
+import urllib.request
+
+from gpumon.model.states import GpuState, Health, word
+from gpumon.views.terminal.live import health_word, holders_text
+from tests.stack.queries import dashboard, fill_variables, panels, queries
+from tests.stack.test_promql import Page
+from tests.standin import Process
+from tests.support import free_port, wait_for
+
+# By index.
+STATES = ["free", "busy", "idle", "mig", "unknown", "faulty", "down", "free", "busy"]
+HEALTHS = [0, 0, 0, 0, 0, 2, 2, 1, 2]
+
+
+def arrange(driver):
+    driver.install("h100", "h100", "h100", "h100_mig", *["h100"] * 5)
+    for gpu in driver.gpus:
+        gpu.set(memory_used=0, utilization=0)
+    for index, use in ((1, 90), (2, 0), (8, 90)):
+        driver.gpus[index].set_processes([Process(os.getpid(), utilization=use)])
+        driver.gpus[index].set(utilization=use)
+    driver.gpus[4].set(memory_used=40 * 2**30)
+
+
+def by_index(rows, name):
+    return [row[name] for row in sorted(rows, key=lambda row: int(row["gpu"]))]
+
+
+def test_every_view_agrees_on_every_state(gpumon, driver, influx, database, victoria):
+    assert set(STATES) == set(map(word, GpuState)) and set(HEALTHS) == set(Health)
+    numbers = [GpuState[state.upper()] for state in STATES]
+    arrange(driver)
+    port, options = free_port(), ["--hostname=node1", "--series_name=s", "--flush_interval=0.2"]
+    server = [f"--host={influx.url}", "--username=admin", "--password=pw", f"--database={database}"]
+    daemons = [
+        gpumon.start(*server, *options, "--prometheus", port),
+        gpumon.start(victoria.url, *options),
+    ]
+    for daemon in daemons:
+        daemon.wait_for_output("Recording")
+    daemons[0].wait_for_output("Created the database")
+    for index, code in ((5, 119), (6, 79), (7, 94), (8, 48)):
+        driver.gpus[index].xid(code)
+    driver.gpus[6].fail(15)
+    server.append("--series_name=s")
+
+    def newest():
+        return influx.query(
+            'SELECT last("gpu_state") AS "gpu_state", * FROM s GROUP BY "gpu"', database
+        )
+
+    wait_for(lambda: by_index(newest(), "gpu_state") == numbers)
+    assert by_index(newest(), "health") == HEALTHS
+
+    for where in ([], server):
+        top = json.loads(gpumon("top", "--json", *where).stdout)["hosts"][0]["gpus"]
+        assert (by_index(top, "state"), by_index(top, "health")) == (STATES, HEALTHS)
+        rows = gpumon("top", *where).stdout.splitlines()[2:11]
+        assert all(state in row.split() for state, row in zip(STATES, rows, strict=True))
+    assert (
+        gpumon("top", "--free", 2).stdout.split()[0]
+        == f"{driver.gpus[0].uuid},{driver.gpus[7].uuid}"
+    )
+    assert gpumon("top", "--free", 3).returncode == 1
+
+    for where in ([], [*server, "--hostname=node1"]):
+        result = gpumon("health", "--json", *where)
+        assert (result.returncode, by_index(json.loads(result.stdout)["gpus"], "health")) == (
+            2,
+            HEALTHS,
+        )
+    doctor = re.findall(
+        r"^  (\w+) +GPU \d (?!does not report)", gpumon("doctor").stdout, re.MULTILINE
+    )
+    assert doctor == [("ok", "note", "PROBLEM")[health] for health in HEALTHS]
+    boards = json.loads(gpumon("report", "--json", *server).stdout)["boards"]
+    assert by_index(boards, "worst_health") == [health for health in HEALTHS if health]
+
+    live = [{name: value for name, value in row.items() if value is not None} for row in newest()]
+    assert [holders_text(fields, []).plain for fields in live] == STATES
+    assert [health_word(fields).plain for fields in live] == [
+        *["ok"] * 5,
+        "FAULT",
+        "DOWN",
+        "warn",
+        "FAULT",
+    ]
+
+    page = (
+        urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        .open(f"http://127.0.0.1:{port}/metrics")
+        .read()
+        .decode()
+    )
+    for field, expected in (("gpu_state", numbers), ("health", HEALTHS)):
+        values = dict(re.findall(rf'^s_{field}{{gpu="(\d)".* (\S+)$', page, re.MULTILINE))
+        assert [float(values[str(index)]) for index in range(9)] == expected
+
+    counts = {"Free": 2, "Busy": 2, "Held but idle": 1, "Faulty": 1, "Down": 1, "MIG or unknown": 2}
+
+    def rows_of(board, title):
+        panel = panels(dashboard(board))[title]
+        return [r for q in queries(panel) for r in influx.query(fill_variables(q, "s"), database)]
+
+    assert {
+        title: sum(row["gpus"] for row in rows_of("fleet", title)) for title in counts
+    } == counts
+    uses = {row["uuid"]: row["use"] for row in rows_of("fleet", "GPUs now") if "use" in row}
+    assert [uses.get(gpu.uuid, GpuState.DOWN) for gpu in driver.gpus] == numbers
+    assert by_index(rows_of("health", "Needs attention"), "health") == [h for h in HEALTHS if h]
+
+    def promql_counts():
+        victoria.flush()
+        page = Page(victoria, "s", int(time.time()))
+        return {title: page.figure(title) for title in counts}
+
+    wait_for(lambda: promql_counts() == counts)
