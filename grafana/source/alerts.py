@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
+from gpumon.model.states import Health
+
 SERIES, DATASOURCE = "gpuseries", "gpumon-influxdb"
 MINUTE, DAY = 60, 86_400
 GPU = "GPU {{ .Labels.gpu }} of {{ .Labels.host }}"
 HOST = "{{ .Labels.host }}"
 PER_GPU, PER_HOST = 'GROUP BY "host", "gpu", "uuid"', 'GROUP BY "host"'
-RESET_FIELDS = (
-    *("ecc_uncorrected_errors", "remap_pending", "remap_failed"),
-    *("retirement_pending", "recovery_action", "reset_required"),
-)
+RETIRED = ("hardware-xid", "reset-needed", "thermal-throttling")  # Grafana would keep them
 
 
 class Rule(NamedTuple):
@@ -26,6 +25,11 @@ class Rule(NamedTuple):
 
 def _select(value, suffix, rest):
     return f'SELECT {value} FROM "{SERIES}{suffix}" WHERE $timeFilter {rest}'
+
+
+def _gpus_at(health):
+    """One that is down has an alert of its own."""
+    return _select('count("health")', "", f'AND "up" = 1 AND "health" = {health:d} {PER_GPU}')
 
 
 RULES = {
@@ -67,40 +71,35 @@ RULES = {
         "Check the host, its clock, gpumon's log and the way to the server."
         " A host retired on purpose clears in a day.",
     ),
-    "hardware-xid": Rule(
-        "Hardware Xid",
+    "gpu-faulty": Rule(
+        "GPU faulty",
         "critical",
-        _select('max("hardware")', "_event", f"AND \"kind\" = 'xid' {PER_GPU}"),
-        30 * MINUTE,
-        ("gt", 0),
-        "0s",
-        f"{GPU} had an Xid that points to the hardware in the last 30 minutes.",
-        "Read it on the Health dashboard. Drain and reset the GPU; replace it if this recurs.",
-    ),
-    "reset-needed": Rule(
-        "Uncorrected ECC error or reset needed",
-        "critical",
-        _select(
-            'count("up")',
-            "",
-            "AND (" + " OR ".join(f'"{f}" > 0' for f in RESET_FIELDS) + f") {PER_GPU}",
-        ),
+        _gpus_at(Health.FAULTY),
         2 * MINUTE,
         ("gt", 0),
         "0s",
-        f"{GPU} has uncorrected memory errors or waits for a reset.",
-        "Distrust its recent results. Stop its jobs, send gpumon SIGUSR1,"
-        " run nvidia-smi --gpu-reset, then send SIGUSR2. If a remap failed, replace the board.",
+        f"{GPU} is faulty, and should get no work.",
+        "The Health dashboard and gpumon health say why, and what to do.",
     ),
-    "thermal-throttling": Rule(
-        "Sustained thermal throttling",
+    "gpu-degraded": Rule(
+        "GPU degraded",
         "warning",
-        _select('mean("throttle_thermal")', "", PER_GPU),
-        5 * MINUTE,
-        ("gt", 0.5),
+        _gpus_at(Health.DEGRADED),
+        2 * MINUTE,
+        ("gt", 0),
         "5m",
-        f"{GPU} is slowed by heat more than half of the time.",
-        "Check the fans, the airflow and the room, or lower the power limit with nvidia-smi -pl.",
+        f"{GPU} works, but slower or at some risk.",
+        "The Health dashboard and gpumon health say why, and what to do.",
+    ),
+    "host-faulty": Rule(
+        "Host faulty",
+        "critical",
+        _select('last("host_health")', "_agent", f'AND "driver_up" = 1 {PER_HOST}'),
+        2 * MINUTE,
+        ("gt", Health.DEGRADED.value),
+        "0s",
+        f"{HOST} has a fatal NVSwitch error, or a GPU that its driver lacks.",
+        "The Health dashboard and gpumon health say why, and what to do.",
     ),
     "held-but-idle": Rule(
         "Held but idle",
@@ -174,4 +173,5 @@ def _rule(name, rule):
 def build():
     rules = [_rule(name, rule) for name, rule in RULES.items()]
     group = {"orgId": 1, "name": "gpumon", "folder": "gpumon", "interval": "1m", "rules": rules}
-    return {"apiVersion": 1, "groups": [group]}
+    retired = [{"orgId": 1, "uid": f"gpumon-{name}"} for name in RETIRED]
+    return {"apiVersion": 1, "groups": [group], "deleteRules": retired}

@@ -1,6 +1,5 @@
 """The home page: the state of every GPU now."""
 
-from gpumon.accounting.ledger import IDLE_PERCENT
 from grafana.source import states
 from grafana.source.influxql import (
     CHOSEN,
@@ -19,12 +18,7 @@ from grafana.source.influxql import (
 from grafana.source.panels import chart, column, listing
 
 UTILIZATION = 'mean("utilization_percent") AS "utilization"'
-USE = each_gpu_now(f'last("processes") AS "processes", {UTILIZATION}')
-USES = {
-    states.FREE: '"processes" = 0',
-    states.IDLE: f'"processes" > 0 AND "utilization" < {IDLE_PERCENT}',
-    states.BUSY: f'"processes" > 0 AND "utilization" >= {IDLE_PERCENT}',
-}
+USE = each_gpu_now('last("gpu_state") AS "state"')
 POWER = 'last("power_watts") AS "power"'
 PER_GPU = 'GROUP BY "host", "uuid"'
 
@@ -46,17 +40,18 @@ def down():
 
 
 def _headlines():
-    def using(use, sign=1):
-        return _count(USE, f'"up" = 1 AND {USES[use]}', sign)
+    def using(state, sign=1):
+        return _count(USE, f'"up" = 1 AND "state" = {state:d}', sign)
 
     counts = {
-        "Free": [using(states.FREE)],
-        "Busy": [using(states.BUSY)],
-        "Held but idle": [using(states.IDLE)],
+        **{title: [using(state)] for title, state in states.COUNTED.items()},
         "Down": [down()],
         # InfluxQL cannot ask for what is absent, so these two are differences.
         "Silent": [_count(f"({_newest(LAST_DAY)})"), _count(f"({_newest(RECENT)})", sign=-1)],
-        "Use unknown": [_count(USE, '"up" = 1'), *(using(use, -1) for use in USES)],
+        "MIG or unknown": [
+            _count(USE, '"up" = 1'),
+            *(using(state, -1) for state in states.COUNTED.values()),
+        ],
     }
     power = rows(f'SELECT sum("power") AS "power" FROM {each_gpu_now(POWER)} WHERE "up" = 1')
     return states.headlines(counts, power)
@@ -72,10 +67,7 @@ def _gpus():
         f'SELECT last("up") AS "status", "gpu" FROM {GPUS} WHERE {RECENT} AND {CHOSEN} {PER_GPU}',
         f'SELECT "utilization", "memory", "temperature", "power" FROM {readings}'
         f' WHERE "up" = 1 {PER_GPU}',
-        *(
-            f'SELECT "up" * {use} AS "use" FROM {USE} WHERE "up" = 1 AND {condition} {PER_GPU}'
-            for use, condition in USES.items()
-        ),
+        f'SELECT "state" AS "use" FROM {USE} WHERE "up" = 1 {PER_GPU}',
     ]
     columns = {"host": HOST_COLUMN, "gpu": GPU_COLUMN, **states.COLUMNS}
     columns["Time"] = column("Last seen", "dateTimeFromNow")

@@ -49,7 +49,9 @@ def _headlines():
     return [
         number("Down", "GPUs that do not answer now.", [fleet.down()], color="red"),
         number("Faulty", "GPUs that need a reset or a repair now.", [at_level(2)], color="red"),
-        number("Degraded", "GPUs that are slowed now.", [at_level(1)], color="orange"),
+        number(
+            "Degraded", "GPUs that work, but slower or at some risk.", [at_level(1)], color="orange"
+        ),
         number("GPUs with a hardware Xid", "In the period shown.", [xids], color="red"),
         number(
             "Backlog", "Waiting in the spools now.", [of_agents("spool_bytes")], "bytes", empty="-"
@@ -66,7 +68,7 @@ def _headlines():
 
 def _unwell():
     query = (
-        f'SELECT "health", "reason" FROM {HEALTH} WHERE "up" = 1 AND "health" > 0'
+        f'SELECT "health", "reason" FROM {HEALTH} WHERE "up" >= 0 AND "health" > 0'
         ' GROUP BY "host", "gpu"'
     )
     level = column("Health", words={1: ("degraded", "orange"), 2: ("faulty", "red")})
@@ -107,6 +109,7 @@ def _agents():
     columns = {
         "gpumon_version": column("Version"),
         "gpus_down": column("GPUs down"),
+        "host_health_reason": column("Driver, bus and switches"),
         "spool_bytes": column("Backlog", "bytes"),
         "dropped_points": column("Points dropped"),
         "missed_ticks": column("Ticks missed"),

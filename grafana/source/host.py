@@ -47,12 +47,17 @@ FOLDED = {
         ("PCIe traffic", "Bps", "pcie_*_per_second"),
         ("NVLink traffic", "Bps", "nvlink_*_per_second"),
         ("Link state", "none", "pcie_link_* nvlink_*links"),
-        ("Link error counters", "none", "pcie_replays pcie_*_errors nvlink_*_errors"),
+        (
+            "Link error counters",
+            "none",
+            "pcie_replays pcie_*_errors nvlink_*_errors nvlink_failed_*",
+        ),
+        ("Fabric", "none", "fabric_*"),
     ],
     "State and errors": [
-        ("State", "none", "up health processes pstate mig_enabled"),
+        ("State", "none", "up health gpu_state processes pstate mig_enabled"),
         ("Error counters", "none", "ecc_* xid_errors"),
-        ("Retired and remapped memory", "none", "retire* remap*"),
+        ("Retired and remapped memory", "none", "retire* remap* repair_* *_unrepairable sram_*"),
         ("Recovery", "none", "recovery_action reset_required"),
     ],
 }

@@ -1,6 +1,5 @@
 """The fleet in PromQL, for VictoriaMetrics and for a Prometheus that scrapes the agents."""
 
-from gpumon.accounting.ledger import IDLE_PERCENT
 from grafana.source import panels, states
 
 PER_GPU = "host, gpu, uuid, model"
@@ -28,24 +27,18 @@ def _instant(expression, form="time_series"):
 
 
 UTILIZATION = _each("utilization_percent", "avg")
-HELD = _while_up(f"{_each('processes')} > 0")
-USES = {
-    states.FREE: _while_up(f"{_each('processes')} == 0"),
-    states.IDLE: f"({HELD} and {UTILIZATION} < {IDLE_PERCENT})",
-    states.BUSY: f"({HELD} and {UTILIZATION} >= {IDLE_PERCENT})",
-}
+STATE = _while_up(_each("gpu_state"))
+USES = {title: f"({STATE} == {state:d})" for title, state in states.COUNTED.items()}
 SEEN = _each("up", period="24h", filters=', uuid!=""')
 SILENT = f"({SEEN} unless on (host, uuid) {UP})"
 
 
 def _headlines():
     sets = {
-        "Free": USES[states.FREE],
-        "Busy": USES[states.BUSY],
-        "Held but idle": USES[states.IDLE],
+        **USES,
         "Down": f"{UP} == 0",
         "Silent": f"max by (host, uuid) {SILENT}",
-        "Use unknown": f"{UP} == 1 unless ({' or '.join(USES.values())})",
+        "MIG or unknown": f"{UP} == 1 unless ({' or '.join(USES.values())})",
     }
     counts = {title: [_instant(f"count({gpus})")] for title, gpus in sets.items()}
     return states.headlines(counts, _instant(f"sum{_while_up(_each('power_watts'))}"))
@@ -69,7 +62,7 @@ def _table(title, values, columns, **options):
 def _gpus():
     values = {
         "status": f"{UP} or {SILENT} * 0 + {states.SILENT}",
-        "use": " or ".join(f"{gpus} * 0 + {use}" for use, gpus in USES.items()),
+        "use": STATE,
         "utilization": _while_up(UTILIZATION),
         "memory": _while_up(_each("memory_used_bytes")),
         "temperature": _while_up(_each("temperature_celsius")),

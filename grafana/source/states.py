@@ -1,19 +1,26 @@
 """How both fleet dashboards name and show the state of a GPU."""
 
-from gpumon.accounting.ledger import IDLE_PERCENT
+from gpumon.model.states import GpuState
 from grafana.source.panels import column, number
 
-FREE, IDLE, BUSY = 1, 2, 3
 SILENT = -1  # in place of `up`. InfluxQL gives no value instead
+# Each shows the `gpu_state` that the daemon stored.
+COUNTED = {
+    "Free": GpuState.FREE,
+    "Busy": GpuState.BUSY,
+    "Held but idle": GpuState.IDLE,
+    "Faulty": GpuState.FAULTY,
+}
 _HEADLINES = {
-    "Free": ("green", "No process holds them."),
-    "Busy": ("blue", f"Held, at a recent mean utilization of {IDLE_PERCENT:g} % or more."),
-    "Held but idle": ("orange", f"Held, at a recent mean utilization under {IDLE_PERCENT:g} %."),
+    "Free": ("green", "No process holds them, and they are fit for work."),
+    "Busy": ("blue", "Held, and a holder is working."),
+    "Held but idle": ("orange", "Held, and no holder is working."),
+    "Faulty": ("red", "Not held, and not fit for work. The Health page also counts held ones."),
     "Down": ("red", "The agent reports that they do not answer."),
     "Silent": ("red", "Seen in the last 24 hours, but not recently."),
-    "Use unknown": ("purple", "Up, but processes or (under MIG) utilization cannot be read."),
+    "MIG or unknown": ("purple", "Split into unheld instances, or their state is not known."),
 }
-QUESTION = "Which GPUs are free, busy, held but idle, down or silent?"
+QUESTION = "Which GPUs are free, busy, held but idle, faulty, down or silent?"
 COLUMNS = {
     "model": column("Model"),
     "status": column(
@@ -27,7 +34,15 @@ COLUMNS = {
     ),
     "use": column(
         "Use",
-        words={FREE: ("free", "green"), IDLE: ("held but idle", "orange"), BUSY: ("busy", "blue")},
+        words={
+            GpuState.FREE.value: ("free", "green"),
+            GpuState.BUSY.value: ("busy", "blue"),
+            GpuState.IDLE.value: ("held but idle", "orange"),
+            GpuState.MIG.value: ("MIG", "purple"),
+            GpuState.UNKNOWN.value: ("unknown", "purple"),
+            GpuState.FAULTY.value: ("faulty", "red"),
+            GpuState.DOWN.value: ("down", "red"),
+        },
     ),
     "utilization": column("Utilization", "percent", 0),
     "memory": column("Memory used", "bytes", 1),
@@ -55,7 +70,7 @@ def headlines(counts, power):
             "Of the GPUs that are up.",
             [power],
             "watt",
-            width=6,
+            width=3,
             empty="-",
             decimals=2,
         ),
