@@ -80,6 +80,7 @@ services:
     volumes:
       - spool:/var/lib/gpumon
       - /etc/passwd:/etc/passwd:ro
+      - /dev/shm:/dev/shm  # commands on the host read its verdict on the GPUs there
     read_only: true
     cap_drop: [ALL]
     deploy:

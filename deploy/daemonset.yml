@@ -54,9 +54,12 @@ spec:
             seccompProfile: { type: RuntimeDefault }
           volumeMounts:
             - { name: spool, mountPath: /var/lib/gpumon }
+            - { name: verdict, mountPath: /run/gpumon }
             - { name: users, mountPath: /etc/passwd, readOnly: true }
       volumes:
         - name: spool
           hostPath: { path: /var/lib/gpumon-pod, type: DirectoryOrCreate }
+        - name: verdict
+          hostPath: { path: /run/gpumon, type: DirectoryOrCreate }
         - name: users
           hostPath: { path: /etc/passwd, type: File }
