@@ -22,10 +22,9 @@ import psutil
 
 from gpumon.agent.simulation import simulate, simulate_history
 from gpumon.config.settings import load_settings
-from gpumon.model.catalogue import GPU, PROCESS
-from gpumon.model.periods import DAY, HOUR, Period
-from gpumon.queries import usage
-from gpumon.queries.report import CHARTED
+from gpumon.model.catalogue import GPU, PROCESS, SUMMED
+from gpumon.model.catalogue import RAW as RAW_MEASUREMENTS
+from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.sqlite.database import FILE_NAME
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, ROLLED_UP
@@ -33,6 +32,8 @@ from gpumon.storage.sqlite.upkeep import MINUTES_AGE_NS, RAW_AGE_NS
 from gpumon.storage.sqlite.writer import HistoryWriter
 
 LABELS = load_settings({"demo": True}).labels
+MONTH = ("--demo", "--since=30d")
+FORMS = (["--json"], ["--json", "--by=gpu"], ["--json", "--by=job"], ["--html"])
 SAMPLE_NS = 2 * HOUR
 YEAR_NS = 365 * DAY
 AGES = {
@@ -57,15 +58,29 @@ def build_year(folder, now_ns):
         size = (used_bytes(folder) - before) / 1e6
         share = 100 * spent / sample.seconds
         print(f"{tier.table(GPU):12} {size:5.0f} MB; rolling up took {share:.3f}% of a core")
+    history = HistoryWriter(folder, LABELS, 10**15)
+    history.store(list(repeated_sums(Period(now_ns - YEAR_NS, now_ns))))
+    history.close(0)
     print(f"A year of 8 GPUs: {(folder / FILE_NAME).stat().st_size / 1e6:.0f} MB")
+
+
+def repeated_sums(period):
+    """Those of a daemon that ran all the time."""
+    start_ns = period.start_ns
+    batches = simulate(Period(start_ns - 10 * SECOND, start_ns + SAMPLE_NS + SECOND), 1)
+    sums = [p for batch in batches for p in batch if p.measurement not in RAW_MEASUREMENTS]
+    sums = [point for point in sums if 0 <= point.time_ns - start_ns < SAMPLE_NS]
+    for shift in range(0, period.end_ns - start_ns, SAMPLE_NS):
+        yield from (point._replace(time_ns=point.time_ns + shift) for point in sums)
 
 
 def repeat(folder, tier, shifts):
     with contextlib.closing(sqlite3.connect(folder / FILE_NAME)) as database, database:
         database.execute("ATTACH ? AS sample", (str(folder / tier.table("sample") / FILE_NAME),))
         database.execute(
-            "INSERT OR IGNORE INTO series SELECT NULL, name, measurement, tags, until_ns"
-            " FROM sample.series"
+            "INSERT OR IGNORE INTO series SELECT NULL, name, measurement, tags, ?"
+            " FROM sample.series",
+            (time.time_ns() + DAY,),
         )
         for table in map(tier.table, ROLLED_UP):
             fields = [row[1] for row in database.execute(f"PRAGMA table_info({table})")][2:]
@@ -85,9 +100,8 @@ def used_bytes(folder):
 
 def load_month(server, now_ns):
     """Only the fields that a report reads: InfluxDB stores each field apart."""
-    reduced = (*usage.BOARD_SUMS.values(), *usage.HOLDER_SUMS.values())
-    fields = {"up", *CHARTED, *(each.field for each in reduced)}
-    encoder, start_ns = Encoder(LABELS), now_ns - 30 * DAY
+    fields = {"up", *(field for summed in SUMMED.values() for _, field in summed)}
+    encoder, start_ns = Encoder(LABELS), now_ns - 31 * DAY
     lines = [
         (encoder.line(point._replace(fields=kept)).rpartition(" ")[0], point.time_ns)
         for batch in simulate(Period(start_ns, start_ns + SAMPLE_NS), 1)
@@ -96,20 +110,23 @@ def load_month(server, now_ns):
         and (kept := {name: value for name, value in point.fields.items() if name in fields})
     ]
     server.query("CREATE DATABASE gpudb")
-    for shift in range(0, 30 * DAY, SAMPLE_NS):
+    for shift in range(0, 31 * DAY, SAMPLE_NS):
         server.write("gpudb", [f"{text} {time_ns + shift}" for text, time_ns in lines])
+    server.write("gpudb", "".join(map(encoder.line, repeated_sums(Period(start_ns, now_ns)))))
 
 
 def cpu_seconds(server):
     return sum(psutil.Process(server.pid).cpu_times()[:2]) if server else 0
 
 
-def time_reports(*store, server=None):
-    for form in (["--json"], ["--json", "--by", "gpu"], ["--html"]):
-        command = [sys.executable, "-m", "gpumon", "report", "--demo", "--since", "30d"]
+def time_reports(*store, server=None, forms=FORMS):
+    for form in forms:
+        command = [sys.executable, "-m", "gpumon", "report"]
         began, spent = time.monotonic(), cpu_seconds(server)
         child = subprocess.Popen([*command, *store, *form], stdout=subprocess.PIPE)
-        output = child.stdout.read()
+        output = child.stdout.read(10_000)
+        while child.stdout.read(2**16):
+            pass
         _, status, used = os.wait4(child.pid, 0)
         assert status == 0
         assert b"just now" not in output, "the store was found empty"
@@ -125,13 +142,13 @@ def main():
     parser.add_argument("--influx", action="store_true")
     parser.add_argument("--folder", type=Path, help="keep the data here, and use it again")
     arguments = parser.parse_args()
-    now_ns = time.time_ns() // HOUR * HOUR
+    now_ns = time.time_ns() // HOUR * HOUR + HOUR
     with tempfile.TemporaryDirectory() as name:
         folder = arguments.folder or Path(name)
         if not (folder / FILE_NAME).exists():
             build_year(folder, now_ns)
         print("From the local history:")
-        time_reports("--state_dir", str(folder))
+        time_reports(*MONTH, "--state_dir", str(folder))
         if arguments.influx:
             from tests.servers import InfluxServer
 
@@ -145,7 +162,7 @@ def main():
                     loader.join()
                 print("From InfluxDB:")
                 login = ("--username", server.username, "--password", server.password)
-                time_reports("--host", server.url, *login, server=server)
+                time_reports(*MONTH, "--host", server.url, *login, server=server)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpumon.model.catalogue import GPU, WATTS
+from gpumon.model.catalogue import GPU
 from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.metric import WATTS
 from gpumon.model.points import Fields, Point
 
 MISMATCH = 1.25

@@ -5,23 +5,24 @@ from collections import defaultdict
 from gpumon.model.catalogue import PID, PROCESS
 from gpumon.model.gpus import gpu_tags
 from gpumon.model.points import Fields, Point, Tags
+from gpumon.model.states import WORK_FIELDS
 
 MAX_PIDS = 64
 HIDDEN: Tags = (("user", "hidden"), ("command", "hidden"))
 _SUMS = ("memory_used_bytes", "cpu_percent", "host_memory_bytes")
-_PERCENTS = ("utilization_percent", "memory_utilization_percent")
+_PERCENTS = (*WORK_FIELDS, "memory_utilization_percent")
 
 
 def by_owner(points: list[Point], anonymous: bool = False) -> list[Point]:
-    """Replaces the PID points by PROCESS points."""
+    """Replaces the PID points by a PROCESS point for each holder."""
     groups: defaultdict[tuple[Tags, int], list[Fields]] = defaultdict(list)
     others = []
     for point in points:
-        if point.measurement == PID:
+        if point.measurement != PID:
+            others.append(point)
+        elif "is_infrastructure" not in point.fields:
             tags = gpu_tags(point.tags) + HIDDEN if anonymous else point.tags
             groups[tags, point.time_ns].append(point.fields)
-        else:
-            others.append(point)
     return others + [
         Point(PROCESS, tags, _total(processes, anonymous), time_ns)
         for (tags, time_ns), processes in groups.items()
@@ -38,6 +39,8 @@ def _total(processes: list[Fields], anonymous: bool) -> Fields:
     total |= {name: min(100.0, sum(values)) for name in _PERCENTS if (values := known(name))}
     if since := known("held_since_seconds"):
         total["held_since_seconds"] = min(since)
+    if instances := sorted(set(known("mig_instance"))):
+        total["mig_instances"] = ",".join(map(str, instances))
     if not anonymous:
         total["pids"] = ",".join(map(str, pids[:MAX_PIDS]))
     return total

@@ -1,15 +1,25 @@
 """Books each GPU's time and energy to its holders, so that any report is a plain sum."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
-from gpumon.accounting.energy import EnergyMeter
-from gpumon.model.catalogue import GPU, PROCESS
-from gpumon.model.gpus import gpu_tags
+from gpumon.accounting.averages import Average
+from gpumon.accounting.energy import EnergyMeter, Span
+from gpumon.accounting.shares import Board, Share, shares
+from gpumon.model.catalogue import GPU, MIG, PROCESS
+from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Fields, Point, Tags
+from gpumon.model.states import work_percent
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth, max_gap
 
-IDLE_PERCENT = 1.0
+Holders = dict[Tags, Fields]
+_LISTING_FIELDS = ("processes", "infrastructure_memory_bytes", "infrastructure_utilization_percent")
+
+
+class Booked(NamedTuple):
+    points: list[Point]
+    departed: list[Point]  # the entries of holders that have left since the last full sample
 
 
 class Ledger:
@@ -17,92 +27,167 @@ class Ledger:
         self._max_gap = max_gap(interval)
         self._accounts: dict[Tags, _Account] = {}
 
-    def book(self, tick: Tick, points: list[Point]) -> list[Point]:
+    def book(self, tick: Tick, points: list[Point]) -> Booked:
         """Takes the points of every tick. Those of a full sample gain the ledger fields."""
         if tick.depth is Depth.EVENTS:
-            return points
+            return Booked(points, [])
         gpus = [p for p in points if p.measurement == GPU and p.fields["up"]]
         # A GPU that misses a tick starts afresh: who held it meanwhile is not known.
         self._accounts = {
             gpu.tags: self._accounts.get(gpu.tags) or _Account(self._max_gap) for gpu in gpus
         }
-        for gpu in gpus:
-            self._accounts[gpu.tags].observe(tick, gpu.fields)
-        if tick.depth is not Depth.FULL:
-            return points
-        holders = defaultdict(list)
-        for point in points:
-            if point.measurement == PROCESS:
-                holders[gpu_tags(point.tags)].append(point)
+        holders = by_gpu(points, PROCESS)
         entries: dict[Tags, Fields] = {}
         for gpu in gpus:
-            entries |= self._accounts[gpu.tags].settle(gpu, holders[gpu.tags])
-        return [
-            point._replace(fields=point.fields | entries[point.tags])
+            account = self._accounts[gpu.tags]
+            account.observe(tick, gpu.fields, {p.tags: p.fields for p in holders[gpu_id(gpu.tags)]})
+            if tick.depth is Depth.FULL:
+                entries |= account.settle(gpu.tags)
+        if tick.depth is not Depth.FULL:
+            return Booked(without_listing(points) if _has_listing(gpus) else points, [])
+        booked = [
+            point._replace(fields=entries.pop(point.tags) | point.fields)
             if point.measurement in (GPU, PROCESS) and point.tags in entries
             else point
             for point in points
         ]
+        return Booked(booked, [Point(PROCESS, *entry, tick.time_ns) for entry in entries.items()])
+
+
+def _has_listing(gpus: list[Point]) -> bool:
+    return any("processes" in gpu.fields for gpu in gpus)
+
+
+def without_listing(points: list[Point]) -> list[Point]:
+    """Holders are shown with full samples alone, so that they always match `gpu_state`."""
+    return [
+        point._replace(fields={n: v for n, v in point.fields.items() if n not in _LISTING_FIELDS})
+        if point.measurement in (GPU, MIG)
+        else point
+        for point in points
+        if point.measurement != PROCESS
+    ]
+
+
+class _Stretch(NamedTuple):
+    """A time in which no holder came or went."""
+
+    seconds: float
+    joules: float
+    shares: dict[Tags, Share] | None  # None if the processes could not be listed
 
 
 class _Account:
+    """The time from one tick to the next goes to those who hold the GPU at its end."""
+
     def __init__(self, max_gap: float) -> None:
         self._meter = EnergyMeter(max_gap)
-        self._utilization: list[float] = []
+        self._holders: Holders | None = None
+        self._infrastructure_percent = 0.0
         self._idle_since: dict[Tags, float] = {}
+        self._last: Tick | None = None
+        self._use = self._work = Average()  # of the board, in the present stretch
+        self._start_interval()
 
-    def observe(self, tick: Tick, fields: Fields) -> None:
-        if not self._meter.add(tick.monotonic, fields):
-            self._meter.reset()
-            self._utilization.clear()
-        if "utilization_percent" in fields:
-            self._utilization.append(fields["utilization_percent"])
+    def observe(self, tick: Tick, gpu: Fields, holders: Holders) -> None:
+        is_listed = "processes" in gpu
+        if is_listed or tick.depth is Depth.FULL:
+            self._infrastructure_percent = gpu.get("infrastructure_utilization_percent", 0)
+            if not is_listed or self._holders is None or holders.keys() != self._holders.keys():
+                self._end_stretch(holders)
+            self._holders = holders if is_listed else None
+        if self._meter.add(tick.monotonic, gpu) and self._last:
+            seconds = tick.monotonic - self._last.monotonic
+            if (work := work_percent(gpu)) is not None:
+                self._work = self._work.plus(work, seconds)
+            if "utilization_percent" in gpu:
+                self._use = self._use.plus(gpu["utilization_percent"], seconds)
+        else:
+            self._start_interval()
+        self._last = tick
 
-    def settle(self, gpu: Point, holders: list[Point]) -> dict[Tags, Fields]:
-        span, samples = self._meter.span(), self._utilization
-        self._meter.reset()
-        self._utilization = []
-        if not span.seconds:
-            return {}
-        board: Fields = {"interval_seconds": span.seconds}
-        if span.joules is not None:
-            board |= {"energy_delta_joules": span.joules, "energy_estimated": int(span.estimated)}
-        if span.mismatch is not None:
-            board["energy_mismatch"] = int(span.mismatch)
-        rest = "unheld" if "processes" in gpu.fields else "unattributed"
-        board[f"{rest}_seconds"] = 0.0 if holders else span.seconds
-        if span.joules is not None:
-            board[f"{rest}_energy_delta_joules"] = 0.0 if holders else span.joules
-        entries = {gpu.tags: board}
-        utilization = sum(samples) / len(samples) if samples else None
-        idle_before, self._idle_since = self._idle_since, {}
-        shares = zip(holders, _energy_shares(holders), _idleness(holders, utilization), strict=True)
-        for holder, share, is_idle in shares:
-            entry = entries[holder.tags] = {"held_seconds": span.seconds / len(holders)}
-            if span.joules is not None:
-                entry["energy_delta_joules"] = span.joules * share
-            if is_idle is not None:
-                entry["idle_seconds"] = entry["held_seconds"] if is_idle else 0.0
-            if is_idle:
-                since = idle_before.get(holder.tags, gpu.time_ns / 1e9 - span.seconds)
-                entry["idle_since_seconds"] = self._idle_since[holder.tags] = since
+    def settle(self, gpu_tags: Tags) -> dict[Tags, Fields]:
+        """The entries of the board and of all who held it, for the time since the last call."""
+        self._end_stretch(self._holders or {})
+        span = self._meter.span()
+        entries = self._entries(gpu_tags, span) if span.seconds else {}
+        self._start_interval()
         return entries
 
+    def _start_interval(self) -> None:
+        self._meter.reset()
+        self._stretches: list[_Stretch] = []
+        self._peak_memory: dict[Tags, int] = {}
+        self._use = self._work = self._interval_use = Average()
 
-def _energy_shares(holders: list[Point]) -> list[float]:
-    """By utilization; if that says nothing, by memory; if that says nothing, equally."""
-    for name in ("utilization_percent", "memory_used_bytes"):
-        weights = [holder.fields[name] for holder in holders if name in holder.fields]
-        if len(weights) == len(holders) and (total := sum(weights)):
-            return [weight / total for weight in weights]
-    return [1 / len(holders) for _ in holders]
+    def _end_stretch(self, readings: Holders) -> None:
+        """`readings` are of the time just past, and lack the holders that have left."""
+        span = self._meter.span()
+        seconds = span.seconds - sum(stretch.seconds for stretch in self._stretches)
+        if seconds < 1e-9 or not self._last:
+            return
+        joules = max(0, (span.joules or 0) - sum(stretch.joules for stretch in self._stretches))
+        split = None
+        if self._holders is not None:
+            held = {tags: readings.get(tags) or _memory_of(f) for tags, f in self._holders.items()}
+            board = Board(self._use.mean, self._work.mean, self._infrastructure_percent)
+            split = dict(zip(held, shares(list(held.values()), board), strict=True))
+            for tags, fields in held.items():
+                if memory := fields.get("memory_used_bytes"):
+                    self._peak_memory[tags] = max(memory, self._peak_memory.get(tags, 0))
+        began = self._last.time_ns / 1e9 - seconds
+        idle = (tags for tags, share in (split or {}).items() if share.is_idle)
+        self._idle_since = {tags: self._idle_since.get(tags, began) for tags in idle}
+        self._stretches.append(_Stretch(seconds, joules, split))
+        self._interval_use = self._interval_use.merged(self._use)
+        self._use = self._work = Average()
+
+    def _entries(self, gpu_tags: Tags, span: Span) -> dict[Tags, Fields]:
+        entries: defaultdict[Tags, defaultdict[str, float]]
+        entries = defaultdict(lambda: defaultdict(float))
+        board = entries[gpu_tags]
+        board |= _board_entry(span, self._interval_use)
+        metered = sum(stretch.joules for stretch in self._stretches)
+        for stretch in self._stretches:
+            # The meter's estimate of a part can differ from its count of the whole.
+            part = stretch.joules / metered if metered else stretch.seconds / span.seconds
+            joules = None if span.joules is None else span.joules * part
+            rest = "unattributed" if stretch.shares is None else "unheld"
+            board[f"{rest}_seconds"] += 0 if stretch.shares else stretch.seconds
+            if joules is not None:
+                board[f"{rest}_energy_delta_joules"] += 0 if stretch.shares else joules
+            for tags, share in (stretch.shares or {}).items():
+                _charge(entries[tags], share, stretch.seconds / len(stretch.shares or ()), joules)
+        for tags, memory in self._peak_memory.items():
+            entries[tags]["memory_used_bytes"] = memory
+        for tags, since in self._idle_since.items():
+            entries[tags]["idle_since_seconds"] = since
+        return {tags: dict(entry) for tags, entry in entries.items()}
 
 
-def _idleness(holders: list[Point], gpu_utilization: float | None) -> list[bool | None]:
-    own = [holder.fields.get("utilization_percent") for holder in holders]
-    if any(percent and percent >= IDLE_PERCENT for percent in own):
-        return [None if percent is None else percent < IDLE_PERCENT for percent in own]
-    # No holder shows any work. If the GPU did some, whose it was is not known.
-    if gpu_utilization is None:
-        return [None] * len(holders)
-    return [gpu_utilization < IDLE_PERCENT] * len(holders)
+def _memory_of(holder: Fields) -> Fields:
+    return {name: value for name, value in holder.items() if name == "memory_used_bytes"}
+
+
+def _board_entry(span: Span, use: Average) -> Fields:
+    board: Fields = {"interval_seconds": span.seconds}
+    if span.joules is not None:
+        board |= {"energy_delta_joules": span.joules, "energy_estimated": int(span.estimated)}
+    if span.mismatch is not None:
+        board["energy_mismatch"] = int(span.mismatch)
+    if use.seconds:
+        board |= {"utilized_seconds": use.area / 100, "utilization_known_seconds": use.seconds}
+    return board
+
+
+def _charge(
+    entry: defaultdict[str, float], share: Share, seconds: float, joules: float | None
+) -> None:
+    entry["held_seconds"] += seconds
+    if joules is not None:
+        entry["energy_delta_joules"] += joules * share.energy
+    if share.is_idle is not None:
+        entry["idle_seconds"] += seconds if share.is_idle else 0
+    if share.utilization_percent is not None:
+        entry["utilized_seconds"] += seconds * share.utilization_percent / 100
+        entry["utilization_known_seconds"] += seconds

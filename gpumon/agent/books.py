@@ -1,4 +1,4 @@
-"""What the daemon alone decides: the ledger, health and each GPU's state."""
+"""What the daemon alone decides: the ledger and its sums, health and each GPU's state."""
 
 import contextlib
 import threading
@@ -6,6 +6,7 @@ from typing import IO
 
 from gpumon.accounting.ledger import Ledger
 from gpumon.agent.health.authority import Authority, DemoAuthority
+from gpumon.agent.saved_sums import SavedSums
 from gpumon.config.settings import Settings
 from gpumon.model.errors import WarnOnce
 from gpumon.model.points import Fields, Point
@@ -21,6 +22,7 @@ class Books:
         self._settings = settings
         self._ledger = Ledger(settings.polling_interval)
         self._authority: Authority | DemoAuthority | None = None
+        self._sums: SavedSums | None = None
         twins = (settings.endpoint, settings.labels, sorted(settings.gpus))
         self._name = fingerprint(*twins, settings.polling_interval)
         self._lock: IO[bytes] | None = None
@@ -34,18 +36,26 @@ class Books:
             self._claim()
         return not self._standby.message
 
-    def keep(self, tick: Tick, points: list[Point]) -> list[Point]:
+    def keep(self, tick: Tick, points: list[Point]) -> tuple[list[Point], list[Point]]:
+        """The present, for every output; and entries about the past, for the stores alone."""
         with self._in_use:
-            if not self._authority or self._is_closed:
-                return []
-            return self._authority.decide(tick, self._ledger.book(tick, points))
+            if not (self._authority and self._sums) or self._is_closed:
+                return [], []
+            points, departed = self._ledger.book(tick, points)
+            points = self._authority.decide(tick, points)
+            return points, departed + self._sums.add(tick, points + departed)
 
     def host_fields(self) -> Fields:
         return self._authority.host_fields() if self._authority else {}
 
-    def close(self) -> None:
+    def finish(self) -> list[Point]:
+        """Takes no more samples, and returns the last points to store."""
         with self._in_use:
             self._is_closed = True
+            return self._sums.close() if self._sums else []
+
+    def close(self) -> None:
+        with self._in_use:
             if self._authority:
                 self._authority.close()
         if self._lock:
@@ -64,5 +74,6 @@ class Books:
                 return
             self._lock = lock
         self._standby.end("The other gpumon has stopped; this one now keeps the ledger.")
+        self._sums = SavedSums(settings.state_folder, self._name)
         name = fingerprint(path)
         self._authority = DemoAuthority() if settings.demo else Authority(settings, name)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from gpumon.agent.look import look_here
 from gpumon.config.settings import OPTIONS, Endpoint, Settings
-from gpumon.model.catalogue import CATALOGUE, GPU, LEDGER, TICK
+from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.errors import Failure
+from gpumon.model.metric import LEDGER, TICK
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
 from gpumon.model.states import Health, word
@@ -88,6 +89,8 @@ def check_settings(settings: Settings) -> Iterator[Check]:
         "gpus": ",".join(sorted(settings.gpus)) or "all",
         "tag": ",".join(f"{key}={value}" for key, value in settings.tags) or None,
     }
+    if prices := settings.gpu_hour_price:
+        shown["gpu_hour_price"] = ",".join(f"{model}={price:g}" for model, price in prices)
     if settings.visdom:  # without its login
         shown["visdom"] = settings.visdom.netloc.rpartition("@")[2]
     if endpoint:
@@ -102,7 +105,7 @@ def check_store(settings: Settings) -> Iterator[Check]:
     try:
         if endpoint := settings.endpoint:
             yield from _check_spool(settings, endpoint)
-            yield from _check_server(Server(endpoint, timeout=5))
+            yield from _check_server(Server(endpoint, timeout=5), settings.has_shared_login)
         else:
             history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
@@ -122,7 +125,7 @@ def _check_spool(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
         yield Check(OK, "No backlog waits in the spool")
 
 
-def _check_server(server: Server) -> Iterator[Check]:
+def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
     identity, endpoint = admin.identify(server), server.endpoint
     yield Check(OK, f"{endpoint.url} is {identity.kind} {identity.version}".rstrip())
     if identity.clock is not None:
@@ -137,6 +140,8 @@ def _check_server(server: Server) -> Iterator[Check]:
         yield Check(OK, f"The login is accepted, and may write to {endpoint.database}")
     elif reply.status == 401:
         yield Check(PROBLEM, f"The login is refused ({answer}). {LOGIN_REMEDY}")
+    elif reply.status == 403 and is_shared:
+        yield Check(OK, "This machine's login may only read, so your runs go to your own history")
     elif reply.status == 403:
         yield Check(PROBLEM, f"This user may not write ({answer}). Ask an admin for the right.")
     elif reply.status == 404 and identity.generation:

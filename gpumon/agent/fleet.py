@@ -10,7 +10,7 @@ from gpumon.agent.health.exchange import Bulletin
 from gpumon.agent.health.observer import Observer
 from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
-from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.gpus import is_selected
 from gpumon.model.periods import SECOND, Period
@@ -65,7 +65,7 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Loo
                 else "The driver lists no such GPU. Check --gpus; gpumon doctor lists them."
             )
         holders = [_with_daemons_time(each, observer.live) for each in snapshot.of(PROCESS)]
-        host = host_now(name, snapshot.tick.time_ns, gpus, holders)
+        host = host_now(name, snapshot.tick.time_ns, gpus + holders + snapshot.of(MIG))
         return [host._replace(fields=observer.host, notes=observer.notes())]
 
     recorder.start()
@@ -87,7 +87,7 @@ class _IdlenessSink(Output):
         self._samples_left = samples
 
     def write(self, tick: Tick, points: list[Point]) -> None:
-        self.latest.write(tick, self._ledger.book(tick, points))
+        self.latest.write(tick, self._ledger.book(tick, points).points)
         if tick.depth is Depth.FULL:
             self._samples_left -= 1
             if self._samples_left <= 0 or not self.latest.snapshot.of(PROCESS):

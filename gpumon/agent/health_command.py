@@ -33,7 +33,7 @@ def this_machine(settings: Settings, system_only: bool = False) -> HostNow:
 
         return look_here(settings, 2, LOOK_SECONDS, system_only).host
     gpus = [gpu for gpu in daemons_gpus(whole).values() if is_selected(gpu.tags, settings.gpus)]
-    host = host_now(settings.labels.host, whole[0].written_ns, gpus, [])
+    host = host_now(settings.labels.host, whole[0].written_ns, gpus)
     return host._replace(fields=daemons_host(whole))
 
 

@@ -63,7 +63,7 @@ def look_here(
     gpus, fields, notes = taken.gpus, observer.host, observer.notes()
     problem = recorder.connection.problem.message if recorder.connection else None
     recorder.stop(last_sample=False)
-    host = host_now(settings.labels.host, time.time_ns(), gpus or [], [])
+    host = host_now(settings.labels.host, time.time_ns(), gpus or [])
     if gpus is None:
         problem = problem or "The NVIDIA driver does not answer. See what dmesg says about NVRM."
         fields, notes = {"host_health_reason": problem.rstrip(".")}, []

@@ -5,9 +5,11 @@ from collections.abc import Sequence, Set
 
 from gpumon import __version__
 from gpumon.accounting.holders import by_owner
+from gpumon.accounting.ledger import without_listing
 from gpumon.agent import shared_sampler
 from gpumon.agent.books import Books
 from gpumon.agent.health.observer import Observer
+from gpumon.agent.numbering import Numbering
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, GPU, LATER_NAMES, SCHEMA_VERSION
 from gpumon.model.errors import log
@@ -68,10 +70,11 @@ class Recorder:
         self._outputs = sinks
         self._books = Books(settings) if is_daemon else None
         self._observer = Observer(settings) if is_daemon else observer
+        self._numbering = Numbering(settings.demo)
         self._shadowed = LATER_NAMES & dict(settings.tags).keys()
         if self._shadowed and stores:
             names = ", ".join(sorted(self._shadowed))
-            log.warning("The field %s is not stored, as a tag of yours has its name.", names)
+            log.warning("gpumon's own %s is not stored, as a tag of yours has its name.", names)
 
     def start(self) -> None:
         self.connection = shared_sampler.subscribe(self.subscription, self.settings.demo)
@@ -80,6 +83,8 @@ class Recorder:
         """Takes a last sample and flushes it, within STOP_SECONDS whatever hangs."""
         deadline = time.monotonic() + STOP_SECONDS
         shared_sampler.unsubscribe(self.subscription, last_sample)
+        if self._books:
+            self._store(Tick(time.time_ns(), time.monotonic(), Depth.EVENTS), self._books.finish())
         for batcher in self._batchers:
             batcher.finish(deadline)
         for output in self._outputs:
@@ -93,8 +98,7 @@ class Recorder:
 
     def emit(self, event: Point) -> None:
         """Stores an event that the caller has made."""
-        for batcher in self._batchers:
-            batcher.write(Tick(event.time_ns, time.monotonic(), Depth.EVENTS), [event])
+        self._store(Tick(event.time_ns, time.monotonic(), Depth.EVENTS), [event])
 
     def statuses(self) -> list[Status]:
         return [batcher.status() for batcher in self._batchers]
@@ -102,8 +106,11 @@ class Recorder:
     def write(self, tick: Tick, points: list[Point]) -> None:
         points = by_owner(points, anonymous=self.settings.no_owners)
         if self._books and self._books.are_ours(tick):
-            stored = points = self._books.keep(tick, points)
+            points, past = self._books.keep(tick, points)
+            stored = points + past
         else:
+            if tick.depth is Depth.READINGS:
+                points = without_listing(points)
             stored = _without(points, {"xid_errors"})
             points = self._observer.complete(tick, points) if self._observer else stored
             stored = stored if self._books else points
@@ -112,10 +119,15 @@ class Recorder:
         if self._books and tick.depth is Depth.FULL:
             agent = self._agent_point(tick, points, self._books.host_fields())
             points, stored = [*points, agent], [*stored, agent]
-        for batcher in self._batchers:
-            batcher.write(tick, _without(stored, self._shadowed))
+        if not self._books:
+            stored, points = self._numbering.apply(stored), self._numbering.apply(points)
+        self._store(tick, stored)
         for output in self._outputs:
             output.write(tick, points)
+
+    def _store(self, tick: Tick, points: list[Point]) -> None:
+        for batcher in self._batchers:
+            batcher.write(tick, _without(points, self._shadowed))
 
     def _agent_point(self, tick: Tick, points: list[Point], host: Fields) -> Point:
         ups = [point.fields["up"] for point in points if point.measurement == GPU]
@@ -135,11 +147,13 @@ class Recorder:
 
 
 def _without(points: list[Point], names: Set[str]) -> list[Point]:
+    """Leaves out these fields and tags."""
     if not names:
         return points
     return [
-        point._replace(fields={n: v for n, v in point.fields.items() if n not in names})
-        if not names.isdisjoint(point.fields)
-        else point
+        point._replace(
+            tags=tuple(tag for tag in point.tags if tag[0] not in names),
+            fields={name: value for name, value in point.fields.items() if name not in names},
+        )
         for point in points
     ]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
+from gpumon.accounting.sums import HourlySums
 from gpumon.agent.health.authority import DemoAuthority
 from gpumon.model.catalogue import EVENT
 from gpumon.model.periods import SECOND, Period
@@ -25,23 +26,23 @@ MAX_TICKS = 1000
 def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Point]]:
     """Batches of what the daemon would store, its agent points aside."""
     source, ledger, schedule = DemoSource(seed), Ledger(interval), Schedule(interval)
-    authority = DemoAuthority()
+    authority, sums = DemoAuthority(), HourlySums()
     step_ns = round(interval * SECOND)
     batch: list[Point] = []
     for time_ns in range((period.start_ns - 1) // step_ns * step_ns, period.end_ns, step_ns):
         tick = Tick(time_ns, time_ns / SECOND, schedule.depth(time_ns))
-        points = authority.decide(tick, ledger.book(tick, by_owner(source.read(tick))))
+        points, departed = ledger.book(tick, by_owner(source.read(tick)))
+        points = authority.decide(tick, points) + departed
         points = [
             point._replace(time_ns=time_ns) if point.measurement == EVENT else point
             for point in points
         ]
         if time_ns >= period.start_ns:  # the tick before it only opens the ledger
-            batch += points
+            batch += points + sums.add(time_ns, points)
         if len(batch) >= BATCH_POINTS:
             yield batch
             batch = []
-    if batch:
-        yield batch
+    yield batch + sums.so_far()
 
 
 def simulate_history(folder: Path, labels: Labels, period: Period, interval: float) -> None:

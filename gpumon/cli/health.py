@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from gpumon.cli import UNKNOWN_HEALTH
-from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
+from gpumon.cli.options import CONTEXT, READ_OPTIONS, settings_from, settings_options
 from gpumon.model.errors import UsageError, log
 
 # The statuses for healthy, degraded and faulty.
@@ -26,7 +26,7 @@ _EXIT_CODES = {"nagios": (0, 1, 2), "node-problem-detector": (0, 0, 1)}
     help="nagios, or node-problem-detector: 1 if faulty, and 0 if only degraded.",
 )
 @click.option("--system_daemon", is_flag=True, help="Believe no daemon of an ordinary user.")
-@settings_options("gpus", "demo", *(name for name in STORE_OPTIONS if name != "hostname"))
+@settings_options("gpus", "demo", *READ_OPTIONS)
 def command(
     gpu: str | None,
     as_json: bool,

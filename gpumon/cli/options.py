@@ -1,21 +1,32 @@
 """What the commands share: options made from the settings, and logging."""
 
 import logging
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gpumon.agent.log_output import log_to_stderr
+from gpumon.config import parsing
 from gpumon.config.parsing import tag_pairs
+from gpumon.config.periods import parse_period
 from gpumon.config.settings import OPTIONS, Settings, load_settings
 from gpumon.model.errors import UsageError, log
+from gpumon.model.periods import Period
+
+if TYPE_CHECKING:
+    from gpumon.queries.selection import Selection
 
 # The options by which a command finds the stored points.
 STORE_OPTIONS = (
     *("host", "username", "password", "token", "database", "port", "ca_cert"),
     *("series_name", "state_dir", "hostname", "debug"),
 )
+READ_OPTIONS = tuple(name for name in STORE_OPTIONS if name != "hostname")  # that is a filter
+PERIOD_OPTIONS = ("since", "until", "users", "job", "only_gpus", "only_host", "where")
 CONTEXT: dict[str, Any] = {
     "help_option_names": ["-h", "--help"],
     "token_normalize_func": lambda name: name.replace("-", "_"),  # --a-b is --a_b
@@ -53,3 +64,55 @@ def settings_from(options: Mapping[str, Any], tags: list[str] | None = None) -> 
     quiet_level = logging.WARNING if settings.quiet else logging.INFO
     log.setLevel(logging.DEBUG if settings.debug else quiet_level)
     return settings
+
+
+def period_options(function: Function) -> Function:
+    """Adds --since, --until and the filters. `period_from` and `selection_from` take them."""
+    options = [
+        click.option(
+            "--since",
+            metavar="WHEN",
+            help="Like 7d, monday, 'last month', 2026-05 or 2026-05-01. Default: 24h.",
+        ),
+        click.option(
+            "--until", metavar="WHEN", help="The same forms, each its start. Default: now."
+        ),
+        click.option("--user", "users", multiple=True, metavar="NAME", help="Only this user."),
+        click.option("--job", metavar="ID", help="Only this job, pod or container."),
+        click.option("--gpus", "only_gpus", metavar="LIST", help="Only these indices or UUIDs."),
+        click.option("--hostname", "only_host", metavar="NAME", help="Only this host."),
+        click.option("--where", multiple=True, metavar="TAG=VALUE", help="Only with this tag."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def period_from(options: Mapping[str, Any]) -> Period:
+    return parse_period(options["since"], options["until"], time.time_ns())
+
+
+def selection_from(options: Mapping[str, Any]) -> "Selection":
+    from gpumon.queries.selection import Selection
+
+    tags = defaultdict(list)
+    for text in options["where"]:
+        tag, _, value = map(str.strip, text.partition("="))
+        if not (tag and value):
+            raise UsageError(f"--where: write {text!r} as TAG=VALUE.")
+        tags[tag].append(value)
+    if options["users"]:
+        tags["user"] += options["users"]
+    if options["only_host"] is not None:
+        tags["host"].append(options["only_host"])
+    try:
+        gpus = parsing.gpus(options["only_gpus"] or "all")
+    except ValueError as error:
+        raise UsageError(f"--gpus: {error}.") from None
+    return Selection(dict(tags), options["job"], gpus)
+
+
+def print_text(pieces: Iterable[str]) -> None:
+    """In UTF-8 whatever the locale, as a file would have it."""
+    sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+    sys.stdout.flush()

@@ -8,11 +8,11 @@ import click
 from gpumon.cli import COMMANDS, refuse_misspelt_command
 from gpumon.cli.options import CONTEXT, settings_from, settings_options
 from gpumon.config.parsing import closest
-from gpumon.config.settings import OPTIONS
+from gpumon.config.settings import OPTIONS, PRICE_OPTIONS
 from gpumon.model.errors import UsageError, log
 
 POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
-_SETTINGS = [name for name in OPTIONS if not name.endswith("price")]
+_SETTINGS = [name for name in OPTIONS if name not in PRICE_OPTIONS]
 _OWN_OPTIONS = (*_SETTINGS, "tag", "env_file", "help", "version")
 # Not near misses by their spelling, but no one means them as tags.
 _SYNONYMS = {
@@ -85,6 +85,7 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
       gpumon health   is this machine fit for work?
       gpumon run      watch one job, then say what it used and what held it back
       gpumon report   who used what over a period
+      gpumon export   the raw points of a period, as CSV
       gpumon doctor   check the driver, each GPU, the settings and the server
 
     Each option is also read from GPUMON_<NAME>, in the environment or in .env.

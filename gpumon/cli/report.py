@@ -1,12 +1,23 @@
 """gpumon report."""
 
-import time
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
+from gpumon.cli.options import (
+    CONTEXT,
+    PERIOD_OPTIONS,
+    READ_OPTIONS,
+    period_from,
+    period_options,
+    print_text,
+    selection_from,
+    settings_from,
+    settings_options,
+)
+from gpumon.config.settings import PRICE_OPTIONS
 from gpumon.model.errors import Failure, UsageError, log
 
 if TYPE_CHECKING:
@@ -16,18 +27,21 @@ if TYPE_CHECKING:
 STDOUT = "-"
 
 
+def _rows(text: str) -> int:
+    if text.lower() == "all":
+        return sys.maxsize
+    if not text.isdecimal() or not int(text):
+        raise click.BadParameter("give a number from 1, or all.")
+    return int(text)
+
+
 @click.command(context_settings=CONTEXT)
 @click.argument("log_file", required=False, metavar="[LOG]")
-@click.option("--since", metavar="WHEN", help="Like 7d, yesterday or 2026-05-01. Default: 24h.")
+@period_options
 @click.option(
-    "--until", metavar="WHEN", help="The same forms. A date is its midnight. Default: now."
+    "--by", metavar="WHAT", help="user, job, gpu, host, group, account or any tag. Default: user."
 )
-@click.option(
-    "--by",
-    type=click.Choice(["user", "job", "gpu", "host"], case_sensitive=False),
-    help="Default: user.",
-)
-@click.option("--hostname", "only_host", metavar="NAME", help="Only this host. Default: all.")
+@click.option("--rows", metavar="N", type=_rows, help="Most rows of a table, or all. Default: 25.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option(
@@ -37,9 +51,7 @@ STDOUT = "-"
     metavar="[FILE]",
     help="Write a page with charts to FILE, or print it.",
 )
-@settings_options(
-    "price", "gpu_hour_price", "demo", *(name for name in STORE_OPTIONS if name != "hostname")
-)
+@settings_options(*PRICE_OPTIONS, "demo", *READ_OPTIONS)
 def command(
     log_file: str | None, as_json: bool, as_csv: bool, html: str | None, **options: Any
 ) -> None:
@@ -49,10 +61,10 @@ def command(
     if html not in (None, STDOUT) and not str(html).lower().endswith((".html", ".htm")):
         raise UsageError(f"--html would write to {html!r}. Give a name that ends in .html.")
     if log_file is not None:
-        if html or any(options[name] for name in ("since", "until", "by", "only_host")):
+        if html or any(options[name] for name in (*PERIOD_OPTIONS, "by")):
             raise UsageError(
-                "A LOG is summarised whole, by GPU. Leave out --since, --until, --by, --hostname"
-                " and --html."
+                "A LOG is summarised whole, by GPU. Leave out --since, --until, --by, --html and"
+                " the filters."
             )
         if (as_json or as_csv) and not Path(log_file).exists():
             raise UsageError(f"There is no log {log_file!r}. To save a report, write > FILE.")
@@ -61,27 +73,26 @@ def command(
         return
 
     from gpumon.agent.report import report_for
-    from gpumon.config.periods import parse_period
     from gpumon.views import csv_tables, json_shapes
     from gpumon.views.terminal import report as words
 
     settings = settings_from(options)
-    period = parse_period(options["since"], options["until"], time.time_ns())
-    by, host = options["by"] or "user", options["only_host"]
-    report, simulated = report_for(settings, period, by, host, with_charts=bool(html))
+    by, rows = options["by"] or "user", options["rows"] or words.MOST_ROWS
+    request = (period_from(options), by, selection_from(options))
+    report, simulated = report_for(settings, *request, with_charts=bool(html))
     if not (as_json or as_csv or html):
-        _print(words.report_view(report, simulated))
+        _print(words.report_view(report, simulated, rows))
         return
     if warning := words.double_count_warning(report):
         log.warning("%s", warning)
     if html:
         from gpumon.views.html.report import report_page
 
-        _write(report_page(report, simulated), html)
+        _write(report_page(report, simulated, rows), html)
     elif as_json:
-        _write(json_shapes.as_json(json_shapes.report_shape(report, settings.demo)))
+        print_text(json_shapes.json_text(json_shapes.report_shape(report, settings.demo)))
     else:
-        _write(csv_tables.report_csv(report))
+        print_text(csv_tables.report_csv(report))
 
 
 def _summarise(path: Path, as_json: bool, as_csv: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
+from gpumon.cli.options import CONTEXT, READ_OPTIONS, settings_from, settings_options
 from gpumon.config import parsing
 from gpumon.model.errors import UsageError, log
 
@@ -41,7 +41,7 @@ def _duration(text: str) -> float:
     metavar="DURATION",
     help="List silent hosts that wrote within this time. Default: 48h.",
 )
-@settings_options("gpus", "demo", *(name for name in STORE_OPTIONS if name != "hostname"))
+@settings_options("gpus", "demo", *READ_OPTIONS)
 def command(
     once: bool,
     as_json: bool,

@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from gpumon.model.catalogue import CATALOGUE, LATER_NAMES, STORED, TAGS
 
+OTHER_MODELS = "other"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: base**power
@@ -62,6 +63,27 @@ def size(text: str) -> int:
 
 def price(text: str) -> float:
     return _quantity(text, {"": 1}, "a price; write a plain number such as 0.25")
+
+
+def hourly_prices(text: str) -> tuple[tuple[str, float], ...]:
+    if "=" not in text:
+        return ((OTHER_MODELS, price(text)),)
+    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+    if not all(equals and re.search("[a-zA-Z0-9]", name) for name, equals, _ in pairs):
+        raise ValueError(f"{text!r} is not a list of prices; write H100=2.5,{OTHER_MODELS}=1")
+    names = (name.strip() for name, _, _ in pairs)
+    names = (OTHER_MODELS if name.lower() == OTHER_MODELS else name for name in names)
+    return tuple(zip(names, (price(number) for _, _, number in pairs), strict=True))
+
+
+def grams(text: str) -> float:
+    return _quantity(text, {"": 1, "g": 1, "kg": 1000}, "a number of grams; write it like 380")
+
+
+def pue(text: str) -> float:
+    if not 1 <= (ratio := _quantity(text, {"": 1}, "a number; write it like 1.4")) <= 10:
+        raise ValueError(f"{text!r} is out of range; a PUE is from 1 to 10")
+    return ratio
 
 
 def port(text: str) -> int:

@@ -1,13 +1,13 @@
 """How users name a period: --since and --until."""
 
 import re
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from gpumon.config import parsing
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, SECOND, Period
 
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
 def parse_period(since: str | None, until: str | None, now_ns: int) -> Period:
@@ -24,13 +24,12 @@ def parse_period(since: str | None, until: str | None, now_ns: int) -> Period:
 
 
 def _moment(option: str, text: str, now_ns: int) -> int:
-    word = text.strip().lower()
+    word = " ".join(text.lower().split())
     if word == "now":
         return now_ns
     try:
-        if word in _DAYS_AGO:
-            day = date.fromtimestamp(now_ns // SECOND).toordinal() - _DAYS_AGO[word]  # noqa: DTZ012
-            return round(datetime.fromordinal(day).timestamp()) * SECOND
+        if day := _named_day(word, date.fromtimestamp(now_ns // SECOND)):  # noqa: DTZ012
+            return round(datetime.fromordinal(day.toordinal()).timestamp()) * SECOND
         if re.match(r"\d{4}-\d\d-\d\d", word):
             moment = datetime.fromisoformat(word.upper().replace("Z", "+00:00"))
             return round(moment.timestamp() * 1e6) * 1000
@@ -40,5 +39,27 @@ def _moment(option: str, text: str, now_ns: int) -> int:
         pass
     raise UsageError(
         f"{option}: {text!r} is neither a duration nor a date. Write it like 90m, 7d, yesterday,"
-        " 2026-05-01 or 2026-05-01T14:30."
+        " monday, 'last month', 2026-05, 2026-05-01 or 2026-05-01T14:30."
     )
+
+
+def _named_day(word: str, today: date) -> date | None:
+    """A week, a month or a year stands for its first day."""
+    if month := re.fullmatch(r"(\d{4})-(\d\d?)", word):
+        return date(int(month[1]), int(month[2]), 1)
+    monday, first = today - timedelta(today.weekday()), today.replace(day=1)
+    days = {
+        "today": today,
+        "yesterday": today - timedelta(1),
+        "this week": monday,
+        "last week": monday - timedelta(7),
+        "this month": first,
+        "last month": (first - timedelta(1)).replace(day=1),
+        "this year": date(today.year, 1, 1),
+        "last year": date(today.year - 1, 1, 1),
+    }
+    for number, name in enumerate(_WEEKDAYS):
+        ago = (today.weekday() - number) % 7
+        days[name] = days[name[:3]] = today - timedelta(ago)
+        days[f"last {name}"] = today - timedelta(ago or 7)
+    return days.get(re.sub("[-_]", " ", word))

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
-from gpumon.config import envfile, parsing
+from gpumon.config import envfile, parsing, shared
+from gpumon.config.shared import system_path
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Labels, Tags, make_tags
 
 ARGUMENT = "argument"
+SERVICE_FOLDER = "/var/lib/gpumon"
 MAX_TAGS = 24  # VictoriaMetrics silently drops a point with over 30 to 40 labels, ours included
 
 
@@ -92,11 +94,18 @@ class Settings:
         None, parsing.address, "URL", "Also draw live charts on this Visdom server."
     )
     price: float | None = _option(None, parsing.price, "NUMBER", "Price of one kWh.")
-    gpu_hour_price: float | None = _option(None, parsing.price, "NUMBER", "Price of one GPU-hour.")
+    gpu_hour_price: tuple[tuple[str, float], ...] | None = _option(
+        None, parsing.hourly_prices, "PRICES", "Of one GPU-hour: 2, or H100=2.5,other=1."
+    )
+    co2_grams_per_kwh: float | None = _option(
+        None, parsing.grams, "NUMBER", "Also give energy as CO2, by this factor."
+    )
+    pue: float | None = _option(None, parsing.pue, "NUMBER", "Multiplies the CO2. Default: 1.")
     demo: bool = _option(False, parsing.flag, None, "Use simulated GPUs, in a series of their own.")
     quiet: bool = _option(False, parsing.flag, None, "Print only warnings and errors.")
     debug: bool = _option(False, parsing.flag, None, "Also print details for a bug report.")
     tags: Tags = ()
+    service_folder: Path | None = None  # the state folder of this machine's own daemon
     origins: Mapping[str, str] = field(default_factory=dict)  # where each given setting came from
 
     @property
@@ -138,6 +147,13 @@ class Settings:
             self.ca_cert,
         )
 
+    @property
+    def has_shared_login(self) -> bool:
+        """Whether the way into the server is the one that everyone on this machine has."""
+        names = ("host", "database", "username", "password", "token")
+        origins = [self.origins[name] for name in names if name in self.origins]
+        return bool(self.endpoint) and all(map(shared.is_origin, origins))
+
     def _login(self, name: str, in_url: str | None) -> str | None:
         is_from_url = in_url and not self._overrides(name, "host")
         return unquote(in_url or "") if is_from_url else getattr(self, name)
@@ -148,13 +164,15 @@ class Settings:
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
 
+PRICE_OPTIONS = ("price", "gpu_hour_price", "co2_grams_per_kwh", "pue")
+
 
 def load_settings(
     arguments: Mapping[str, object] = {},
     tags: Mapping[str, object] = {},
     env_file: str | Path | None = None,
 ) -> Settings:
-    """Arguments override the environment, which overrides .env. None means not given."""
+    """Arguments, then the environment, .env and the machine's file. None means not given."""
     names = [*OPTIONS, "tag"]
     env_file = env_file or os.environ.get("GPUMON_ENV_FILE")
     path = Path(env_file or ".env")
@@ -163,11 +181,16 @@ def load_settings(
     found |= {
         name: (str(value), ARGUMENT) for name, value in arguments.items() if value is not None
     }
+    found = shared.below(found, names)
     values = {
         name: _parse(OPTIONS[name].parse, text, f"--{name}" if origin == ARGUMENT else origin)
         for name, (text, origin) in found.items()
         if name in OPTIONS
     }
+    service_folder = system_path(SERVICE_FOLDER)
+    if "state_dir" in found and shared.is_origin(found["state_dir"][1]):
+        service_folder = values.pop("state_dir")
+        del found["state_dir"]
     if "tag" in found:
         text, origin = found["tag"]
         tags = _parse(parsing.tag_pairs, filter(str.strip, text.split(",")), origin) | dict(tags)
@@ -176,6 +199,7 @@ def load_settings(
     settings = Settings(
         **values,
         tags=make_tags({_parse(parsing.tag_key, key, "--tag"): tags[key] for key in sorted(tags)}),
+        service_folder=service_folder,
         origins={name: origin for name, (_, origin) in found.items()},
     )
     _check(settings)

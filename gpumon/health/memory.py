@@ -1,18 +1,13 @@
 """What the judge remembers of each GPU and of the machine, across restarts."""
 
-import contextlib
-import json
-import os
 import re
-import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from gpumon.config.state_files import StateFiles
 from gpumon.model.catalogue import GPU_TAGS
-from gpumon.model.errors import WarnOnce, log
 from gpumon.model.points import Tags, make_tags, printable
 from gpumon.model.states import Health
 
@@ -95,54 +90,13 @@ class Memory:
     """A file for each record, so that daemons for different GPUs can share a state folder."""
 
     def __init__(self, state_folder: Path) -> None:
-        self._folder = state_folder / f"health-v{FORMAT_VERSION}"
-        self._saved: dict[str, str] = {}
-        self._unwritable = WarnOnce()
-        self._waiting: SimpleQueue[dict[str, str] | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="gpumon-memory", daemon=True)
+        self._files = StateFiles(state_folder / f"health-v{FORMAT_VERSION}", "a GPU's faults")
 
     def load(self) -> dict[str, Record]:
-        records = {}
-        with contextlib.suppress(OSError):
-            for path in self._folder.glob("*.json"):
-                try:
-                    records[path.stem] = parse_record(json.loads(path.read_bytes()))
-                except (OSError, ValueError) as error:
-                    log.warning("Cannot read %s, so its faults are forgotten: %s", path, error)
-        return records
+        return self._files.load(parse_record)
 
     def save(self, records: Mapping[str, Record]) -> None:
-        """Returns at once: a disk that hangs must not hold up the sampler."""
-        texts = {key: json.dumps(record.as_json()) for key, record in records.items()}
-        self._waiting.put({key: texts[key] for key in texts if re.fullmatch(r"[\w-]+", key)})
-        if self._thread.ident is None:
-            self._thread.start()
+        self._files.save({key: record.as_json() for key, record in records.items()})
 
-    def close(self, timeout: float) -> None:
-        self._waiting.put(None)
-        if self._thread.ident:
-            self._thread.join(timeout)
-
-    def _run(self) -> None:
-        while (texts := self._waiting.get()) is not None:
-            try:
-                for key in (key for key in texts if texts[key] != self._saved.get(key)):
-                    self._write(self._folder / f"{key}.json", texts[key])
-                    self._saved[key] = texts[key]
-            except OSError as error:
-                self._unwritable.begin(
-                    f"Cannot write {self._folder}: {error.strerror}. A restart may forget a GPU's"
-                    " fault; free some space, or use another --state_dir."
-                )
-            else:
-                self._unwritable.end(f"{self._folder} can be written again.")
-
-    def _write(self, path: Path, text: str) -> None:
-        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder.mkdir(exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        try:
-            draft.write_text(text)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    def close(self) -> None:
+        self._files.close()

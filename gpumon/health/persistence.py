@@ -3,7 +3,8 @@
 from collections import deque
 from typing import NamedTuple
 
-from gpumon.model.catalogue import CATALOGUE, COUNTER, GPU
+from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.metric import COUNTER
 from gpumon.model.points import Fields
 
 RATE_SECONDS = 60

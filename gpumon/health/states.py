@@ -1,11 +1,9 @@
-"""Adds each GPU's state to a full sample."""
+"""Adds the state of each GPU and MIG instance to a full sample."""
 
-from collections import defaultdict
-
-from gpumon.model.catalogue import GPU, PROCESS
-from gpumon.model.gpus import gpu_id
+from gpumon.model.catalogue import GPU, MIG, PROCESS
+from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Point
-from gpumon.model.states import state_of
+from gpumon.model.states import instance_state, state_of
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 
@@ -14,13 +12,13 @@ def with_states(tick: Tick, points: list[Point]) -> list[Point]:
     """The ledger and the judge come first."""
     if tick.depth is not Depth.FULL:
         return points
-    holders = defaultdict(list)
-    for point in points:
-        if point.measurement == PROCESS:
-            holders[gpu_id(point.tags)].append(point)
+    gpus, holders = by_gpu(points, GPU), by_gpu(points, PROCESS)
 
-    def with_state(gpu: Point) -> Point:
-        state = state_of(gpu.fields, holders[gpu_id(gpu.tags)])
-        return gpu._replace(fields=gpu.fields | {"gpu_state": int(state)})
+    def with_state(point: Point) -> Point:
+        if point.measurement == GPU:
+            state = state_of(point.fields, holders[gpu_id(point.tags)])
+        else:
+            state = instance_state(point.fields, gpus[gpu_id(point.tags)][0].fields)
+        return point._replace(fields=point.fields | {"gpu_state": int(state)})
 
-    return [with_state(point) if point.measurement == GPU else point for point in points]
+    return [with_state(point) if point.measurement in (GPU, MIG) else point for point in points]

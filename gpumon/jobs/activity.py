@@ -11,6 +11,7 @@ from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_names
 
 USE, SMS, TENSOR = "utilization_percent", "sm_active_percent", "tensor_active_percent"
+WORK = "work_percent"  # video included
 BUSY_SMS, BUSY_TENSOR = "busy_sm_percent", "busy_tensor_percent"
 BUSY_CLOCK, CPU_LOAD = "busy_clock_mhz", "cpu_load_percent"
 
@@ -31,8 +32,8 @@ def work_of(gpu: GpuTrace) -> Work | None:
     busy = [bucket for bucket in gpu.timeline.buckets if bucket.mean("is_idle") < 1]
     if not busy:
         return None
-    usual = sorted(bucket.mean(USE) for bucket in busy)[len(busy) * 3 // 4]
-    warm = [bucket for bucket in busy if bucket.mean(USE) >= usual * limit.WARM_PERCENT / 100]
+    usual = sorted(bucket.mean(WORK) for bucket in busy)[len(busy) * 3 // 4]
+    warm = [bucket for bucket in busy if bucket.mean(WORK) >= usual * limit.WARM_PERCENT / 100]
     parts = gpu.timeline.parts(warm[0].first, warm[-1].last, limit.PARTS)
     whole = Stretch(parts)
     return Work(gpu, parts, whole) if whole.seconds >= limit.MIN_SECONDS else None
@@ -58,8 +59,8 @@ def activity_findings(gpus: Sequence[GpuTrace], works: Sequence[Work]) -> Iterat
 
 def waiting_notes(works: Sequence[Work]) -> Iterator[str]:
     """Low utilization is no finding without a cause, but it should not pass in silence."""
-    low = [work for work in works if work.trace.total.mean(USE) < limit.WAITING_PERCENT]
-    if waiting := [work for work in low if work.whole.mean(USE) < limit.WAITING_PERCENT]:
+    low = [work for work in works if work.trace.total.mean(WORK) < limit.WAITING_PERCENT]
+    if waiting := [work for work in low if work.whole.mean(WORK) < limit.WAITING_PERCENT]:
         whole, names = Stretch(work.whole for work in waiting), gpu_names(_gpus(waiting))
         cause = "The waiting was too slight or too uneven to name a cause."
         if whole.mean(CPU_LOAD) < limit.CPU_FULL_PERCENT:
@@ -82,7 +83,7 @@ def _gpus(works: Sequence[Work]) -> tuple[Gpu, ...]:
 
 def _is_starved(part: Stretch) -> bool:
     # A full core alone proves nothing: CUDA spins on one while it waits for a busy GPU.
-    waits = 0 < part.mean(USE) < limit.STARVED_PERCENT
+    waits = 0 < part.mean(WORK) < limit.STARVED_PERCENT
     return waits and part.mean(CPU_LOAD) >= limit.CPU_FULL_PERCENT
 
 

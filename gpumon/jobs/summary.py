@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from gpumon.accounting.prices import UNKNOWN_COST, Prices
+from gpumon.accounting.prices import Prices
 from gpumon.jobs.timeline import Stretch, known
 from gpumon.jobs.trace import GpuTrace, Trace
 from gpumon.jobs.verdict import Verdict, judge
@@ -53,8 +53,8 @@ def summarise(
     gpus = trace.gpus(visible)
     each = [(gpu, _figures([gpu], prices)) for gpu in gpus]
     verdict = judge(trace, visible, failed=run.exit_status != 0)
-    if prices.kwh is not None and any(usage.cost is None for _, usage in each):
-        verdict.notes.append(UNKNOWN_COST)
+    if prices.are_set and any(usage.cost is None for _, usage in each):
+        verdict.notes.append(prices.why_unknown(gpu.gpu.model for gpu in gpus))
     return RunSummary(run, each, _figures(gpus, prices), verdict, prices)
 
 
@@ -77,7 +77,9 @@ def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
         known(total.mean("power_watts")),
         known(joules),
         any(gpu.is_energy_estimated for gpu in gpus),
-        prices.cost((gpu.total.seconds, gpu.joules) for gpu in gpus) if gpus else None,
+        prices.cost((gpu.total.seconds, gpu.joules, gpu.gpu.model) for gpu in gpus)
+        if gpus
+        else None,
     )
 
 

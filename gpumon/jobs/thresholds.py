@@ -1,6 +1,6 @@
 """Every number that the verdict of `gpumon run` decides by. A test holds docs/run.md to these."""
 
-from gpumon.accounting.ledger import IDLE_PERCENT as IDLE_PERCENT
+from gpumon.model.states import IDLE_PERCENT as IDLE_PERCENT
 
 MIN_SECONDS = 20
 WARM_PERCENT = 50

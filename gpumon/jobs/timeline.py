@@ -13,7 +13,14 @@ NAMES = (
     *("power_watts", "power_limit_watts", "sm_clock_mhz", "sm_clock_max_mhz", "memory_total_bytes"),
     *("job_memory_bytes", "memory_full_percent", "cpu_percent", "cpu_load_percent"),
     *("is_busy", "busy_percent", "busy_sm_percent", "busy_tensor_percent", "busy_clock_mhz"),
-    *("is_idle", "is_memory_full", "is_shared", "others_memory_bytes", "others_percent"),
+    *(
+        "work_percent",
+        "is_idle",
+        "is_memory_full",
+        "is_shared",
+        "others_memory_bytes",
+        "others_percent",
+    ),
     *("is_capped", "capped_clock_mhz", "is_hot", "hot_clock_mhz", "is_braked", "braked_clock_mhz"),
 )
 

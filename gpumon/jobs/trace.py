@@ -12,7 +12,7 @@ from gpumon.model.catalogue import EVENT, GPU, MIG, PID
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.gpus import Gpu, GpuId, gpu_id, gpu_of
 from gpumon.model.points import Fields, Point, Tags
-from gpumon.model.states import Health
+from gpumon.model.states import Health, work_percent
 from gpumon.sampling.schedule import max_gap
 from gpumon.sources.processes.tree import JobState
 
@@ -170,17 +170,19 @@ class Trace:
     def _may_hide_job(self, gpu: Fields, holders: list[Point]) -> bool:
         if "processes" not in gpu:
             return bool(gpu.get("memory_used_bytes", math.inf) > MOVED_BYTES)
-        return not self._sees_host and any(point.tag("user") == "unknown" for point in holders)
+        return not self._sees_host and any(
+            point.tag("user") == "unknown" and "is_infrastructure" not in point.fields
+            for point in holders
+        )
 
     def _sharing(
         self, trace: GpuTrace, rest: list[Point], memory_total: int | None, seconds: float
     ) -> Fields:
         def matter(points: list[Point]) -> bool:
-            # A desktop's display server is on the GPU too, but takes little.
             memory = 100 * (_sum(points, "memory_used_bytes") or 0) / (memory_total or math.inf)
             return max(memory, _sum(points, "utilization_percent") or 0) >= limit.OTHERS_USE_PERCENT
 
-        rest = [point for point in rest if point.tag("command") != "nvidia-cuda-mps-server"]
+        rest = [point for point in rest if "is_infrastructure" not in point.fields]
         if matter([point for point in rest if point.tag("user") == self._user]):
             trace.own_user_seconds += seconds
         if not matter(others := [point for point in rest if point.tag("user") != self._user]):
@@ -219,7 +221,8 @@ def _readings(gpu: Fields, own: list[Fields], instances: list[Point]) -> Fields:
         full = 100 - 100 * values["memory_free_bytes"] / values["memory_total_bytes"]
         values |= {"memory_full_percent": full, "is_memory_full": full >= limit.MEMORY_FULL_PERCENT}
     if "utilization_percent" in values:
-        values["is_idle"] = values["utilization_percent"] < limit.IDLE_PERCENT
+        work = values["work_percent"] = work_percent(values) or 0
+        values["is_idle"] = work < limit.IDLE_PERCENT
         values["is_busy"] = values["utilization_percent"] >= limit.BUSY_PERCENT
     if values.get("is_busy"):
         values |= {name: values.get(reading) for name, reading in _WHILE_BUSY.items()}

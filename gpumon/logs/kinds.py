@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from gpumon.model.catalogue import BYTES, CATALOGUE, COUNT, GAUGE, GPU, MEAN, PERCENT, TICK, Metric
+from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.metric import BYTES, COUNT, GAUGE, MEAN, PERCENT, TICK, Metric
 
 MIB = 2**20
 

@@ -2,15 +2,51 @@
 
 # fmt: off
 # ruff: noqa: E501
-from enum import Enum
-from typing import NamedTuple
+from gpumon.model.metric import (
+    AMOUNT,
+    BYTE_RATE,
+    BYTES,
+    CELSIUS,
+    CORE_PERCENT,
+    COUNT,
+    COUNTER,
+    EPOCH,
+    FAN_PERCENT,
+    FLAG,
+    FULL,
+    GAUGE,
+    HOURLY,
+    JOULES,
+    LABEL,
+    LEDGER,
+    LINK,
+    MARGIN,
+    MAX,
+    MEAN,
+    MHZ,
+    MIN,
+    NONE,
+    NUMBER,
+    ONCE,
+    PERCENT,
+    PSTATE,
+    SECONDS,
+    TEXT,
+    TICK,
+    WATTS,
+    Metric,
+    Unit,
+)
+from gpumon.model.metric import rows as _rows
 
 GPU, MIG, PROCESS, HOST, EVENT, AGENT = "gpu", "mig", "process", "host", "event", "agent"
-STORED = (GPU, MIG, PROCESS, HOST, EVENT, AGENT)
+RAW = (GPU, MIG, PROCESS, HOST, EVENT, AGENT)
+GPU_SUMS, PROCESS_SUMS, SUMS = "gpu_sums", "process_sums", "sums"
+STORED = (*RAW, GPU_SUMS, PROCESS_SUMS, SUMS)
 PID = "pid"  # one process on one GPU; added up into PROCESS, and never stored
 
 GPU_TAGS = ("gpu", "uuid", "model")
-OWNER_TAGS = ("user", "command", "job_id", "container", "pod")
+OWNER_TAGS = ("user", "command", "job_id", "container", "pod", "job_name", "job_account")
 TAGS = {
     GPU: GPU_TAGS,
     MIG: (*GPU_TAGS, "mig_instance"),
@@ -18,70 +54,10 @@ TAGS = {
     HOST: (),
     EVENT: (*GPU_TAGS, "kind"),
     AGENT: (),
+    GPU_SUMS: GPU_TAGS,
+    PROCESS_SUMS: (*GPU_TAGS, *OWNER_TAGS),
+    SUMS: (),
 }
-
-
-class Unit(NamedTuple):
-    symbol: str
-    type: type
-    low: float
-    high: float
-
-
-class FieldKind(Enum):
-    GAUGE = "gauge"  # a level, true at the point's time
-    COUNTER = "counter"  # a running total, which starts again after a reset
-    AMOUNT = "amount"  # of one interval or run, so that any total is a plain sum
-    LABEL = "label"
-
-
-class RollUp(Enum):
-    """What is kept of a field when points are merged into minutes or hours."""
-
-    MEAN = ("sum", "count", "max")
-    MAX = ("max",)
-    MIN = ("min",)  # where the lowest value is the worst
-    NONE = ()
-
-
-class Metric(NamedTuple):
-    name: str
-    unit: str
-    type: type
-    low: float
-    high: float
-    kind: FieldKind
-    roll_up: RollUp
-    help: str
-    written: str  # TICK, FULL, LEDGER or ONCE
-
-
-GAUGE, COUNTER, AMOUNT, LABEL = FieldKind
-MEAN, MAX, MIN, NONE = RollUp
-TICK, FULL, LEDGER, ONCE = "every tick", "full sample", "ledger", "when it happens"
-
-PERCENT = Unit("%", float, 0, 100)
-FAN_PERCENT = Unit("%", float, 0, 200)
-CORE_PERCENT = Unit("% of a core", float, 0, 1e6)
-BYTES = Unit("B", int, 0, 2**56)
-BYTE_RATE = Unit("B/s", float, 0, 1e14)
-CELSIUS = Unit("°C", float, 1, 150)  # boards without a sensor answer 0
-MARGIN = Unit("°C", float, -100, 150)
-WATTS = Unit("W", float, 0.001, 10_000)
-JOULES = Unit("J", float, 0, 1e15)
-SECONDS = Unit("s", float, 0, 1e10)
-EPOCH = Unit("s since 1970", float, 0, 1e10)
-MHZ = Unit("MHz", int, 0, 50_000)
-COUNT = Unit("", int, 0, 2**62)
-FLAG = Unit("0 or 1", int, 0, 1)
-LINK = Unit("", int, 1, 64)
-PSTATE = Unit("", int, 0, 15)
-NUMBER = Unit("", float, 0, 1e15)
-TEXT = Unit("", str, 0, 0)
-
-
-def _rows(written: str, *rows: tuple[str, Unit, FieldKind, RollUp, str]) -> dict[str, Metric]:
-    return {name: Metric(name, *unit, kind, roll_up, text, written) for name, unit, kind, roll_up, text in rows}
 
 
 _PROFILING = _rows(
@@ -93,6 +69,12 @@ _PROFILING = _rows(
     ("fp32_active_percent", PERCENT, GAUGE, MEAN, "Time the FP32 pipes were active"),
     ("fp64_active_percent", PERCENT, GAUGE, MEAN, "Time the FP64 pipes were active"),
     ("memory_bandwidth_percent", PERCENT, GAUGE, MEAN, "Share of the DRAM bandwidth in use"),
+)
+
+_USE = _rows(
+    LEDGER,
+    ("utilized_seconds", SECONDS, AMOUNT, MEAN, "The booked time, multiplied by its utilization"),
+    ("utilization_known_seconds", SECONDS, AMOUNT, MEAN, "The booked time of known utilization. Mean use is the ratio of the two"),
 )
 
 _GPU = _rows(
@@ -129,6 +111,8 @@ _GPU = _rows(
     ("health_reason", TEXT, LABEL, NONE, "Why `health` is what it is, and what to do"),
     ("gpu_state", COUNT, GAUGE, MAX, "0 free, 1 busy, 2 idle, 3 MIG, 4 unknown, 5 faulty, 6 down"),
     ("processes", COUNT, GAUGE, MAX, "Processes that hold the GPU; absent when they cannot be listed"),
+    ("infrastructure_memory_bytes", BYTES, GAUGE, MAX, "Memory of the display servers and other processes that are not holders; absent with none"),
+    ("infrastructure_utilization_percent", PERCENT, GAUGE, MAX, "Time that their kernels were running"),
     ("graphics_clock_mhz", MHZ, GAUGE, MAX, "Graphics clock"),
     ("video_clock_mhz", MHZ, GAUGE, MAX, "Video clock"),
     ("sm_clock_max_mhz", MHZ, GAUGE, MAX, "Highest SM clock"),
@@ -205,7 +189,7 @@ _GPU = _rows(
     ("unheld_energy_delta_joules", JOULES, AMOUNT, MEAN, "Energy in unheld time"),
     ("unattributed_seconds", SECONDS, AMOUNT, MEAN, "Time in which processes could not be listed"),
     ("unattributed_energy_delta_joules", JOULES, AMOUNT, MEAN, "Energy in unattributed time"),
-)
+) | _USE
 
 _MIG = _rows(
     TICK,
@@ -219,6 +203,8 @@ _MIG = _rows(
     ("mig_uuid", TEXT, LABEL, NONE, "UUID of its first MIG device, for `CUDA_VISIBLE_DEVICES`"),
     ("mig_index", COUNT, GAUGE, MAX, "Index of that device on the board"),
     ("mig_name", TEXT, LABEL, NONE, "Its name, which ends in the profile"),
+    ("processes", COUNT, GAUGE, MAX, "Processes that hold the instance; absent when they cannot be listed"),
+    ("gpu_state", COUNT, GAUGE, MAX, "As a GPU's: 0 free, 1 busy, 4 unknown, 5 faulty"),
 )
 
 _HOLDING = _rows(
@@ -226,6 +212,8 @@ _HOLDING = _rows(
     ("memory_used_bytes", BYTES, GAUGE, MEAN, "GPU memory"),
     ("utilization_percent", PERCENT, GAUGE, MEAN, "Time that the owner's kernels were running"),
     ("memory_utilization_percent", PERCENT, GAUGE, MEAN, "Time that they read or wrote memory"),
+    ("encoder_utilization_percent", PERCENT, GAUGE, MEAN, "The owner's use of the video encoder"),
+    ("decoder_utilization_percent", PERCENT, GAUGE, MEAN, "Its use of the video decoder"),
     ("cpu_percent", CORE_PERCENT, GAUGE, MEAN, "CPU use of these processes, repeated on each GPU that they hold"),
     ("host_memory_bytes", BYTES, GAUGE, MEAN, "Their resident RAM, repeated likewise"),
     ("held_since_seconds", EPOCH, GAUGE, MEAN, "When the first took the GPU; its start time if gpumon was not watching"),
@@ -233,21 +221,26 @@ _HOLDING = _rows(
 
 _PROCESS = _rows(
     FULL,
-    ("processes", COUNT, GAUGE, MEAN, "Number of processes with these tags"),
+    ("processes", COUNT, GAUGE, MEAN, "Number of processes with these tags; absent if they left since the last full sample"),
     ("pids", TEXT, LABEL, NONE, "Their PIDs, separated by commas; at most 64"),
+    ("mig_instances", TEXT, LABEL, NONE, "The MIG GPU instances that they run in, likewise"),
 ) | _HOLDING | _rows(
     LEDGER,
     ("held_seconds", SECONDS, AMOUNT, MEAN, "The owner's share of the interval"),
     ("idle_seconds", SECONDS, AMOUNT, MEAN, "The part of that share spent idle"),
     ("energy_delta_joules", JOULES, AMOUNT, MEAN, "The owner's share of the board's energy"),
     ("idle_since_seconds", EPOCH, GAUGE, MEAN, "When gpumon first saw this idle stretch; absent while busy"),
-)
+) | _USE
 
 _PID = _HOLDING | _rows(
     FULL,
     ("pid", COUNT, GAUGE, NONE, "Process id, as the driver gives it"),
     ("started_seconds", EPOCH, GAUGE, NONE, "When the process started"),
     ("mig_instance", COUNT, GAUGE, NONE, "The GPU instance that it runs in"),
+    ("is_compute", FLAG, GAUGE, NONE, "The driver lists it as a compute process"),
+    ("is_graphics", FLAG, GAUGE, NONE, "The driver lists it as a graphics process"),
+    ("is_mps_client", FLAG, GAUGE, NONE, "The driver lists it as a client of MPS"),
+    ("is_infrastructure", FLAG, GAUGE, NONE, "It is on the GPU, but does not hold it"),
 )
 
 _HOST = _rows(
@@ -295,12 +288,49 @@ _AGENT = _rows(
     ("gpumon_version", TEXT, LABEL, NONE, "Version of the agent"),
 )
 
+# What the hourly sums keep of a measurement's fields, beside the sum of each amount.
+_SUMMED_READINGS = {
+    GPU: {
+        "utilization_percent": ("sum", "count"), "power_watts": ("sum", "count"), "temperature_celsius": ("sum", "count"),
+        "memory_used_bytes": ("sum", "count", "max"), "energy_estimated": ("max",), "health": ("max",),
+    },
+    PROCESS: {"utilization_percent": ("sum", "count"), "memory_used_bytes": ("max",)},
+}
+
+
+def _summed(measurement: str, rows: dict[str, Metric]) -> dict[tuple[str, str], Metric]:
+    summed = {
+        ("sum", name): row._replace(roll_up=NONE, written=HOURLY, help="The sum of the field of this name")
+        for name, row in rows.items() if row.kind is AMOUNT
+    }
+    for name, functions in _SUMMED_READINGS[measurement].items():
+        for function in functions:
+            unit = Unit(rows[name].unit, rows[name].type if function == "max" else float, 0, 1e30)
+            row = (f"{name}_{function}", COUNT if function == "count" else unit, GAUGE if function == "max" else AMOUNT)
+            summed[function, name] = _rows(HOURLY, (*row, NONE, f"The {function} of `{name}`"))[row[0]]
+    return summed
+
+
+# For a measurement, that of its sums; and there, the field for each function of a raw field.
+SUMS_OF = {GPU: GPU_SUMS, PROCESS: PROCESS_SUMS}
+SUMMED = {GPU: _summed(GPU, _GPU), PROCESS: _summed(PROCESS, _PROCESS)}
+_GPU_SUMS, _PROCESS_SUMS = ({row.name: row for row in SUMMED[each].values()} for each in (GPU, PROCESS))
+
+_SUMS = _rows(
+    HOURLY,
+    ("sums_opened", FLAG, AMOUNT, NONE, "1, when a daemon books its first time in the hour"),
+    ("sums_whole", FLAG, AMOUNT, NONE, "When it stores the hour's sums: 1 if it ran through the whole hour"),
+)
+
 # Users may have tags with these names, which the first release did not have. Then theirs stay.
 LATER_NAMES = frozenset({
     "gpu_state", "repair_pending", "memory_unrepairable", "sram_threshold_exceeded", "nvlink_sleeping_links",
     "nvlink_failed_recoveries", "nvlink_integrity_errors", "nvlink_packet_errors", "nvlink_symbol_errors",
     "nvlink_effective_errors", "fabric_state", "fabric_failed", "fabric_health", "serial_number", "pci_bus_id",
-    "vbios_version", "host_health", "host_health_reason", "kernel_log_readable",
+    "vbios_version", "host_health", "host_health_reason", "kernel_log_readable", "job_name", "job_account",
+    "infrastructure_memory_bytes", "infrastructure_utilization_percent", "mig_instances", *_USE,
+    *_SUMS, *({*_GPU_SUMS, *_PROCESS_SUMS} - {*_GPU, *_PROCESS}),
 })
 SCHEMA_VERSION = 1
 CATALOGUE = {GPU: _GPU, MIG: _MIG, PROCESS: _PROCESS, HOST: _HOST, EVENT: _EVENT, AGENT: _AGENT, PID: _PID}
+CATALOGUE |= {GPU_SUMS: _GPU_SUMS, PROCESS_SUMS: _PROCESS_SUMS, SUMS: _SUMS}

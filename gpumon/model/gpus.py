@@ -1,11 +1,12 @@
 """Which GPU a point is about."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU_TAGS
-from gpumon.model.points import Tags
+from gpumon.model.points import Point, Tags
 
 UNKNOWN_MODEL = "unknown"
 
@@ -48,6 +49,14 @@ def gpu_id(tags: Tags) -> GpuId:
 def gpu_of(tags: Tags) -> Gpu:
     named = dict(tags)
     return Gpu(gpu_id(tags), int(named["gpu"]), named.get("model", UNKNOWN_MODEL))
+
+
+def by_gpu(points: Iterable[Point], measurement: str) -> defaultdict[GpuId, list[Point]]:
+    groups = defaultdict(list)
+    for point in points:
+        if point.measurement == measurement:
+            groups[gpu_id(point.tags)].append(point)
+    return groups
 
 
 def gpu_names(gpus: Iterable[Gpu]) -> str:

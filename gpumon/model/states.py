@@ -5,6 +5,8 @@ from enum import IntEnum
 
 from gpumon.model.points import Fields, Point
 
+WORK_FIELDS = ("utilization_percent", "encoder_utilization_percent", "decoder_utilization_percent")
+IDLE_PERCENT = 1.0
 FREE_MEMORY_SHARE = 0.1  # with more in use, it has a holder that the driver does not list
 
 
@@ -36,6 +38,13 @@ def health_of(fields: Fields, name: str = "health") -> Health | None:
     return Health(fields[name]) if fields.get(name) in list(Health) else None
 
 
+def work_percent(fields: Fields) -> float | None:
+    """Of the busiest engine of a GPU or a process: a video job may run no kernel at all."""
+    if "utilization_percent" not in fields and not any(map(fields.get, WORK_FIELDS)):
+        return None
+    return float(max(fields.get(name, 0) for name in WORK_FIELDS))
+
+
 def state_of(gpu: Fields, holders: Sequence[Point]) -> GpuState:
     """What the daemon stored; where it stored none, what it would have."""
     if not gpu["up"]:
@@ -54,4 +63,11 @@ def state_of(gpu: Fields, holders: Sequence[Point]) -> GpuState:
     if gpu.get("mig_enabled"):
         return GpuState.MIG
     used, total = gpu.get("memory_used_bytes", 0), gpu.get("memory_total_bytes", 0)
+    used -= gpu.get("infrastructure_memory_bytes", 0)
     return GpuState.UNKNOWN if used > FREE_MEMORY_SHARE * total else GpuState.FREE
+
+
+def instance_state(instance: Fields, gpu: Fields) -> GpuState:
+    """A MIG instance has no utilization of its own, and shares its board's health."""
+    verdict = {name: gpu[name] for name in ("up", "health") if name in gpu}
+    return state_of(instance | verdict, [])

@@ -4,8 +4,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpumon.model.catalogue import CATALOGUE, EVENT, FULL, GPU, HOST, PID
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, HOST, PID
 from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.metric import FULL
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, Tags
 from gpumon.sampling.sampler import Output, Tick

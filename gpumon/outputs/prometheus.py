@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from gpumon.model.catalogue import CATALOGUE, LEDGER
+from gpumon.model.catalogue import CATALOGUE
 from gpumon.model.errors import Failure, UsageError
+from gpumon.model.metric import LEDGER
 from gpumon.model.points import Labels, Point
 from gpumon.outputs.latest import Latest
 from gpumon.sampling.sampler import Output, Tick

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
+from gpumon.model.catalogue import GPU, GPU_TAGS, MIG, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
-from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.gpus import GpuId, by_gpu, gpu_id
 from gpumon.model.periods import SECOND, Period
-from gpumon.model.points import Fields, Point
-from gpumon.model.states import GpuState, Health, health_of, state_of, word
+from gpumon.model.points import Fields, Point, Tags
+from gpumon.model.states import GpuState, Health, health_of, instance_state, state_of, word
 from gpumon.queries.agents import newest_agents, silence_ns
 from gpumon.storage.reader import Reader
 
@@ -20,10 +20,15 @@ TICK_FIELDS = (
     *("temperature_celsius", "power_watts", "throttle_thermal", "throttle_power_cap"),
 )
 FULL_FIELDS = ("health", "health_reason", "gpu_state", "processes", "mig_enabled")
+_STATE_FIELDS = (*FULL_FIELDS, "infrastructure_memory_bytes")
 HOST_FIELDS = ("host_health", "host_health_reason", "kernel_log_readable")
 HOLDER_FIELDS = (
     *("processes", "memory_used_bytes", "utilization_percent"),
-    *("held_since_seconds", "idle_since_seconds"),
+    *("held_since_seconds", "idle_since_seconds", "mig_instances"),
+)
+INSTANCE_FIELDS = (
+    *("mig_uuid", "mig_name", "memory_used_bytes", "memory_total_bytes"),
+    *("processes", "gpu_state"),
 )
 
 
@@ -31,6 +36,14 @@ class GpuNow(NamedTuple):
     tags: dict[str, str]
     fields: Fields
     holders: list[Point]  # the one with the most memory first
+    instances: Sequence[Point] = ()  # of MIG
+
+    def state_of(self, instance: Point) -> GpuState:
+        return instance_state(instance.fields, self.fields)
+
+    def holders_of(self, instance: Point) -> list[Point]:
+        number = instance.tag("mig_instance")
+        return [h for h in self.holders if number in h.fields.get("mig_instances", "").split(",")]
 
     @property
     def state(self) -> GpuState:
@@ -54,15 +67,28 @@ class HostNow(NamedTuple):
         return health_of(self.fields, "host_health")
 
 
-def host_now(name: str, seen_ns: int, gpus: Sequence[Point], holders: Sequence[Point]) -> HostNow:
-    held = defaultdict(list)
-    for holder in sorted(holders, key=lambda point: -point.fields.get("memory_used_bytes", 0)):
-        held[gpu_id(holder.tags)].append(holder)
-    states = [
-        GpuNow(dict(gpu.tags), gpu.fields, held[gpu_id(gpu.tags)] if gpu.fields["up"] else [])
-        for gpu in sorted(gpus, key=lambda gpu: (gpu.tag("gpu") or "").zfill(4))
-    ]
-    return HostNow(name, seen_ns, False, states)
+def host_now(name: str, seen_ns: int, points: Sequence[Point]) -> HostNow:
+    """From its GPUs, their holders and their MIG instances."""
+    held, instances = by_gpu(points, PROCESS), by_gpu(points, MIG)
+
+    def now(gpu: Point) -> GpuNow:
+        if not gpu.fields["up"]:
+            return GpuNow(dict(gpu.tags), gpu.fields, [])
+        return GpuNow(
+            dict(gpu.tags),
+            gpu.fields,
+            sorted(held[gpu_id(gpu.tags)], key=lambda p: -p.fields.get("memory_used_bytes", 0)),
+            sorted(instances[gpu_id(gpu.tags)], key=lambda p: _in_order(p, "mig_instance")),
+        )
+
+    gpus = (point for point in points if point.measurement == GPU)
+    return HostNow(
+        name, seen_ns, False, [*map(now, sorted(gpus, key=lambda p: _in_order(p, "gpu")))]
+    )
+
+
+def _in_order(point: Point, tag: str) -> str:
+    return (point.tag(tag) or "").zfill(4)
 
 
 def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
@@ -85,11 +111,14 @@ def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
         return by_host
 
     # Holders come last, so that they are never older than the full samples that they belong to.
-    ticks, fulls = fresh(GPU, TICK_FIELDS), fresh(GPU, FULL_FIELDS)
+    ticks, fulls = fresh(GPU, TICK_FIELDS), fresh(GPU, _STATE_FIELDS)
     if unjudged := ticks.keys() - fulls.keys():  # recorded by a run or the library alone
         counted = fresh(GPU, ("processes", "mig_enabled"))
         fulls |= {name: counted[name] for name in unjudged}
     holders = fresh(PROCESS, HOLDER_FIELDS, *OWNER_TAGS)
+    if any(full.fields.get("mig_enabled") for group in fulls.values() for full in group):
+        for name, instances in fresh(MIG, INSTANCE_FIELDS, "mig_instance").items():
+            holders[name] += instances
     hosts = []
     for name in sorted({*agents, *ticks}):
         if name in ticks:
@@ -104,9 +133,11 @@ def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
 def _stored_host(
     name: str, ticks: list[Point], fulls: list[Point], holders: list[Point]
 ) -> HostNow:
+    """`holders` also has the MIG instances."""
     newest, full = _newest_of_each(ticks), _newest_of_each(fulls)
     gpus = [
-        gpu._replace(fields=full[key].fields | gpu.fields)
+        # The daemon's tags: a run in a job may have numbered the GPU otherwise.
+        gpu._replace(tags=full[key].tags, fields=full[key].fields | gpu.fields)
         if key in full and _are_alike(full[key], gpu)
         else gpu
         for key, gpu in newest.items()
@@ -119,7 +150,16 @@ def _stored_host(
         for holder in holders
         if (sample := full.get(gpu_id(holder.tags))) and holder.time_ns >= sample.time_ns
     ]
-    return host_now(name, max(tick.time_ns for tick in ticks), gpus, current)
+    current = list({_without_index(each): each for each in sorted(current, key=_time)}.values())
+    return host_now(name, max(tick.time_ns for tick in ticks), gpus + current)
+
+
+def _without_index(point: Point) -> tuple[str, Tags]:
+    return point.measurement, tuple(tag for tag in point.tags if tag[0] != "gpu")
+
+
+def _time(point: Point) -> int:
+    return point.time_ns
 
 
 def _are_alike(full: Point, tick: Point) -> bool:
@@ -128,7 +168,7 @@ def _are_alike(full: Point, tick: Point) -> bool:
 
 
 def _newest_of_each(points: list[Point]) -> dict[GpuId, Point]:
-    ordered = sorted(points, key=lambda point: point.time_ns)
+    ordered = sorted(points, key=_time)
     return {gpu_id(point.tags): point for point in ordered}
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpumon.health.rules import MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES
 from gpumon.model.catalogue import GPU, GPU_TAGS
 from gpumon.model.events import FAULT_KINDS, EventKind
-from gpumon.model.periods import DAY, Period
+from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.model.points import Point
 from gpumon.model.states import Health
 from gpumon.queries import events
@@ -110,18 +110,20 @@ def with_history(sheet: Sheet, reader: Reader, now_ns: int) -> Sheet:
     )
 
 
-def rank_boards(reader: Reader, period: Period, happened: Sequence[Point]) -> list[BoardRank]:
-    """Those with a fault or a problem in the period, the worst first."""
+def rank_boards(
+    reader: Reader, period: Period, boards: Sequence[Point], happened: Sequence[Point]
+) -> list[BoardRank]:
+    """Those with a fault or a problem, the worst first. `boards` have their worst `health`."""
     counts: defaultdict[str, int] = defaultdict(int)
     for fault in events.faults(happened):
         if fault.uuid and fault.is_grave:
             counts[fault.uuid] += len(fault.times_ns)
     healths: defaultdict[str, int] = defaultdict(int)
-    boards = reader.reduce(GPU, {"code": Reduce("max", "health")}, period, _PLACE)
     changes = events.health_changes(happened)
     for point in (*boards, *changes):
-        if (uuid := point.tag("uuid")) and point.fields["code"]:
-            healths[uuid] = max(healths[uuid], point.fields["code"])
+        health = point.fields.get("health" if point.measurement == GPU else "code")
+        if (uuid := point.tag("uuid")) and health:
+            healths[uuid] = max(healths[uuid], health)
     places = {point.tag("uuid"): dict(point.tags) for point in (*boards, *happened)}
     reasons = _reasons(reader, period, list(healths)) if healths else {}
     ranks = [
@@ -144,7 +146,9 @@ def _reasons(reader: Reader, period: Period, uuids: list[str]) -> dict[str | Non
         for change in changes
         if change.fields["code"]
     }
-    newest = reader.newest(GPU, ("health", "health_reason"), period, ["uuid"])
+    end_ns = (reader.extent(period) or period).end_ns
+    last_hour = Period(max(period.start_ns, end_ns - HOUR), end_ns)
+    newest = reader.newest(GPU, ("health", "health_reason"), last_hour, ["uuid"])
     return reasons | {
         point.tag("uuid"): point.fields["health_reason"]
         for point in newest

@@ -1,25 +1,35 @@
 """Gathers what `gpumon report` shows."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpumon.accounting.prices import UNKNOWN_COST, Prices
-from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
+from gpumon.accounting.prices import Prices
+from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.gpus import GpuId, gpu_id
-from gpumon.model.periods import Period
+from gpumon.model.periods import HOUR, SECOND, Period
 from gpumon.model.points import Point, printable
 from gpumon.queries import agents, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank, rank_boards
-from gpumon.queries.usage import UsageTable
+from gpumon.queries.selection import Selection, Views, views
+from gpumon.queries.sums import Gap, Plan, has_only_sums
+from gpumon.queries.tallies import is_booked, read_boards, read_holders
+from gpumon.queries.usage import Grouping, UsageTable
 from gpumon.storage.reader import Reader, Reduce
 
 MAX_EVENTS = 50_000
+MAX_ATTEMPTS = 3
 CHART_BUCKETS = 250
 MAX_LINES = 16
 CHARTED = ("utilization_percent", "memory_used_bytes", "power_watts", "temperature_celsius")
+_MOVED = "The period was moved to whole minutes or hours, where it is rolled up."
+_TOO_MANY_EVENTS = f"Only the newest {MAX_EVENTS:,} events were read."
+_MISSING_HOLDERS = (
+    "For some held time, no holder's points are stored, so it counts as unattributed. InfluxDB"
+    " refuses them past its limit max-values-per-tag; the daemon's log has the reason."
+)
 
 
 class NothingRecorded(Failure):
@@ -51,57 +61,93 @@ class Report(NamedTuple):
     double_counted_hosts: list[str]
     notes: list[str]
     charts: ChartData | None
+    selection: Selection = Selection()
 
 
 def build_report(
-    reader: Reader, asked: Period, by: str, prices: Prices, with_charts: bool = False
+    reader: Reader,
+    asked: Period,
+    by: str,
+    prices: Prices,
+    with_charts: bool = False,
+    selection: Selection | None = None,
 ) -> Report:
-    with reader.snapshot() as snapshot:  # or the holders' sums could be newer than the boards'
-        return _report(snapshot, asked, by, prices, with_charts)
+    for _ in range(MAX_ATTEMPTS):
+        with reader.snapshot() as snapshot:  # or the holders' sums could be newer than the boards'
+            chosen = views(snapshot, selection or Selection(), asked)
+            plan = Plan(chosen.hosts, _snapped(chosen.hosts, asked))
+            report = _report(chosen, plan, usage.grouping_for(snapshot, by), prices, with_charts)
+            if plan.is_outdated():
+                continue
+        if plan.period != asked:
+            report.notes.insert(0, _MOVED)
+        return report._replace(selection=selection or Selection())
+    raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
 
 
-def _report(reader: Reader, asked: Period, by: str, prices: Prices, with_charts: bool) -> Report:
-    period = _snapped(reader, asked)
-    on_boards, on_holders = (
-        (usage.READINGS, {}) if by in usage.BY_HARDWARE else ({}, usage.READINGS)
-    )
-    boards = reader.reduce(GPU, usage.BOARD_SUMS | on_boards, period, ["host", *GPU_TAGS])
-    boards = [board for board in boards if "seconds" in board.fields]
+def _report(
+    chosen: Views, plan: Plan, grouping: Grouping, prices: Prices, with_charts: bool
+) -> Report:
+    reader, period = chosen.boards, plan.period
+    is_of_boards = not (grouping.is_of_owners or chosen.picks_owners)
+    seen = read_boards(plan, reader, () if grouping.is_of_owners else grouping.tags, is_of_boards)
     happened = reader.events(period, MAX_EVENTS)
+    notes = [_TOO_MANY_EVENTS] if len(happened) == MAX_EVENTS else []
+    if chosen.picks_owners:
+        uuids = _held_uuids(plan, chosen.holders)
+        seen = [board for board in seen if board.tag("uuid") in uuids]
+        happened = [each for each in happened if each.tag("uuid") in uuids]
+    boards = [board for board in seen if is_booked(board.fields.get("seconds"))]
     if not boards and not happened:
-        raise NothingRecorded(why_empty(reader, period))
-    owner_tags = ["host", *GPU_TAGS, *OWNER_TAGS]
-    holders = reader.reduce(PROCESS, usage.HOLDER_SUMS | on_holders, period, owner_tags)
+        raise NothingRecorded(why_empty(chosen.holders, period))
+    tags = usage.holder_tags(grouping, boards, prices)
+    holders = read_holders(plan, chosen.holders, tags, boards, not is_of_boards)
+    table = usage.usage_table(grouping, holders, boards, prices, chosen.picks_owners)
     by_host = defaultdict(list)
     for board in boards:
         by_host[board.tag("host") or ""].append(board)
-    coverage = _coverage(boards, period)
-    notes = _ledger_notes(boards)
-    table = usage.usage_table(by, holders, boards, prices)
-    if prices.are_set and table.total.cost is None:
-        notes.append(UNKNOWN_COST)
-    if period != asked:
-        notes.append("The period was moved to whole minutes or hours, where it is rolled up.")
-    if len(happened) == MAX_EVENTS:
-        notes.append(f"Only the newest {MAX_EVENTS:,} events were read.")
+    notes[:0] = [*_ledger_notes(boards, table, prices), *filter(None, [reader.remark])]
     return Report(
         reader.series,
         period,
         prices,
         table,
-        coverage,
+        _coverage(boards, period),
         {host: _coverage(group, period) for host, group in by_host.items()},
         events.faults(happened),
         events.health_changes(happened),
-        rank_boards(reader, period, happened),
+        rank_boards(reader, period, seen, happened),
         events.runs(happened),
-        agents.double_counted_hosts(reader, period, len(boards)),
+        _double_counted_hosts(plan, reader, len(boards)),
         notes,
-        _chart_data(reader, period, len(boards), len(by_host)) if with_charts else None,
+        _chart_data(plan, reader, seen if chosen.picks_owners else None, len(boards), len(by_host))
+        if with_charts
+        else None,
     )
 
 
+def _held_uuids(plan: Plan, holders: Reader) -> set[str | None]:
+    held = plan.reduce(holders, PROCESS, {"seconds": Reduce("sum", "held_seconds")}, ["uuid"])
+    return {each.tag("uuid") for each in held if is_booked(each.fields.get("seconds"))}
+
+
+def _double_counted_hosts(plan: Plan, reader: Reader, gpus: int) -> list[str]:
+    """An hour that is read from its sums had one daemon."""
+    doubtful = [*(Gap(edge, ()) for edge in plan.edges), *plan.gaps]
+    found = (agents.double_counted_hosts(gap.view(reader), gap.period, gpus) for gap in doubtful)
+    return sorted({host for hosts in found for host in hosts})
+
+
 def why_empty(reader: Reader, period: Period) -> str:
+    return " ".join(filter(None, (_why_empty(reader, period), reader.remark)))
+
+
+def _why_empty(reader: Reader, period: Period) -> str:
+    if reader.filters.keys() - {"host"}:
+        return (
+            f"Nothing that fits {Selection(reader.filters)} was recorded from {period} in"
+            f" {reader.place}. Check the filters, or try an earlier --since."
+        )
     if reader.extent(period):
         return (
             f"There are readings from {period}, but no ledger: gpumon record alone writes it,"
@@ -126,8 +172,10 @@ def why_empty(reader: Reader, period: Period) -> str:
 
 def _snapped(reader: Reader, period: Period) -> Period:
     """Both ends move back to the start of their bucket, so that adjoining periods add up."""
-    start_ns, end_ns = (t - t % (reader.bucket_ns(t) or 1) for t in period)
-    return Period(start_ns, max(end_ns, start_ns + reader.bucket_ns(start_ns)))
+    first, last = (HOUR if has_only_sums(reader, t) else reader.bucket_ns(t) for t in period)
+    start_ns = period.start_ns - period.start_ns % (first or 1)
+    end_ns = period.end_ns - period.end_ns % (last or 1)
+    return Period(start_ns, max(end_ns, start_ns + first))
 
 
 def _coverage(boards: Sequence[Point], period: Period) -> Coverage:
@@ -138,25 +186,37 @@ def _coverage(boards: Sequence[Point], period: Period) -> Coverage:
     return Coverage(len(shares), 100 * sum(shares) / len(shares) if shares else 0.0)
 
 
-def _ledger_notes(boards: Sequence[Point]) -> list[str]:
-    notes = []
+def _ledger_notes(boards: Sequence[Point], table: UsageTable, prices: Prices) -> Iterator[str]:
     if not boards:
-        notes.append("There are no GPU-hours, because gpumon record did not book any GPU's time.")
+        yield "There are no GPU-hours, because gpumon record did not book any GPU's time."
     if count := sum("joules" not in board.fields for board in boards):
-        notes.append(f"No energy is counted for {count} of the GPUs: they report no power.")
+        yield f"No energy is counted for {count} of the GPUs: they report no power."
     if count := sum(bool(board.fields.get("estimated")) for board in boards):
-        notes.append(f"On {count} of the GPUs, some energy was integrated from power readings.")
-    if any(board.fields.get("unattributed") for board in boards):
-        notes.append("In unattributed time, processes could not be listed: see gpumon doctor.")
-    return notes
+        yield f"On {count} of the GPUs, some energy was integrated from power readings."
+    if table.unattributed and any(is_booked(board.fields.get("unattributed")) for board in boards):
+        yield "In unattributed time, processes could not be listed: see gpumon doctor."
+    if table.has_missing_holders:
+        yield _MISSING_HOLDERS
+    if table.grouping == usage.BY_UNIX_GROUP:
+        yield "A user's group is their primary one, as this machine knows it today."
+    if prices.are_set and table.total.cost is None:
+        yield prices.why_unknown(board.tag("model") for board in boards)
 
 
-def _chart_data(reader: Reader, period: Period, gpus: int, hosts: int) -> ChartData | None:
-    if not (extent := reader.extent(period)):
+def _chart_data(
+    plan: Plan, reader: Reader, only: Sequence[Point] | None, gpus: int, hosts: int
+) -> ChartData | None:
+    if only is not None:
+        reader = reader.where({"uuid": [board.tag("uuid") or "" for board in only]})
+    raw = extent = reader.extent(plan.period)
+    newest = agents.newest_agents(reader, plan.period)
+    least = max((a.fields.get("polling_interval_seconds", 1) for a in newest), default=1)
+    if plan.summed and (not raw or raw.start_ns >= plan.summed.start_ns + HOUR):
+        extent = Period(plan.summed.start_ns, (raw or plan.summed).end_ns)
+        least = HOUR / SECOND
+    if not extent:
         return None
-    newest = agents.newest_agents(reader, period)
-    interval = max((a.fields.get("polling_interval_seconds", 1) for a in newest), default=1)
-    step_ns = agents.step_for(reader, extent, CHART_BUCKETS, interval)
+    step_ns = agents.step_for(reader, extent, CHART_BUCKETS, least)
     by = ["host", "gpu"] if gpus <= MAX_LINES else ["host"] if hosts <= MAX_LINES else []
     wanted = {name: Reduce("mean", name) for name in CHARTED}
-    return ChartData(extent, step_ns, reader.reduce(GPU, wanted, extent, by, step_ns))
+    return ChartData(extent, step_ns, plan.reduce(reader, GPU, wanted, by, step_ns))

@@ -4,38 +4,40 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpumon.accounting.averages import Average
 from gpumon.accounting.prices import JOULES_PER_KWH, Prices
+from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.points import Point
-from gpumon.storage.reader import Reduce
+from gpumon.queries.selection import GROUP, JOB_TAGS, stored_tag, unix_group
+from gpumon.queries.tallies import Key, Tally, is_booked, key_of
+from gpumon.storage.reader import Reader
 
-KEYS = {
-    "user": ("user",),
-    "job": ("job", "user", "command"),
-    "gpu": ("host", "gpu", "uuid", "model"),
-    "host": ("host",),
-}
-BY_HARDWARE = ("gpu", "host")
-READINGS = {
-    "use": Reduce("mean", "utilization_percent"),
-    "peak": Reduce("max", "memory_used_bytes"),
-}
-HOLDER_SUMS = {
-    "seconds": Reduce("sum", "held_seconds"),
-    "idle": Reduce("sum", "idle_seconds"),
-    "joules": Reduce("sum", "energy_delta_joules"),
-}
-BOARD_SUMS = {
-    "seconds": Reduce("sum", "interval_seconds"),
-    "joules": Reduce("sum", "energy_delta_joules"),
-    "estimated": Reduce("max", "energy_estimated"),
-    "unheld": Reduce("sum", "unheld_seconds"),
-    "unheld_joules": Reduce("sum", "unheld_energy_delta_joules"),
-    "unattributed": Reduce("sum", "unattributed_seconds"),
-    "unattributed_joules": Reduce("sum", "unattributed_energy_delta_joules"),
-}
+LEAST_MISSING_SHARE = 1e-6  # of the held time; less is rounding
 
-Key = tuple[str | None, ...]
+
+class Grouping(NamedTuple):
+    by: str
+    names: tuple[str, ...]  # of the parts of a row's key
+    tags: tuple[str, ...]  # from which the key is made
+
+    @property
+    def is_of_owners(self) -> bool:
+        return any(tag in OWNER_TAGS for tag in self.tags)
+
+    def key(self, values: Key) -> Key:
+        if self.by == "job":
+            *jobs, user, command = values
+            job = next(filter(None, jobs), None)
+            return job, user, None if job else command
+        return (unix_group(values[0]),) if self == BY_UNIX_GROUP else values
+
+
+BY_UNIX_GROUP = Grouping(GROUP, (GROUP,), ("user",))
+GROUPINGS = {
+    "user": Grouping("user", ("user",), ("user",)),
+    "job": Grouping("job", ("job", "user", "command"), (*JOB_TAGS, "user", "command")),
+    "gpu": Grouping("gpu", ("host", *GPU_TAGS), ("host", *GPU_TAGS)),
+    "host": Grouping("host", ("host",), ("host",)),
+}
 
 
 class Usage(NamedTuple):
@@ -47,95 +49,176 @@ class Usage(NamedTuple):
     peak_memory_bytes: int | None = None
     energy_kwh: float | None = None
     cost: float | None = None
+    co2_kg: float | None = None
+    unheld_gpu_hours: float | None = None  # these two only where a row stands for whole GPUs
+    unheld_energy_kwh: float | None = None
 
 
 class UsageTable(NamedTuple):
-    by: str
-    held: dict[Key, Usage]  # by the values of KEYS[by]
-    unheld: Usage
+    grouping: Grouping
+    is_of_boards: bool  # a row stands for whole GPUs, held or not
+    held: dict[Key, Usage]
+    all_held: Usage
+    unheld: Usage | None  # None if only some owners were chosen
     unattributed: Usage | None  # only if there was such time
     total: Usage
+    has_missing_holders: bool = False
+
+
+def grouping_for(reader: Reader, by: str) -> Grouping:
+    if by.lower() in GROUPINGS:
+        return GROUPINGS[by.lower()]
+    if (tag := stored_tag(reader, by, f"--by {by}")) is None:
+        return BY_UNIX_GROUP
+    name = by if tag == "job_account" else tag
+    is_taken = name in (*Usage._fields, "kind", "series", "since", "until")
+    return Grouping(name, (f"tag_{name}" if is_taken else name,), (tag,))
+
+
+def holder_tags(grouping: Grouping, boards: Sequence[Point], prices: Prices) -> list[str]:
+    """The grouping's, and then the model and the UUID if the cost depends on them."""
+    needs_uuid = prices.kwh is not None and any("joules" not in board.fields for board in boards)
+    needed = {"model": bool(prices.gpu_hour_by_model), "uuid": needs_uuid}
+    return list(dict.fromkeys([*grouping.tags, *(tag for tag in needed if needed[tag])]))
 
 
 def usage_table(
-    by: str, holders: Sequence[Point], boards: Sequence[Point], prices: Prices
+    grouping: Grouping,
+    holders: dict[Key, Tally],
+    boards: Sequence[Point],
+    prices: Prices,
+    picks_owners: bool = False,
 ) -> UsageTable:
-    """`holders` have HOLDER_SUMS, and `boards` BOARD_SUMS.
+    """`holders` are by `holder_tags`."""
+    tags = holder_tags(grouping, boards, prices)
+    at = tags.index("model") if prices.gpu_hour_by_model else None
+    is_of_boards = not (grouping.is_of_owners or picks_owners)
+    members: defaultdict[Key, list[Key]] = defaultdict(list)
+    by_model: defaultdict[str | None, Tally] = defaultdict(Tally)
+    for values, tally in holders.items():
+        members[grouping.key(values[: len(grouping.tags)])].append(values)
+        by_model[None if at is None else values[at]].add(tally.fields())
+    boards_of = defaultdict(list)
+    for board in boards if is_of_boards else ():
+        boards_of[key_of(board, grouping.tags)].append(board)
+    held = {}
+    for key in {*members, *boards_of}:
+        own = {values: holders.pop(values) for values in members.pop(key, ())}
+        row = _usage([(None if at is None else v[at], own[v]) for v in own], prices)
+        if is_of_boards:
+            row = _with_boards(row, boards_of[key])
+        if grouping.by == "job":
+            key = (*key[:2], _main_command(own, tags.index("command")))
+        held[key] = row
+    held = dict(sorted(held.items(), key=lambda item: _place(is_of_boards, *item)))
+    use = _usage(list(by_model.items()), prices)
+    all_held = added(held.values(), like=use)
+    if picks_owners:
+        return UsageTable(grouping, False, held, all_held, None, None, all_held)
+    missing = _missing(boards, by_model, at is not None)
+    unheld = _usage(_rest("unheld", boards), prices)
+    unattributed = _usage(_rest("unattributed", boards) + missing, prices)
+    total = added([all_held, unheld, unattributed], like=use)
+    total = _with_boards(total, boards) if is_of_boards else total
+    shown = unattributed if unattributed.gpu_hours else None
+    return UsageTable(grouping, is_of_boards, held, all_held, unheld, shown, total, bool(missing))
 
-    READINGS are taken from the boards for a table BY_HARDWARE, and otherwise from the holders.
-    """
-    holders = [holder for holder in holders if "seconds" in holder.fields]
-    measured = boards if by in BY_HARDWARE else holders
-    held_by, measured_by = _grouped(by, holders), _grouped(by, measured)
-    held = {key: _held(held_by[key], measured_by[key], prices) for key in [*held_by, *measured_by]}
-    if by == "job":
-        held = {(*key[:2], _main_command(held_by[key])): row for key, row in held.items()}
-    unheld, unattributed = (_rest(name, boards, prices) for name in ("unheld", "unattributed"))
-    rows = [*held.values(), unheld, unattributed]
-    total = Usage(
-        sum(row.gpu_hours for row in rows),
-        _sum(row.idle_gpu_hours for row in rows),
-        *_readings(measured),
-        _sum(row.energy_kwh for row in rows),
-        None if any(row.cost is None for row in rows) else _sum(row.cost for row in rows),
+
+def added(rows: Iterable[Usage], like: Usage | None = None) -> Usage:
+    """Use and peak are no sums: they are those of `like`."""
+    columns = dict(zip(Usage._fields, zip(*rows, strict=True), strict=False))
+    sums = {name: _sum(values) for name, values in columns.items()}
+    if None in columns.get("cost", ()):
+        sums["cost"] = None
+    like = like or Usage(0)
+    sums |= {name: getattr(like, name) for name in ("utilization_percent", "peak_memory_bytes")}
+    return like._replace(**sums)  # type: ignore[arg-type]
+
+
+Parts = list[tuple[str | None, Tally]]  # each with its model
+
+
+def _usage(parts: Parts, prices: Prices) -> Usage:
+    whole = parts[0][1] if len(parts) == 1 else _merged(tally for _, tally in parts)
+    kwh = None if whole.joules is None else whole.joules / JOULES_PER_KWH
+    return Usage(
+        (whole.seconds or 0) / 3600,
+        None if whole.idle is None else max(0, whole.idle) / 3600,
+        _use(whole),
+        whole.peak,
+        kwh,
+        prices.cost((tally.seconds or 0, tally.joules, model) for model, tally in parts),
+        prices.co2_kg(kwh),
     )
-    ordered = dict(sorted(held.items(), key=lambda item: _place(by, *item)))
-    return UsageTable(by, ordered, unheld, unattributed if unattributed.gpu_hours else None, total)
 
 
-def _grouped(by: str, points: Iterable[Point]) -> defaultdict[Key, list[Point]]:
-    groups = defaultdict(list)
-    for point in points:
-        tags = dict(point.tags)
-        key = tuple(tags.get(name) for name in KEYS[by])
-        if by == "job":
-            job = tags.get("job_id") or tags.get("pod") or tags.get("container")
-            key = (job, tags.get("user"), None if job else tags.get("command"))
-        groups[key].append(point)
-    return groups
+def _with_boards(row: Usage, boards: Sequence[Point]) -> Usage:
+    whole = _merged(Tally().add(board.fields) for board in boards)
+    unheld = _usage(_rest("unheld", boards), Prices())
+    if not row.gpu_hours:  # no one held them
+        row = row._replace(idle_gpu_hours=0, energy_kwh=None if whole.joules is None else 0)
+    return row._replace(
+        utilization_percent=_use(whole),
+        peak_memory_bytes=whole.peak,
+        unheld_gpu_hours=unheld.gpu_hours,
+        unheld_energy_kwh=unheld.energy_kwh,
+    )
 
 
-def _main_command(holders: list[Point]) -> str | None:
-    return max(holders, key=lambda holder: round(holder.fields["seconds"], 3)).tag("command")
+def _rest(name: str, boards: Sequence[Point]) -> Parts:
+    return [
+        (
+            b.tag("model"),
+            Tally(max(0, b.fields.get(name, 0)), joules=b.fields.get(f"{name}_joules")),
+        )
+        for b in boards
+    ]
 
 
-def _held(holders: list[Point], measured: list[Point], prices: Prices) -> Usage:
-    hours = (_total(holders, "seconds") or 0) / 3600
-    idle, joules = _total(holders, "idle"), _total(holders, "joules")
-    if not holders:  # a GPU that no one held
-        idle, joules = 0, None if _total(measured, "joules") is None else 0
-    idle_hours = None if idle is None else idle / 3600
-    cost = prices.cost((each.fields["seconds"], each.fields.get("joules")) for each in holders)
-    return Usage(hours, idle_hours, *_readings(measured), _kwh(joules), cost)
+def _missing(boards: Sequence[Point], holders: dict[str | None, Tally], by_model: bool) -> Parts:
+    """Time that the boards booked as held, though no holder's point has it."""
+    held: defaultdict[str | None, Tally] = defaultdict(Tally)
+    for board in boards:
+        fields, tally = board.fields, held[board.tag("model") if by_model else None]
+        rest = fields.get("unheld", 0) + fields.get("unattributed", 0)
+        tally.add({"seconds": fields["seconds"] - rest})
+        if "joules" in fields:
+            rest = fields.get("unheld_joules", 0) + fields.get("unattributed_joules", 0)
+            tally.add({"joules": fields["joules"] - rest})
+    missing = []
+    for model, booked in held.items():
+        found = holders.get(model, Tally())
+        seconds = (booked.seconds or 0) - (found.seconds or 0)
+        if seconds > LEAST_MISSING_SHARE * (1000 + (booked.seconds or 0)):
+            joules = None if booked.joules is None else max(0, booked.joules - (found.joules or 0))
+            missing.append((model, Tally(seconds, joules=joules)))
+    return missing
 
 
-def _rest(name: str, boards: Sequence[Point], prices: Prices) -> Usage:
-    hours = (_total(boards, name) or 0) / 3600
-    joules = f"{name}_joules"
-    cost = prices.cost((board.fields.get(name, 0), board.fields.get(joules)) for board in boards)
-    return Usage(hours, energy_kwh=_kwh(_total(boards, joules)), cost=cost)
+def _merged(tallies: Iterable[Tally]) -> Tally:
+    whole = Tally()
+    for tally in tallies:
+        whole.add(tally.fields())
+    return whole
 
 
-def _kwh(joules: float | None) -> float | None:
-    return None if joules is None else joules / JOULES_PER_KWH
+def _use(tally: Tally) -> float | None:
+    if not is_booked(tally.known):
+        return None
+    return round(min(100, max(0, 100 * (tally.utilized or 0) / (tally.known or 1))), 9)
 
 
-def _readings(points: Sequence[Point]) -> tuple[float | None, int | None]:
-    """The mean utilization, each point weighted by its time, and the peak memory."""
-    use = Average()
-    for fields in (point.fields for point in points if "use" in point.fields):
-        use = use.plus(fields["use"], fields["seconds"])
-    return use.mean, max((p.fields["peak"] for p in points if "peak" in p.fields), default=None)
+def _main_command(holders: dict[Key, Tally], at: int) -> str | None:
+    seconds: defaultdict[str | None, float] = defaultdict(float)
+    for values, tally in holders.items():
+        seconds[values[at]] += tally.seconds or 0
+    return min(seconds, key=lambda command: (-round(seconds[command], 3), command or ""))
 
 
-def _place(by: str, key: Key, usage: Usage) -> tuple[float, list[str]]:
+def _place(is_of_boards: bool, key: Key, usage: Usage) -> tuple[float, str]:
     """Hardware in the order of its names, and owners with the most hours first."""
-    names = [part.zfill(4) if part and part.isdigit() else part or "" for part in key]
-    return 0 if by in BY_HARDWARE else -round(usage.gpu_hours, 9), names
-
-
-def _total(points: Iterable[Point], name: str) -> float | None:
-    return _sum(point.fields.get(name) for point in points)
+    names = (part.zfill(4) if part and part.isdigit() else part or "" for part in key)
+    return 0 if is_of_boards else -round(usage.gpu_hours, 9), "\0".join(names)
 
 
 def _sum(values: Iterable[float | None]) -> float | None:

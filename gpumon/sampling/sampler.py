@@ -23,6 +23,7 @@ class Tick(NamedTuple):
     monotonic: float  # for durations: it neither steps nor counts a suspend
     depth: Depth
     gpus: frozenset[str] = frozenset()  # those wanted; empty means all
+    follows_holders: bool = False  # between full samples too, list processes that have changed
 
 
 class Source(Protocol):
@@ -57,10 +58,10 @@ class Subscription:
         interval: float,
         full_interval: float = FULL_INTERVAL,
         gpus: frozenset[str] = frozenset(),
-        hears_every_poll: bool = False,
+        is_daemon: bool = False,
     ) -> None:
         self.sink = sink
-        self.hears_every_poll = hears_every_poll  # also those between its ticks with no event
+        self.is_daemon = is_daemon  # it hears every poll, and of each change of holders
         self.schedule = Schedule(interval, full_interval)
         self.gpus = gpus
         self.sampled = threading.Event()  # set once the sink has had its first sample
@@ -147,6 +148,7 @@ class Sampler:
             self._clock.monotonic(),
             max(depths.values(), default=Depth.EVENTS),
             frozenset().union(*wanted) if all(wanted) else frozenset(),
+            any(s.is_daemon for s in subscriptions),
         )
         points = self._read(tick) + events
         for subscription in depths:
@@ -197,7 +199,7 @@ class Sampler:
     def _deliver(self, to: Subscription, tick: Tick, depth: Depth, points: list[Point]) -> None:
         if depth is Depth.EVENTS:
             points = [point for point in points if point.measurement == EVENT]
-            if not points and not to.hears_every_poll:
+            if not points and not to.is_daemon:
                 return
         if to.gpus:
             points = [point for point in points if is_selected(point.tags, to.gpus)]

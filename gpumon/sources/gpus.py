@@ -16,6 +16,7 @@ from gpumon.sampling.schedule import Depth
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
 from gpumon.sources.connection import FIRST_INIT_SECONDS, Connection
 from gpumon.sources.driver import Driver, GpuMissing, NoAnswer, NoDriver, NoPermission
+from gpumon.sources.processes.infrastructure import Infrastructure
 from gpumon.sources.processes.owners import Owners, unknown_owners
 
 HIDDEN_HOLDER_BYTES = 64 * 2**20
@@ -31,6 +32,7 @@ class GpuSource:
         self.connection = Connection(driver, self._watchdog)
         self._owners = owners or Owners()
         self._lookups = Watchdog(keep_worker=True)  # /proc and the user database can hang too
+        self._infrastructure = Infrastructure()
         self._seen: dict[GpuId, Tags] = {}  # each GPU's last known tags
         self._down: dict[GpuId, Gpu] = {}
         self._notes: defaultdict[object, WarnOnce] = defaultdict(WarnOnce)
@@ -64,7 +66,7 @@ class GpuSource:
             self.connection.stale = True
         events = self._take_events(tick)
         gpus = [point for point in points if point.measurement == GPU]
-        if tick.depth is Depth.FULL:
+        if tick.depth is Depth.FULL or any("processes" in gpu.fields for gpu in gpus):
             points = self._complete(points, gpus, tick)
         identities = {index: readers[index].tags for index in failures}
         return points + self._absences(gpus, failures, identities, tick) + events
@@ -84,7 +86,7 @@ class GpuSource:
         return events
 
     def _complete(self, points: list[Point], gpus: list[Point], tick: Tick) -> list[Point]:
-        """Adds what a full sample has beyond the driver's answers: owners."""
+        """Adds what goes beyond the driver's answers: owners, and who of them holds a GPU."""
         for gpu in gpus:
             fields = gpu.fields
             if gpu.tag("model") == UNKNOWN_MODEL:
@@ -101,7 +103,8 @@ class GpuSource:
         if not isinstance(resolved, list):
             log.debug("Owners could not be looked up: %r", resolved)
             resolved = unknown_owners(holdings)
-        return [point for point in points if point.measurement != PID] + resolved
+        others = [point for point in points if point.measurement != PID]
+        return self._infrastructure.set_apart(others, resolved, tick)
 
     def _absences(
         self,

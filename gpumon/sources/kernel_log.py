@@ -4,8 +4,8 @@ import os
 import re
 import time
 
+from gpumon.config.shared import system_path
 from gpumon.health.news import KernelEntry, Logged, pci_address
-from gpumon.sources.system import system_path
 
 MAX_RECORDS_PER_READ = 50_000
 _RECORD = re.compile(r"^\d+,(\d+),(\d+),[^;\n]*;((?:NVRM|nvidia-nvswitch).*)", re.MULTILINE)

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from gpumon.config.shared import system_path
 from gpumon.health.news import Bus, pci_address
-from gpumon.sources.system import system_path
 
 NVIDIA, VGA_CONTROLLER, COMPUTE_CONTROLLER = "0x10de", "0x0300", "0x0302"
 
@@ -36,6 +36,12 @@ def scan_bus(listed: Collection[str]) -> Bus:
         ]
     addresses = frozenset(pci_address(card.name) for card in missing)
     return Bus(addresses, frozenset(pci_address(card.name) for card in unlisted) - addresses)
+
+
+def driver_order() -> list[str]:
+    """The addresses of all the driver's GPUs, as NVML numbers them for one who may use all."""
+    folders = system_path("/proc/driver/nvidia/gpus").glob("*")
+    return sorted(pci_address(folder.name) for folder in folders)
 
 
 def _cards() -> list[_Card]:

@@ -1,13 +1,8 @@
 """The machine's own folders and names."""
 
-import os
 import pwd
-from pathlib import Path
 
-
-def system_path(path: str) -> Path:
-    """Tests move the root, so that they neither read this machine's faults nor add to them."""
-    return Path(os.environ.get("GPUMON_SYSTEM_ROOT", "/"), path.lstrip("/"))
+from gpumon.config.shared import system_path
 
 
 def boot_id() -> str:

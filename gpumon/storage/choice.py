@@ -1,10 +1,19 @@
 """Which store the settings name. Each is imported only if it is chosen."""
 
+import contextlib
+import os
+import time
+from dataclasses import replace
+
 from gpumon.config.settings import Settings
+from gpumon.model.catalogue import AGENT
+from gpumon.model.errors import Failure, UsageError
+from gpumon.model.periods import DAY, Period
 from gpumon.storage.reader import Reader
 from gpumon.storage.store import Store
 
 QUERY_SECONDS = 300.0
+PROBE_SECONDS = 2.0
 
 
 def open_store(settings: Settings) -> Store:
@@ -17,17 +26,72 @@ def open_store(settings: Settings) -> Store:
     return HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
 
 
+def open_own_store(settings: Settings) -> Store:
+    """For a user's run: their local history, if the machine's login is not seen to write."""
+    if settings.has_shared_login and not _may_write(settings):
+        settings = replace(settings, host=None, database=None)
+    return open_store(settings)
+
+
+def _may_write(settings: Settings) -> bool:
+    from gpumon.storage.influx.server import Server
+
+    assert settings.endpoint
+    server = Server(settings.endpoint, PROBE_SECONDS)
+    with contextlib.closing(server), contextlib.suppress(Failure):
+        return server.write([]).status in (204, 400)  # some call an empty write a bad one
+    return False
+
+
 def open_reader(
-    settings: Settings, host: str | None = None, timeout: float = QUERY_SECONDS
+    settings: Settings,
+    host: str | None = None,
+    timeout: float = QUERY_SECONDS,
+    period: Period | None = None,
 ) -> Reader:
-    """Of all hosts, unless one is named."""
+    """Of all hosts, unless one is named. `period` helps to choose between local histories."""
     reader: Reader
     if endpoint := settings.endpoint:
         from gpumon.storage.influx.reader import InfluxReader
 
         reader = InfluxReader(endpoint, settings.labels.series, timeout)
+        if settings.has_shared_login:
+            reader.own_history = _own_history(settings)
     else:
-        from gpumon.storage.sqlite.reader import HistoryReader
-
-        reader = HistoryReader(settings.state_folder, settings.labels.series)
+        reader = _local_history(settings, period or Period(time.time_ns() - DAY, time.time_ns()))
     return reader if host is None else reader.where({"host": [host]})
+
+
+def _own_history(settings: Settings) -> Reader | None:
+    from gpumon.storage.sqlite.reader import HistoryReader
+
+    try:
+        return HistoryReader(settings.state_folder, settings.labels.series)
+    except UsageError:  # no home folder
+        return None
+
+
+def _local_history(settings: Settings, period: Period) -> Reader:
+    """The service's or the user's own, whichever spans more: both would count the GPUs twice."""
+    from gpumon.storage.sqlite.database import FILE_NAME
+    from gpumon.storage.sqlite.reader import HistoryReader
+
+    folder, series = settings.service_folder, settings.labels.series
+    if settings.state_dir or not folder or not os.path.lexists(folder):
+        return HistoryReader(settings.state_folder, series)
+    own, service = _own_history(settings), HistoryReader(folder, series)
+    if not os.access(folder / FILE_NAME, os.R_OK):
+        own = own or HistoryReader(settings.state_folder, series)
+        if not os.access(folder, os.X_OK) or os.path.exists(folder / FILE_NAME):
+            own.remark = f"The service's history in {folder} is private; ask the admin."
+        return own
+    if own and _span(own, period) > _span(service, period):
+        return own
+    service.own_history = own
+    return service
+
+
+def _span(reader: Reader, period: Period) -> float:
+    """A history with nothing but runs in it has no daemon's points, and so no ledger."""
+    extent = reader.extent(period)
+    return extent.seconds if extent and reader.tag_values(AGENT, "host", period) else 0

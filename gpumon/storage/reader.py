@@ -3,21 +3,59 @@
 import contextlib
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, EVENT, TAGS
 from gpumon.model.errors import Failure
 from gpumon.model.events import EventKind
 from gpumon.model.periods import Period
-from gpumon.model.points import Point
+from gpumon.model.points import Fields, Point, Tags
 
 EVENT_TAGS = ("host", *TAGS[EVENT])
+PAGE_POINTS = 5000
+_MERGES: dict[str, Callable[..., Any]] = {"sum": sum, "count": sum, "min": min, "max": max}
 
 
 class Reduce(NamedTuple):
-    function: Literal["sum", "mean", "min", "max"]
+    function: Literal["sum", "count", "mean", "min", "max"]
     field: str
+
+
+def parts_of(wanted: Reduce) -> list[Reduce]:
+    """What it is made of: unlike means, these can be merged."""
+    if wanted.function == "mean":
+        return [Reduce("sum", wanted.field), Reduce("count", wanted.field)]
+    return [wanted]
+
+
+def merged(parts: Iterable[Point], wanted: Mapping[str, Reduce]) -> list[Point]:
+    """Turns what `Reader.parts` gives for `mergeable(wanted)` into what `Reader.reduce` gives."""
+    named = mergeable(wanted)
+    groups: defaultdict[tuple[str, Tags, int], Fields] = defaultdict(dict)
+    for measurement, tags, fields, time_ns in parts:
+        totals = groups[measurement, tags, time_ns]
+        for name, value in fields.items():
+            merge = _MERGES[named[name].function]
+            totals[name] = merge((totals[name], value)) if name in totals else value
+    return [
+        Point(measurement, tags, _finished(wanted, totals), time_ns)
+        for (measurement, tags, time_ns), totals in sorted(groups.items())
+    ]
+
+
+def mergeable(wanted: Mapping[str, Reduce]) -> dict[str, Reduce]:
+    return {"_".join(part): part for each in wanted.values() for part in parts_of(each)}
+
+
+def _finished(wanted: Mapping[str, Reduce], totals: Fields) -> Fields:
+    fields = {}
+    for name, each in wanted.items():
+        value, *count = (totals.get("_".join(part)) for part in parts_of(each))
+        if value is not None and all(count):
+            fields[name] = value / count[0] if count else value
+    return fields
 
 
 class CannotAnswer(Failure):
@@ -34,6 +72,8 @@ class Reader(ABC):
         self.series = series
         self.place = place  # for messages
         self.filters: Mapping[str, frozenset[str]] = {}
+        self.remark: str | None = None  # on why it may lack what the user expects
+        self.own_history: Reader | None = None  # has the runs of a user who may not write here
 
     def where(self, tags: Mapping[str, Collection[str]]) -> "Reader":
         """A view of the points that have one of the given values in each of these tags."""
@@ -66,16 +106,50 @@ class Reader(ABC):
         step_ns: int = 0,
     ) -> list[Point]:
         """A point for each group of tags and, with a step, each multiple of it that has data."""
+        return merged(self.parts(measurement, mergeable(wanted), period, by, step_ns), wanted)
+
+    def parts(
+        self,
+        measurement: str,
+        wanted: Mapping[str, Reduce],
+        period: Period,
+        by: Sequence[str],
+        step_ns: int = 0,
+    ) -> Iterator[Point]:
+        """As `reduce` without means, in little memory: a group can come in several parts."""
         with self.snapshot() as reader:
             for each in wanted.values():
                 if reason := reader.why_not(measurement, each, period):
                     raise CannotAnswer(reason)
-            return reader._reduce(measurement, wanted, period, by, step_ns)
+            yield from reader._parts(measurement, wanted, period, by, step_ns)
 
     def events(self, period: Period, limit: int, kinds: Collection[EventKind] = ()) -> list[Point]:
         """The newest `limit` events of these kinds, or of any; oldest first."""
         reader = self.where({"kind": [kind.value for kind in kinds]}) if kinds else self
-        return reader._newest_events(period, limit)[::-1]
+        found = reader._page(EVENT, EVENT_TAGS, period, limit, is_newest_first=True)[::-1]
+        if self.own_history:
+            found += self.own_history.where(reader.filters).events(period, limit)
+            found.sort(key=lambda event: event.time_ns)
+        return found[-limit:]
+
+    def points(self, measurement: str, tags: Sequence[str], period: Period) -> Iterator[Point]:
+        """Every point that is not rolled up, oldest first, read a page at a time."""
+        limit = PAGE_POINTS
+        while len(page := self._page(measurement, tags, period, limit)) == limit:
+            # The points of the page's last moment may go on.
+            period = period._replace(start_ns=page[-1].time_ns)
+            whole = [point for point in page if point.time_ns < period.start_ns]
+            limit = limit if whole else 2 * limit
+            yield from whole
+        yield from page
+
+    @abstractmethod
+    def tag_names(self, measurement: str) -> list[str]:
+        """Of any time."""
+
+    @abstractmethod
+    def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
+        """Those of the period, and perhaps some of other times."""
 
     @abstractmethod
     def newest(
@@ -100,15 +174,22 @@ class Reader(ABC):
         """Closes its views too."""
 
     @abstractmethod
-    def _reduce(
+    def _parts(
         self,
         measurement: str,
         wanted: Mapping[str, Reduce],
         period: Period,
         by: Sequence[str],
         step_ns: int,
-    ) -> list[Point]: ...
+    ) -> Iterator[Point]: ...
 
     @abstractmethod
-    def _newest_events(self, period: Period, limit: int) -> list[Point]:
-        """Newest first, with EVENT_TAGS."""
+    def _page(
+        self,
+        measurement: str,
+        tags: Sequence[str],
+        period: Period,
+        limit: int,
+        is_newest_first: bool = False,
+    ) -> list[Point]:
+        """The first points in order of time, with all their fields."""

@@ -1,7 +1,8 @@
 """Every JSON output. A released key keeps its name and meaning."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from gpumon.jobs.findings import Finding
@@ -16,13 +17,13 @@ from gpumon.queries.fleet import (
     FULL_FIELDS,
     HOLDER_FIELDS,
     HOST_FIELDS,
+    INSTANCE_FIELDS,
     TICK_FIELDS,
     GpuNow,
     HostNow,
 )
 from gpumon.queries.health import SHEET_NAMES, Sheet, overall_health
 from gpumon.queries.report import Report
-from gpumon.queries.usage import KEYS
 
 FORMAT_VERSION = 1
 Shape = dict[str, Any]
@@ -39,7 +40,21 @@ _RUN_FIELDS = {
 
 
 def as_json(shape: Shape) -> str:
-    return json.dumps(shape, indent=2, allow_nan=False) + "\n"
+    return "".join(json_text(shape))
+
+
+def json_text(shape: Shape) -> Iterator[str]:
+    """A value that is an iterator becomes a list, an item at a time and on a line of its own."""
+    for number, (key, value) in enumerate(shape.items()):
+        yield f"{',' if number else '{'}\n  {json.dumps(key)}: "
+        if isinstance(value, Iterator):
+            yield "["
+            for count, item in enumerate(value):
+                yield f"{',' if count else ''}\n    {json.dumps(item, allow_nan=False)}"
+            yield "\n  ]"
+        else:
+            yield json.dumps(value, indent=2, allow_nan=False).replace("\n", "\n  ")
+    yield "\n}\n"
 
 
 def report_shape(report: Report, is_simulated: bool) -> Shape:
@@ -49,9 +64,11 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "simulated": is_simulated,
         "since": iso_time(report.period.start_ns),
         "until": iso_time(report.period.end_ns),
-        "by": report.usage.by,
+        "by": report.usage.grouping.by,
+        "filters": str(report.selection),
         "prices": report.prices._asdict(),
         "rows": usage_rows(report),
+        "held": report.usage.all_held._asdict(),
         "total": report.usage.total._asdict(),
         "coverage": report.coverage._asdict(),
         "hosts": [
@@ -67,19 +84,13 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
     }
 
 
-def usage_rows(report: Report) -> list[Shape]:
-    table, names = report.usage, KEYS[report.usage.by]
+def usage_rows(report: Report) -> Iterator[Shape]:
+    table, names = report.usage, report.usage.grouping.names
     no_one = (None,) * len(names)
-    rows = [
-        *(("held", key, usage) for key, usage in table.held.items()),
-        ("unheld", no_one, table.unheld),
-        ("unattributed", no_one, table.unattributed),
-    ]
-    return [
-        {"kind": kind, **dict(zip(names, key, strict=True)), **usage._asdict()}
-        for kind, key, usage in rows
-        if usage
-    ]
+    rest = [("unheld", no_one, table.unheld), ("unattributed", no_one, table.unattributed)]
+    for kind, key, usage in chain((("held", *item) for item in table.held.items()), rest):
+        if usage:
+            yield {"kind": kind, **dict(zip(names, key, strict=True)), **usage._asdict()}
 
 
 def _fault(fault: FaultRecord) -> Shape:
@@ -128,6 +139,11 @@ def _gpu_data(gpu: GpuNow) -> Shape:
         "state": word(gpu.state),
         **{name: gpu.fields.get(name) for name in (*TICK_FIELDS, *FULL_FIELDS)},
         "holders": holders,
+        "mig_instances": [
+            {"mig_instance": each.tag("mig_instance"), "state": word(gpu.state_of(each))}
+            | {name: each.fields.get(name) for name in INSTANCE_FIELDS}
+            for each in gpu.instances
+        ],
     }
 
 

@@ -10,8 +10,9 @@ from gpumon.agent import health_command
 from gpumon.agent.health import exchange
 from gpumon.agent.health.exchange import Bulletin, Publisher, read_bulletins
 from gpumon.config.settings import load_settings
+from gpumon.config.shared import system_path
 from gpumon.model.errors import Failure
-from gpumon.sources.system import boot_id, system_path
+from gpumon.sources.system import boot_id
 from tests.stores import gpu
 
 OTHER_USER = os.getuid() or 1234

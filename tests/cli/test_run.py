@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.model.catalogue import CATALOGUE, LEDGER
+from gpumon.model.catalogue import CATALOGUE
+from gpumon.model.metric import LEDGER
 from tests.history import events, stored
 from tests.standin import Process
 from tests.support import TIMEOUT, free_port, wait_for

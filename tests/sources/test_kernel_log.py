@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumon.config.shared import system_path
 from gpumon.health.news import Logged, pci_address
 from gpumon.sources.kernel_log import KernelLog
-from gpumon.sources.system import system_path
 from tests.standin.machine import Machine
 
 XID, SXID = Logged.XID, Logged.SXID

@@ -8,7 +8,8 @@ from collections import defaultdict
 
 import pytest
 
-from gpumon.model.catalogue import CATALOGUE, GPU, HOST, LEDGER, MIG
+from gpumon.model.catalogue import CATALOGUE, GPU, HOST, MIG
+from gpumon.model.metric import LEDGER
 from tests.stack import recording
 from tests.stack.queries import (
     GRAFANA,

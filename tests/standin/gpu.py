@@ -23,6 +23,8 @@ class Process(NamedTuple):
     utilization: int = 0
     kinds: tuple = ("compute",)  # any of "compute", "graphics" and "mps"
     instance: "Instance | int | None" = None  # one of `gpu.mig`, or its position there
+    encoder: int = 0
+    decoder: int = 0
 
 
 def call_numbers(name):
@@ -241,6 +243,8 @@ class Gpu(Device, Faults):
             process.pid,
             sum(state.PROCESS_KINDS[kind] for kind in process.kinds),
             process.utilization,
+            process.encoder,
+            process.decoder,
             *self._instance_ids(process.instance),
             2**64 - 1 if process.memory is None else process.memory,
         )

@@ -10,10 +10,11 @@ from gpumon.config.settings import Settings
 from gpumon.health.judge import Judge
 from gpumon.health.memory import MACHINE, Memory
 from gpumon.health.states import with_states
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, LEDGER, PROCESS
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, PROCESS
 from gpumon.model.errors import log
 from gpumon.model.events import EventKind
 from gpumon.model.gpus import gpu_id
+from gpumon.model.metric import LEDGER
 from gpumon.model.points import Fields, Point
 from gpumon.model.states import GpuState
 from gpumon.sampling.sampler import Tick
@@ -21,7 +22,6 @@ from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 from gpumon.sources.system import boot_id
 
 SAVE_SECONDS = 300  # for the readings that will show a reset
-CLOSE_SECONDS = 0.3
 _DECIDED = ("up", "health", "health_reason", "gpu_state")
 _PUBLISHED = {name for name, metric in CATALOGUE[GPU].items() if metric.written != LEDGER}
 
@@ -89,7 +89,7 @@ class Authority:
 
     def close(self) -> None:
         self._memory.save(self._judge.records)
-        self._memory.close(CLOSE_SECONDS)
+        self._memory.close()
         has_problems = any(record.problems for record in self._judge.records.values())
         self._publisher.close(keep=has_problems or self._has_seen_xids)
         self._surroundings.close()

@@ -14,11 +14,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpumon.config.shared import system_path
 from gpumon.health.memory import Record, parse_gpu_tags, parse_record
 from gpumon.model.catalogue import AGENT, CATALOGUE, GPU
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.points import Fields, Point, printable, valid_fields
-from gpumon.sources.system import boot_id, system_path
+from gpumon.sources.system import boot_id
 
 FORMAT_VERSION = 1
 FRESH_SECONDS = 30  # a daemon writes at least every 5 s, unless it hangs

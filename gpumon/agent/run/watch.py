@@ -5,9 +5,10 @@ import os
 import threading
 import time
 
-from gpumon.accounting.prices import Prices
+from gpumon.accounting.prices import prices_of
 from gpumon.agent import shared_sampler
 from gpumon.agent.health.observer import Observer
+from gpumon.agent.numbering import Numbering
 from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import Run, RunSummary, summarise
@@ -24,7 +25,7 @@ from gpumon.sources.nvidia.visible import visible_gpus
 from gpumon.sources.processes.owners import Owners
 from gpumon.sources.processes.tree import ProcessTree
 from gpumon.sources.system import user_name
-from gpumon.storage.choice import open_store
+from gpumon.storage.choice import open_own_store
 from gpumon.storage.store import undelivered
 
 # The verdict needs a sample a second whatever is stored, and gains nothing from over ten.
@@ -42,6 +43,7 @@ class Watch:
         self._tree = ProcessTree(os.getpid())
         self._trace = Trace(user_name(os.getuid()), interval, Owners().sees_host)
         self._health = Observer(settings)
+        self._numbering = Numbering()
         self._lock = threading.Lock()
         self._is_over = False
         self._visible: set[Gpu] | None = None
@@ -56,7 +58,7 @@ class Watch:
             opener.start()
 
     def write(self, tick: Tick, points: list[Point]) -> None:
-        points = self._health.complete(tick, points)
+        points = self._numbering.apply(self._health.complete(tick, points))
         job = self._tree.read(tick.monotonic) if tick.depth is Depth.FULL else None
         with self._lock:
             if not self._is_over:
@@ -73,7 +75,7 @@ class Watch:
         with self._lock:
             self._is_over = True
         self._health.close()
-        prices = Prices(self._settings.price, self._settings.gpu_hour_price)
+        prices = prices_of(self._settings)
         return summarise(run, self._trace, self._visible, prices)
 
     def close(self, summary: RunSummary | None) -> None:
@@ -96,7 +98,7 @@ class Watch:
 
     def _record(self, start: Point) -> None:
         try:
-            store = open_store(self._settings)
+            store = open_own_store(self._settings)
         except Exception as error:
             log.warning("%s This run is not stored.", error)
             log.debug("Details:", exc_info=error)

@@ -1,10 +1,13 @@
 """Reads one GPU into points."""
 
+import math
 import time
+from collections.abc import Collection
 
 from gpumon.model.catalogue import GPU, PID
 from gpumon.model.gpus import UNKNOWN_MODEL, is_selected
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
+from gpumon.model.states import work_percent
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.driver import DriverError
@@ -68,6 +71,8 @@ class _AnsweringGpu:
         self._profiler = self._new_profiler()
         self._mig = MigInstances(probe, self._new_profiler)
         self._activity = ProcessActivity(probe)
+        self._memory: list[int | None] = []  # of the board and its instances, on the last tick
+        self._pids: Collection[object] | None = None
         self._probed_at = time.monotonic()
 
     def is_same_gpu(self) -> bool:
@@ -82,10 +87,23 @@ class _AnsweringGpu:
             raise nvml_error(min(probe.errors))
         if self._profiler:
             values |= self._profiler.read()
-        processes = self._read_full(values) if tick.depth is Depth.FULL else []
+        is_full = tick.depth is Depth.FULL
+        if is_full:
+            self._read_full(values)
+        instances = self._mig.read(tick, self._tags)
+        memory = [
+            each.get("memory_used_bytes") for each in (values, *(i.fields for i in instances))
+        ]
+        # A process cannot come or go without a change of memory, where that can be read.
+        may_have_changed = memory != self._memory or set(memory) == {None}
+        self._memory, processes = memory, []
+        if is_full or (tick.follows_holders and may_have_changed):
+            processes = self._read_processes(values, only_news=not is_full)
+        if is_full:
+            self._note_errors(values)
         return [
             Point(GPU, self._tags, valid_fields(GPU, values), tick.time_ns),
-            *self._mig.read(tick, self._tags),
+            *instances,
             *(Point(PID, self._tags, valid_fields(PID, each), tick.time_ns) for each in processes),
         ]
 
@@ -94,23 +112,32 @@ class _AnsweringGpu:
         if self._profiler:
             self._profiler.close()
 
-    def _read_full(self, values: Fields) -> list[Fields]:
-        probe = self._probe
+    def _read_full(self, values: Fields) -> None:
         values |= self._readings.full(values.get("throttle_reasons"))
         values |= self._constants
-        repartitioned = self._mig.refresh(bool(values.get("mig_enabled")))
-        holders = [device.probe for device in self._mig.devices] or [probe]
-        processes = list_processes(holders, values.get("memory_total_bytes"))
+        if self._mig.refresh(bool(values.get("mig_enabled"))):
+            self._probed_at = -math.inf
+
+    def _read_processes(self, values: Fields, only_news: bool) -> list[Fields]:
+        """`values` gains the field `processes`, unless there is no list, or no news in it."""
+        probes = [device.probe for device in self._mig.devices] or [self._probe]
+        processes = list_processes(probes, values.get("memory_total_bytes"))
+        before, self._pids = self._pids, processes and {each["pid"] for each in processes}
+        if processes is None or (only_news and self._pids == before):
+            return []
         if processes:
-            self._activity.add_to(processes, values.get("utilization_percent"))
-        values["processes"] = None if processes is None else len(processes)
+            self._activity.add_to(processes, work_percent(values))
+        values["processes"] = len(processes)
+        return processes
+
+    def _note_errors(self, values: Fields) -> None:
+        probe = self._probe
         values["reset_required"] = RESET_REQUIRED in probe.errors
-        if probe.errors or repartitioned or time.monotonic() - self._probed_at > REPROBE_SECONDS:
+        if probe.errors or time.monotonic() - self._probed_at > REPROBE_SECONDS:
             self._probed_at = time.monotonic()
             probe.unsupported.clear()
             self._readings = Readings(probe, self._session.driver)
         probe.errors.clear()
-        return processes or []
 
     def _new_profiler(self, instance: int | None = None) -> Profiler | None:
         turns = self._session.profiling_turns

@@ -1,17 +1,43 @@
 """A command line's short name. Arguments may hold secrets, so none but a script's name is kept."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from os.path import basename
+from pathlib import Path
+
+from gpumon.sources.processes.cgroups import stat_fields
 
 MAX_LENGTH = 64
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _OTHER_INTERPRETER = re.compile(r"(ba|z|da)?sh|node|julia|Rscript|ruby|perl|luajit|lua|java")
 _SCRIPT = re.compile(r".+\.(sh|[mc]?js|jl|R|r|rb|pl|lua|jar)")
+_WORKER = re.compile(
+    r"-c from multiprocessing\.|-m (joblib\.externals\.)?loky\.|/_inductor/compile_worker/"
+)
+_MAX_ANCESTORS = 8
+
+
+def command_of(process: Path) -> str:
+    """A worker that Python has started for a program has that program's name."""
+    argv = own = _argv(process)
+    with contextlib.suppress(OSError, IndexError):
+        for _ in range(_MAX_ANCESTORS):
+            if not _WORKER.search(" ".join(argv)):
+                break
+            process = process.with_name(stat_fields(process)[1][1])
+            argv = _argv(process)
+    is_adopted = process.name == "1" and not _PYTHON.match(short_command(argv))
+    return short_command(own if is_adopted else argv)
+
+
+def _argv(process: Path) -> list[str]:
+    return (process / "cmdline").read_text("utf-8", "replace").split("\0")
 
 
 def short_command(argv: Sequence[str]) -> str:
-    # A program that has set its own title has everything in the first word.
+    if argv and not any(argv[1:]):  # a program that has set its own title has one long word
+        argv = argv[0].split()
     words = argv[0].split(maxsplit=1) if argv else []
     program = basename(words[0]).rstrip(":") if words else ""
     if _PYTHON.fullmatch(program):

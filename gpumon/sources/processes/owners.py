@@ -11,8 +11,10 @@ from gpumon.model.catalogue import PID
 from gpumon.model.errors import WarnOnce
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
 from gpumon.sources.processes.cgroups import stat_fields, workload
-from gpumon.sources.processes.commands import short_command
+from gpumon.sources.processes.commands import command_of
+from gpumon.sources.processes.slurm import SlurmJobs
 from gpumon.sources.system import user_name
 
 UNKNOWN: Tags = (("user", "unknown"), ("command", "unknown"))
@@ -43,14 +45,16 @@ class Owners:
         self._known: dict[int, _Process] = {}
         self._held_since: dict[tuple[object, ...], float | None] = {}
         self._listed: Collection[Tags] = ()
+        self._slurm = SlurmJobs()
         self._hint = WarnOnce()
 
     def resolve(self, holdings: list[Point], listed: Collection[Tags], tick: Tick) -> list[Point]:
         """Adds owners to PID points. `listed` has the GPUs whose processes could be listed."""
-        before, self._known = self._known, {}
+        known, held_before = self._known, self._held_since
+        if tick.depth is Depth.FULL:  # between full samples, only some GPUs are listed
+            self._known, self._held_since = {}, {}
         pids = {point.fields["pid"] for point in holdings}
-        usage = {pid: self._look_up(pid, before.get(pid), tick.monotonic) for pid in pids}
-        held_before, self._held_since = self._held_since, {}
+        usage = {pid: self._look_up(pid, known.pop(pid, None), tick.monotonic) for pid in pids}
         resolved = []
         for point in holdings:
             pid = point.fields["pid"]
@@ -59,12 +63,20 @@ class Owners:
             key = (point.tags, pid, started)
             since = self._held_since[key] = held_before.get(key, first_seen)
             fields = point.fields | valid_fields(PID, usage[pid] | {"held_since_seconds": since})
-            owner = self._known[pid].tags if pid in self._known else UNKNOWN
-            resolved.append(Point(PID, point.tags + owner, fields, point.time_ns))
-        self._listed = listed
-        if not self.sees_host and len(self._known) < len(pids):
+            resolved.append(Point(PID, point.tags + self._tags(pid), fields, point.time_ns))
+        if tick.depth is Depth.FULL:
+            self._listed = listed
+            self._slurm.keep_only({dict(each.tags).get("job_id") for each in self._known.values()})
+        if not self.sees_host and not pids <= self._known.keys():
             self.hint_at_namespace()
         return resolved
+
+    def _tags(self, pid: int) -> Tags:
+        if not (process := self._known.get(pid)):
+            return UNKNOWN
+        if not (job_id := dict(process.tags).get("job_id")):
+            return process.tags
+        return process.tags + self._slurm.describe(job_id, self._proc / str(pid))
 
     def hint_at_namespace(self) -> None:
         self._hint.begin(
@@ -102,7 +114,7 @@ def _owner_tags(folder: Path, name: str) -> Tags:
 
     uid = int(read("status").partition("\nUid:")[2].split()[0])
     user = user_name(uid)
-    command = short_command(read("cmdline").split("\0")) or name
+    command = command_of(folder) or name
     return make_tags({"user": user, "command": command, **workload(read("cgroup"), folder)})
 
 

@@ -1,6 +1,7 @@
 """Gets one batch of lines into the server, reading each reply as the server means it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from enum import Enum, auto
 
@@ -12,6 +13,7 @@ from gpumon.storage.influx.server import LOGIN_REMEDY, Server
 MAX_RETRY_AFTER = 60
 SMALL_BATCH = 200
 _BAD_CONTENT = re.compile(rb"pars(e|ing)|type conflict|invalid column|partial write")
+_OVER_A_LIMIT = re.compile(rb"max-(values-per-tag|series-per-database)")
 _REMEDIES = {
     401: LOGIN_REMEDY,
     403: "Give this user the right to write to the database.",
@@ -75,6 +77,8 @@ class Delivery:
             outcome = classify(reply)
             if outcome is Outcome.STORED:
                 server_is_sound = True
+            elif _OVER_A_LIMIT.search(reply.body) and len(groups := _by_measurement(part)) > 1:
+                parts += groups  # InfluxDB 1.6 can discard innocent points of such a batch
             elif outcome is Outcome.PARTLY_STORED:
                 refusals.append((part, _count_dropped(reply, part), self._server.explain(reply)))
             elif outcome is Outcome.TRY_LATER:
@@ -133,6 +137,13 @@ class Delivery:
         message = f"{self._server.endpoint.url} answered {self._server.explain(reply)}. {remedy}"
         wait = re.fullmatch(r"[0-9]{1,9}", reply.headers.get("Retry-After", ""))
         return TryLater(message, reply.status, min(int(wait[0]), MAX_RETRY_AFTER) if wait else 0)
+
+
+def _by_measurement(lines: list[bytes]) -> list[list[bytes]]:
+    groups = defaultdict(list)
+    for line in lines:
+        groups[re.split(rb"(?<!\\),", line, maxsplit=1)[0]].append(line)
+    return list(groups.values())
 
 
 def _count_dropped(reply: Reply, lines: list[bytes]) -> int:

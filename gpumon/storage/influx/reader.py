@@ -1,23 +1,24 @@
 """Reads InfluxDB through InfluxQL. The server does the sums."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
 from gpumon.config.settings import Endpoint
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, HOST
+from gpumon.model.catalogue import CATALOGUE, GPU, HOST
 from gpumon.model.errors import Failure
 from gpumon.model.periods import Period
-from gpumon.model.points import Fields, Labels, Point, Tags, printable
+from gpumon.model.points import Labels, Point, printable
 from gpumon.storage.influx.admin import quote_name
+from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import LOGIN_REMEDY, Server
-from gpumon.storage.reader import EVENT_TAGS, Reader, Reduce
+from gpumon.storage.reader import Reader, Reduce
 
 MAX_REPLY_BYTES = 256 * 2**20
-PARALLEL_QUERIES = 4
+PARALLEL_QUERIES = 2
 _ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 
 
@@ -57,37 +58,73 @@ class InfluxReader(Reader):
         for server in list(self._servers):
             server.close()
 
-    def _reduce(
+    def tag_names(self, measurement: str) -> list[str]:
+        name = self._name(measurement)
+        found = self._query(f"SHOW TAG KEYS FROM {quote_name(name)}", name)
+        return sorted({row[0] for series in found for row in series.get("values", [])})
+
+    def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
+        if not (where := self._where(period)):
+            return []
+        name = self._name(measurement)
+        query = (
+            f"SHOW TAG VALUES FROM {quote_name(name)} WITH KEY = {quote_name(tag)} WHERE {where}"
+        )
+        found = self._query(query, name)
+        return sorted({printable(row[1]) for series in found for row in series.get("values", [])})
+
+    def _parts(
         self,
         measurement: str,
         wanted: Mapping[str, Reduce],
         period: Period,
         by: Sequence[str],
         step_ns: int,
-    ) -> list[Point]:
-        def ask(name: str) -> list[Point]:
-            function, field = wanted[name]
-            metric = CATALOGUE[measurement][field]
-            column = f"{function}({quote_name(field)}::field) AS {quote_name(name)}"
-            kind = metric.type if function in ("min", "max") else float
-            return self._select(measurement, [column], {name: kind}, period, clause, by)
-
-        clause = _group_by(by, step_ns)
-        # A query for each field: within one, the server reads them in turn, on a single core.
-        answers = self._threads.map(ask, wanted)
-        merged: defaultdict[tuple[Tags, int], Fields] = defaultdict(dict)
-        for point in chain.from_iterable(answers):
-            # With no step, a lone max() comes with the time of its value.
-            merged[point.tags, point.time_ns if step_ns else period.start_ns] |= point.fields
-        return [
-            Point(measurement, tags, fields, time_ns)
-            for (tags, time_ns), fields in sorted(merged.items())
+    ) -> Iterator[Point]:
+        metrics = CATALOGUE[measurement]
+        types = {
+            name: {"sum": float, "count": int}.get(function, metrics[field].type)
+            for name, (function, field) in wanted.items()
+        }
+        columns = [
+            f"{function}({quote_name(field)}::field) AS {quote_name(name)}"
+            for name, (function, field) in wanted.items()
         ]
+        clause = _group_by(by, step_ns)
 
-    def _newest_events(self, period: Period, limit: int) -> list[Point]:
-        columns = [quote_name(name) for name in (*CATALOGUE[EVENT], *EVENT_TAGS)]
-        clause = f"ORDER BY time DESC LIMIT {limit:d}"
-        return self._select(EVENT, columns, _types(EVENT), period, clause, EVENT_TAGS)
+        def ask(some: list[str]) -> Iterator[Point]:
+            return self._select(measurement, some, types, period, clause, by)
+
+        # The server works on one query with a single core.
+        shares = filter(None, (columns[n::PARALLEL_QUERIES] for n in range(PARALLEL_QUERIES)))
+        for point in chain.from_iterable(self._threads.map(ask, shares)):
+            # With no step, a lone max() comes with the time of its value.
+            yield point if step_ns else point._replace(time_ns=period.start_ns)
+
+    def _page(
+        self,
+        measurement: str,
+        tags: Sequence[str],
+        period: Period,
+        limit: int,
+        is_newest_first: bool = False,
+    ) -> list[Point]:
+        columns = [quote_name(name) for name in dict.fromkeys((*CATALOGUE[measurement], *tags))]
+        clause = f"ORDER BY time {'DESC' if is_newest_first else 'ASC'} LIMIT {limit:d}"
+        return list(self._select(measurement, columns, _types(measurement), period, clause, tags))
+
+    def _name(self, measurement: str) -> str:
+        return Labels(self.series, ()).name(measurement)
+
+    def _where(self, period: Period) -> str | None:
+        """None if the filters leave nothing."""
+        where = f"time >= {period.start_ns} AND time < {period.end_ns}"
+        for tag, wanted in self.filters.items():
+            if not wanted:
+                return None
+            choices = (f"{quote_name(tag)}::tag = {_quote_text(value)}" for value in wanted)
+            where += f" AND ({' OR '.join(choices)})"
+        return where
 
     def _select(
         self,
@@ -97,41 +134,26 @@ class InfluxReader(Reader):
         period: Period,
         clause: str,
         by: Sequence[str],
-    ) -> list[Point]:
-        name = Labels(self.series, ()).name(measurement)
-        where = f"time >= {period.start_ns} AND time < {period.end_ns}"
-        for tag, wanted in self.filters.items():
-            if not wanted:
-                return []
-            choices = (f"{quote_name(tag)}::tag = {_quote_text(value)}" for value in wanted)
-            where += f" AND ({' OR '.join(choices)})"
+    ) -> Iterator[Point]:
+        """It asks at once, and decodes the reply as it is used."""
+        if not (where := self._where(period)):
+            return iter(())
+        name = self._name(measurement)
         query = f"SELECT {', '.join(columns)} FROM {quote_name(name)} WHERE {where} {clause}"
-        points = []
-        for series in self._query(query, name):
-            for values in series.get("values", []):
-                cells = series.get("tags", {}) | dict(zip(series["columns"], values, strict=True))
-                # Other programs can write here too, so text is not taken on trust.
-                row = {
-                    key: printable(value) if isinstance(value, str) else value
-                    for key, value in cells.items()
-                    if value not in (None, "")
-                }
-                tags = tuple((key, row.pop(key)) for key in by if key in row)
-                time_ns = int(row.pop("time"))
-                # JSON has 5 for 5.0.
-                row |= {
-                    k: float(v) for k, v in row.items() if types.get(k) is float and type(v) is int
-                }
-                points.append(Point(measurement, tags, row, time_ns))
-        return points
+        found = self._query(query, name)
+        return chain.from_iterable(_points(measurement, series, types, by) for series in found)
 
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
         """Asks for chunks, a JSON line each: the server's max-row-limit cuts others off unseen."""
-        url, database = self._endpoint[:2]
+        database = self._endpoint.database
         parameters = {"db": database, "epoch": "ns", "chunked": "true", "q": influxql}
         with self._borrowed_server() as server:
             reply = server.request("POST", "/query", parameters)
-        lines = reply.body.splitlines() if reply.status == 200 else [reply.body]
+        return self._series_in(reply, server, name)
+
+    def _series_in(self, reply: Reply, server: Server, name: str) -> Iterator[dict[str, Any]]:
+        url = self._endpoint.url
+        lines: Iterable[bytes] = io.BytesIO(reply.body) if reply.status == 200 else [reply.body]
         result: dict[str, Any] = {"partial": True}
         for chunk in (reply._replace(body=line) for line in lines):
             result = chunk.result()
@@ -159,6 +181,25 @@ class InfluxReader(Reader):
             yield server
         finally:
             self._free_servers.append(server)
+
+
+def _points(
+    measurement: str, series: dict[str, Any], types: Mapping[str, type], by: Sequence[str]
+) -> Iterator[Point]:
+    """Other programs can write to the database too, so text is not taken on trust."""
+    for values in series.get("values", []):
+        cells = dict(zip(series["columns"], values, strict=True)) | series.get("tags", {})
+        tags = tuple((key, printable(str(v))) for key in by if (v := cells.pop(key, None)))
+        time_ns = int(cells.pop("time"))
+        fields = {}
+        for name, value in cells.items():
+            if isinstance(value, str):
+                value = printable(value) or None
+            elif type(value) is int and types.get(name) is float:  # JSON has 5 for 5.0
+                value = float(value)
+            if value is not None:
+                fields[name] = value
+        yield Point(measurement, tags, fields, time_ns)
 
 
 def _types(measurement: str) -> dict[str, type]:

@@ -150,11 +150,18 @@ class InfluxWriter:
         with self._counting:
             self._refused += count
         path = self._spool.quarantine(lines)
-        kind = re.sub(r"\d+|'.*'", "", reason)
+        limit = re.search(r"max-(values-per-tag|series-per-database)", reason)
+        kind = limit[0] if limit else re.sub(r"\d+|'.*'", "", reason)
         if kind not in self._reasons and len(self._reasons) < MAX_REASONS:
             self._reasons.add(kind)
+            remedy = "For a type conflict, use another --series_name."
+            if limit:
+                remedy = (
+                    f"New jobs count as unattributed until the server's {kind} is raised, or its"
+                    ' index-version is "tsi1".'
+                )
             log.warning(
                 "The server refuses some points for good (%s). The others are stored, and a copy"
-                " is in %s. For a type conflict, use another --series_name.",
-                *(reason, path),
+                " is in %s. %s",
+                *(reason, path, remedy),
             )

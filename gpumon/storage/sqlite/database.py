@@ -1,5 +1,6 @@
 """Opens the local history, which several processes can write and read at once."""
 
+import os
 import sqlite3
 import time
 from pathlib import Path
@@ -37,6 +38,8 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
     """It sees the history as it is now, and a missing one as empty."""
     if path.exists():
         uri = f"{path.absolute().as_uri()}?mode=ro"
+        if is_at_rest(path):
+            uri += "&immutable=1"
         database = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, uri=True)
         try:
             database.execute("BEGIN")
@@ -49,6 +52,11 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
     empty = sqlite3.connect(":memory:", isolation_level=None)
     create_tables(empty)
     return empty
+
+
+def is_at_rest(path: Path) -> bool:
+    """With no writer there is no log, and SQLite cannot make one in another user's folder."""
+    return not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal")
 
 
 def _check_version(database: sqlite3.Connection, path: Path) -> int:

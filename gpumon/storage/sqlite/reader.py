@@ -4,23 +4,20 @@ import contextlib
 import copy
 import json
 import sqlite3
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
+from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.errors import Failure
 from gpumon.model.periods import Period
-from gpumon.model.points import Fields, Point, Tags
-from gpumon.storage.reader import EVENT_TAGS, Reader, Reduce
+from gpumon.model.points import Point, Tags
+from gpumon.storage.reader import Reader, Reduce, parts_of
 from gpumon.storage.sqlite import tiers
-from gpumon.storage.sqlite.database import FILE_NAME, connect_to_read, remedy
+from gpumon.storage.sqlite.database import FILE_NAME, connect_to_read, is_at_rest, remedy
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 
-_PARTS = {"sum": ("sum",), "mean": ("sum", "count"), "min": ("min",), "max": ("max",)}
-_MERGES: dict[str, Callable[..., Any]] = {"sum": sum, "count": sum, "min": min, "max": max}
 _TAGS = "(SELECT tags FROM series WHERE id = point.series)"
 
 
@@ -39,17 +36,20 @@ class HistoryReader(Reader):
             return
         view = copy.copy(self)
         try:
+            unlocked_since = self._changed_ns() if is_at_rest(self._path) else None
             view._database = connect_to_read(self._path)
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from None
         with contextlib.closing(view._database):
             yield view
+        if unlocked_since not in (None, self._changed_ns()):
+            raise Failure(f"A daemon began to write {self.place} while it was read. Try again.")
 
     def why_not(self, measurement: str, wanted: Reduce, period: Period) -> str | None:
         if reason := super().why_not(measurement, wanted, period):
             return reason
         kept = CATALOGUE[measurement][wanted.field].roll_up.value
-        if set(_PARTS[wanted.function]) <= set(kept):
+        if all(part.function in kept for part in parts_of(wanted)):
             return None
         rolled_up = tiers.tiers_of(measurement)[1:]
         if not any(self._edge_ns(measurement, tier, period) is not None for tier in rolled_up):
@@ -94,43 +94,54 @@ class HistoryReader(Reader):
     def close(self) -> None:
         pass
 
-    def _reduce(
+    def tag_names(self, measurement: str) -> list[str]:
+        chosen, parameters = self._series(measurement, 0)
+        query = f"SELECT DISTINCT key FROM series, json_each(tags) WHERE {chosen} ORDER BY 1"
+        return [name for (name,) in self._rows(query, *parameters)]
+
+    def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
+        chosen, parameters = self._series(measurement, period.start_ns)
+        query = f"SELECT DISTINCT value FROM series, json_each(tags) WHERE {chosen} AND key = ?"
+        return sorted(value for (value,) in self._rows(query, *parameters, tag))
+
+    def _parts(
         self,
         measurement: str,
         wanted: Mapping[str, Reduce],
         period: Period,
         by: Sequence[str],
         step_ns: int,
-    ) -> list[Point]:
-        asked = {(field, part) for function, field in wanted.values() for part in _PARTS[function]}
+    ) -> Iterator[Point]:
         bucket = f"time_ns - time_ns % {step_ns}" if step_ns else str(period.start_ns)
         grouping = "GROUP BY series, 2" if step_ns else "GROUP BY series"
-        groups: defaultdict[tuple[Tags, int], dict[tuple[str, str], float]] = defaultdict(dict)
         for tier in tiers.tiers_of(measurement):
             present = self._columns(tier.table(measurement))
-            if not (parts := sorted(part for part in asked if tier.column(*part) in present)):
+            parts = {
+                n: (f, how) for n, (how, f) in wanted.items() if tier.column(f, how) in present
+            }
+            if not parts:
                 continue
-            columns = {tier.column(*part) for part in parts if part[1] != "count"}
+            columns = {tier.column(*part) for part in parts.values()}
             rows = self._select(
-                [_TAGS, bucket, *(tiers.reduction(tier, *part) for part in parts)],
+                [_TAGS, bucket, *(tiers.reduction(tier, *part) for part in parts.values())],
                 *(measurement, tier, period),
                 f"AND coalesce({', '.join(columns)}, NULL) IS NOT NULL {grouping}",
             )
-            for tags, time_ns, *values in rows:
-                totals = groups[_named(tags, tuple(by)), time_ns]
-                for part, value in _known(parts, values).items():
-                    merge = _MERGES[part[1]]
-                    totals[part] = merge((totals[part], value)) if part in totals else value
-        return [
-            Point(measurement, tags, _finished(wanted, totals), time_ns)
-            for (tags, time_ns), totals in sorted(groups.items())
-        ]
+            yield from (_point(measurement, by, list(parts), row) for row in rows)
 
-    def _newest_events(self, period: Period, limit: int) -> list[Point]:
-        fields = list(CATALOGUE[EVENT])
-        columns = [_TAGS, "time_ns", *self._or_null(EVENT, fields)]
-        rows = self._select(columns, EVENT, RAW, period, f"ORDER BY time_ns DESC LIMIT {limit:d}")
-        return [_point(EVENT, EVENT_TAGS, fields, row) for row in rows]
+    def _page(
+        self,
+        measurement: str,
+        tags: Sequence[str],
+        period: Period,
+        limit: int,
+        is_newest_first: bool = False,
+    ) -> list[Point]:
+        fields = list(CATALOGUE[measurement])
+        columns = [_TAGS, "time_ns", *self._or_null(measurement, fields)]
+        clause = f"ORDER BY time_ns {'DESC' if is_newest_first else 'ASC'} LIMIT {limit:d}"
+        rows = self._select(columns, measurement, RAW, period, clause)
+        return [_point(measurement, tags, fields, row) for row in rows]
 
     def _edge_ns(
         self, measurement: str, tier: Tier, period: Period, order: str = "ASC"
@@ -142,20 +153,28 @@ class HistoryReader(Reader):
     def _select(
         self, columns: Sequence[str], measurement: str, tier: Tier, period: Period, clause: str
     ) -> Iterator[Any]:
-        chosen = "SELECT id FROM series WHERE name = ? AND measurement = ?"
-        parameters: list[object] = [*period, self.series, measurement]
-        for tag, values in self.filters.items():
-            chosen += (
-                " AND EXISTS (SELECT 1 FROM json_each(tags)"
-                f" WHERE key = ? AND value IN ({', '.join('?' for _ in values)}))"
-            )
-            parameters += [tag, *values]
+        if not self._columns(tier.table(measurement)):
+            return iter(())  # an older release's file lacks the table
+        chosen, parameters = self._series(measurement, period.start_ns)
         return self._rows(
             f"SELECT {', '.join(columns)} FROM {tier.table(measurement)} point"
             # The + keeps the scan in order of time.
-            f" WHERE time_ns >= ? AND time_ns < ? AND +series IN ({chosen}) {clause}",
-            *parameters,
+            " WHERE time_ns >= ? AND time_ns < ?"
+            f" AND +series IN (SELECT id FROM series WHERE {chosen}) {clause}",
+            *(*period, *parameters),
         )
+
+    def _series(self, measurement: str, since_ns: int) -> tuple[str, list[object]]:
+        """A condition on the table `series`, and its parameters."""
+        chosen = "name = ? AND measurement = ? AND until_ns > ?"
+        parameters: list[object] = [self.series, measurement, since_ns]
+        for tag, values in self.filters.items():
+            chosen += (
+                " AND EXISTS (SELECT 1 FROM json_each(tags) tag"
+                " WHERE tag.key = ? AND tag.value IN (SELECT value FROM json_each(?)))"
+            )
+            parameters += [tag, json.dumps(list(values))]
+        return chosen, parameters
 
     def _columns(self, table: str) -> set[str]:
         return {row[1] for row in self._rows(f"PRAGMA table_info({table})")}
@@ -172,6 +191,11 @@ class HistoryReader(Reader):
                 yield from reader._database.execute(query, parameters)
             except sqlite3.Error as error:
                 raise self._failure(error) from None
+
+    def _changed_ns(self) -> int | None:
+        with contextlib.suppress(OSError):
+            return self._path.stat().st_mtime_ns
+        return None
 
     def _failure(self, error: Exception) -> Failure:
         return Failure(f"Cannot read {self.place}: {error}.{remedy(error)}")
@@ -190,11 +214,3 @@ def _point(measurement: str, by: Sequence[str], fields: Sequence[str], row: Any)
 
 def _known(names: Sequence[Any], values: Sequence[Any]) -> dict[Any, Any]:
     return {name: value for name, value in zip(names, values, strict=True) if value is not None}
-
-
-def _finished(wanted: Mapping[str, Reduce], totals: Mapping[tuple[str, str], float]) -> Fields:
-    fields = {}
-    for name, (function, field) in wanted.items():
-        if (value := totals.get((field, _PARTS[function][0]))) is not None:
-            fields[name] = value / totals[field, "count"] if function == "mean" else value
-    return fields

@@ -58,7 +58,7 @@ class HistoryWriter:
         self._stored += len(points)
         if points:
             seconds = UPKEEP_SHARE * (time.monotonic() - self._tidied_at)
-            self.tidy(points[-1].time_ns, min(seconds, MAX_UPKEEP_SECONDS))
+            self.tidy(max(point.time_ns for point in points), min(seconds, MAX_UPKEEP_SECONDS))
 
     def tidy(self, now_ns: int, seconds: float = math.inf) -> None:
         """Rolls up what is old by `now_ns`, and enforces the size limit."""

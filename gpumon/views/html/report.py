@@ -21,10 +21,11 @@ _CHARTS = (
 )
 
 
-def report_page(report: Report, simulated: str | None) -> str:
+def report_page(report: Report, simulated: str | None, rows: int = words.MOST_ROWS) -> str:
     table, charts = report.usage, report.charts
-    usages = [*table.held.values(), table.unheld, *filter(None, [table.unattributed])]
-    notes = (words.price_note(report), words.coverage_text(report), *report.notes)
+    cells = words.usage_cells(report, rows)
+    notes = [words.more_rows_note(report, cells), *words.rate_notes(report)]
+    notes += [words.coverage_text(report), *report.notes]
     return render(
         "report.html",
         title="GPU use",
@@ -33,8 +34,8 @@ def report_page(report: Report, simulated: str | None) -> str:
         simulated=simulated,
         double_count=words.double_count_warning(report),
         figures=list(_figures(report)),
-        usage=words.usage_cells(report),
-        shares=[100 * usage.gpu_hours / (table.total.gpu_hours or 1) for usage in usages],
+        usage=cells,
+        shares=[100 * hours / (table.total.gpu_hours or 1) for hours in cells.hours],
         notes=[note for note in notes if note],
         drawing=charts and _drawing(report, charts),
         step=charts and short_duration(charts.step_ns / 1e9),
@@ -50,13 +51,16 @@ def report_page(report: Report, simulated: str | None) -> str:
 
 def _figures(report: Report) -> Iterator[Figure]:
     total = report.usage.total
-    held, idle = sum(row.gpu_hours for row in report.usage.held.values()), total.idle_gpu_hours
+    held, idle = report.usage.all_held.gpu_hours, total.idle_gpu_hours
     yield Figure("GPU-hours held", amount(held), f"of {amount(total.gpu_hours)} recorded")
     idle_share = share(100 * idle / held) if held and idle is not None else UNKNOWN
     yield Figure("Held but idle", idle_share, f"{amount(idle, held)} GPU-hours")
     yield Figure("Energy", f"{amount(total.energy_kwh)} kWh", "GPU boards only")
-    if total.cost is not None:
-        yield Figure("Cost", money(total.cost), "with unheld time")
+    if total.co2_kg is not None:
+        yield Figure("CO2", f"{amount(total.co2_kg)} kg", f"at a PUE of {report.prices.pue:g}")
+    if (cost := report.usage.all_held.cost) is not None:
+        with_unheld = f"{money(total.cost)} with unheld time" if report.usage.unheld else ""
+        yield Figure("To invoice", money(cost), with_unheld)
     faults = sum(len(fault.times_ns) for fault in report.faults)
     mild = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
     yield Figure("Faults", f"{faults:,}", f"{mild:,} harmless to the GPUs" if faults else "")

@@ -1,6 +1,7 @@
 """A report's words and cells, and its form for the terminal."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rich import box
@@ -11,15 +12,17 @@ from rich.text import Text
 
 from gpumon.model.formats import amount, counted, gib, money, percent, share, short_model
 from gpumon.model.periods import local_time
+from gpumon.model.points import printable
 from gpumon.model.states import Health, word
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank
 from gpumon.queries.report import Report
-from gpumon.queries.usage import Key, Usage
+from gpumon.queries.tallies import Key
+from gpumon.queries.usage import Usage, added
 
 MAX_LISTED = 10
 HEALTH_COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAULTY: "red"}
-_KEY_TITLES = {"user": "User", "job": "Job", "gpu": "GPU", "host": "Host"}
+MOST_ROWS = 25
 
 
 class Cells(NamedTuple):
@@ -27,45 +30,67 @@ class Cells(NamedTuple):
     held: list[list[str]]
     rest: list[list[str]]
     total: list[str]
+    hours: list[float]  # of each row but the total
 
 
-def usage_cells(report: Report) -> Cells:
-    table = report.usage
-    columns = 7 if report.prices.are_set else 6
+def usage_cells(report: Report, most: int = MOST_ROWS) -> Cells:
+    """Past `most` rows, those with the fewest hours become one."""
+    table, total = report.usage, report.usage.total
+    columns: dict[str, Callable[[Usage], str]] = {
+        "GPU-hours": lambda row: amount(row.gpu_hours, total.gpu_hours),
+        "Idle h": lambda row: amount(row.idle_gpu_hours, total.gpu_hours),
+        "Use": lambda row: percent(row.utilization_percent),
+        "Peak GiB": lambda row: gib(row.peak_memory_bytes),
+        "kWh": lambda row: amount(row.energy_kwh, total.energy_kwh),
+    }
+    if table.is_of_boards:
+        columns["Unheld kWh"] = lambda row: amount(row.unheld_energy_kwh, total.energy_kwh)
+    if report.prices.co2_grams_per_kwh is not None:
+        columns["kg CO2"] = lambda row: amount(row.co2_kg, total.co2_kg)
+    if report.prices.are_set:
+        columns["Cost"] = lambda row: money(row.cost, total.cost)
 
     def cells(name: str, usage: Usage) -> list[str]:
-        return [
-            name,
-            amount(usage.gpu_hours, table.total.gpu_hours),
-            amount(usage.idle_gpu_hours, table.total.gpu_hours),
-            percent(usage.utilization_percent),
-            gib(usage.peak_memory_bytes),
-            amount(usage.energy_kwh, table.total.energy_kwh),
-            money(usage.cost, table.total.cost),
-        ][:columns]
+        return [name, *(cell(usage) for cell in columns.values())]
 
-    rest = (("(unheld)", table.unheld), ("(unattributed)", table.unattributed))
-    header = [_KEY_TITLES[table.by], "GPU-hours", "Idle h", "Use", "Peak GiB", "kWh", "Cost"]
+    shown, folded = table.held, []
+    if len(shown) > most + 1:
+        top = set(heapq.nlargest(most, shown, key=lambda key: table.held[key].gpu_hours))
+        shown = {key: row for key, row in table.held.items() if key in top}
+        folded = [row for key, row in table.held.items() if key not in top]
+    others = {
+        f"({len(folded):,} more)": added(folded) if folded else None,
+        "(unheld)": table.unheld,
+        "(unattributed)": table.unattributed,
+    }
+    rest = {name: usage for name, usage in others.items() if usage}
     return Cells(
-        header[:columns],
-        [cells(_name(report, key), usage) for key, usage in table.held.items()],
-        [cells(name, usage) for name, usage in rest if usage],
-        cells("Total", table.total),
+        [grouping_title(report), *columns],
+        [cells(_name(report, key), usage) for key, usage in shown.items()],
+        [cells(name, usage) for name, usage in rest.items()],
+        cells("Total", total),
+        [usage.gpu_hours for usage in (*shown.values(), *rest.values())],
     )
 
 
+def grouping_title(report: Report) -> str:
+    by = printable(report.usage.grouping.by)
+    return by.upper() if by in ("gpu", "uuid") else by[0].upper() + by[1:]
+
+
 def _name(report: Report, key: Key) -> str:
-    if report.usage.by == "gpu":
+    if report.usage.grouping.by == "gpu":
         host, gpu, _, model = key
         key = (host if len(report.hosts) > 1 else None, gpu, short_model(model or ""))
-    return " ".join(filter(None, key)) or "unknown"
+    return " ".join(filter(None, key)) or "(none)"
 
 
 def scope(report: Report) -> str:
     hosts = next(iter(report.hosts)) if len(report.hosts) == 1 else None
-    return (
+    where = (
         f"{counted(report.coverage.gpus, 'GPU')} on {hosts or counted(len(report.hosts), 'host')}"
     )
+    return f"{where}, only {filters}" if (filters := str(report.selection)) else where
 
 
 def coverage_text(report: Report) -> str:
@@ -86,8 +111,30 @@ def double_count_warning(report: Report) -> str | None:
     )
 
 
-def price_note(report: Report) -> str | None:
-    return f"Cost is {rates}." if (rates := str(report.prices)) else None
+def invoice(report: Report) -> str | None:
+    table = report.usage
+    if not report.prices.are_set or table.all_held.cost is None:
+        return None
+    rest = {"Unheld": table.unheld, "Unattributed": table.unattributed}
+    return f"To invoice: {money(table.all_held.cost, table.total.cost)}." + "".join(
+        f" {name} time cost {money(usage.cost, table.total.cost)}."
+        for name, usage in rest.items()
+        if usage and usage.cost is not None
+    )
+
+
+def rate_notes(report: Report) -> Iterator[str]:
+    prices = report.prices
+    if prices.are_set:
+        yield f"Cost is {printable(str(prices))}."
+    if prices.co2_grams_per_kwh is not None:
+        yield f"CO2 is {prices.co2_grams_per_kwh:g} g per kWh, at a PUE of {prices.pue:g}."
+
+
+def more_rows_note(report: Report, cells: Cells) -> str | None:
+    if len(cells.held) == len(report.usage.held):
+        return None
+    return f"These are the top {len(cells.held)} by hours. --rows all, --csv and --json give all."
 
 
 def fault_place(fault: FaultRecord) -> str:
@@ -110,20 +157,22 @@ def run_outcome(run: RunRecord) -> str:
     return run.message if run.end else f"{run.message} Its end is not in this period."
 
 
-def report_view(report: Report, simulated: str | None) -> Group:
-    return Group(*_blocks(report, simulated))
+def report_view(report: Report, simulated: str | None, rows: int = MOST_ROWS) -> Group:
+    return Group(*_blocks(report, simulated, usage_cells(report, rows)))
 
 
-def _blocks(report: Report, simulated: str | None) -> Iterator[RenderableType]:
+def _blocks(report: Report, simulated: str | None, cells: Cells) -> Iterator[RenderableType]:
     yield Text.assemble(("GPU use", "bold"), f", {report.period}")
     if simulated:
         yield Text(simulated, "yellow")
     if report.hosts:
         yield Text(f"{scope(report)}. {coverage_text(report)}")
-        yield _usage_table(usage_cells(report))
+        yield _usage_table(cells)
+        yield from (Text(line, "bold") for line in [invoice(report)] if line)
     if warning := double_count_warning(report):
         yield Text(warning, "bold red")
-    yield from (Text(note, "dim") for note in (price_note(report), *report.notes) if note)
+    notes = (more_rows_note(report, cells), *rate_notes(report), *report.notes)
+    yield from (Text(note, "dim") for note in notes if note)
     if report.boards:
         yield Text("\nBoards, by their faults", "bold")
     for board in report.boards[:MAX_LISTED]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from gpumon.model.formats import counted, short_duration, short_model
-from gpumon.model.points import Point
+from gpumon.model.points import Fields, Point
 from gpumon.model.states import GpuState, Health, word
 from gpumon.queries.fleet import GpuNow, HostNow
 from gpumon.views.terminal.live import WIDE, bar, health_note, health_word
@@ -32,7 +32,13 @@ def summary(hosts: Sequence[HostNow], is_simulated: bool) -> Text:
         line.append(f" ({silent} silent)", "bold red")
     shown = [state for state in _MARKS if counts[state] or state is GpuState.FREE]
     parts = [Text(f"{counts[state]} {word(state)}", _MARKS[state][1]) for state in shown]
-    return Text.assemble(line, f", {counted(counts.total(), 'GPU')}: ", Text(", ").join(parts))
+    line = Text.assemble(line, f", {counted(counts.total(), 'GPU')}: ", Text(", ").join(parts))
+    gpus = (gpu for host in hosts for gpu in host.gpus)
+    if states := [gpu.state_of(instance) for gpu in gpus for instance in gpu.instances]:
+        line.append(
+            f"; {states.count(GpuState.FREE)} of {counted(len(states), 'MIG instance')} free"
+        )
+    return line
 
 
 def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
@@ -49,6 +55,8 @@ def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
             lines.append(_line([name, _absence(host, now_ns)], widths[:1]))
         for gpu in host.gpus:
             lines.append(_line([name, *_gpu_cells(gpu, now_ns / 1e9, is_wide)], widths))
+            for instance in gpu.instances:
+                lines.append(_line([Text(), *_instance_cells(gpu, instance)], widths))
     return lines
 
 
@@ -94,7 +102,6 @@ def legend() -> Text:
 def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
     fields, first = gpu.fields, gpu.holders[0].fields if gpu.holders else {}
     use = fields.get("utilization_percent")
-    used, total = (fields.get(f"memory_{part}_bytes") for part in ("used", "total"))
     held = now - first["held_since_seconds"] if "held_since_seconds" in first else None
     idle = min(
         (now - holder.fields.get("idle_since_seconds", now) for holder in gpu.holders), default=0
@@ -103,13 +110,32 @@ def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
         Text(gpu.tags.get("gpu", "-")),
         Text(short_model(gpu.tags.get("model", "-"))),
         bar(use, f" {use or 0:3.0f}%" if is_wide else f"{use or 0:3.0f}%", 5 if is_wide else 0),
-        Text(f"{used / 2**30:4.1f}/{total / 2**30:.0f}" if used is not None and total else "-"),
+        _memory(fields),
         health_word(fields),
         Text(word(gpu.state), _MARKS[gpu.state][1]),
         Text("" if held is None else short_duration(held)),
         Text(short_duration(idle) if idle >= LEAST_IDLE_SECONDS else "", "yellow"),
         _owner(gpu.holders),
     ]
+
+
+def _instance_cells(gpu: GpuNow, instance: Point) -> list[Text]:
+    state, profile = gpu.state_of(instance), instance.fields.get("mig_name", "").rpartition(" ")[2]
+    return [
+        Text(f":{instance.tag('mig_instance')}", "dim"),
+        Text(f"MIG {profile}"),
+        Text(),
+        _memory(instance.fields),
+        Text(),
+        Text(word(state), _MARKS[state][1]),
+        *(Text(), Text()),
+        _owner(gpu.holders_of(instance)),
+    ]
+
+
+def _memory(fields: Fields) -> Text:
+    used, total = (fields.get(f"memory_{part}_bytes") for part in ("used", "total"))
+    return Text(f"{used / 2**30:4.1f}/{total / 2**30:.0f}" if used is not None and total else "-")
 
 
 def _owner(holders: list[Point]) -> Text:

@@ -63,10 +63,11 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
     unsigned room = samples ? *count : 0, found = 0;
     for (unsigned i = 0; i < at.gpu->process_count; i++) {
         const Process *process = &at.gpu->processes[i];
-        if (!process->utilization) continue;
+        if (!process->utilization && !process->encoder && !process->decoder) continue;
         if (found < room)
             samples[found] = (nvmlProcessUtilizationSample_t){
-                process->pid, now_us, process->utilization, process->utilization / 4};
+                process->pid, now_us, process->utilization, process->utilization / 4,
+                process->encoder, process->decoder};
         found++;
     }
     REQUIRE(found && last_seen_us <= now_us, NOT_FOUND);

@@ -1,0 +1,53 @@
+"""How the holders of one GPU share a stretch of time in which none came or went."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpumon.model.points import Fields
+from gpumon.model.states import IDLE_PERCENT, work_percent
+
+
+class Board(NamedTuple):
+    """What the GPU as a whole did in the stretch, in percent."""
+
+    utilization: float | None
+    work: float | None
+    infrastructure: float
+
+
+class Share(NamedTuple):
+    energy: float  # of 1
+    utilization_percent: float | None
+    is_idle: bool | None
+
+
+def shares(holders: Sequence[Fields], board: Board) -> list[Share]:
+    holders = _with_the_remainder(holders, board)
+    uses = [holder.get("utilization_percent") for holder in holders]
+    return list(map(Share, _energy_shares(holders), uses, _idleness(holders, board)))
+
+
+def _with_the_remainder(holders: Sequence[Fields], board: Board) -> Sequence[Fields]:
+    """If just one has no reading, as when it has left, it did what the others did not."""
+    known = [each["utilization_percent"] for each in holders if "utilization_percent" in each]
+    if board.utilization is None or len(known) != len(holders) - 1:
+        return holders
+    remainder = max(0.0, board.utilization - board.infrastructure - sum(known))
+    return [{"utilization_percent": remainder} | holder for holder in holders]
+
+
+def _energy_shares(holders: Sequence[Fields]) -> list[float]:
+    """By work; if that says nothing, by memory; if that says nothing, equally."""
+    for weights in (map(work_percent, holders), (h.get("memory_used_bytes") for h in holders)):
+        known = [weight for weight in weights if weight is not None]
+        if len(known) == len(holders) and (total := sum(known)):
+            return [weight / total for weight in known]
+    return [1 / len(holders) for _ in holders]
+
+
+def _idleness(holders: Sequence[Fields], board: Board) -> list[bool | None]:
+    own = [work_percent(holder) for holder in holders]
+    if any(percent and percent >= IDLE_PERCENT for percent in (*own, board.infrastructure)):
+        return [None if percent is None else percent < IDLE_PERCENT for percent in own]
+    # No one shows any work. If the GPU did some, whose it was is not known.
+    return [None if board.work is None else board.work < IDLE_PERCENT] * len(holders)

@@ -1,0 +1,39 @@
+"""gpumon export."""
+
+import contextlib
+from typing import Any
+
+import click
+
+from gpumon.cli.options import (
+    CONTEXT,
+    READ_OPTIONS,
+    period_from,
+    period_options,
+    print_text,
+    selection_from,
+    settings_from,
+    settings_options,
+)
+from gpumon.model.catalogue import GPU, STORED
+
+
+@click.command(context_settings=CONTEXT)
+@click.option(
+    "--measurement",
+    type=click.Choice(STORED, case_sensitive=False),
+    default=GPU,
+    metavar="NAME",
+    help=f"One of {', '.join(STORED)}. Default: gpu.",
+)
+@period_options
+@settings_options("demo", *READ_OPTIONS)
+def command(measurement: str, **options: Any) -> None:
+    """Print the raw points of a period, oldest first, as CSV in gpumon's log format."""
+    from gpumon.queries.export import export
+    from gpumon.storage.choice import open_reader
+    from gpumon.views.csv_tables import export_csv
+
+    settings, period = settings_from(options), period_from(options)
+    with contextlib.closing(open_reader(settings, period=period)) as reader:
+        print_text(export_csv(export(reader, measurement, period, selection_from(options))))

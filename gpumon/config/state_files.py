@@ -1,0 +1,77 @@
+"""Small JSON files in the state folder, which carry the daemon's memory across a restart."""
+
+import contextlib
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from gpumon.model.errors import WarnOnce, log
+
+CLOSE_SECONDS = 0.3
+
+Content = TypeVar("Content")
+
+
+class StateFiles:
+    """One folder of them. `what` names their content, for messages."""
+
+    def __init__(self, folder: Path, what: str) -> None:
+        self._folder, self._what = folder, what
+        self._saved: dict[str, str] = {}
+        self._unwritable = WarnOnce()
+        self._waiting: SimpleQueue[dict[str, str] | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="gpumon-state", daemon=True)
+
+    def load(self, parse: Callable[[Any], Content], name: str = "*") -> dict[str, Content]:
+        """By name. A file that `parse` cannot take is left out, with a warning."""
+        loaded = {}
+        with contextlib.suppress(OSError):
+            for path in self._folder.glob(f"{name}.json"):
+                try:
+                    loaded[path.stem] = parse(json.loads(path.read_bytes()))
+                except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+                    log.warning("Cannot read %s, so %s are forgotten: %s", path, self._what, error)
+        return loaded
+
+    def save(self, documents: Mapping[str, object]) -> None:
+        """Returns at once: a disk that hangs must not hold up the sampler."""
+        names = (name for name in documents if re.fullmatch(r"[\w-]+", name))
+        self._waiting.put({name: json.dumps(documents[name]) for name in names})
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def close(self) -> None:
+        self._waiting.put(None)
+        if self._thread.ident:
+            self._thread.join(CLOSE_SECONDS)
+
+    def _run(self) -> None:
+        while (texts := self._waiting.get()) is not None:
+            try:
+                for name, text in texts.items():
+                    path = self._folder / f"{name}.json"
+                    if text != self._saved.get(name) or not path.exists():
+                        self._write(path, text)
+                        self._saved[name] = text
+            except OSError as error:
+                self._unwritable.begin(
+                    f"Cannot write {self._folder}: {error.strerror}. A restart may forget"
+                    f" {self._what}; free some space, or use another --state_dir."
+                )
+            else:
+                self._unwritable.end(f"{self._folder} can be written again.")
+
+    def _write(self, path: Path, text: str) -> None:
+        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        try:
+            draft.write_text(text)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
