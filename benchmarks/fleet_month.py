@@ -84,6 +84,14 @@ def main():
             login = ("--host", server.url, "--username=admin", "--password=pw")
             month = ("--since", iso_time(since_ns), "--until", iso_time(since_ns + 30 * DAY))
             time_reports(*login, *month, server=server)
+            print("Whole hours, as for a bill:")
+            whole = (
+                "--since",
+                iso_time(first["time"] + HOUR),
+                "--until",
+                iso_time(first["time"] + 30 * DAY),
+            )
+            time_reports(*login, *whole, server=server, forms=[["--json"]])
             print("Five minutes of it:")
             short = ("--since", iso_time(since_ns), "--until", iso_time(since_ns + 300 * SECOND))
             time_reports(*login, *short, server=server, forms=[["--json"]])

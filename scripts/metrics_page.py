@@ -8,11 +8,15 @@ from gpumon.model.catalogue import (
     CATALOGUE,
     EVENT,
     GPU,
+    GPU_SUMS,
     HOST,
     MIG,
     PROCESS,
+    PROCESS_SUMS,
     SCHEMA_VERSION,
+    SUMS,
     TAGS,
+    USER_SUMS,
 )
 from gpumon.model.points import Labels
 
@@ -32,6 +36,7 @@ is never 0 and never the last value. `gpumon doctor` shows what each GPU reports
 | every tick | Each `--polling_interval`. Profiling fields need two samples over 100 ms apart |
 | full sample | At the start, at a clean stop, and at least every 5 s (with a longer interval, on every tick) |
 | ledger | With each full sample, by the daemon alone, for the time since the last one: see [accounting](accounting.md) |
+| hourly | By the daemon alone, when an hour ends and when it stops |
 
 | Kind | Meaning |
 |---|---|
@@ -60,6 +65,10 @@ Each event has a time of its own. Xids are collected at least once a second, wha
 | `clock_step` | The wall clock jumped by a second or more, as after a suspend |
 | `run_start`, `run_end` | From [`gpumon run`](run.md) |""",
     AGENT: "The daemon's report on itself.",
+    GPU_SUMS: "An hour of one GPU, [added up](accounting.md#hourly-sums). Its time lies in the hour's first minute.",
+    PROCESS_SUMS: "Likewise, of one owner on one GPU.",
+    USER_SUMS: "The same again, by user alone. Its `host` is `*`: all hosts write to the same series.",
+    SUMS: "Tells whether a host's sums for an hour are complete.",
 }
 TYPES = {int: "integer", float: "float", str: "text"}
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.averages import Average
 from gpumon.accounting.energy import EnergyMeter, Span
-from gpumon.accounting.shares import Board, Share, shares
+from gpumon.accounting.shares import BoardWork, Share, shares
 from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Fields, Point, Tags
@@ -69,7 +69,7 @@ def without_listing(points: list[Point]) -> list[Point]:
     ]
 
 
-class _Stretch(NamedTuple):
+class _Tenure(NamedTuple):
     """A time in which no holder came or went."""
 
     seconds: float
@@ -86,7 +86,7 @@ class _Account:
         self._infrastructure_percent = 0.0
         self._idle_since: dict[Tags, float] = {}
         self._last: Tick | None = None
-        self._use = self._work = Average()  # of the board, in the present stretch
+        self._use = self._work = Average()  # of the board, in the present tenure
         self._start_interval()
 
     def observe(self, tick: Tick, gpu: Fields, holders: Holders) -> None:
@@ -94,7 +94,7 @@ class _Account:
         if is_listed or tick.depth is Depth.FULL:
             self._infrastructure_percent = gpu.get("infrastructure_utilization_percent", 0)
             if not is_listed or self._holders is None or holders.keys() != self._holders.keys():
-                self._end_stretch(holders)
+                self._end_tenure(holders)
             self._holders = holders if is_listed else None
         if self._meter.add(tick.monotonic, gpu) and self._last:
             seconds = tick.monotonic - self._last.monotonic
@@ -108,7 +108,7 @@ class _Account:
 
     def settle(self, gpu_tags: Tags) -> dict[Tags, Fields]:
         """The entries of the board and of all who held it, for the time since the last call."""
-        self._end_stretch(self._holders or {})
+        self._end_tenure(self._holders or {})
         span = self._meter.span()
         entries = self._entries(gpu_tags, span) if span.seconds else {}
         self._start_interval()
@@ -116,21 +116,21 @@ class _Account:
 
     def _start_interval(self) -> None:
         self._meter.reset()
-        self._stretches: list[_Stretch] = []
+        self._tenures: list[_Tenure] = []
         self._peak_memory: dict[Tags, int] = {}
         self._use = self._work = self._interval_use = Average()
 
-    def _end_stretch(self, readings: Holders) -> None:
+    def _end_tenure(self, readings: Holders) -> None:
         """`readings` are of the time just past, and lack the holders that have left."""
         span = self._meter.span()
-        seconds = span.seconds - sum(stretch.seconds for stretch in self._stretches)
+        seconds = span.seconds - sum(tenure.seconds for tenure in self._tenures)
         if seconds < 1e-9 or not self._last:
             return
-        joules = max(0, (span.joules or 0) - sum(stretch.joules for stretch in self._stretches))
+        joules = max(0, (span.joules or 0) - sum(tenure.joules for tenure in self._tenures))
         split = None
         if self._holders is not None:
             held = {tags: readings.get(tags) or _memory_of(f) for tags, f in self._holders.items()}
-            board = Board(self._use.mean, self._work.mean, self._infrastructure_percent)
+            board = BoardWork(self._use.mean, self._work.mean, self._infrastructure_percent)
             split = dict(zip(held, shares(list(held.values()), board), strict=True))
             for tags, fields in held.items():
                 if memory := fields.get("memory_used_bytes"):
@@ -138,7 +138,7 @@ class _Account:
         began = self._last.time_ns / 1e9 - seconds
         idle = (tags for tags, share in (split or {}).items() if share.is_idle)
         self._idle_since = {tags: self._idle_since.get(tags, began) for tags in idle}
-        self._stretches.append(_Stretch(seconds, joules, split))
+        self._tenures.append(_Tenure(seconds, joules, split))
         self._interval_use = self._interval_use.merged(self._use)
         self._use = self._work = Average()
 
@@ -147,17 +147,17 @@ class _Account:
         entries = defaultdict(lambda: defaultdict(float))
         board = entries[gpu_tags]
         board |= _board_entry(span, self._interval_use)
-        metered = sum(stretch.joules for stretch in self._stretches)
-        for stretch in self._stretches:
+        metered = sum(tenure.joules for tenure in self._tenures)
+        for tenure in self._tenures:
             # The meter's estimate of a part can differ from its count of the whole.
-            part = stretch.joules / metered if metered else stretch.seconds / span.seconds
+            part = tenure.joules / metered if metered else tenure.seconds / span.seconds
             joules = None if span.joules is None else span.joules * part
-            rest = "unattributed" if stretch.shares is None else "unheld"
-            board[f"{rest}_seconds"] += 0 if stretch.shares else stretch.seconds
+            rest = "unattributed" if tenure.shares is None else "unheld"
+            board[f"{rest}_seconds"] += 0 if tenure.shares else tenure.seconds
             if joules is not None:
-                board[f"{rest}_energy_delta_joules"] += 0 if stretch.shares else joules
-            for tags, share in (stretch.shares or {}).items():
-                _charge(entries[tags], share, stretch.seconds / len(stretch.shares or ()), joules)
+                board[f"{rest}_energy_delta_joules"] += 0 if tenure.shares else joules
+            for tags, share in (tenure.shares or {}).items():
+                _charge(entries[tags], share, tenure.seconds / len(tenure.shares or ()), joules)
         for tags, memory in self._peak_memory.items():
             entries[tags]["memory_used_bytes"] = memory
         for tags, since in self._idle_since.items():

@@ -7,7 +7,7 @@ from gpumon.model.points import Fields
 from gpumon.model.states import IDLE_PERCENT, work_percent
 
 
-class Board(NamedTuple):
+class BoardWork(NamedTuple):
     """What the GPU as a whole did in the stretch, in percent."""
 
     utilization: float | None
@@ -21,13 +21,13 @@ class Share(NamedTuple):
     is_idle: bool | None
 
 
-def shares(holders: Sequence[Fields], board: Board) -> list[Share]:
+def shares(holders: Sequence[Fields], board: BoardWork) -> list[Share]:
     holders = _with_the_remainder(holders, board)
     uses = [holder.get("utilization_percent") for holder in holders]
     return list(map(Share, _energy_shares(holders), uses, _idleness(holders, board)))
 
 
-def _with_the_remainder(holders: Sequence[Fields], board: Board) -> Sequence[Fields]:
+def _with_the_remainder(holders: Sequence[Fields], board: BoardWork) -> Sequence[Fields]:
     """If just one has no reading, as when it has left, it did what the others did not."""
     known = [each["utilization_percent"] for each in holders if "utilization_percent" in each]
     if board.utilization is None or len(known) != len(holders) - 1:
@@ -45,7 +45,7 @@ def _energy_shares(holders: Sequence[Fields]) -> list[float]:
     return [1 / len(holders) for _ in holders]
 
 
-def _idleness(holders: Sequence[Fields], board: Board) -> list[bool | None]:
+def _idleness(holders: Sequence[Fields], board: BoardWork) -> list[bool | None]:
     own = [work_percent(holder) for holder in holders]
     if any(percent and percent >= IDLE_PERCENT for percent in (*own, board.infrastructure)):
         return [None if percent is None else percent < IDLE_PERCENT for percent in own]

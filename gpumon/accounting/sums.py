@@ -4,8 +4,8 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gpumon.model.catalogue import CATALOGUE, SUMMED, SUMS, SUMS_OF
-from gpumon.model.periods import HOUR, MINUTE
+from gpumon.model.catalogue import CATALOGUE, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
+from gpumon.model.periods import HOUR, MINUTE, SECOND
 from gpumon.model.points import Fields, Point, Tags
 
 _STEPS = {
@@ -39,6 +39,8 @@ class HourlySums:
         for measurement, tags, fields, _ in points:
             if measurement in _STEPS:
                 _add(self._sums[SUMS_OF[measurement], tags], fields, _STEPS[measurement])
+            if measurement == PROCESS:
+                _add(self._sums[USER_SUMS, _user_tags(tags)], fields, _STEPS[PROCESS])
         return due
 
     def so_far(self, is_whole: bool = False) -> list[Point]:
@@ -49,7 +51,13 @@ class HourlySums:
             for (measurement, tags), sums in self._sums.items()
             if sums
         ]
-        return [*points, Point(SUMS, (), {"sums_whole": int(is_whole)}, self._time_ns)]
+        mark = {"sums_whole": int(is_whole), "sums_hour_seconds": self._hour_ns / SECOND}
+        return [*points, Point(SUMS, (), mark, self._time_ns)]
+
+
+def _user_tags(tags: Tags) -> Tags:
+    """InfluxDB's time goes by series, so all hosts share these. Their times keep them apart."""
+    return (("host", "*"), *(tag for tag in tags if tag[0] in TAGS[USER_SUMS]))
 
 
 def _add(sums: Fields, fields: Fields, steps: list[tuple[str, str, str]]) -> None:

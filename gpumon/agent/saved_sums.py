@@ -16,7 +16,7 @@ SAVE_SECONDS = 30
 class SavedSums:
     def __init__(self, state_folder: Path, name: str) -> None:
         self._sums, self._name = HourlySums(), name
-        self._files = StateFiles(state_folder / f"sums-v{FORMAT_VERSION}", "the last hour's sums")
+        self._files = StateFiles(state_folder / f"sums-v{FORMAT_VERSION}", "its sums")
         self._left_behind = self._files.load(_parse, name).get(name, [])
         self._saved_at = 0.0
 

@@ -60,8 +60,8 @@ class StateFiles:
                         self._saved[name] = text
             except OSError as error:
                 self._unwritable.begin(
-                    f"Cannot write {self._folder}: {error.strerror}. A restart may forget"
-                    f" {self._what}; free some space, or use another --state_dir."
+                    f"Cannot write {self._folder}: {error.strerror}. A restart may forget what"
+                    " it holds; free some space, or use another --state_dir."
                 )
             else:
                 self._unwritable.end(f"{self._folder} can be written again.")

@@ -90,7 +90,7 @@ class Memory:
     """A file for each record, so that daemons for different GPUs can share a state folder."""
 
     def __init__(self, state_folder: Path) -> None:
-        self._files = StateFiles(state_folder / f"health-v{FORMAT_VERSION}", "a GPU's faults")
+        self._files = StateFiles(state_folder / f"health-v{FORMAT_VERSION}", "its faults")
 
     def load(self) -> dict[str, Record]:
         return self._files.load(parse_record)

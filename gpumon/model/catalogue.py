@@ -41,8 +41,8 @@ from gpumon.model.metric import rows as _rows
 
 GPU, MIG, PROCESS, HOST, EVENT, AGENT = "gpu", "mig", "process", "host", "event", "agent"
 RAW = (GPU, MIG, PROCESS, HOST, EVENT, AGENT)
-GPU_SUMS, PROCESS_SUMS, SUMS = "gpu_sums", "process_sums", "sums"
-STORED = (*RAW, GPU_SUMS, PROCESS_SUMS, SUMS)
+GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS = "gpu_sums", "process_sums", "user_sums", "sums"
+STORED = (*RAW, GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS)
 PID = "pid"  # one process on one GPU; added up into PROCESS, and never stored
 
 GPU_TAGS = ("gpu", "uuid", "model")
@@ -56,6 +56,7 @@ TAGS = {
     AGENT: (),
     GPU_SUMS: GPU_TAGS,
     PROCESS_SUMS: (*GPU_TAGS, *OWNER_TAGS),
+    USER_SUMS: ("model", "user", "job_account"),
     SUMS: (),
 }
 
@@ -112,7 +113,7 @@ _GPU = _rows(
     ("gpu_state", COUNT, GAUGE, MAX, "0 free, 1 busy, 2 idle, 3 MIG, 4 unknown, 5 faulty, 6 down"),
     ("processes", COUNT, GAUGE, MAX, "Processes that hold the GPU; absent when they cannot be listed"),
     ("infrastructure_memory_bytes", BYTES, GAUGE, MAX, "Memory of the display servers and other processes that are not holders; absent with none"),
-    ("infrastructure_utilization_percent", PERCENT, GAUGE, MAX, "Time that their kernels were running"),
+    ("infrastructure_utilization_percent", PERCENT, GAUGE, MAX, "Their use of the GPU, video included"),
     ("graphics_clock_mhz", MHZ, GAUGE, MAX, "Graphics clock"),
     ("video_clock_mhz", MHZ, GAUGE, MAX, "Video clock"),
     ("sm_clock_max_mhz", MHZ, GAUGE, MAX, "Highest SM clock"),
@@ -320,6 +321,7 @@ _SUMS = _rows(
     HOURLY,
     ("sums_opened", FLAG, AMOUNT, NONE, "1, when a daemon books its first time in the hour"),
     ("sums_whole", FLAG, AMOUNT, NONE, "When it stores the hour's sums: 1 if it ran through the whole hour"),
+    ("sums_hour_seconds", EPOCH, GAUGE, NONE, "With the latter: when the hour began"),
 )
 
 # Users may have tags with these names, which the first release did not have. Then theirs stay.
@@ -333,4 +335,4 @@ LATER_NAMES = frozenset({
 })
 SCHEMA_VERSION = 1
 CATALOGUE = {GPU: _GPU, MIG: _MIG, PROCESS: _PROCESS, HOST: _HOST, EVENT: _EVENT, AGENT: _AGENT, PID: _PID}
-CATALOGUE |= {GPU_SUMS: _GPU_SUMS, PROCESS_SUMS: _PROCESS_SUMS, SUMS: _SUMS}
+CATALOGUE |= {GPU_SUMS: _GPU_SUMS, PROCESS_SUMS: _PROCESS_SUMS, USER_SUMS: _PROCESS_SUMS, SUMS: _SUMS}

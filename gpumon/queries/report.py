@@ -14,7 +14,7 @@ from gpumon.queries import agents, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank, rank_boards
 from gpumon.queries.selection import Selection, Views, views
-from gpumon.queries.sums import Gap, Plan, has_only_sums
+from gpumon.queries.sums import Plan, has_only_sums
 from gpumon.queries.tallies import is_booked, read_boards, read_holders
 from gpumon.queries.usage import Grouping, UsageTable
 from gpumon.storage.reader import Reader, Reduce
@@ -132,9 +132,8 @@ def _held_uuids(plan: Plan, holders: Reader) -> set[str | None]:
 
 
 def _double_counted_hosts(plan: Plan, reader: Reader, gpus: int) -> list[str]:
-    """An hour that is read from its sums had one daemon."""
-    doubtful = [*(Gap(edge, ()) for edge in plan.edges), *plan.gaps]
-    found = (agents.double_counted_hosts(gap.view(reader), gap.period, gpus) for gap in doubtful)
+    gaps = plan.doubtful()
+    found = (agents.double_counted_hosts(gap.view(reader), gap.period, gpus) for gap in gaps)
     return sorted({host for hosts in found for host in hosts})
 
 

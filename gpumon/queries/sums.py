@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.model.catalogue import GPU, SUMMED, SUMS, SUMS_OF
+from gpumon.model.catalogue import GPU, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
 from gpumon.model.periods import HOUR, Period
 from gpumon.model.points import Point
 from gpumon.storage.reader import Reader, Reduce, mergeable, merged
 
+_FINE_TAGS = {"host", *TAGS[PROCESS]} - {*TAGS[USER_SUMS]}
 _MARKS = {"opened": Reduce("sum", "sums_opened"), "whole": Reduce("sum", "sums_whole")}
 _ARRIVALS = {name: Reduce("count", mark.field) for name, mark in _MARKS.items()}
 
@@ -37,6 +38,18 @@ class Plan:
             edges = (Period(period.start_ns, start), Period(end, period.end_ns))
             self.edges = [edge for edge in edges if edge.seconds]
             self.gaps = list(self._find_gaps())
+
+    def doubtful(self) -> Iterator[Gap]:
+        """Where two daemons may have run at once."""
+        yield from self.gaps
+        for edge in self.edges:
+            hours = Period(_hour_of(edge.start_ns), _hour_of(edge.end_ns - 1) + HOUR)
+            marks = self._reader.reduce(SUMS, _MARKS, hours, ["host"]) if self.summed else []
+            alone = {mark.tag("host") for mark in marks if mark.fields.get("opened") == 1}
+            if not alone:
+                yield Gap(edge, ())
+            elif rest := sorted({*self._reader.tag_values(GPU, "host", edge)} - alone):
+                yield Gap(edge, rest)
 
     def is_outdated(self) -> bool:
         """Sums that arrive between two queries could be counted twice, or not at all."""
@@ -71,7 +84,9 @@ class Plan:
         additive = {name: each for name, each in summed.items() if each.function == "sum"}
         sums = SUMS_OF[measurement]
         reads = [(reader, measurement, wanted, edge, 1) for edge in self.edges]
-        reads += [(reader, sums, summed, self._hours, 1)] if self.summed else []
+        if self.summed:
+            is_coarse = measurement == PROCESS and _FINE_TAGS.isdisjoint([*by, *reader.filters])
+            reads.append((reader, USER_SUMS if is_coarse else sums, summed, self._hours, 1))
         for gap in self.gaps:
             reads.append((gap.view(reader), measurement, wanted, gap.period, 1))
             reads.append((gap.view(reader), sums, additive, gap.period, -1))

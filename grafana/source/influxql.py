@@ -41,12 +41,13 @@ def each_gpu_now(values, by='"host", "uuid"'):
     )
 
 
-def board(uid, title, question, content, **options):
+def board(uid, title, question, content, more_variables=(), **options):
     # No $timeFilter here: Grafana must parse the statement to know which column to list.
     tag_values = f"SHOW TAG VALUES FROM {GPUS} WITH KEY = "
     variables = [
         panels.series_variable("SHOW MEASUREMENTS WITH MEASUREMENT =~ /_host$/", "/^(.+)_host$/"),
         panels.filter_variable("host", "Host", tag_values + '"host"'),
         panels.filter_variable("gpu", "GPU", tag_values + f'"gpu" WHERE {HOST}'),
+        *more_variables,
     ]
     return panels.board(uid, title, question, "influxdb", variables, content, **options)

@@ -84,6 +84,15 @@ def filter_variable(name, label, query):
     )
 
 
+def hidden_variable(name, query):
+    return _variable(name, name, query).hide(2).refresh(1)
+
+
+def switch_variable(name, label, text):
+    variable = dashboard.CustomVariable(name).label(label).description(text)
+    return variable.values("Yes : 1,No : 0").current(VariableOption(text="Yes", value="1"))
+
+
 def _variable(name, label, query):
     return dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query)
 
@@ -170,6 +179,21 @@ def listing(title, targets, columns, text="", height=10, by=(), empty="-"):
         _step(panel, "merge")
     for name in reversed(by):  # one step sorts by one column
         _step(panel, "sortBy", sort=[{"field": name.lstrip("-"), "desc": name.startswith("-")}])
+    _step(panel, "organize", indexByName={name: index for index, name in enumerate(columns)})
+    for name, settings in columns.items():
+        panel.override_by_name(name, settings)
+    return panel
+
+
+def totals(title, targets, keys, amounts):
+    """A table that adds up the `amounts` of all targets' rows with the same `keys`."""
+    panel = _panel(table, title, "", targets, 24, 10).filterable(True).no_value("-")
+    _step(panel, "merge")  # each target has a time of its own, so no two rows become one
+    groups = {name: {"operation": "groupby", "aggregations": []} for name in keys}
+    sums = {name: {"operation": "aggregate", "aggregations": ["sum"]} for name in amounts}
+    _step(panel, "groupBy", fields=groups | sums)
+    columns = keys | {f"{name} (sum)": settings for name, settings in amounts.items()}
+    _step(panel, "sortBy", sort=[{"field": list(columns)[len(keys)], "desc": True}])
     _step(panel, "organize", indexByName={name: index for index, name in enumerate(columns)})
     for name, settings in columns.items():
         panel.override_by_name(name, settings)

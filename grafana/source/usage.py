@@ -1,10 +1,10 @@
 """Who used what. Every figure is a plain sum of ledger fields."""
 
-from grafana.source.influxql import CHOSEN, GPUS, PROCESSES, board, lines, rows
-from grafana.source.panels import chart, column, listing, number
+from grafana.source.influxql import CHOSEN, GPUS, PROCESSES, board, lines
+from grafana.source.panels import chart, column, folded, number, totals
+from grafana.source.sums import summed, variables
 
 HOUR, KWH = 3600, 3_600_000
-PERIOD = f"WHERE $timeFilter AND {CHOSEN}"
 TOTALS = {
     "GPU-hours": (PROCESSES, "held_seconds", HOUR, "Held by any process. Sharers split the time."),
     "Idle-held hours": (PROCESSES, "idle_seconds", HOUR, "The part of that time spent idle."),
@@ -21,26 +21,26 @@ SUMS = {
 
 
 def _total(title, source, field, divisor, text):
-    query = f'SELECT sum("{field}") / {divisor} AS "total" FROM {source} {PERIOD}'
+    targets = summed(f'sum("{field}") / {divisor} AS "total"', source)
     unit = "suffix:kWh" if divisor == KWH else "suffix:h"
     empty = "0" if field in ("held_seconds", "unattributed_seconds") else "-"
-    return number(title, text, [rows(query)], unit, empty=empty, decimals=2)
+    return number(title, text, targets, unit, empty=empty, decimals=2)
 
 
 def _by(title, **headings):
-    tags = ", ".join(f'"{tag}"' for tag in headings)
-    query = (
-        f'SELECT sum("held_seconds") / {HOUR} AS "hours", sum("idle_seconds") / {HOUR} AS "idle",'
-        f' sum("energy_delta_joules") / {KWH} AS "kwh" FROM {PROCESSES} {PERIOD} GROUP BY {tags}'
+    values = (
+        f'sum("held_seconds") / {HOUR} AS "hours", sum("idle_seconds") / {HOUR} AS "idle",'
+        f' sum("energy_delta_joules") / {KWH} AS "kwh"'
     )
-    columns = {tag: column(heading) for tag, heading in headings.items()} | SUMS
-    return listing(title, [rows(query)], columns, by=["-hours"])
+    targets = summed(values, PROCESSES, " GROUP BY " + ", ".join(f'"{tag}"' for tag in headings))
+    keys = {tag: column(heading) for tag, heading in headings.items()}
+    return totals(title, targets, keys, SUMS)
 
 
 def _running(title, field):
     query = (
-        f'SELECT cumulative_sum(sum("{field}")) / {HOUR} FROM {PROCESSES} {PERIOD}'
-        ' GROUP BY time($__interval), "user" fill(0)'
+        f'SELECT cumulative_sum(sum("{field}")) / {HOUR} FROM {PROCESSES}'
+        f' WHERE $timeFilter AND {CHOSEN} GROUP BY time($__interval), "user" fill(0)'
     )
     return chart(title, [lines(query, "$tag_user")], "suffix:h", "Since the period's start.")
 
@@ -52,8 +52,15 @@ def build():
         _by(
             "By job", user="User", job_id="Job", command="Command", container="Container", pod="Pod"
         ),
-        _running("GPU-hours so far", "held_seconds"),
-        _running("Idle-held hours so far", "idle_seconds"),
+        folded(
+            "Over time, from raw points",
+            [
+                _running("GPU-hours so far", "held_seconds"),
+                _running("Idle-held hours so far", "idle_seconds"),
+            ],
+        ),
     ]
     question = "Who used how many GPU-hours and kWh, and how much of it idle?"
-    return board("gpumon-usage", "Usage", question, content, period="24h", refresh="5m").build()
+    return board(
+        "gpumon-usage", "Usage", question, content, variables(), period="24h", refresh="5m"
+    ).build()

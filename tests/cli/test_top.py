@@ -32,7 +32,7 @@ def test_this_machine_is_read_directly_and_nothing_is_stored(gpumon, driver, tmp
 
 def test_idle_time_comes_from_the_daemon(gpumon, driver):
     driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
-    driver.gpus[0].set(utilization=0)
+    driver.gpus[0].set(utilization=0, encoder=0, decoder=0)
     gpumon.start("--state_dir=elsewhere", "--flush_interval=0.1")
     (booked, *_) = wait_for(
         lambda: [p for p in stored("process", "elsewhere") if "idle_seconds" in p]
@@ -93,7 +93,7 @@ def test_500_gpus_fit_a_small_terminal_and_all_can_be_reached():
     def host(number):
         free = 3 * (number == 40)
         states = [gpu(at(0), index, health=0, processes=int(index >= free)) for index in range(8)]
-        return host_now(f"node{number}", at(0), states, [holder(at(0), i) for i in range(free, 8)])
+        return host_now(f"node{number}", at(0), states + [holder(at(0), i) for i in range(free, 8)])
 
     pager = Pager([*map(host, range(63)), HostNow("quiet", at(-99), True, [])], False, 24)
 

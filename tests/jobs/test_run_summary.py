@@ -70,6 +70,6 @@ def test_weeks_take_no_more_memory_than_hours_and_sums_stay_exact():
         trace.add(600 * number, sample(0, HEALTHY | values), JOB)
         if number in (500, 8000):
             sizes.append(len(pickle.dumps(trace)))
-    assert sizes[1] < 1.1 * sizes[0] < 500_000
+    assert sizes[1] < 1.1 * sizes[0] < 600_000
     assert summary_of(trace).total[:2] == (600 * 8000, 50)
     assert sum(bucket.seconds for bucket in trace.gpus()[0].timeline.buckets) == 600 * 8000

@@ -13,7 +13,7 @@ from gpumon.model.states import word
 from gpumon.queries import agents
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.report import NothingRecorded, build_report
-from gpumon.queries.usage import KEYS, Usage
+from gpumon.queries.usage import GROUPINGS, Usage
 from gpumon.views.json_shapes import as_json, report_shape
 from tests.stores import Store, agent, at, gpu, happening, held_hour, holder
 
@@ -40,17 +40,17 @@ def test_both_stores_and_every_tier_give_the_same_numbers(tmp_path, influx):
         local.write(points, host)
         server.write(points, host)
     period, prices = Period(at(3600), at(7200)), Prices(0.3, 2)
-    expected = {by: report(server, period, by, prices) for by in KEYS}
+    expected = {by: report(server, period, by, prices) for by in GROUPINGS}
     assert expected["user"].usage.total.gpu_hours == pytest.approx(16, rel=0.01)
     assert expected["user"].faults
     for age in (0, 2 * DAY + HOUR * 3 // 2, 30 * DAY + HOUR, 40 * DAY):
         local.tidy(at(0) + age)
-        for by in KEYS:
+        for by in GROUPINGS:
             got = json.loads(as_json(report_shape(report(local, period, by, prices), False)))
             assert got | {"notes": None} == rounded(expected[by])
 
 
-@pytest.mark.parametrize("by", KEYS)
+@pytest.mark.parametrize("by", GROUPINGS)
 def test_the_rows_add_up_to_what_the_boards_booked(tmp_path, by):
     store = Store(tmp_path)
     points = [p for batch in simulate(Period(at(0), at(3600)), 31) for p in batch]
@@ -111,7 +111,9 @@ def test_a_job_spans_hosts_and_commands(store):
 def test_utilization_is_weighted_by_time_not_by_samples(store):
     often = [holder(at(s), 0, held_seconds=1, utilization_percent=100) for s in range(10)]
     seldom = holder(at(0), 1, held_seconds=30, utilization_percent=20)
-    store.write([*often, seldom, gpu(at(0), interval_seconds=40)])
+    store.write(
+        [*often, seldom, gpu(at(0), interval_seconds=10), gpu(at(0), 1, interval_seconds=30)]
+    )
     assert report(store).usage.held["vision",].utilization_percent == 40
 
 

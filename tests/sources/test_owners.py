@@ -93,7 +93,7 @@ def test_a_vanished_process_keeps_its_memory_and_unknown_memory_keeps_its_proces
 
 
 def test_an_idle_holder_is_quiet_and_at_zero(driver, bench, caplog):
-    driver.gpus[0].utilization = 0
+    driver.gpus[0].set(utilization=0, encoder=0, decoder=0)
     driver.gpus[0].set_processes([Process(os.getpid())])
     assert holders(bench)[0]["utilization_percent"] == 0
     assert not [record for record in caplog.records if "namespace" not in record.getMessage()]
@@ -228,6 +228,8 @@ def test_short_lived_processes_leave_series_and_memory_bounded(tmp_path):
         (["java", "-jar", "/srv/app.jar"], "java app.jar"),
         (["server --password /x/secret"], "server"),
         (["/usr/bin/ffmpeg", "-i", "rtsp://u:secret@camera"], "ffmpeg"),
+        (["python train.py --lr 1", "", ""], "python train.py"),
+        (["/my env/bin/python", "train.py"], "python train.py"),
         ([""], ""),
     ],
 )

@@ -23,9 +23,10 @@ def queries(panel):
     return [target.get("query") or target["expr"] for target in panel["targets"]]
 
 
-def fill_variables(query, series, host=None, gpu=None, recent="1m"):
+def fill_variables(query, series, host=None, gpu=None, recent="1m", sums_lead="", use_sums="1"):
     """The browser's part. `host` and `gpu` are lists of values; None is All."""
     values = {"series": series, "host": host, "gpu": gpu, "recent": recent}
+    values |= {"sums_lead": sums_lead, "use_sums": use_sums}
 
     def replace(match):
         name, form = match[1] or match[3], match[2]
@@ -49,6 +50,8 @@ def expand(query, series, start, end, interval="10s", **variables):
     return (
         fill_variables(query, series, **variables)
         .replace("$timeFilter", f"time >= {start_ms}ms and time <= {end_ms}ms")
+        .replace("${__from}", str(start_ms))
+        .replace("${__to}", str(end_ms))
         .replace("$__interval", interval)
         .replace("now()", f"{end_ms}ms")
     )

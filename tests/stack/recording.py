@@ -70,7 +70,8 @@ def record(series, host, sample, seconds, step):
     for second in range(0, seconds + 1, step):
         tick = Tick((START + second) * SECOND, second, Depth.FULL)
         points = [each._replace(time_ns=tick.time_ns) for each in sample(second)]
-        for each in with_states(tick, ledger.book(tick, by_owner(points))):
+        present, departed = ledger.book(tick, by_owner(points))
+        for each in with_states(tick, present) + departed:
             yield encoder.line(each).rstrip("\n")
 
 

@@ -21,7 +21,7 @@ HEALTHS = [0, 0, 0, 0, 0, 2, 2, 1, 2]
 def arrange(driver):
     driver.install("h100", "h100", "h100", "h100_mig", *["h100"] * 5)
     for gpu in driver.gpus:
-        gpu.set(memory_used=0, utilization=0)
+        gpu.set(memory_used=0, utilization=0, encoder=0, decoder=0)
     for index, use in ((1, 90), (2, 0), (8, 90)):
         driver.gpus[index].set_processes([Process(os.getpid(), utilization=use)])
         driver.gpus[index].set(utilization=use)

@@ -31,8 +31,9 @@ def test_systemd_accepts_the_unit(gpumon, tmp_path):
 
 def test_the_unit_hides_neither_the_gpus_nor_their_owners():
     keys = {line.partition("=")[0] for line in UNIT.splitlines()}
-    assert {"DynamicUser", "CapabilityBoundingSet", "SystemCallFilter"} <= keys
+    assert {"User", "CapabilityBoundingSet", "SystemCallFilter"} <= keys
     assert not keys & {
+        "DynamicUser",
         "PrivateDevices",
         "ProtectClock",
         "ProtectProc",

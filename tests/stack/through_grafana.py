@@ -3,6 +3,7 @@
 import base64
 import json
 import subprocess
+import time
 import urllib.request
 
 import pytest
@@ -45,7 +46,9 @@ class Grafana:
             "datasource": {"uid": "gpumon-influxdb"},
             "intervalMs": 5000,
         }
-        query["query"] = fill_variables(target["query"], self.series)
+        text, now_ms = fill_variables(target["query"], self.series), time.time_ns() // 10**6
+        text = text.replace("${__from}", str(now_ms - 900_000))
+        query["query"] = text.replace("${__to}", str(now_ms))
         reply = self.ask("/api/ds/query", {"from": "now-15m", "to": "now", "queries": [query]})
         result = reply["results"].get("A", {})
         assert not result.get("error")

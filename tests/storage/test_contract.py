@@ -11,6 +11,7 @@ from gpumon.model.events import EventKind
 from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.model.points import Point
 from gpumon.storage.reader import CannotAnswer, Reduce
+from gpumon.storage.sqlite.tiers import ROLLED_UP
 from tests.stores import Store, at, gpu, happening, holder
 
 ALWAYS = Period(at(0), at(86_400))
@@ -74,7 +75,7 @@ def test_every_field_comes_back_and_every_number_can_be_reduced(store, measureme
 
 
 @pytest.mark.parametrize("age", [2 * DAY + HOUR, 40 * DAY], ids=["partly", "hours"])
-@pytest.mark.parametrize("measurement", [name for name in STORED if name != EVENT])
+@pytest.mark.parametrize("measurement", ROLLED_UP)
 def test_a_rolled_up_history_answers_rightly_or_says_that_it_cannot(tmp_path, measurement, age):
     store, points = Store(tmp_path), every_field(measurement)
     store.write(points)

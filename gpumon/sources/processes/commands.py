@@ -39,6 +39,8 @@ def short_command(argv: Sequence[str]) -> str:
     if argv and not any(argv[1:]):  # a program that has set its own title has one long word
         argv = argv[0].split()
     words = argv[0].split(maxsplit=1) if argv else []
+    if words and _PYTHON.fullmatch(basename(argv[0])):  # its folder's name may have a space
+        words = [argv[0]]
     program = basename(words[0]).rstrip(":") if words else ""
     if _PYTHON.fullmatch(program):
         script = _python_script(argv[1:])

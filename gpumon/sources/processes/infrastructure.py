@@ -103,5 +103,5 @@ def _count(device: Point, processes: list[Fields]) -> None:
         return
     if memory := [each["memory_used_bytes"] for each in others if "memory_used_bytes" in each]:
         device.fields["infrastructure_memory_bytes"] = sum(memory)
-    if use := [each["utilization_percent"] for each in others if "utilization_percent" in each]:
+    if use := [percent for percent in map(work_percent, others) if percent is not None]:
         device.fields["infrastructure_utilization_percent"] = min(100.0, sum(use))

@@ -95,8 +95,9 @@ class InfluxReader(Reader):
         def ask(some: list[str]) -> Iterator[Point]:
             return self._select(measurement, some, types, period, clause, by)
 
-        # The server works on one query with a single core.
-        shares = filter(None, (columns[n::PARALLEL_QUERIES] for n in range(PARALLEL_QUERIES)))
+        # The server works on one query with a single core, but each query repeats every job.
+        count = 1 if "job_id" in by else PARALLEL_QUERIES
+        shares = filter(None, (columns[n::count] for n in range(count)))
         for point in chain.from_iterable(self._threads.map(ask, shares)):
             # With no step, a lone max() comes with the time of its value.
             yield point if step_ns else point._replace(time_ns=period.start_ns)
