@@ -11,12 +11,14 @@ import time
 from benchmarks.harness import GPUMON, Lab, cpu_seconds, resident_mib
 from benchmarks.simulation import flushes
 from gpumon.config.settings import load_settings
+from gpumon.sampling.schedule import Depth
 from gpumon.storage.batcher import Batcher
 from gpumon.storage.choice import open_store
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.stack import queries
 from tests.support import wait_for
+from tests.ticks import tick_at
 
 HOSTS, SECONDS, SERIES = 128, 900, "gpu_measurements"
 LONG_SECONDS = 6 * 3600
@@ -33,6 +35,7 @@ def _play(lab, server, hosts, seconds, end):
     for batches in zip(*(flushes(seconds, n, end) for n in range(hosts)), strict=True):
         for store, batch in zip(stores, batches, strict=True):
             store.store(batch)
+            store.send()
         while any(store.status().backlog_bytes for store in stores):
             time.sleep(0.002)
     for store in stores:
@@ -135,7 +138,7 @@ def fleet_spread():
             server.answer = lambda _: slots.update([int(time.monotonic() * 10)]) or reply
             for _ in range(seconds):
                 for agent in agents:
-                    agent.write(None, batch)
+                    agent.write(tick_at(0, Depth.READINGS), batch)
                 time.sleep(1)
             return max(slots.values())
 

@@ -26,6 +26,13 @@ _HOMES = dict.fromkeys(__all__, "library.devices") | {
     "collect_in_background": "collector",
 }
 
+_OF_NVITOP = (
+    "NVMLError libnvml libcuda libcudart PhysicalDevice MigDevice CudaMigDevice host HostProcess"
+    " GpuProcess take_snapshots select_devices Snapshot NA NaType NotApplicable KiB MiB GiB TiB"
+    " bytes2human human2bytes timedelta2human utilization2string colored api"
+    " parse_cuda_visible_devices normalize_cuda_visible_devices"
+)
+
 
 def __getattr__(name: str) -> object:
     """Imports each part on its first use, so that `import gpumon` loads nothing."""
@@ -33,6 +40,8 @@ def __getattr__(name: str) -> object:
         return import_module(f"gpumon.{name}")
     if name in _HOMES:
         return getattr(import_module(f"gpumon.{_HOMES[name]}"), name)
+    if name in _OF_NVITOP.split():  # `from gpumon import` would hide an AttributeError's words
+        raise ImportError(f"gpumon lacks nvitop's {name}. See docs/library.md for what it has.")
     raise AttributeError(f"module 'gpumon' has no attribute {name!r}")
 
 

@@ -22,8 +22,8 @@ FIRST_ROW_SECONDS = FIRST_SAMPLE_SECONDS + 2
 class Log:
     """A log on disk. Each call reads it afresh."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, columns: str | None = None) -> None:
+        self.path, self._columns = path, columns
 
     def __call__(self, all_columns: bool = False) -> Any:
         """A pandas DataFrame with a row for each GPU and sample, and NaN for what is unknown."""
@@ -48,7 +48,7 @@ class Log:
         return plot_frame(frame, gpu_measurement, num_gpus, (plot_width, plot_height), y_range)
 
     def _rows(self) -> Iterable[Row]:
-        return LogReader(self.path)
+        return LogReader(self.path, self._columns)
 
 
 class LiveLog(Log, Watched):
@@ -81,11 +81,14 @@ def log_context(log_file: str | os.PathLike[str], interval_seconds: float = 1) -
         yield log
 
 
-def open_log(path: str | os.PathLike[str]) -> Log:
-    """A log of gpumon, gpu_monitor, `nvidia-smi dmon` or `nvidia-smi --query-gpu`."""
+def open_log(path: str | os.PathLike[str], columns: str | None = None) -> Log:
+    """A log of gpumon, gpu_monitor or nvidia-smi: its table, `dmon` or `--query-gpu`.
+
+    For one made with `noheader`, `columns` is the list that --query-gpu was given.
+    """
     if not (found := Path(path).expanduser().absolute()).exists():
         raise UsageError(f"Cannot read {path}: No such file. Name a log.")
-    return Log(found)
+    return Log(found, columns)
 
 
 def _require(package: str) -> None:

@@ -1,4 +1,4 @@
-"""Starts and removes the Compose stack, for the Makefile. Compose alone reads .env."""
+"""Starts and removes the Compose stack, for the Makefile."""
 
 import argparse
 import base64
@@ -11,9 +11,10 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import quote
 
-from gpumon.config import parsing
+from gpumon.config import envfile, parsing
 from gpumon.model.errors import Failure, UsageError
 from gpumon.sources.nvidia.driver import has_gpu
 
@@ -74,6 +75,17 @@ def check(settings):
         parsing.series_name(settings["GPUMON_SERIES_NAME"])
     except ValueError as error:
         raise UsageError(f"GPUMON_SERIES_NAME: {error}.") from None
+
+
+def refuse_two_readings(settings):
+    """The gpumon command reads .env too, and must get the password that the server is given."""
+    if "INFLUXDB_USER_PASSWORD" in os.environ or not os.path.isfile(".env"):
+        return
+    password, origin = envfile.from_file(Path(".env"), ()).get("password", (None, None))
+    if password not in (None, settings["INFLUXDB_USER_PASSWORD"]):
+        raise UsageError(
+            f"{origin}: Compose and gpumon would read it differently. Put it in single quotes."
+        )
 
 
 def is_open(services):
@@ -144,6 +156,7 @@ def run(servers_only):
     services = read_services()
     settings = settings_of(services)
     check(settings)
+    refuse_two_readings(settings)
     servers = [name for name in services if name != "gpumon"]
     if is_open(services):
         refuse_example_passwords(settings)

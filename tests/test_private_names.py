@@ -12,7 +12,8 @@ from influxdb_client.client import exceptions
 
 from tests.support import ROOT
 
-TESTED = {"_nvmlGetFunctionPointer", "_preload_content", "_return_http_data_only"}
+# waitress has no other way to take a subclass and a socket; each test of --prometheus needs it.
+TESTED = {"_sock", "_nvmlGetFunctionPointer", "_preload_content", "_return_http_data_only"}
 NAMED_TUPLE = {"_asdict", "_fields", "_replace"}
 
 

@@ -49,11 +49,22 @@ class _Reading(NamedTuple):
     watts: float | None
 
 
-class EnergyMeter:
-    """Counts from each answer of one GPU to its next, unless they are over `max_gap` apart."""
+def _rise(before: _Reading, now: _Reading) -> float | None:
+    """None if the counter is missing, was reset or has jumped."""
+    if now.joules is None or before.joules is None:
+        return None
+    rise = now.joules - before.joules
+    return rise if 0 <= rise <= WATTS.high * (now.at - before.at + COUNTER_STEP_SECONDS) else None
 
-    def __init__(self, max_gap: float) -> None:
-        self._max_gap = max_gap
+
+class EnergyMeter:
+    """Counts from each answer of one GPU to its next, unless they are over `max_gap` apart.
+
+    With `spans_pauses`, it also counts a longer time with no sample at all, if the counter has it.
+    """
+
+    def __init__(self, max_gap: float, spans_pauses: bool = False) -> None:
+        self._max_gap, self._spans_pauses = max_gap, spans_pauses
         self._answer: _Reading | None = None  # the newest with the GPU up
         self._first: _Reading | None = None
         self._last: _Reading | None = None
@@ -71,11 +82,15 @@ class EnergyMeter:
         """Takes a sample, and returns whether the step up to it was counted."""
         is_up = bool(gpu.get("up"))
         now = _Reading(monotonic, is_up, gpu.get("energy_joules"), gpu.get("power_watts"))
+        was_up = bool(self._last and self._last.is_up)
         self._first, self._last = self._first or now, now
         if not is_up:
             return False
         before, self._answer = self._answer, now
-        if not (counts and before and 0 <= now.at - before.at <= self._max_gap):
+        if not (counts and before and before.at <= now.at):
+            return False
+        is_spanned = self._spans_pauses and was_up and _rise(before, now)
+        if now.at - before.at > self._max_gap and not is_spanned:
             return False
         self._count(before, now)
         return True
@@ -113,8 +128,7 @@ class EnergyMeter:
         self._seconds += seconds
         powers = [watts for watts in (before.watts, now.watts) if watts is not None]
         from_power = seconds * sum(powers) / len(powers) if powers else None
-        rise = -1 if now.joules is None or before.joules is None else now.joules - before.joules
-        if 0 <= rise <= WATTS.high * (seconds + COUNTER_STEP_SECONDS):
+        if (rise := _rise(before, now)) is not None:
             self._counted = (self._counted or 0) + rise
             self._integrated += from_power or 0
             self._least_watts = min(self._least_watts, *powers or [0])
@@ -133,7 +147,7 @@ class EnergyMeters(dict[GpuId, EnergyMeter]):
     def add(self, monotonic: float, points: Iterable[Point]) -> None:
         gpus = {gpu_id(p.tags): p.fields for p in points if p.measurement == GPU}
         for gpu in gpus.keys() - self.keys():
-            self[gpu] = EnergyMeter(self._max_gap)
+            self[gpu] = EnergyMeter(self._max_gap, spans_pauses=True)
             if self._sampled_at is not None:
                 self[gpu].add(self._sampled_at, {})
         for gpu, meter in self.items():

@@ -5,10 +5,11 @@ import itertools
 import math
 import queue
 import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from gpumon.agent.log_output import logging_in_background
+from gpumon.agent.log_output import exit_if_output_is_stuck, in_background, logging_in_background
 from gpumon.agent.recorder import Recorder, further_outputs, listeners
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU
@@ -42,10 +43,14 @@ class _FirstSample(Output):
 
 
 def run_daemon(settings: Settings, screen: Screen | None = None) -> None:
-    with logging_in_background(
-        "%(message)s" if screen else "%(asctime)s %(levelname)s %(message)s"
-    ):
-        _record(settings, screen)
+    form = "%(message)s" if screen else "%(asctime)s %(levelname)s %(message)s"
+    try:
+        with logging_in_background(form):
+            _record(settings, screen)
+    except (Failure, UsageError) as error:
+        exit_if_output_is_stuck(1 if isinstance(error, Failure) else 2)
+        raise
+    exit_if_output_is_stuck(0)
 
 
 def _record(settings: Settings, screen: Screen | None) -> None:
@@ -63,26 +68,39 @@ def _record(settings: Settings, screen: Screen | None) -> None:
     recorder = Recorder(settings, stores, sinks, is_daemon=True)
     recorder.start()
     try:
-        with screen(recorder, latest) if screen else contextlib.nullcontext() as refresh:
-            _watch(recorder, first, signals, refresh)
+        with _drawing(screen, recorder, latest) if screen else contextlib.nullcontext():
+            _watch(recorder, first, signals)
     finally:
         recorder.stop()
     _raise_if_fatal(recorder)
     _log_totals(recorder)
 
 
-def _watch(
-    recorder: Recorder,
-    first: _FirstSample,
-    signals: "queue.SimpleQueue[int]",
-    refresh: Callable[[], None] | None,
-) -> None:
+@contextlib.contextmanager
+def _drawing(screen: Screen, recorder: Recorder, latest: Latest) -> Iterator[None]:
+    is_over = threading.Event()
+
+    def draw() -> None:
+        with screen(recorder, latest) as refresh:
+            pause = 0.05
+            while not is_over.wait(pause):
+                pause = 1 if latest.snapshot.tick else pause
+                refresh()
+
+    with in_background(draw):
+        try:
+            yield
+        finally:
+            is_over.set()
+
+
+def _watch(recorder: Recorder, first: _FirstSample, signals: "queue.SimpleQueue[int]") -> None:
     ends_at = math.inf
     for rounds in itertools.count():
         if (left := ends_at - time.monotonic()) <= 0:
             return
-        try:  # with no screen, only a refused login at the start needs a quick look
-            received = signals.get(timeout=min(left, 1 if refresh or rounds < 5 else 5))
+        try:  # only a refused login at the start needs a quick look
+            received = signals.get(timeout=min(left, 1 if rounds < 5 else 5))
         except queue.Empty:
             received = None
         if received in STOP_SIGNALS:
@@ -93,8 +111,6 @@ def _watch(
             ends_at = first.tick.monotonic + (recorder.settings.duration or math.inf)
             _announce(recorder, first.gpus)
         _raise_if_fatal(recorder)
-        if refresh:
-            refresh()
 
 
 def _announce(recorder: Recorder, gpus: list[Point]) -> None:
@@ -108,10 +124,11 @@ def _announce(recorder: Recorder, gpus: list[Point]) -> None:
             raise UsageError(message)
         log.warning("%s", message)
     log.info(
-        "Recording %s every %g s as %s into %s",
+        "Recording %s every %g s as %s into %s%s",
         counted(len(gpus), "SIMULATED GPU" if settings.demo else "GPU"),
         *(settings.polling_interval, settings.labels.series),
         " and ".join(status.destination for status in recorder.statuses()),
+        f", tagged with {', '.join(dict(settings.tags))}" if settings.tags else "",
     )
 
 

@@ -18,7 +18,7 @@ from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_n
 from gpumon.queries.fleet import GpuNow
 from gpumon.storage.choice import open_reader
 from gpumon.storage.influx import admin
-from gpumon.storage.influx.server import LOGIN_REMEDY, Server
+from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.spool import backlog_bytes, spool_folder
 from gpumon.storage.sqlite.writer import HistoryWriter
 
@@ -91,8 +91,8 @@ def check_settings(settings: Settings) -> Iterator[Check]:
     }
     if prices := settings.gpu_hour_price:
         shown["gpu_hour_price"] = ",".join(f"{model}={price:g}" for model, price in prices)
-    if settings.visdom:  # without its login
-        shown["visdom"] = settings.visdom.netloc.rpartition("@")[2]
+    for name, url in {"visdom": settings.visdom, "proxy": settings.proxy}.items():
+        shown[name] = url and url.netloc.rpartition("@")[2]  # without its login
     if endpoint:
         shown |= {"host": endpoint.url, "database": endpoint.database}
     for name, value in shown.items():
@@ -139,7 +139,7 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
     if reply.status == 204 or (reply.status == 400 and identity.generation in ("2", "3")):
         yield Check(OK, f"The login is accepted, and may write to {endpoint.database}")
     elif reply.status == 401:
-        yield Check(PROBLEM, f"The login is refused ({answer}). {LOGIN_REMEDY}")
+        yield Check(PROBLEM, f"The login is refused ({answer}). {endpoint.login_remedy}")
     elif reply.status == 403 and is_shared:
         yield Check(OK, "This machine's login may only read, so your runs go to your own history")
     elif reply.status == 403:
@@ -182,6 +182,8 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
             f" {fields['dropped_points']} points dropped"
         )
         yield Check(level, f"{text}. Its log says why." if level == PROBLEM else text)
+        if reason := fields.get("problem_reason"):
+            yield Check(PROBLEM if age <= silence_ns(agent) else NOTE, f"It said: {reason}")
     if is_doubled:
         yield Check(
             PROBLEM,

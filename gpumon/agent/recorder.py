@@ -10,14 +10,16 @@ from gpumon.agent import shared_sampler
 from gpumon.agent.books import Books
 from gpumon.agent.health.observer import Observer
 from gpumon.agent.numbering import Numbering
+from gpumon.agent.saved_clock import SavedClock
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, GPU, LATER_NAMES, SCHEMA_VERSION
 from gpumon.model.errors import log
-from gpumon.model.points import Fields, Point, valid_fields
+from gpumon.model.points import Fields, Point, printable, valid_fields
 from gpumon.sampling.sampler import Output, Subscription, Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 from gpumon.sources.connection import Connection
 from gpumon.storage.batcher import Batcher
+from gpumon.storage.locks import fingerprint
 from gpumon.storage.store import Status, Store
 
 STOP_SECONDS = 4.0
@@ -70,6 +72,11 @@ class Recorder:
         self._outputs = sinks
         self._books = Books(settings) if is_daemon else None
         self._observer = Observer(settings) if is_daemon else observer
+        self._clock: SavedClock | None = None
+        if is_daemon:
+            name = fingerprint(settings.endpoint, settings.labels)
+            self._clock = SavedClock(settings.state_folder, name)
+            self.subscription.past = self._clock.load()
         self._numbering = Numbering(settings.demo)
         self._shadowed = LATER_NAMES & dict(settings.tags).keys()
         if self._shadowed and stores:
@@ -93,6 +100,8 @@ class Recorder:
             batcher.join()
         if self._books:
             self._books.close()
+        if self._clock:
+            self._clock.close(self.subscription.past)
         if self._observer:
             self._observer.close()
 
@@ -122,8 +131,13 @@ class Recorder:
         if not self._books:
             stored, points = self._numbering.apply(stored), self._numbering.apply(points)
         self._store(tick, stored)
+        if self._clock:
+            self._clock.keep(self.subscription.past)
         for output in self._outputs:
-            output.write(tick, points)
+            try:
+                output.write(tick, points)
+            except Exception as error:
+                self.subscription.errors.note(output, error)
 
     def _store(self, tick: Tick, points: list[Point]) -> None:
         for batcher in self._batchers:
@@ -131,7 +145,8 @@ class Recorder:
 
     def _agent_point(self, tick: Tick, points: list[Point], host: Fields) -> Point:
         ups = [point.fields["up"] for point in points if point.measurement == GPU]
-        statuses = self.statuses()
+        statuses, errors = self.statuses(), self.subscription.errors
+        problems = [status.problem for status in statuses if status.problem]
         readings = {
             "driver_up": any(ups) or bool(self.connection and self.connection.is_up),
             "gpus_up": ups.count(1),
@@ -139,6 +154,9 @@ class Recorder:
             "missed_ticks": self.subscription.schedule.missed,
             "spool_bytes": sum(status.backlog_bytes for status in statuses),
             "dropped_points": sum(status.dropped for status in statuses),
+            "failing_outputs": len(problems),
+            "part_errors": errors.count,
+            "problem_reason": printable(" ".join(problems) or errors.last or "") or None,
             "polling_interval_seconds": self.settings.polling_interval,
             "schema_version": SCHEMA_VERSION,
             "gpumon_version": __version__,

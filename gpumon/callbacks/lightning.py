@@ -9,7 +9,8 @@ from typing import Any
 from gpumon.library.devices import CudaDevice
 from gpumon.library.epochs import EpochAverages
 from gpumon.library.feed import Feed, positive_seconds
-from gpumon.library.keys import MIB, device_fields, energy_key, energy_of
+from gpumon.library.keys import MIB, energy_key, energy_of
+from gpumon.library.matching import device_fields
 from gpumon.library.window import Window
 from gpumon.model.errors import log
 from gpumon.sampling.schedule import FULL_INTERVAL

@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from gpumon import __version__
+from gpumon.cli.streams import never_fail_to_encode
 from gpumon.config.parsing import closest
 from gpumon.model.errors import Failure, UsageError
 
@@ -19,6 +20,7 @@ UNKNOWN_HEALTH = 3  # for gpumon health, whose statuses 1 and 2 are verdicts
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if arguments is None else arguments)
     name = "record"
+    never_fail_to_encode()
     try:
         if words[:1] == ["--version"]:
             click.echo(f"gpumon {__version__}")

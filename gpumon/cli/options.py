@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # The options by which a command finds the stored points.
 STORE_OPTIONS = (
-    *("host", "username", "password", "token", "database", "port", "ca_cert"),
+    *("host", "username", "password", "token", "database", "port", "ca_cert", "proxy"),
     *("series_name", "state_dir", "hostname", "debug"),
 )
 READ_OPTIONS = tuple(name for name in STORE_OPTIONS if name != "hostname")  # that is a filter
@@ -63,6 +63,9 @@ def settings_from(options: Mapping[str, Any], tags: list[str] | None = None) -> 
     settings = load_settings(given, pairs, options.get("env_file"))
     quiet_level = logging.WARNING if settings.quiet else logging.INFO
     log.setLevel(logging.DEBUG if settings.debug else quiet_level)
+    for key, value in settings.tags if tags is not None else ():
+        if "://" in value:
+            log.warning("The tag %s holds a URL, which all who read the points will see.", key)
     return settings
 
 

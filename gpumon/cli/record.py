@@ -28,6 +28,17 @@ _SYNONYMS = {
     "verbose": "debug",
 }
 
+OPTIONS_OF_OTHERS = {
+    option: command
+    for command, options in {
+        "health": "clear exit_codes system_daemon",
+        "export": "measurement",
+        "top": "once free local",
+        "report": f"since until by rows job where html columns {' '.join(PRICE_OPTIONS)}",
+    }.items()
+    for option in options.split()
+}
+
 
 class RecordCommand(click.Command):
     """Takes each unknown --KEY VALUE or --KEY=VALUE as a tag."""
@@ -41,6 +52,7 @@ class RecordCommand(click.Command):
                 key, equals, value = word[2:].partition("=")
                 if (name := key.replace("-", "_")) not in _OWN_OPTIONS:
                     known.append(f"--tag={_tag(key, value if equals else next(words, None))}")
+                    ctx.meta.setdefault("free_form_tags", []).append(key)
                 elif not equals and name != "help" and _takes_value(name):
                     known += [word, *(value for value in [next(words, None)] if value is not None)]
                 else:
@@ -101,6 +113,9 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
             raise UsageError(f"The {name} is given both as an argument and as --{name}. Drop one.")
         options[name] = word
     settings = settings_from(options, list(tag))
+    for key in click.get_current_context().meta.get("free_form_tags", []):
+        if owner := OPTIONS_OF_OTHERS.get(key.replace("-", "_")):
+            log.warning("--%s is an option of gpumon %s. Here it is stored as a tag.", key, owner)
     # Not refused: before the later commands existed, this was a server's name.
     if len(words) == 1 and not is_named and (meant := closest(words[0], COMMANDS, cutoff=0.85)):
         log.warning("Recording to a server named %s. Did you mean gpumon %s?", words[0], meant)

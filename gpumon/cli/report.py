@@ -42,6 +42,7 @@ def _rows(text: str) -> int:
     "--by", metavar="WHAT", help="user, job, gpu, host, group, account or any tag. Default: user."
 )
 @click.option("--rows", metavar="N", type=_rows, help="Most rows of a table, or all. Default: 25.")
+@click.option("--columns", metavar="LIST", help="Of a LOG with no header, as for --query-gpu.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option(
@@ -69,8 +70,10 @@ def command(
         if (as_json or as_csv) and not Path(log_file).exists():
             raise UsageError(f"There is no log {log_file!r}. To save a report, write > FILE.")
         settings_from(options)
-        _summarise(Path(log_file), as_json, as_csv)
+        _summarise(Path(log_file), options["columns"], as_json, as_csv)
         return
+    if options["columns"]:
+        raise UsageError("--columns describes a LOG. Name one.")
 
     from gpumon.agent.report import report_for
     from gpumon.views import csv_tables, json_shapes
@@ -95,12 +98,12 @@ def command(
         print_text(csv_tables.report_csv(report))
 
 
-def _summarise(path: Path, as_json: bool, as_csv: bool) -> None:
+def _summarise(path: Path, columns: str | None, as_json: bool, as_csv: bool) -> None:
     from gpumon.logs.summary import summarise_log
     from gpumon.views import csv_tables, json_shapes
     from gpumon.views.terminal.log_summary import log_table
 
-    summary = summarise_log(path)
+    summary = summarise_log(path, columns)
     if as_json:
         _write(json_shapes.as_json(json_shapes.log_shape(summary)))
     elif as_csv:
@@ -110,9 +113,9 @@ def _summarise(path: Path, as_json: bool, as_csv: bool) -> None:
 
 
 def _print(view: "RenderableType") -> None:
-    from rich.console import Console
+    from gpumon.views.terminal.console import open_console
 
-    Console().print(view)
+    open_console().print(view)
 
 
 def _write(text: str, where: str = STDOUT) -> None:

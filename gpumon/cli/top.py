@@ -55,12 +55,11 @@ def command(
 
     With a server set, this shows every host in the database; otherwise it reads this machine.
     """
-    from rich.console import Console
-
     from gpumon.agent import fleet
     from gpumon.queries.fleet import free_uuids
     from gpumon.views import json_shapes
     from gpumon.views.terminal import top, top_screen
+    from gpumon.views.terminal.console import open_console
 
     settings = replace(settings_from(options), polling_interval=LOCAL_PAUSE)
     if not settings.debug:
@@ -76,7 +75,7 @@ def command(
             click.echo(",".join(free_uuids(look()[0], free)))
         return
     source = fleet.this_machine(settings) if local else fleet.database(settings, only_host, since)
-    console = Console()
+    console = open_console()
     with source as look:
         if as_json:
             shape = json_shapes.top_shape(look(), time.time_ns(), settings.demo)
@@ -84,7 +83,8 @@ def command(
         elif once or not (sys.stdout.isatty() and sys.stdin.isatty()) or console.is_dumb_terminal:
             hosts = look()
             lines = top.gpu_lines(hosts, time.time_ns(), console.width)
-            console.print(top.summary(hosts, settings.demo), top_screen.clipped(lines))
+            console.print(top.summary(hosts, settings.demo), soft_wrap=True)
+            console.print(top_screen.clipped(lines))
             for line in top.problem_lines(hosts):
                 console.print(line, soft_wrap=True)
         else:

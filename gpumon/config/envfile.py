@@ -1,6 +1,7 @@
 """Finds gpumon's settings in the environment and in a .env file."""
 
 import io
+import os
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -45,6 +46,20 @@ def from_file(path: Path, names: Collection[str]) -> Found:
     is_gpu_monitors = any(key.upper() == "IP_OR_URL" for key in variables)
     found = from_variables(variables, names, _GPU_MONITOR_KEYS if is_gpu_monitors else {})
     return {name: (text, f"{key} in {path}") for name, (text, key) in found.items()}
+
+
+def quoting_hint(origin: str) -> str | None:
+    """For a setting whose line in a file has characters that may not be read as they stand."""
+    key, is_in_file, name = origin.partition(" in ")
+    if not is_in_file or not os.path.isfile(name):
+        return None
+    line = rf"^\s*(export )?{key}\s*=\s*(.*\\|[^'\s].*\$|\$)"
+    if not re.search(line, _read(Path(name)), re.IGNORECASE | re.MULTILINE):
+        return None
+    return (
+        f"{origin} has a $ or a backslash: put the value in single quotes, and write each"
+        " backslash twice."
+    )
 
 
 def _parse(path: Path) -> dict[str, str | None]:

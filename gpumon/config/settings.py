@@ -1,6 +1,7 @@
 """Arguments, the environment and .env become one frozen Settings."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -14,6 +15,7 @@ from gpumon.model.points import Labels, Tags, make_tags
 
 ARGUMENT = "argument"
 SERVICE_FOLDER = "/var/lib/gpumon"
+LOGIN_REMEDY = "Check the user name and the password or token."
 MAX_TAGS = 24  # VictoriaMetrics silently drops a point with over 30 to 40 labels, ours included
 
 
@@ -36,6 +38,8 @@ class Endpoint(NamedTuple):
     password: str | None
     token: str | None
     ca_cert: Path | None
+    proxy: SplitResult | None = None
+    login_remedy: str = LOGIN_REMEDY
 
     def __repr__(self) -> str:
         return f"{self.url} (database {self.database})"
@@ -53,6 +57,9 @@ class Settings:
     port: int | None = _option(None, parsing.port, "PORT", "Default: 8086, or the URL's.")
     ca_cert: Path | None = _option(
         None, parsing.existing_file, "FILE", "PEM file of the CA that signed the server."
+    )
+    proxy: SplitResult | None = _option(
+        None, parsing.address, "URL", "Reach the server through this HTTP proxy."
     )
     series_name: str = _option(
         "gpu_measurements", parsing.series_name, "NAME", "Default: gpu_measurements."
@@ -105,6 +112,7 @@ class Settings:
     quiet: bool = _option(False, parsing.flag, None, "Print only warnings and errors.")
     debug: bool = _option(False, parsing.flag, None, "Also print details for a bug report.")
     tags: Tags = ()
+    password_hint: str | None = None
     service_folder: Path | None = None  # the state folder of this machine's own daemon
     origins: Mapping[str, str] = field(default_factory=dict)  # where each given setting came from
 
@@ -145,6 +153,8 @@ class Settings:
             self._login("password", url.password),
             None if self._overrides("password", "token") else self.token,
             self.ca_cert,
+            self.proxy,
+            f"{LOGIN_REMEDY} {self.password_hint}" if self.password_hint else LOGIN_REMEDY,
         )
 
     @property
@@ -198,12 +208,22 @@ def load_settings(
         raise UsageError(f"{len(tags)} tags are too many. Give at most {MAX_TAGS}.")
     settings = Settings(
         **values,
-        tags=make_tags({_parse(parsing.tag_key, key, "--tag"): tags[key] for key in sorted(tags)}),
+        tags=make_tags(
+            {
+                _parse(parsing.tag_key, key, "--tag"): _without_login(tags[key])
+                for key in sorted(tags)
+            }
+        ),
         service_folder=service_folder,
+        password_hint=envfile.quoting_hint(found["password"][1]) if "password" in found else None,
         origins={name: origin for name, (_, origin) in found.items()},
     )
     _check(settings)
     return settings
+
+
+def _without_login(value: object) -> object:
+    return re.sub(r"://[^/@\s]*:[^/\s]*@", "://", value) if isinstance(value, str) else value
 
 
 def _parse(parse: Callable[[Any], Any], text: object, where: str) -> Any:
@@ -227,4 +247,5 @@ def _check(settings: Settings) -> None:
     if settings.token and not (settings.token.isascii() and settings.token.isprintable()):
         raise UsageError("The token has characters that no token has. Copy it again.")
     if (to := settings.endpoint) and not f"{to.username}{to.password}".isprintable():
-        raise UsageError("The login is not printable UTF-8 text. Type it again.")
+        remedy = settings.password_hint or "Type it again."
+        raise UsageError(f"The login is not printable UTF-8 text. {remedy}")

@@ -8,7 +8,7 @@ from gpumon.config import envfile
 
 FILE = "/etc/gpumon.env"
 _LOGIN = ("username", "password", "token")
-_OF_THE_SERVER = (*_LOGIN, "port", "ca_cert", "database", "retention_duration")
+_OF_THE_SERVER = (*_LOGIN, "port", "ca_cert", "proxy", "database", "retention_duration")
 
 
 def system_path(path: str) -> Path:

@@ -34,7 +34,7 @@ class StateFiles:
             for path in self._folder.glob(f"{name}.json"):
                 try:
                     loaded[path.stem] = parse(json.loads(path.read_bytes()))
-                except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+                except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
                     log.warning("Cannot read %s, so %s are forgotten: %s", path, self._what, error)
         return loaded
 

@@ -72,7 +72,7 @@ class Averages(list[GpuAverage]):
     def __init__(self, summary: WindowSummary) -> None:
         gpus = [point for point in summary.newest.points if point.measurement == GPU]
         super().__init__(sorted((_average(p, summary) for p in gpus), key=lambda gpu: gpu.index))
-        self.seconds = summary.seconds
+        self.seconds, self.too_short = summary.seconds, summary.is_too_short
         self.energy = total_energy([gpu.energy for gpu in self])
         self.hostname = platform.node()
         self.query_time = datetime.now().astimezone()

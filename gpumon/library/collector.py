@@ -7,11 +7,13 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from gpumon.library.devices import Device
 from gpumon.library.feed import Feed, positive_seconds
 from gpumon.library.keys import Keys
+from gpumon.library.matching import processes_on
+from gpumon.library.snapshots import Snapshots, lacks, points_now, process_snapshot
 from gpumon.library.window import Window
 from gpumon.model.errors import UsageError
 
@@ -81,6 +83,23 @@ class ResourceMetricCollector:
             raise RuntimeError("No scope is open. Call collect() inside `with collector(tag):`.")
         summary = self._feed.summary(scopes[0].window)
         return self._keys.flatten(scopes[0].prefix, summary, time.time())
+
+    def take_snapshots(self) -> Snapshots:
+        """The devices and the watched processes as they are now. It waits for the driver."""
+        points = points_now()
+        own = self._keys.own_processes(points)
+        devices = [each for device in self.devices for each in (device, *device.mig_devices())]
+        return Snapshots(
+            [device._snapshot(points) for device in devices],
+            [
+                process_snapshot(p, device)
+                for device in devices
+                for p in processes_on(device._gpu, own)
+            ],
+        )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        lacks(type(self).__name__, name)
 
     def daemonize(
         self, on_collect: _OnCollect, interval: float | None = None, **options: Any

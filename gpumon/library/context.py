@@ -95,10 +95,12 @@ class _Watcher(Output):
     def write(self, tick: Tick, points: list[Point]) -> None:
         if tick.depth is Depth.EVENTS:
             return
-        if self._sampled_at is not None and tick.monotonic - self._sampled_at > self._max_gap:
-            self.note("Sampling paused for a while, and the energy leaves that time out.")
-        self._sampled_at = tick.monotonic
         gpus = [point for point in points if point.measurement == GPU]
+        if self._sampled_at is not None and tick.monotonic - self._sampled_at > self._max_gap:
+            is_counted = all("energy_joules" in gpu.fields for gpu in gpus)
+            energy = "counter covers that time" if is_counted else "leaves that time out"
+            self.note(f"Sampling paused for a while, and the energy {energy}.")
+        self._sampled_at = tick.monotonic
         if not gpus:
             self.note("No GPU could be read.")
         for point in gpus:

@@ -1,10 +1,13 @@
 """Names for GPUs: by NVML index, or as CUDA numbers them."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NoReturn, TypeVar
 
+from gpumon.library.matching import device_fields
+from gpumon.library.snapshots import READINGS, NamedValues, device_readings, lacks, points_now
 from gpumon.model.errors import Failure, UsageError, WarnOnce, log
+from gpumon.model.points import Point
 from gpumon.sources.nvidia.inventory import ListedGpu, list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
 
@@ -40,8 +43,17 @@ def _boards() -> list[ListedGpu]:
         return []
 
 
-class Device:
-    """A GPU by its NVML index or UUID, or a MIG device by (GPU, slot). It takes no readings."""
+class _DeviceType(type):
+    def __getattr__(cls, name: str) -> NoReturn:
+        lacks(cls.__name__, name)
+
+
+class Device(metaclass=_DeviceType):
+    """A GPU by its NVML index or UUID, or a MIG device by (GPU, slot).
+
+    It has nvitop's common readings as methods, such as `Device(0).gpu_utilization()`. Each waits
+    for the driver, so keep them out of a training step.
+    """
 
     cuda: ClassVar[type["CudaDevice"]]
     cuda_index: int | None = None
@@ -57,6 +69,10 @@ class Device:
     @classmethod
     def count(cls) -> int:
         return len(cls._among(_boards_or_warning()))
+
+    @classmethod
+    def is_available(cls) -> bool:
+        return bool(cls.all())
 
     @classmethod
     def from_indices(
@@ -100,6 +116,20 @@ class Device:
     def mig_devices(self) -> list["Device"]:
         partitions = () if self._gpu.mig else self._gpu.partitions or ()
         return [Device._of(self._gpu._replace(mig=mig), 0) for mig in partitions]
+
+    def as_snapshot(self) -> NamedValues:
+        """Its names and all its readings, as attributes."""
+        return self._snapshot(points_now())
+
+    def __getattr__(self, name: str) -> Callable[[], Any]:
+        if name not in READINGS:
+            lacks(type(self).__name__, name)
+        return lambda: getattr(self.as_snapshot(), name)
+
+    def _snapshot(self, points: Sequence[Point]) -> NamedValues:
+        names = {name: getattr(self, name) for name in ("index", "physical_index", "cuda_index")}
+        readings = device_readings(device_fields(self._gpu, points))
+        return NamedValues(real=self, name=self.name(), uuid=self.uuid(), **names, **readings)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self.index == other.index

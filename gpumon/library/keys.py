@@ -1,7 +1,7 @@
 """nvitop's keys, and which of our fields stands behind each."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
 
@@ -9,8 +9,9 @@ import psutil
 
 from gpumon.accounting.energy import Energy, total_energy
 from gpumon.library.devices import Device
+from gpumon.library.matching import device_fields, processes_on
 from gpumon.library.window import MeanMinMaxLast, WindowSummary
-from gpumon.model.catalogue import GPU, HOST, MIG, PID
+from gpumon.model.catalogue import GPU, HOST, PID
 from gpumon.model.gpus import Gpu, gpu_of
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point
@@ -56,13 +57,6 @@ PROCESS_DEVICE_METRICS = {
 }
 
 
-def device_fields(gpu: ListedGpu, points: Iterable[Point]) -> Fields:
-    """The readings of a board or a MIG device; none if it did not answer."""
-    kind, instance = (MIG, str(gpu.mig.instance)) if gpu.mig else (GPU, None)
-    own = (point for point in points if point.measurement == kind and _is_on(gpu, point))
-    return next((point.fields for point in own if point.tag("mig_instance") == instance), {})
-
-
 def energy_of(gpu: Gpu, summary: WindowSummary) -> Energy:
     """One that did not answer when it was listed is known by its index alone."""
     if gpu.uuid:
@@ -95,14 +89,12 @@ class Keys:
         host = next((point.fields for point in points if point.measurement == HOST), {})
         no_swap = {"swap_used_percent": 0} if host.get("swap_used_bytes") == 0 else {}
         values = _pick("host", HOST_METRICS, no_swap | _with_percent(host, host))
-        ours = self._select([point for point in points if point.measurement == PID])
+        ours = self.own_processes(points)
         for label, gpu in self._gpus.items():
             device = device_fields(gpu, points)
             values |= _pick(label, DEVICE_METRICS, _with_percent(device, device))
-            instance = gpu.mig.instance if gpu.mig else None
-            for point in ours:
-                if _is_on(gpu, point) and point.fields.get("mig_instance") == instance:
-                    values |= _process_values(point, label, device, host)
+            for point in processes_on(gpu, ours):
+                values |= _process_values(point, label, device, host)
         return values
 
     def flatten(self, prefix: str, summary: WindowSummary, epoch: float) -> dict[str, float]:
@@ -115,6 +107,7 @@ class Keys:
             flat[f"{prefix}/energy_estimated"] = float(total.estimated)
             flat[f"{prefix}/energy_mismatch"] = float(total.mismatch)
             flat[f"{prefix}/energy_partial"] = float(total.partial)
+            flat[f"{prefix}/too_short"] = float(summary.is_too_short)
         flat[f"{prefix}/duration (s)"] = summary.seconds
         flat[f"{prefix}/timestamp"] = epoch
         flat[f"{prefix}/last_timestamp"] = summary.newest.epoch
@@ -129,11 +122,13 @@ class Keys:
             self._flattened = (prefix, stats, flat)
         return flat
 
-    def _select(self, holdings: list[Point]) -> list[Point]:
+    def own_processes(self, points: Sequence[Point]) -> list[Point]:
+        holdings = [point for point in points if point.measurement == PID]
         keys = [(point.fields["pid"], point.fields.get("started_seconds")) for point in holdings]
         known = self._is_ours
-        self._is_ours = {key: known[key] if key in known else self._descends(*key) for key in keys}
-        return [point for point, key in zip(holdings, keys, strict=True) if self._is_ours[key]]
+        is_ours = {key: known[key] if key in known else self._descends(*key) for key in keys}
+        self._is_ours = is_ours
+        return [point for point, key in zip(holdings, keys, strict=True) if is_ours[key]]
 
     def _descends(self, pid: int, started: float | None) -> bool:
         if pid in self._roots or INIT_PID in self._roots:
@@ -189,10 +184,6 @@ def _stat_keys(prefix: str, names: tuple[str, ...]) -> list[str]:
 def _label(device: Device) -> str:
     label = f"gpu:{device.index}"
     return label if device.cuda_index is None else f"cuda:{device.cuda_index} ({label})"
-
-
-def _is_on(gpu: ListedGpu, point: Point) -> bool:
-    return point.tag("uuid") == gpu.uuid if gpu.uuid else point.tag("gpu") == str(gpu.index)
 
 
 def _number(value: float | None) -> float:

@@ -11,6 +11,8 @@ from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.points import Point
 
 MeanMinMaxLast = tuple[float, float, float, float]
+MAX_ENDED_SERIES = 128  # of 16 processes
+LEAST_SECONDS = 2.0  # the driver averages utilization and power over up to a second
 _UNKNOWN = (math.nan,) * 4
 
 
@@ -32,6 +34,11 @@ class WindowSummary(NamedTuple):
     stats: Mapping[Any, MeanMinMaxLast]
     energy: Mapping[GpuId, Energy]
 
+    @property
+    def is_too_short(self) -> bool:
+        """Whether its readings may tell as much of the time before it as of itself."""
+        return self.seconds < LEAST_SECONDS or not self.samples
+
 
 class Window:
     def __init__(self, start: float, max_gap: float) -> None:
@@ -51,11 +58,20 @@ class Window:
         for name in values:
             if name not in self._series:
                 self._series[name] = _Series(self._sampled_at)
+            self._series[name].seen_at = at
         for name, series in self._series.items():
             series.add(at, values.get(name, math.nan))
+        # Those of processes that have ended. Only the newest stay, so that a scope stays cheap.
+        if len(self._series) > len(values) + MAX_ENDED_SERIES:
+            ended = sorted(self._series.keys() - values.keys(), key=self._order_of_ending)
+            for name in ended[:-MAX_ENDED_SERIES]:
+                del self._series[name]
         self._meters.add(at, sample.points)
         self._sampled_at = at
         self._samples += 1
+
+    def _order_of_ending(self, name: Hashable) -> tuple[float, str]:
+        return self._series[name].seen_at, str(name)
 
     def summary(self, now: float, newest: Sample) -> WindowSummary:
         """A window that no sample has fallen into reports the newest one."""
@@ -76,7 +92,7 @@ class _Series:
     """One value, in straight lines between samples. Its first reaches back, its last forward."""
 
     def __init__(self, start: float) -> None:
-        self._at = start
+        self._at = self.seen_at = start
         self._average = Average()
         self._last: float | None = None
         self._has_gap = False

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from gpumon.logs.kinds import DMON, KINDS, QUERY, Column, Kind
+from gpumon.logs.lines import Unreadable
 
 SPACES = " "
 _UNIT = re.compile(r"[\[(]([^\[\]()]*)[\])]$")
@@ -84,14 +85,18 @@ def _key(name: str) -> str:
 
 def _check(header: Header) -> None:
     keys = [_key(name) for name in header.names]
+    if header.kind is DMON and "pid" in keys:
+        raise Unreadable(
+            "this is nvidia-smi pmon, whose rows are processes, not GPUs. Log with nvidia-smi dmon"
+        )
     for position in (*header.labels.values(), *header.columns):
         # nvidia-smi repeats a field that is asked for twice, with the same values.
         if keys.count(keys[position]) > 1 and header.kind is not QUERY:
-            raise ValueError(f"two columns are named {header.names[position]!r}. Remove one")
+            raise Unreadable(f"two columns are named {header.names[position]!r}. Remove one")
     for position, column in header.columns.items():
         unit = _UNIT.search(name := header.names[position])
         if unit and column.unit and unit[1].lower().strip("° ") != column.unit:
-            raise ValueError(
+            raise Unreadable(
                 f"the column {name!r} is not in the unit that {header.kind.name} logs use."
                 " Use the log as it was written, or remove the column"
             )

@@ -3,126 +3,163 @@
 import os
 import re
 from collections.abc import Iterator
+from datetime import datetime
 
+from gpumon.logs import table
 from gpumon.logs.header import SPACES, Header, parse_header
-from gpumon.logs.kinds import OURS
+from gpumon.logs.kinds import OURS, QUERY
+from gpumon.logs.lines import Unreadable, read_lines
 from gpumon.logs.numbers import is_missing
 from gpumon.logs.rows import LoggedGpu, Row, RowParser
+from gpumon.logs.times import printed_by_date
 from gpumon.model.errors import UsageError, log
 from gpumon.model.points import printable
 from gpumon.outputs.csv_file import MAX_LINE_BYTES
 
-MAX_BYTES = 4 * 10**9
 MAX_GPUS = 10_000
 MAX_LINES_ABOVE_HEADER = 100
+MAX_FLAWED_SHARE = 0.1  # of the rows; more is no accident, and leaving them out would mislead
 
-_NOT_TEXT = re.compile(r"[\0\udc80-\udcff]")
+_NOT_TEXT = re.compile(r"[\0\ufffd]")
 _BLANK = re.compile(r"[\s,;\"]*|```\w*\s*")
-_COMMENT = re.compile(r"\"?#(\s|[,;]|$)")
+_COMMENT = re.compile(r"\"?#(\s|[,;]|$)|[-=*_\s]+$")
 _COMPLAINT = re.compile(
     r"\"?(Unable to determine the device|Failed to initialize NVML|NVIDIA-SMI has failed"
     r"|No devices were found)"
 )
-_TOO_LARGE = f"it is over {MAX_BYTES // 10**9} GB. Split it, with the header above each part"
+_PROCESS_HEADER = re.compile(r"(\D*[,;\t]\s*)?pid\s*([,;\t]\D*)?", re.IGNORECASE)
 
 
 class LogReader:
-    """Iterate over it once. Raises UsageError, with the file and the line."""
+    """Iterate over it once. Raises UsageError, with the file and the line.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    `columns` is the list that --query-gpu was given, for a log with no header.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], columns: str | None = None) -> None:
         self.name = printable(os.fspath(path))
         self.kind: str | None = None
-        self._path = path
+        self._path, self._columns = path, columns
         self._line_number = 0
         self._warnings: dict[str, str] = {}
         self._parser: RowParser | None = None
+        self._table: table.TableRows | None = None
         self._above_header: list[str] = []
         self._header_line = ""
+        self._is_among_processes = False
+        self._printed_time: datetime | None = None
+        self._timed_gpus: set[LoggedGpu] = set()
         self._widest_end = ""
         self._gpus: set[LoggedGpu] = set()
+        self._rows = self._flawed_rows = self._left_out = 0
+        self._first_flaw = self._first_flawed_row = ""
 
     @property
     def warnings(self) -> list[str]:
-        return list(self._warnings.values())
+        more = f", as are {self._left_out - 1:,} more" if self._left_out > 1 else ""
+        flaws = [f"{self._first_flaw} It is left out{more}."] if self._left_out else []
+        return [*self._warnings.values(), *flaws]
 
     def __iter__(self) -> Iterator[Row]:
         try:
-            for line in self._lines():
+            if self._columns is not None:
+                self._start(_named_columns(self._columns), "")
+            for line in read_lines(self._path):
+                self._line_number += 1
                 if row := self._take(line):
+                    self._rows += 1
                     yield row
+                if len(self._above_header) > MAX_LINES_ABOVE_HEADER:
+                    break
         except OSError as error:
             raise UsageError(f"Cannot read {self.name}: {error.strerror}. Name a log.") from None
         except ValueError as error:
             raise UsageError(self._located(str(error))) from None
         if not self._parser:
             raise UsageError(self._no_header())
+        if self._flawed_rows > max(1, MAX_FLAWED_SHARE * self._rows):
+            raise UsageError(f"{self._first_flawed_row} {self._flawed_rows:,} rows are like this.")
+        if self._left_out and not self._rows:
+            raise UsageError(self._first_flaw)
         for warning in self.warnings:
             log.warning("%s", warning)
-
-    def _lines(self) -> Iterator[str]:
-        with open(self._path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            if os.fstat(file.fileno()).st_size > MAX_BYTES:
-                raise ValueError(_TOO_LARGE)
-            size = 0  # a pipe has none to ask for
-            while line := file.readline(MAX_LINE_BYTES):
-                self._line_number += 1
-                if (size := size + len(line)) > MAX_BYTES:
-                    raise ValueError(_TOO_LARGE)
-                if len(line) == MAX_LINE_BYTES:
-                    raise ValueError("it is far longer than any line of a GPU log. Name a log")
-                yield line
-                if len(self._above_header) > MAX_LINES_ABOVE_HEADER or line[-1] != "\n":
-                    return  # what a writer adds to an unfinished line is not a line
 
     def _take(self, line: str) -> Row | None:
         if _BLANK.fullmatch(line):
             return None
         try:
             return self._read(line)
-        except ValueError:
-            if line.endswith("\n") or not self._parser:
+        except ValueError as error:
+            if not self._parser or (isinstance(error, Unreadable) and line.endswith("\n")):
                 raise
-            self._warn("cut", "the last line seems cut short, and is left out")
+            if line.endswith("\n"):
+                self._leave_out(self._parser.header, line, self._located(str(error)))
+            else:
+                self._warn("cut", "the last line seems cut short, and is left out")
             return None
 
+    def _leave_out(self, header: Header, line: str, flaw: str) -> None:
+        self._left_out += 1
+        self._first_flaw = self._first_flaw or flaw
+        is_row_like = 2 * len(header.cells(line[:4096])) > len(header.names)
+        if self._table or (is_row_like and any(map(str.isdigit, line))):
+            self._flawed_rows += 1
+            self._first_flawed_row = self._first_flawed_row or flaw
+
     def _read(self, line: str) -> Row | None:
+        if len(line) > MAX_LINE_BYTES:
+            raise ValueError("it is far longer than any line of a GPU log. Name a log")
         if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
             raise ValueError("it is not UTF-8 text. Unpack the file, or save it as CSV in UTF-8")
         if line == self._header_line:
+            self._is_among_processes = False
             return None
-        if not self._parser:
-            if header := parse_header(line):
-                self._start(header, line)
-            else:
-                self._above_header.append(line)
-            return None
+        if not self._parser or self._table or self._is_among_processes:
+            return self._read_outside_rows(line)
         try:
             return self._row(self._parser, line)
         except ValueError:
             if self._parser.header.is_units(line):
                 return None
-            if not line.endswith("\n"):
-                raise
-            if header := parse_header(line):
-                self._start(header, line)
-            elif _COMPLAINT.match(line):
-                self._note_complaint(line)
-            elif not _COMMENT.match(line):
-                raise
-            return None
+            if line.endswith("\n") and self._is_no_row(line):
+                return None
+            raise
 
-    def _start(self, header: Header, line: str) -> None:
-        if self._gpus and self.kind != header.kind.name:
-            raise ValueError("another kind of log starts here. Keep each in a file of its own")
-        for above in self._above_header:
-            if _is_row(header, above):
-                raise ValueError("there are readings above this first header. Move it to the top")
-            if _COMPLAINT.match(above):
-                self._note_complaint(above)
+    def _read_outside_rows(self, line: str) -> Row | None:
+        if self._table and self._parser and (cells := self._table.cells(line)):
+            return self._counted(self._parser.parse(cells))
+        if not (self._table and line[0] in "|+") and not self._is_no_row(line) and not self._parser:
+            self._above_header.append(line)
+        return None
+
+    def _is_no_row(self, line: str) -> bool:
+        """Takes a header, a time, a comment or a complaint."""
+        if moment := printed_by_date(line):
+            self._printed_time, self._timed_gpus = moment, set()
+        elif table.START.match(line):
+            self._start(_named_columns(table.HEADER), "", "table")
+            self._table = table.TableRows()
+        elif header := parse_header(line):
+            self._start(header, line)
+        elif _COMPLAINT.match(line):
+            said = printable(line.strip(' \n",;.')[:120])
+            self._warn("complaint", f"samples are missing, for nvidia-smi said: {said}")
+        elif self._parser and _PROCESS_HEADER.fullmatch(line):  # of --query-compute-apps
+            self._is_among_processes = True
+        else:
+            return bool(self._parser and _COMMENT.match(line))
+        return True
+
+    def _start(self, header: Header, line: str, kind: str | None = None) -> None:
+        kind = kind or header.kind.name
+        if self._gpus and self.kind != kind:
+            raise Unreadable("another kind of log starts here. Keep each in a file of its own")
+        if any(_is_row(header, above) for above in self._above_header):
+            self._warn("above", "the readings above this first header are left out")
         self._above_header.clear()
-        self.kind, self._header_line = header.kind.name, line
-        self._parser = RowParser(header, self._warn)
-        self._widest_end = ""
+        self.kind, self._header_line = kind, line
+        self._parser, self._table = RowParser(header, self._warn), None
+        self._widest_end, self._is_among_processes = "", False
 
     def _row(self, parser: RowParser, line: str) -> Row:
         cells = parser.header.cells(line)
@@ -132,10 +169,16 @@ class LogReader:
         end = line.rstrip() if parser.header.separator == SPACES else cells[-1]
         if len(end) > len(self._widest_end) and not is_missing(end):
             self._widest_end = end
+        return self._counted(row)
+
+    def _counted(self, row: Row) -> Row:
         self._gpus.add(row.gpu)
         if len(self._gpus) > MAX_GPUS:
-            raise ValueError(f"the log has over {MAX_GPUS:,} GPUs. Split it by host")
-        return row
+            raise Unreadable(f"the log has over {MAX_GPUS:,} GPUs. Split it by host")
+        if row.time or not self._printed_time or row.gpu in self._timed_gpus:
+            return row
+        self._timed_gpus.add(row.gpu)  # a time is that of the next sample alone
+        return row._replace(time=self._printed_time)
 
     def _ends_whole(self, header: Header, line: str, cells: list[str]) -> bool:
         """For a last line with no line end, which a crash leaves but so do some editors."""
@@ -151,10 +194,6 @@ class LogReader:
             return len(last) >= max(1, len(widest)) and not has_lost_unit
         return True
 
-    def _note_complaint(self, line: str) -> None:
-        said = printable(line.strip(' \n",;.')[:120])
-        self._warn("complaint", f"samples are missing, for nvidia-smi said: {said}")
-
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warnings:
             self._warnings[topic] = self._located(message)
@@ -164,12 +203,25 @@ class LogReader:
         return f"{self.name}{line}: {printable(message)}."
 
     def _no_header(self) -> str:
-        if not self._above_header:
+        if not self._line_number or not (
+            self._above_header or self._warnings or self._printed_time
+        ):
             return f"{self.name} is empty. Name a log that has samples."
         return (
             f"{self.name}, line 1: no header names a GPU reading, here or below. Name a log of"
-            " gpumon, of nvidia-smi dmon, or of nvidia-smi --query-gpu without noheader."
+            " gpumon or nvidia-smi. If it was made with noheader, give the list that --query-gpu"
+            " had: --columns timestamp,index,utilization.gpu (in Python, columns=)."
         )
+
+
+def _named_columns(columns: str) -> Header:
+    header = parse_header(columns.removeprefix("--query-gpu="))
+    if not header or header.kind is not QUERY:
+        raise Unreadable(
+            "the columns given name no GPU reading. Write them as for --query-gpu, like"
+            " timestamp,index,utilization.gpu"
+        )
+    return header
 
 
 def _is_row(header: Header, line: str) -> bool:

@@ -35,9 +35,9 @@ class LogSummary(NamedTuple):
     warnings: list[str]  # the reader has logged them
 
 
-def summarise_log(path: str | os.PathLike[str]) -> LogSummary:
+def summarise_log(path: str | os.PathLike[str], columns: str | None = None) -> LogSummary:
     """Its memory does not grow with the log's length. Raises UsageError."""
-    reader = LogReader(path)
+    reader = LogReader(path, columns)
     tallies: dict[LoggedGpu, _RunningSums] = {}
     for row in reader:
         if row.gpu not in tallies:

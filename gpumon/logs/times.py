@@ -71,6 +71,20 @@ class Times:
         return [year, second, first] if self._day_first else [year, first, second]
 
 
+def printed_by_date(line: str) -> datetime | None:
+    """The local time on a line that `date` or nvidia-smi has printed between two samples."""
+    text = " ".join(line.lower().split()).strip('#=-*[]",; ')
+    if len(text) > 60:
+        return None
+    text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "", text)
+    text = re.sub(r"^([a-z]{3} \d+) (\S+(?: [ap]m)?)(?: \S+)? (\d{4})$", r"\1 \3 \2", text)
+    text = re.sub(r"(:\d\d(?: [ap]m)?)(?: (?![ap]m)[a-z]{2,5}| ?[-+][\d:]{2,5})$", r"\1", text)
+    try:
+        return Times(is_utc=False).read(text) if ":" in text else None
+    except (ValueError, TimeLost):
+        return None
+
+
 def _clock(match: re.Match[str]) -> time:
     hour = int(match["hour"])
     if match["half"]:

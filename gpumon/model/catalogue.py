@@ -283,7 +283,10 @@ _AGENT = _rows(
     ("kernel_log_readable", FLAG, GAUGE, MIN, "The daemon reads Xids from the kernel log"),
     ("missed_ticks", COUNT, COUNTER, MAX, "Ticks skipped since the start because they were late"),
     ("spool_bytes", BYTES, GAUGE, MAX, "Compressed backlog that waits for the server"),
-    ("dropped_points", COUNT, COUNTER, MAX, "Points lost since the start: refused by the server, or past a cap"),
+    ("dropped_points", COUNT, COUNTER, MAX, "Points lost since the start: refused by the server, past a cap, or in a file that was removed or damaged"),
+    ("failing_outputs", COUNT, GAUGE, MAX, "Stores and other outputs that cannot be written now"),
+    ("part_errors", COUNT, COUNTER, MAX, "Unexpected errors of the daemon's parts since the start"),
+    ("problem_reason", TEXT, LABEL, NONE, "Why those outputs fail, or else the last of those errors"),
     ("polling_interval_seconds", SECONDS, GAUGE, MAX, "The polling interval"),
     ("schema_version", COUNT, GAUGE, MAX, "Version of this schema"),
     ("gpumon_version", TEXT, LABEL, NONE, "Version of the agent"),
@@ -331,6 +334,7 @@ LATER_NAMES = frozenset({
     "nvlink_effective_errors", "fabric_state", "fabric_failed", "fabric_health", "serial_number", "pci_bus_id",
     "vbios_version", "host_health", "host_health_reason", "kernel_log_readable", "job_name", "job_account",
     "infrastructure_memory_bytes", "infrastructure_utilization_percent", "mig_instances", *_USE,
+    "failing_outputs", "part_errors", "problem_reason",
     *_SUMS, *({*_GPU_SUMS, *_PROCESS_SUMS} - {*_GPU, *_PROCESS}),
 })
 SCHEMA_VERSION = 1

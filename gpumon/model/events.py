@@ -1,7 +1,11 @@
 """Things that happen, as points."""
 
+import errno
+import os
+import socket
 import threading
 import time
+from collections import deque
 from enum import Enum
 from typing import Any
 
@@ -30,21 +34,42 @@ class EventKind(str, Enum):
 # Copies of one fault come within this time: from each channel, the kernel log and each recorder.
 SAME_FAULT_NS = 5 * SECOND
 FAULT_KINDS = (EventKind.XID, EventKind.GPU_LOST, EventKind.GPU_STALLED, EventKind.DRIVER_DOWN)
+RUN_KINDS = (EventKind.RUN_START, EventKind.RUN_END)
+MAX_CLAIMS = 8
 
 
 class _EventClock:
-    """Gives each event a millisecond of its own, the finest time that every store keeps."""
+    """Gives each event a millisecond of its own, the finest time that every store keeps.
+
+    Where a store keeps more, a random part of it also tells the events of two machines apart.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._last_ms = 0
+        self._claims: deque[socket.socket] = deque()
 
-    def next_ns(self) -> int:
+    def next_ns(self, among_processes: bool) -> int:
         with self._lock:
             now_ms = time.time_ns() // 1_000_000
             crowded = 0 <= self._last_ms - now_ms < 1000  # further ahead, the clock was set back
             self._last_ms = self._last_ms + 1 if crowded else now_ms
-            return self._last_ms * 1_000_000
+            while among_processes and not self._claim(self._last_ms):
+                self._last_ms += 1
+            return self._last_ms * 1_000_000 + int.from_bytes(os.urandom(2), "big")
+
+    def _claim(self, millisecond: int) -> bool:
+        """A socket with an abstract name needs no file, works for all users and ends with us."""
+        try:
+            self._claims.append(claim := socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+            claim.bind(f"\0gpumon-event-{millisecond}")
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                self._claims.pop().close()
+                return False
+        while len(self._claims) > MAX_CLAIMS:
+            self._claims.popleft().close()
+        return True
 
 
 _event_clock = _EventClock()
@@ -52,4 +77,6 @@ _event_clock = _EventClock()
 
 def event(kind: EventKind, message: str, tags: Tags = (), code: int = 0, **more: Any) -> Point:
     fields = valid_fields(EVENT, {"code": code, "message": printable(message), **more})
-    return Point(EVENT, (*tags, ("kind", kind.value)), fields, _event_clock.next_ns())
+    # Other kinds that two processes store at one moment are copies of one event.
+    time_ns = _event_clock.next_ns(among_processes=kind in RUN_KINDS)
+    return Point(EVENT, (*tags, ("kind", kind.value)), fields, time_ns)

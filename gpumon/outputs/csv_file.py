@@ -2,17 +2,19 @@
 
 import csv
 import errno
+import fcntl
 import io
 import os
 import re
 import threading
 from pathlib import Path
+from typing import IO
 
 from gpumon.model.catalogue import CATALOGUE, GPU, GPU_TAGS
 from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.periods import iso_time
 from gpumon.model.points import Labels, Point
-from gpumon.storage.store import Status
+from gpumon.storage.store import Status, Store
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES = 65_536
@@ -26,7 +28,7 @@ def spreadsheet_safe(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-class CsvFile:
+class CsvFile(Store):
     """A store. An unknown reading is an empty cell."""
 
     def __init__(self, path: Path, labels: Labels, replace: bool = False) -> None:
@@ -35,15 +37,27 @@ class CsvFile:
         self._tags = {"format_version": FORMAT_VERSION} | dict(labels.tags)
         fields = [name for name in CATALOGUE[GPU] if name not in self._tags]
         self._columns = ["time", *dict(labels.tags), *GPU_TAGS, *fields, "format_version"]
-        self._stored = 0
+        self._stored = self._dropped = 0
+        self._size: int | None = 0 if replace else None  # a daemon's log may be rotated
+        self._lock_file: IO[bytes] | None = None
         try:
-            if replace and path.is_file():
-                self._empty_old_log()
-            self._continue_or_start()
+            if self._is_alone():
+                if replace:
+                    self._empty_old_log()
+                self._continue_or_start()
+                self._lock(fcntl.LOCK_SH)
+            else:
+                self._lock(fcntl.LOCK_SH)
+                log.warning("Another process writes %s too, so it has each GPU's rows twice.", path)
+                self._adopt_header()
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 return  # the name is not wrong, and `store` keeps trying
+            self.close(0)
             raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+        except UsageError:
+            self.close(0)
+            raise
 
     def store(self, points: list[Point]) -> None:
         rows = [self._row(point) for point in points if point.measurement == GPU]
@@ -55,10 +69,27 @@ class CsvFile:
         self.has_stored.set()
 
     def close(self, deadline: float) -> None:
-        pass
+        if self._lock_file:
+            self._lock(fcntl.LOCK_UN)  # forked children share the descriptor
+            self._lock_file.close()
+            self._lock_file = None
 
     def status(self) -> Status:
-        return Status(str(self.path), self._stored)
+        return Status(str(self.path), self._stored, self._dropped)
+
+    def _is_alone(self) -> bool:
+        """Each writer holds a shared lock, so that a later one, such as a rank, empties nothing."""
+        if self.path.is_file() or not self.path.exists():
+            self._lock_file = self.path.open("a+b")
+        return self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _lock(self, operation: int) -> bool:
+        try:
+            if self._lock_file:
+                fcntl.flock(self._lock_file, operation)
+        except OSError as error:  # some file systems have no locks
+            return not isinstance(error, BlockingIOError)
+        return True
 
     def _row(self, point: Point) -> list[object]:
         row = {"time": iso_time(point.time_ns)} | self._tags | dict(point.tags) | point.fields
@@ -69,6 +100,8 @@ class CsvFile:
         with self.path.open("ab", buffering=0) as file:
             is_file = self.path.is_file()
             size = file.tell() if is_file else self.has_stored.is_set()
+            if is_file and size < (self._size or 0):  # another program has emptied or removed it
+                self._stored, self._dropped = 0, self._dropped + self._stored
             text = io.StringIO()
             header = [[spreadsheet_safe(column) for column in self._columns]]
             csv.writer(text, lineterminator="\n").writerows(rows if size else header + rows)
@@ -77,8 +110,12 @@ class CsvFile:
                 if is_file:
                     file.truncate(size)
                 raise OSError(errno.ENOSPC, "the disk is full")
+            if self._size is not None:
+                self._size = size + len(data)
 
     def _empty_old_log(self) -> None:
+        if not self.path.is_file():
+            return
         with self.path.open("r+b") as file:
             if (line := file.readline(MAX_LINE_BYTES)) and not _LOG_HEADER.match(line):
                 raise UsageError(

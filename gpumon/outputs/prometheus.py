@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpumon.model.catalogue import CATALOGUE
-from gpumon.model.errors import Failure, UsageError
+from gpumon.model.errors import UsageError
 from gpumon.model.metric import LEDGER
 from gpumon.model.points import Labels, Point
+from gpumon.outputs.http_server import HttpServer
 from gpumon.outputs.latest import Latest
 from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import max_gap
@@ -29,7 +30,7 @@ class Exporter(Output):
 
     def __init__(self, listener: tuple[str, int], labels: Labels, interval: float) -> None:
         try:
-            from prometheus_client import CollectorRegistry, start_http_server
+            from prometheus_client import CollectorRegistry, make_wsgi_app
         except ImportError:
             raise UsageError(
                 "--prometheus needs prometheus-client. In gpumon's folder, run"
@@ -41,15 +42,7 @@ class Exporter(Output):
         self._latest = Latest()
         registry = CollectorRegistry()
         registry.register(self)
-        address, port = listener
-        try:
-            self._server, _ = start_http_server(port, address, registry)
-        except (OSError, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or error
-            raise Failure(
-                f"--prometheus: cannot listen on {address}, port {port}: {cause}."
-                " Give a free port and an address of this machine."
-            ) from None
+        self._server = HttpServer(make_wsgi_app(registry), listener, "--prometheus", threads=2)
 
     def write(self, tick: Tick, points: list[Point]) -> None:
         self._latest.write(tick, points)
@@ -73,8 +66,7 @@ class Exporter(Output):
         yield from (families[name] for name in sorted(families))
 
     def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self._server.close()
 
 
 def _legal(name: str) -> str:

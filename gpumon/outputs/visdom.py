@@ -15,7 +15,7 @@ from urllib.parse import SplitResult, quote, unquote
 from gpumon.model.catalogue import GPU, HOST
 from gpumon.model.errors import Failure, UsageError, WarnOnce
 from gpumon.model.points import Point
-from gpumon.storage.store import Status
+from gpumon.storage.store import Status, Store
 
 PORT = 8097
 CONNECT_SECONDS, REPLY_SECONDS = 1.5, 10.0
@@ -38,7 +38,7 @@ class _Curve(NamedTuple):
     name: str
 
 
-class Visdom:
+class Visdom(Store):
     """A store. It sends on a thread of its own, which `close` can break off."""
 
     def __init__(self, url: SplitResult) -> None:

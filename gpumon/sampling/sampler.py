@@ -2,12 +2,11 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from gpumon.model.catalogue import EVENT
-from gpumon.model.errors import Failure, WarnOnce, log
+from gpumon.model.errors import PartErrors, log
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import is_selected
 from gpumon.model.periods import SECOND
@@ -49,6 +48,13 @@ class Output(Sink, Protocol):
         return
 
 
+class Past(NamedTuple):
+    """What keeps points from overwriting older ones after the clock was set back."""
+
+    newest_ns: int = 0
+    steps_back: int = 0
+
+
 class Subscription:
     """One sink's place in the sampler. It gets a full sample at once, then its own grid."""
 
@@ -65,6 +71,8 @@ class Subscription:
         self.schedule = Schedule(interval, full_interval)
         self.gpus = gpus
         self.sampled = threading.Event()  # set once the sink has had its first sample
+        self.errors = PartErrors()  # of the sources and the sink
+        self.past = Past()  # the sampler keeps it current
         self.leaving = False
         self.left = threading.Event()
 
@@ -84,7 +92,6 @@ class Sampler:
         self._lock = threading.Lock()
         self._wake = threading.Event()
         self._closed = False
-        self._bugs: defaultdict[str, WarnOnce] = defaultdict(WarnOnce)
         self._offset_ns = self._clock_offset_ns()
         self._newest_ns = 0
         self._steps_back = 0
@@ -92,6 +99,8 @@ class Sampler:
 
     def add(self, subscription: Subscription) -> None:
         with self._lock:
+            self._newest_ns = max(self._newest_ns, subscription.past.newest_ns)
+            self._steps_back = max(self._steps_back, subscription.past.steps_back)
             self.subscriptions += (subscription,)
             if self._thread.ident is None:
                 self._thread.start()
@@ -155,6 +164,7 @@ class Sampler:
             if not subscription.sampled.is_set():  # its grid starts after the slow first sample
                 subscription.schedule.restart(self._clock.wall_ns())
         for subscription in subscriptions:
+            subscription.past = Past(self._newest_ns, self._steps_back)
             self._deliver(subscription, tick, depths.get(subscription, Depth.EVENTS), points)
         for subscription in leaving:
             subscription.left.set()
@@ -193,7 +203,8 @@ class Sampler:
             try:
                 points += source.read(tick)
             except Exception as error:
-                self._report(source, error)
+                for subscription in self.subscriptions[:1]:
+                    subscription.errors.note(source, error)
         return points
 
     def _deliver(self, to: Subscription, tick: Tick, depth: Depth, points: list[Point]) -> None:
@@ -206,13 +217,6 @@ class Sampler:
         try:
             to.sink.write(Tick(tick.time_ns, tick.monotonic, depth, to.gpus), points)
         except Exception as error:
-            self._report(to.sink, error)
+            to.errors.note(to.sink, error)
         if depth is Depth.FULL:
             to.sampled.set()
-
-    def _report(self, part: object, error: Exception) -> None:
-        """One failing part never stops the rest."""
-        name = type(part).__name__
-        cause = error if isinstance(error, Failure) else f"{name} failed: {error!r}"
-        if self._bugs[name].begin(f"{cause}. Recording goes on; --debug shows the details."):
-            log.debug("Details:", exc_info=error)

@@ -1,5 +1,6 @@
 """Gives a store that can block its own thread and a bounded queue."""
 
+import math
 import random
 import threading
 import time
@@ -9,15 +10,19 @@ from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import Failure, WarnOnce
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
 from gpumon.storage.store import Status, Store
 
 MAX_QUEUED_POINTS = 50_000
+BATCH_POINTS, TRIAL_POINTS = 5000, 100
+RETRY_SECONDS = 0.5
 
 
 class Batcher:
     """A sink. The first points and every event go out at once, the rest each `flush_interval`.
 
-    With an interval of 0, each tick goes out at once.
+    With an interval of 0, each tick goes out at once. A full sample has the ledger for the time
+    before it, so it reaches the disk at once too, unless the interval is longer than that time.
     """
 
     def __init__(self, store: Store, flush_interval: float) -> None:
@@ -27,7 +32,9 @@ class Batcher:
         self._unstored: list[Point] = []
         self._lock = threading.Lock()
         self._wake = threading.Event()
-        self._is_first = True
+        self._is_urgent = self._is_first = True
+        self._secured_at = -math.inf
+        self._retry_at = 0.0
         self._deadline: float | None = None
         self._dropped = 0
         self._failing, self._overflowing = WarnOnce(), WarnOnce()
@@ -49,7 +56,10 @@ class Batcher:
             or not self._interval
             or any(point.measurement == EVENT for point in points)
         ):
-            self._is_first = False
+            self._is_first, self._is_urgent = False, True
+            self._wake.set()
+        elif tick.depth is Depth.FULL and tick.monotonic - self._secured_at >= self._interval - 0.5:
+            self._secured_at = tick.monotonic
             self._wake.set()
 
     def finish(self, deadline: float) -> None:
@@ -73,23 +83,35 @@ class Batcher:
         phase = random.SystemRandom().uniform(0, self._interval)
         while self._deadline is None:
             period = self._interval
-            self._wake.wait(period - (time.monotonic() - phase) % period if period else None)
+            pause = period - (time.monotonic() - phase) % period if period else None
+            if self._failing.message and (pause is None or pause > RETRY_SECONDS):
+                pause = RETRY_SECONDS
+            is_due = not self._wake.wait(pause)
             self._wake.clear()
-            self._flush()
+            is_due, self._is_urgent = is_due or self._is_urgent, False
+            if time.monotonic() >= self._retry_at:
+                self._flush()
+            if is_due:
+                self._store.send()
         self._flush()
         self._store.close(self._deadline)
 
     def _flush(self) -> None:
+        """A store that fails is tried with a few points, so that its backlog costs no time."""
+        left = len(self._queue)
+        while left > 0 and (stored := self._store_next()):
+            left -= stored
+
+    def _store_next(self) -> int:
         with self._lock:
-            self._unstored = list(self._queue)
-            self._queue.clear()
-        if not self._unstored:
-            return
+            count = min(len(self._queue), TRIAL_POINTS if self._failing.message else BATCH_POINTS)
+            self._unstored = [self._queue.popleft() for _ in range(count)]
         try:
             self._store.store(self._unstored)
         except Exception as error:  # if this thread ended, nothing would be stored again
             cause = error if isinstance(error, Failure) else f"Storing failed: {error!r}."
             self._failing.begin(f"{cause} Points wait in memory meanwhile.")
+            self._retry_at, count = time.monotonic() + RETRY_SECONDS, 0
             with self._lock:
                 self._queue.extendleft(reversed(self._unstored))
         else:
@@ -97,3 +119,4 @@ class Batcher:
             self._failing.end(f"Writing to {where} again.")
             self._overflowing.end(f"{self._dropped} points for {where} were dropped.")
         self._unstored = []
+        return count

@@ -19,6 +19,10 @@ class Store(Protocol):
     def store(self, points: list[Point]) -> None:
         """Called on the batcher's thread. After an error, the points are offered again."""
 
+    def send(self) -> None:
+        """Called on the same thread, when it is this host's turn to use the server."""
+        return
+
     def close(self, deadline: float) -> None:
         """Called last, on the same thread. `deadline` is in time.monotonic()."""
 

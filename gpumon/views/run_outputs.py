@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import click
-from rich.console import Console
 
 from gpumon.agent.run.command import whatever_fails
 from gpumon.jobs.summary import RunSummary
 from gpumon.views.json_shapes import as_json, run_shape
+from gpumon.views.terminal.console import open_console
 from gpumon.views.terminal.run import run_text
 
 
@@ -23,7 +23,7 @@ def show_run(
 
             _write(html_file, run_page(summary))
     if not quiet:
-        console = Console(stderr=True)
+        console = open_console(stderr=True)
         with console.capture() as capture:
             console.print(run_text(summary))
         click.echo("\n".join(map(str.rstrip, capture.get().splitlines())), err=True)

@@ -14,6 +14,7 @@ from gpumon.storage.influx.spool import backlog_bytes, spool_folder
 from tests.library import conftest as library
 from tests.releases import surface
 from tests.releases.record import DAY_NS, HOST, TODAY_NS
+from tests.stores import Store
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.json"))
 driver = library.driver  # no monitor outlives it
@@ -126,11 +127,9 @@ def test_its_history_and_log_give_its_answers(release, gpumon):
 
 def test_its_history_is_written_on_and_rolled_up_without_loss(release, gpumon, driver):
     raw, minutes, hours = rows_by_tier()
-    gpumon.command, installed = surface.command_at(TODAY_NS + 60 * DAY_NS), gpumon.command
-    daemon = gpumon.start(HOST, "--state_dir=kept", "--polling_interval=0.1", "--flush_interval=.1")
-    daemon.wait_until(lambda: rows_by_tier()[2] == hours + 2 * minutes and raw, "roll-up")
-    assert daemon.stop() == 0
-    gpumon.command = installed
+    assert gpumon(HOST, "--state_dir=kept", "--duration=0.1").returncode == 0
+    Store(Path("kept")).tidy(TODAY_NS + 60 * DAY_NS)
+    assert raw and rows_by_tier()[1:] == [0, hours + 2 * minutes]
     assert_same_answers(gpumon, release)
 
 

@@ -61,8 +61,8 @@ def test_every_view_agrees_on_every_state(gpumon, driver, influx, database, vict
     for where in ([], server):
         top = json.loads(gpumon("top", "--json", *where).stdout)["hosts"][0]["gpus"]
         assert (by_index(top, "state"), by_index(top, "health")) == (STATES, HEALTHS)
-        rows = gpumon("top", *where).stdout.splitlines()[2:11]
-        assert all(state in row.split() for state, row in zip(STATES, rows, strict=True))
+        rows = [row for row in gpumon("top", *where).stdout.splitlines() if row[0].isdigit()]
+        assert [word for row in rows for word in row.split() if word in STATES] == STATES
     assert (
         gpumon("top", "--free", 2).stdout.split()[0]
         == f"{driver.gpus[0].uuid},{driver.gpus[7].uuid}"

@@ -7,16 +7,17 @@ from gpumon.model.catalogue import HOST
 from gpumon.model.errors import Failure
 from gpumon.model.events import EventKind, event
 from gpumon.model.points import Point
+from gpumon.sampling.schedule import Depth
 from gpumon.storage import batcher as batcher_module
 from gpumon.storage.batcher import Batcher
-from gpumon.storage.store import Status
+from gpumon.storage.store import Status, Store
 from tests.support import wait_for
 from tests.ticks import tick_at
 
 NEVER = 10**8
 
 
-class Shelf:
+class Shelf(Store):
     def __init__(self):
         self.batches, self.error = [], None
         self.entered, self.open = threading.Event(), threading.Event()
@@ -37,7 +38,7 @@ class Shelf:
 
 
 def write(batcher, *times):
-    batcher.write(tick_at(0), [Point(HOST, (), {}, at) for at in times])
+    batcher.write(tick_at(0, Depth.READINGS), [Point(HOST, (), {}, at) for at in times])
 
 
 def finish(batcher):

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-PASSED_ON = {
-    *(signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT),
-    *(signal.SIGUSR1, signal.SIGUSR2),
+# The terminal's two stop a whole background job as they are.
+PASSED_ON = signal.valid_signals() - {
+    *(signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGTTIN, signal.SIGTTOU)
 }
 SENDER_SECONDS = 0.05  # systemd and Slurm signal a job's processes one after another
+_FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
 
@@ -31,21 +32,18 @@ class Child:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
         self._pid = _spawn(list(argv), mask)
         self._group_signals = _GroupSignals()
-        self._was_interrupted = False
+        self._was_interrupted = self._was_asked_to_stop = self._is_stopped = False
         self.killed_by: int | None = None
 
     def wait(self) -> int:
         """Passes signals on until the command ends, and returns its status as a shell gives it."""
         while (status := self._reap()) is None:
+            if self._is_stopped and self._was_asked_to_stop:
+                self._was_asked_to_stop = False
+                _take_by_default(signal.SIGTSTP)  # so that the shell gets the terminal back
             info = signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})
-            if info.si_signo == signal.SIGCHLD:
-                continue
-            is_key = info.si_code == _SI_KERNEL and info.si_signo in (signal.SIGINT, signal.SIGQUIT)
-            self._was_interrupted |= is_key
-            reached_group = self._group_signals.got(info.si_signo) or is_key
-            if not reached_group or os.getpgid(self._pid) != os.getpgrp():
-                with contextlib.suppress(PermissionError):  # such as sudo
-                    os.kill(self._pid, info.si_signo)
+            if info.si_signo != signal.SIGCHLD:
+                self._pass_on(info)
         self._group_signals.close()
         self.killed_by = -status if status < 0 else None
         return 128 - status if status < 0 else status
@@ -55,15 +53,39 @@ class Child:
         late = signal.sigtimedwait({signal.SIGINT}, 0)  # it may have died before `wait` began
         was_interrupted = self._was_interrupted or (late and late.si_code == _SI_KERNEL)
         if was_interrupted and self.killed_by == signal.SIGINT:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
-            signal.raise_signal(signal.SIGINT)
+            _take_by_default(signal.SIGINT)
+
+    def _pass_on(self, info: signal.struct_siginfo) -> None:
+        number, is_kernels = info.si_signo, info.si_code == _SI_KERNEL
+        if info.si_pid == os.getpid() or (is_kernels and number == signal.SIGXCPU):
+            return  # about our own pipe, file or CPU time
+        is_key = is_kernels and number in _FROM_THE_TERMINAL
+        self._was_interrupted |= is_key and number in (signal.SIGINT, signal.SIGQUIT)
+        if number in (signal.SIGTSTP, signal.SIGCONT):
+            self._was_asked_to_stop = number == signal.SIGTSTP
+        reached_group = self._group_signals.got(number) or is_key
+        if reached_group and os.getpgid(self._pid) == os.getpgrp():
+            while number >= signal.SIGRTMIN and signal.sigtimedwait({number}, 0):
+                pass  # these queue up, and the command has had each
+            return
+        with contextlib.suppress(PermissionError):  # such as sudo
+            os.kill(self._pid, number)
 
     def _reap(self) -> int | None:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            if ended[0] == self._pid:
-                return os.waitstatus_to_exitcode(ended[1])
+        while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+            pid, status = change
+            if pid == self._pid and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
+                return os.waitstatus_to_exitcode(status)
+            if pid == self._pid:
+                self._is_stopped = os.WIFSTOPPED(status)
         return None
+
+
+def _take_by_default(number: int) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {number})
 
 
 def _spawn(argv: list[str], mask: set[int]) -> int:

@@ -1,5 +1,6 @@
 """Looks up who is behind each PID that the driver lists."""
 
+import errno
 import os
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ class Owners:
             pid = point.fields["pid"]
             started = usage[pid].get("started_seconds")
             first_seen = tick.time_ns / 1e9 if point.tags in self._listed else started
-            key = (point.tags, pid, started)
+            key = (point.tags, pid, self._known[pid].identity[0] if pid in self._known else None)
             since = self._held_since[key] = held_before.get(key, first_seen)
             fields = point.fields | valid_fields(PID, usage[pid] | {"held_since_seconds": since})
             resolved.append(Point(PID, point.tags + self._tags(pid), fields, point.time_ns))
@@ -94,7 +95,9 @@ class Owners:
                 if not self.sees_host and not _has_gpu_open(folder):
                     return {}  # the driver may mean a host process with the same number
                 known = _Process(identity, _owner_tags(folder, name), cpu_ticks, now)
-        except (OSError, IndexError):
+        except (OSError, IndexError) as error:
+            if known and getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                self._known[pid] = known  # our own want of descriptors must not change who pays
             return {}
         self._known[pid] = known
         usage: Fields = {

@@ -5,6 +5,8 @@ import http.client
 import io
 import json
 import logging
+import os
+import re
 import socket
 import sys
 import threading
@@ -12,6 +14,7 @@ import time
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import SplitResult, unquote
 
 from gpumon.config.settings import Endpoint
 from gpumon.model.errors import Failure
@@ -93,6 +96,7 @@ class Client:
             auth_basic=is_login,
             timeout=timeout * 1000,
             ssl_ca_cert=endpoint.ca_cert and str(endpoint.ca_cert),
+            **_through(endpoint.proxy),
         )
         pool = self._client.api_client.rest_client.pool_manager.connection_from_url(endpoint.url)
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
@@ -141,8 +145,7 @@ class Client:
             ) from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise Unreachable(
-                f"Cannot reach {self.endpoint.url}: {_cause(error)}."
-                " Check the address, and that the server runs.",
+                f"Cannot reach {self.endpoint.url}: {_cause(error)}. {_remedy(self.endpoint)}",
                 cut_off=isinstance(error, urllib3.exceptions.ProtocolError),
             ) from None
 
@@ -186,9 +189,34 @@ class _TooLong(Exception):
     pass
 
 
+def _through(proxy: SplitResult | None) -> dict[str, Any]:
+    import urllib3
+
+    if not proxy:
+        return {}
+    login = proxy.username and unquote(f"{proxy.username}:{proxy.password or ''}")
+    return {
+        "proxy": f"{proxy.scheme or 'http'}://{proxy.netloc.rpartition('@')[2]}",
+        "proxy_headers": urllib3.make_headers(proxy_basic_auth=login or None),
+    }
+
+
+def _remedy(endpoint: Endpoint) -> str:
+    if endpoint.proxy:
+        return "Check the address and --proxy, and that both servers run."
+    remedy = "Check the address, and that the server runs."
+    names = [name for name in os.environ if name.lower() in ("http_proxy", "https_proxy")]
+    if name := next(filter(os.environ.get, names), None):
+        remedy += f' gpumon does not follow {name}; to use it, give --proxy "${name}".'
+    return remedy
+
+
 def _cause(error: BaseException) -> str:
     import urllib3
 
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        refusal = re.search(r"Tunnel connection failed: (\d+)", str(error))
+        return f"the proxy answered HTTP {refusal[1]}" if refusal else "no connection to the proxy"
     if isinstance(error, urllib3.exceptions.NewConnectionError):
         return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
     if isinstance(error, urllib3.exceptions.TimeoutError):

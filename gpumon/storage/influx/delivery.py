@@ -8,15 +8,15 @@ from enum import Enum, auto
 from gpumon.model.errors import Failure, log
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.client import Reply, Unreachable
-from gpumon.storage.influx.server import LOGIN_REMEDY, Server
+from gpumon.storage.influx.server import Server
 
 MAX_RETRY_AFTER = 60
 SMALL_BATCH = 200
 _BAD_CONTENT = re.compile(rb"pars(e|ing)|type conflict|invalid column|partial write")
 _OVER_A_LIMIT = re.compile(rb"max-(values-per-tag|series-per-database)")
 _REMEDIES = {
-    401: LOGIN_REMEDY,
     403: "Give this user the right to write to the database.",
+    407: "Put the proxy's login into --proxy, as http://USER:PASSWORD@HOST:PORT.",
     404: "Check the URL's path.",
     200: "Only 204 confirms a write: check the URL, and any proxy on the way.",
 }
@@ -133,7 +133,8 @@ class Delivery:
         self._retention_is_set = True
 
     def _try_later(self, reply: Reply) -> TryLater:
-        remedy = _REMEDIES.get(reply.status, "Check the URL and the server's log.")
+        remedies = _REMEDIES | {401: self._server.endpoint.login_remedy}
+        remedy = remedies.get(reply.status, "Check the URL and the server's log.")
         message = f"{self._server.endpoint.url} answered {self._server.explain(reply)}. {remedy}"
         wait = re.fullmatch(r"[0-9]{1,9}", reply.headers.get("Retry-After", ""))
         return TryLater(message, reply.status, min(int(wait[0]), MAX_RETRY_AFTER) if wait else 0)

@@ -14,7 +14,7 @@ from gpumon.model.periods import Period
 from gpumon.model.points import Labels, Point, printable
 from gpumon.storage.influx.admin import quote_name
 from gpumon.storage.influx.client import Reply
-from gpumon.storage.influx.server import LOGIN_REMEDY, Server
+from gpumon.storage.influx.server import Server
 from gpumon.storage.reader import Reader, Reduce
 
 MAX_REPLY_BYTES = 256 * 2**20
@@ -160,7 +160,7 @@ class InfluxReader(Reader):
             result = chunk.result()
             if reply.status != 200 or not result or "error" in result:
                 answer = server.explain(chunk)
-                raise Failure(f"{url} answered {answer}. {_remedy(reply.status, answer)}")
+                raise Failure(f"{url} answered {answer}. {_remedy(server, reply.status, answer)}")
             for series in result.get("series", []):
                 if series.get("name") != name:
                     raise Failure(
@@ -207,11 +207,11 @@ def _types(measurement: str) -> dict[str, type]:
     return {name: metric.type for name, metric in CATALOGUE[measurement].items()}
 
 
-def _remedy(status: int, answer: str) -> str:
+def _remedy(server: Server, status: int, answer: str) -> str:
     if status == 401:
-        return LOGIN_REMEDY
-    if status == 403:
-        return "Ask an admin for the right to read."
+        return server.endpoint.login_remedy
+    if status == 403 or "requires READ" in answer:
+        return "This login may only write, or not even that. Ask an admin for one that may read."
     if "database not found" in answer:
         return "Check --database; gpumon record creates it."
     return _ASK_FOR_LESS if "limit" in answer else "Check the URL's port and path."

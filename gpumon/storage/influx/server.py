@@ -8,8 +8,6 @@ from gpumon.model.errors import Failure
 from gpumon.model.points import printable
 from gpumon.storage.influx.client import Client, Reply
 
-LOGIN_REMEDY = "Check the user name and the password or token."
-
 
 class Server(Client):
     def write(self, lines: list[bytes]) -> Reply:
@@ -23,7 +21,7 @@ class Server(Client):
         reply = self.request("POST", "/query", parameters)
         result = reply.result()
         if reply.status != 200 or not result or "error" in result:
-            remedy = f" {LOGIN_REMEDY}" if reply.status == 401 else ""
+            remedy = f" {self.endpoint.login_remedy}" if reply.status == 401 else ""
             raise Failure(f"{self.endpoint.url} answered {self.explain(reply)}.{remedy}")
         return list(result.get("series", []))
 

@@ -6,13 +6,13 @@ import itertools
 import os
 import threading
 import time
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from gpumon.config.settings import Endpoint
-from gpumon.model.errors import WarnOnce, log
+from gpumon.model.errors import WarnOnce
+from gpumon.storage.influx.segments import append_whole, pack, unpack
 from gpumon.storage.locks import fingerprint, try_lock
 
 FORMAT_VERSION = 1
@@ -40,6 +40,7 @@ def backlog_bytes(folder: Path) -> int:
 class Segment:
     name: str
     size: int = 0
+    lines: int | None = None  # None until it has been read, if an earlier process wrote it
     room: int = 0  # for more lines, before compression
     memory: bytes | None = None  # its content, while the disk cannot take it
     is_taken: bool = False  # by a sender
@@ -58,7 +59,7 @@ class Spool:
         self._slot = folder
         self._slot_lock: IO[bytes] | None = None
         self._lock = threading.RLock()
-        self._no_disk, self._full = WarnOnce(), WarnOnce()
+        self._no_disk, self._full, self._damage = WarnOnce(), WarnOnce(), WarnOnce()
 
     def __len__(self) -> int:
         return len(self._segments)
@@ -69,10 +70,9 @@ class Spool:
 
     def append(self, lines: list[str]) -> None:
         for start in range(0, len(lines), LINES_PER_APPEND):
-            data = "".join(lines[start : start + LINES_PER_APPEND]).encode()
-            member = gzip.compress(data, 1, mtime=0)
+            some = lines[start : start + LINES_PER_APPEND]
             with self._lock:
-                self._add(member, len(data))
+                self._add("".join(some).encode(), len(some))
                 self._trim()
 
     def take(self) -> tuple[Segment, list[bytes]] | None:
@@ -80,6 +80,7 @@ class Spool:
         with self._lock:
             if not self._segments:
                 self._full.end(f"The spool is empty again; {self.dropped} points were dropped.")
+                self._damage = WarnOnce()
             if not (segment := next((s for s in reversed(self._segments) if not s.is_taken), None)):
                 return None
             segment.is_taken = True
@@ -111,16 +112,28 @@ class Spool:
                     with lock:
                         self._take_in(slot)
 
+    def audit(self) -> None:
+        """Counts what others have taken from the files since they were written."""
+        for segment in list(self._segments):
+            with self._lock, contextlib.suppress(OSError):
+                path = self._slot / segment.name
+                if segment.memory is not None or segment.is_taken or segment not in self._segments:
+                    continue
+                size = path.stat().st_size if path.exists() else 0
+                if size != segment.size and not self._read(segment):
+                    self.remove(segment)
+
     def quarantine(self, lines: list[bytes]) -> Path:
         """Keeps the newest refused lines, for a person to mend and send by hand."""
         path = self.folder / f"rejected{_SUFFIX}"
         with contextlib.suppress(OSError):
             if path.exists() and path.stat().st_size > REJECTED_LIMIT:
                 path.replace(path.with_name(f"rejected-older{_SUFFIX}"))
-            _append(path, gzip.compress(b"".join(lines), 1))
+            append_whole(path, gzip.compress(b"".join(lines), 1))
         return path
 
     def close(self) -> None:
+        self.audit()
         with self._lock:
             for segment in [segment for segment in self._segments if segment.memory is not None]:
                 if not self._write(segment, segment.memory or b""):
@@ -139,43 +152,51 @@ class Spool:
             if lock := try_lock(slot / "lock"):
                 if self._slot_lock:
                     self._slot_lock.close()
-                self._slot, self._slot_lock = slot, lock
+                is_again, self._slot, self._slot_lock = bool(self._slot_lock), slot, lock
                 self._take_in(slot)
+                if is_again:
+                    self.audit()
                 return
 
     def _take_in(self, slot: Path) -> None:
+        known = {segment.name for segment in self._segments}
         for name in os.listdir(slot):
-            if name.endswith(_SUFFIX):
-                size = (slot / name).rename(self._slot / name).stat().st_size
+            if not name.endswith(_SUFFIX):
+                continue
+            size = (slot / name).rename(self._slot / name).stat().st_size
+            if name not in known:
                 self._segments.append(Segment(name, size))
                 self.size += size
         self._segments.sort(key=lambda segment: segment.name)
 
-    def _add(self, member: bytes, length: int) -> None:
+    def _add(self, data: bytes, count: int) -> None:
         with contextlib.suppress(OSError):  # first, since it can bring in older segments
             self._claim_slot()
         last = self._segments[-1] if self._segments else None
-        if last and (last.is_taken or last.room < length):
+        if last and (last.is_taken or last.room < len(data)):
             last = None
         room = min(SEGMENT_BYTES, self._limit)
-        fresh = Segment(f"{time.time_ns():020}-{os.getpid()}{_SUFFIX}", room=room)
+        fresh = Segment(f"{time.time_ns():020}-{os.getpid()}{_SUFFIX}", lines=0, room=room)
         segment = last if last and last.memory is None else fresh
+        member = pack(data, (segment.lines or 0) + count)
         if not self._write(segment, member):
             if last and last.memory is None:
                 last.room = 0  # nothing may follow a torn end
             segment = last if last and last.memory is not None else fresh
+            member = pack(data, (segment.lines or 0) + count)
             segment.memory = (segment.memory or b"") + member
             self._memory_size += len(member)
         if segment is fresh:
             self._segments.append(fresh)
         segment.size += len(member)
-        segment.room -= length
+        segment.lines = (segment.lines or 0) + count
+        segment.room -= len(data)
         self.size += len(member)
 
     def _write(self, segment: Segment, data: bytes) -> bool:
         try:
             self._claim_slot()
-            _append(self._slot / segment.name, data)
+            append_whole(self._slot / segment.name, data)
         except OSError as error:
             self._no_disk.begin(
                 f"Cannot write the spool in {self.folder}: {error.strerror}. Sending goes on from"
@@ -201,40 +222,25 @@ class Spool:
 
     def _drop(self, segment: Segment) -> None:
         with contextlib.suppress(OSError):
-            self.dropped += len(self._read(segment))
+            lines = self._read(segment)  # first, since it counts what is missing
+            self.dropped += len(lines)
         self.remove(segment)
 
     def _read(self, segment: Segment) -> list[bytes]:
-        """The lines of each whole gzip member. Damage costs the rest of this file alone."""
-        path = self._slot / segment.name
-        lines: list[bytes] = []
+        """What is missing counts as dropped, once."""
         try:
-            data = segment.memory or path.read_bytes()
-        except (FileNotFoundError, PermissionError, IsADirectoryError):
-            data = b"lost"
-        while data:
-            member = zlib.decompressobj(wbits=31)
-            try:
-                text = member.decompress(data)
-            except zlib.error:
-                text = b""
-            if not member.eof:
-                log.warning("The spool file %s is damaged; %d points were read.", path, len(lines))
-                break
-            lines += text.splitlines(keepends=True)
-            data = member.unused_data
+            data = segment.memory or (self._slot / segment.name).read_bytes()
+        except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
+            data = b""
+        lines, expected = unpack(data)
+        with self._lock:
+            missing = (expected if segment.lines is None else segment.lines) - len(lines)
+            self.size += len(data) - segment.size
+            segment.lines, segment.size = len(lines), len(data)
+            if missing > 0:
+                self.dropped, segment.room = self.dropped + missing, 0
+                self._damage.begin(
+                    f"A file of the spool in {self.folder} was removed or damaged, and {missing}"
+                    " points are lost. dropped_points counts these and any more."
+                )
         return lines
-
-
-def _append(path: Path, data: bytes) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    try:
-        size = os.fstat(descriptor).st_size
-        try:
-            while data:
-                data = data[os.write(descriptor, data) :]
-        except OSError:
-            os.ftruncate(descriptor, size) if size else path.unlink()
-            raise
-    finally:
-        os.close(descriptor)

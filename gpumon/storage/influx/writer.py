@@ -13,7 +13,7 @@ from gpumon.model.errors import Failure, WarnOnce, log
 from gpumon.model.points import Point
 from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.influx.spool import Spool, spool_folder
-from gpumon.storage.store import Status
+from gpumon.storage.store import Status, Store
 
 if TYPE_CHECKING:
     from gpumon.storage.influx.delivery import Delivery
@@ -25,7 +25,7 @@ MAX_REASONS = 100
 LONG_BACKLOG = 8  # segments
 
 
-class InfluxWriter:
+class InfluxWriter(Store):
     """A store. `store` waits for the disk at most, never for the server."""
 
     def __init__(self, settings: Settings, endpoint: Endpoint) -> None:
@@ -48,13 +48,15 @@ class InfluxWriter:
         self._spool.append([self._encoder.line(point) for point in points])
         if host := next((point for point in points if point.measurement == HOST), None):
             self._sound_line = self._encoder.line(host).encode()
+
+    def send(self) -> None:
         self._more.set()
-        if self._thread.ident is None:
+        if self._thread.ident is None and len(self._spool):
             self._thread.start()  # late, so that its slow import does not delay the first sample
 
     def close(self, deadline: float) -> None:
         self._closing.set()
-        self._more.set()
+        self.send()
         self._join(deadline)
         self._closed.set()
         if self._server:
@@ -89,6 +91,7 @@ class InfluxWriter:
             if time.monotonic() >= adopt_at:
                 adopt_at = time.monotonic() + ADOPT_SECONDS
                 self._spool.adopt()
+                self._spool.audit()
             self._more.clear()
             is_last_try = self._closing.is_set()
             try:

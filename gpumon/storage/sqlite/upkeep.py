@@ -1,9 +1,10 @@
 """Keeps the local history bounded, in steps so small that no other writer waits long."""
 
+import math
 import sqlite3
 import time
 
-from gpumon.model.catalogue import STORED
+from gpumon.model.catalogue import GPU, HOST, STORED
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.periods import DAY, HOUR, MINUTE
 from gpumon.storage.sqlite import tiers
@@ -13,6 +14,7 @@ RAW_AGE_NS, MINUTES_AGE_NS = 2 * DAY, 30 * DAY
 RECENT_NS = 10 * MINUTE  # stays raw whatever the limit: top, doctor and twin daemons need it
 DEFAULT_LIMIT = 2_000_000_000
 VACUUM_PAGES = 256
+RECOUNT_SECONDS = 600
 _TABLES = [tier.table(name) for name in STORED for tier in tiers.tiers_of(name)]
 
 
@@ -22,17 +24,43 @@ class Upkeep:
         self._new_limit = limit
         self._limit = DEFAULT_LIMIT
         self._crowded, self._too_small = WarnOnce(), WarnOnce()
+        self._counted_at, self._kept_from_ns = -math.inf, [0, 0]
         self._deleted_before_ns: int | None = None
 
-    def run(self, now_ns: int, seconds: float) -> None:
+    def run(self, now_ns: int, seconds: float, trusts_clock: bool) -> None:
         """Takes one step, and more while there is work and `seconds` have not passed."""
         deadline = time.monotonic() + seconds
         self._agree_on_limit()
+        aged_ns = [now_ns - RAW_AGE_NS, now_ns - MINUTES_AGE_NS]
+        if not trusts_clock:
+            aged_ns = list(map(min, aged_ns, self._recorded_before()))
         try:
-            while self._step(now_ns) and time.monotonic() < deadline:
+            while self._step(now_ns, *aged_ns) and time.monotonic() < deadline:
                 pass
         finally:
             self._log_deletion()
+
+    def _recorded_before(self) -> list[int]:
+        """Ages in hours of recording, so that a clock that is ahead rolls nothing up early."""
+        if time.monotonic() - self._counted_at >= RECOUNT_SECONDS:
+            self._counted_at = time.monotonic()
+            hours = {RAW: RAW_AGE_NS // HOUR, MINUTES: (MINUTES_AGE_NS - RAW_AGE_NS) // HOUR}
+            self._kept_from_ns = [self._start_of_newest(*item) for item in hours.items()]
+        return self._kept_from_ns
+
+    def _start_of_newest(self, tier: Tier, hours: int) -> int:
+        """Of so many hours that have points in this tier; 0 if there are no more."""
+        start_ns = 2**63 - 1
+        newest = (
+            f"(SELECT max(time_ns) FROM {tier.table(m)} WHERE time_ns < ?1)" for m in (GPU, HOST)
+        )
+        query = f"SELECT {', '.join(newest)}"
+        for _ in range(hours):
+            times = self._database.execute(query, (start_ns,)).fetchall()[0]
+            start_ns = max(time_ns or 0 for time_ns in times) // HOUR * HOUR
+            if not start_ns:
+                break
+        return start_ns
 
     def _agree_on_limit(self) -> None:
         """The file keeps the limit, or a writer that was given none would cut it to the default."""
@@ -44,10 +72,10 @@ class Upkeep:
         for (limit,) in self._database.execute(find).fetchall():
             self._limit = limit
 
-    def _step(self, now_ns: int) -> bool:
+    def _step(self, now_ns: int, raw_before_ns: int, minutes_before_ns: int) -> bool:
         aged = [
-            self._roll_up(RAW, MINUTES, now_ns - RAW_AGE_NS),
-            self._roll_up(MINUTES, HOURS, now_ns - MINUTES_AGE_NS),
+            self._roll_up(RAW, MINUTES, raw_before_ns),
+            self._roll_up(MINUTES, HOURS, minutes_before_ns),
         ]
         pages, free = self._pragma("page_count"), self._pragma("freelist_count")
         excess = pages - self._limit // self._pragma("page_size")

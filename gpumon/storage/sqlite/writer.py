@@ -1,19 +1,21 @@
 """Writes the local history."""
 
+import contextlib
 import json
 import math
+import os
 import sqlite3
 import time
 from collections import defaultdict
 from functools import lru_cache
 from pathlib import Path
 
-from gpumon.model.errors import Failure, WarnOnce
+from gpumon.model.errors import Failure, WarnOnce, log
 from gpumon.model.periods import HOUR
 from gpumon.model.points import Labels, Point, Tags
 from gpumon.storage.sqlite.database import FILE_NAME, connect, remedy
 from gpumon.storage.sqlite.upkeep import Upkeep, bucket_end
-from gpumon.storage.store import Status
+from gpumon.storage.store import Status, Store
 
 UPKEEP_SHARE = 0.02  # of the time, while roll-ups are behind
 MAX_UPKEEP_SECONDS = 2.0
@@ -29,24 +31,22 @@ def _upsert(measurement: str, names: tuple[str, ...]) -> str:
     )
 
 
-class HistoryWriter:
+class HistoryWriter(Store):
     """A store. With no `limit`, the one last given for this file holds, or else the default."""
 
     def __init__(self, folder: Path, labels: Labels, limit: int | None) -> None:
         self._path = folder / FILE_NAME
         self._labels = labels
-        self._stored = 0
-        try:
-            self._database = connect(self._path)
-        except (OSError, sqlite3.Error) as error:
-            raise Failure(
-                f"Cannot open the local history {self._path}: {error}.{remedy(error)}"
-            ) from None
-        self._upkeep = Upkeep(self._database, limit)
-        self._tidied_at = time.monotonic()
+        self._limit = limit
+        self._stored = self._dropped = 0
+        self._file: int | None = None  # tells a removed file from a moved one
+        self._upkeep: Upkeep
         self._untidy = WarnOnce()
+        self._open()
 
     def store(self, points: list[Point]) -> None:
+        if self._has_lost_the_file():
+            self._open()
         try:
             with self._database:
                 self._database.execute("BEGIN IMMEDIATE")
@@ -58,12 +58,13 @@ class HistoryWriter:
         self._stored += len(points)
         if points:
             seconds = UPKEEP_SHARE * (time.monotonic() - self._tidied_at)
-            self.tidy(max(point.time_ns for point in points), min(seconds, MAX_UPKEEP_SECONDS))
+            now_ns = max(point.time_ns for point in points)
+            self.tidy(now_ns, min(seconds, MAX_UPKEEP_SECONDS), trusts_clock=False)
 
-    def tidy(self, now_ns: int, seconds: float = math.inf) -> None:
+    def tidy(self, now_ns: int, seconds: float = math.inf, trusts_clock: bool = True) -> None:
         """Rolls up what is old by `now_ns`, and enforces the size limit."""
         try:
-            self._upkeep.run(now_ns, seconds)
+            self._upkeep.run(now_ns, seconds, trusts_clock)
         except sqlite3.Error as error:
             self._untidy.begin(f"Cannot roll up {self._path}: {error}. It grows meanwhile.")
         else:
@@ -71,10 +72,52 @@ class HistoryWriter:
         self._tidied_at = time.monotonic()
 
     def close(self, deadline: float) -> None:
-        self._database.close()
+        if not self._has_lost_the_file() and self._file is not None:
+            self._database.close()
+            os.close(self._file)
+            self._file = None
 
     def status(self) -> Status:
-        return Status(str(self._path), self._stored)
+        return Status(str(self._path), self._stored, self._dropped)
+
+    def _open(self) -> None:
+        try:
+            self._database = connect(self._path)
+            # Closing another descriptor of the file would drop SQLite's locks; this kind does not.
+            self._file = os.open(self._path, os.O_PATH)
+        except (OSError, sqlite3.Error) as error:
+            raise Failure(
+                f"Cannot open the local history {self._path}: {error}.{remedy(error)}"
+            ) from None
+        self._inodes = self._inodes_now()
+        self._upkeep = Upkeep(self._database, self._limit)
+        self._tidied_at = time.monotonic()
+
+    def _inodes_now(self) -> list[int | None]:
+        paths = (self._path, Path(f"{self._path}-wal"))
+        return [path.stat().st_ino if os.path.exists(path) else None for path in paths]
+
+    def _has_lost_the_file(self) -> bool:
+        """SQLite would write on into one that was removed or moved."""
+        if self._file is None:
+            return True
+        if (inodes := self._inodes_now()) == self._inodes:
+            return False
+        with contextlib.suppress(sqlite3.Error):
+            self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # a moved file gets all
+        self._database.close()
+        if not os.fstat(self._file).st_nlink:
+            log.warning(
+                "The local history %s was removed, with %d points of this recording. Starting a"
+                " new one.",
+                *(self._path, self._stored),
+            )
+            self._stored, self._dropped = 0, self._dropped + self._stored
+        elif inodes[0] != self._inodes[0]:
+            log.warning("The local history %s was moved away. Starting a new one.", self._path)
+        os.close(self._file)
+        self._file = None
+        return True
 
     def _insert(self, points: list[Point]) -> None:
         newest = {point[:2]: point.time_ns for point in sorted(points, key=lambda p: p.time_ns)}

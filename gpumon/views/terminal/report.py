@@ -177,14 +177,14 @@ def _blocks(report: Report, simulated: str | None, cells: Cells) -> Iterator[Ren
         yield Text("\nBoards, by their faults", "bold")
     for board in report.boards[:MAX_LISTED]:
         yield Text(f"  {board_place(board)}, {board.uuid}")
-        yield Padding.indent(Text(board_record(board)), 4)
+        yield _indented(Text(board_record(board)))
     yield from _more(len(report.boards))
     if report.health_changes:
         yield Text("\nHealth changes", "bold")
     for change in report.health_changes[:MAX_LISTED]:
         yield Text(f"  {change.tag('host')}, {local_time(change.time_ns)}")
         colour = HEALTH_COLOURS.get(change.fields["code"], "")
-        yield Padding.indent(Text(change.fields["message"], colour), 4)
+        yield _indented(Text(change.fields["message"], colour))
     yield from _more(len(report.health_changes))
     if report.faults or not report.boards:
         yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
@@ -193,14 +193,18 @@ def _blocks(report: Report, simulated: str | None, cells: Cells) -> Iterator[Ren
         if (count := len(fault.times_ns)) > 1:
             when = f"{count:,} times, last {when}"
         yield Text(f"  {fault_place(fault)}, {when}")
-        yield Padding.indent(Text(fault.message, "red" if fault.is_grave else "yellow"), 4)
+        yield _indented(Text(fault.message, "red" if fault.is_grave else "yellow"))
     yield from _more(len(report.faults))
     if report.runs:
         yield Text("\nRuns", "bold")
     for run in report.runs[:MAX_LISTED]:
         yield Text(f"  {run.host}, {local_time(run.start_ns)}")
-        yield Padding.indent(Text(run_outcome(run)), 4)
+        yield _indented(Text(run_outcome(run)))
     yield from _more(len(report.runs))
+
+
+def _indented(text: Text) -> Padding:
+    return Padding(text, (0, 0, 0, 4), expand=False)
 
 
 def _more(count: int) -> Iterator[Text]:

@@ -9,9 +9,11 @@ from gpumon.model.formats import counted, short_duration, short_model
 from gpumon.model.points import Fields, Point
 from gpumon.model.states import GpuState, Health, word
 from gpumon.queries.fleet import GpuNow, HostNow
+from gpumon.views.terminal.console import UNLIMITED_COLUMNS
 from gpumon.views.terminal.live import WIDE, bar, health_note, health_word
 
 LEAST_IDLE_SECONDS = 10  # a shorter stretch may only be as long as top has been watching
+_NO_ANSWER = "it has stopped answering: see gpumon health, and dmesg"
 _MARKS = {
     GpuState.FREE: (".", "bold green"),
     GpuState.BUSY: ("#", "cyan"),
@@ -46,6 +48,10 @@ def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
     is_wide, is_one = width >= WIDE, len(hosts) == 1
     name_width = 0 if is_one else _name_width(hosts, 24 if is_wide else 13)
     model_width = 18 if is_wide else 11 if is_one else 0
+    if width >= UNLIMITED_COLUMNS:
+        models = (short_model(gpu.tags.get("model", "")) for host in hosts for gpu in host.gpus)
+        model_width = max([11, *map(len, models)])
+        name_width = name_width and _name_width(hosts, width)
     widths = (name_width, 3, model_width, 10 if is_wide else 4, 9, 6, 7, 4, 4)
     titles = ("Host", "GPU", "Model", "Use", "GiB", "Health", "State", "Held", "Idle", "Owner")
     lines = [_line([Text(title, "bold") for title in titles], widths)]
@@ -65,9 +71,9 @@ def problem_lines(hosts: Sequence[HostNow]) -> list[Text]:
     for host in hosts:
         if host.health:
             lines.append(health_note(host.name, host.health, host.fields["host_health_reason"]))
-        for gpu in (gpu for gpu in host.gpus if gpu.health):
-            name = f"{host.name} GPU {gpu.tags.get('gpu')}"
-            lines.append(health_note(name, gpu.health, gpu.fields.get("health_reason", "")))
+        for gpu in (gpu for gpu in host.gpus if gpu.health or not gpu.fields["up"]):
+            reason = gpu.fields.get("health_reason", "") if gpu.health else _NO_ANSWER
+            lines.append(health_note(f"{host.name} GPU {gpu.tags.get('gpu')}", gpu.health, reason))
     return lines + [Text(note, "dim") for host in hosts for note in host.notes]
 
 

@@ -29,6 +29,7 @@ class Writer:
                 Point(HOST, (), {"load_1m": float(number)}, at),
             ]
         self.store.store(points)
+        self.store.send()
 
     @property
     def status(self):

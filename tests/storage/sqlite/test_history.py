@@ -19,6 +19,8 @@ from tests.support import ROOT, full_disk
 
 LABELS = Labels("lab", (("host", "node1"),))
 WRITER = """
+from gpumon.storage.sqlite import upkeep
+upkeep.RECOUNT_SECONDS = 0
 import sys
 from pathlib import Path
 from gpumon.model.errors import Failure

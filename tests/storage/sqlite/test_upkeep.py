@@ -56,7 +56,7 @@ def test_each_age_has_its_tier_and_events_stay(store):
 
 def test_storing_rolls_up_by_itself(store):
     store.write([gpu(at(0), interval_seconds=5)])
-    store.write([gpu(at(0) + 3 * DAY)])
+    store.write([gpu(at(3600 * hour)) for hour in range(1, 50)])
     assert rows(store, "SELECT interval_seconds_sum FROM gpu_minutes") == [(5,)]
 
 

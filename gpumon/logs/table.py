@@ -1,0 +1,37 @@
+"""Turns nvidia-smi's default table into the rows that --query-gpu would have given."""
+
+import re
+
+START = re.compile(r"\|\s+NVIDIA-SMI ")
+HEADER = (
+    "index,name,pci.bus_id,fan.speed,temperature.gpu,pstate,power.draw,enforced.power.limit,"
+    "memory.used,memory.total,utilization.gpu"
+)
+_NAMES = re.compile(
+    r"\|\s+(\d+)\s+([^|]*?)\s+(?:On|Off|WDDM|TCC|MCDM|N/A)\s*\|\s*([0-9A-Fa-f]+:[0-9A-Fa-f:.]+|N/A)"
+)
+_VALUE = r"(Not Supported|Unknown Error|[^\s|/]+|N/A)"
+_READINGS = re.compile(
+    rf"\|\s*{_VALUE}\s+{_VALUE}\s+{_VALUE}\s+{_VALUE}\s*/\s*{_VALUE}\s*\|"
+    rf"\s*(?:{_VALUE}\s*/\s*{_VALUE}|[^|]*)\s*\|\s*{_VALUE}\s"
+)
+
+
+class TableRows:
+    """A GPU has two lines: its names, and then its readings."""
+
+    def __init__(self) -> None:
+        self._names: tuple[str, ...] | None = None
+
+    def cells(self, line: str) -> list[str] | None:
+        """Raises ValueError if a GPU's second line is not as expected."""
+        names, self._names = self._names, None
+        if match := _NAMES.match(line):
+            self._names = match.groups()
+        if not names:
+            return None
+        if not (match := _READINGS.match(line)):
+            raise ValueError("it lacks the readings of the GPU above. Mend or remove the line")
+        # Words such as ERR! stand for a value that could not be read.
+        values = (cell if re.search(r"\d", cell) else "" for cell in match.groups(""))
+        return [*names, *values]

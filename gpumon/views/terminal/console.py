@@ -1,0 +1,15 @@
+"""The console that commands print to."""
+
+import os
+
+from rich.console import Console
+
+UNLIMITED_COLUMNS = 10_000
+
+
+def open_console(stderr: bool = False) -> Console:
+    """A pipe or a file has no width, unless COLUMNS gives it one."""
+    console = Console(stderr=stderr)
+    if not console.is_terminal and "COLUMNS" not in os.environ:
+        console.width = UNLIMITED_COLUMNS
+    return console
