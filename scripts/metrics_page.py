@@ -85,7 +85,7 @@ def page():
         ]
         lines += [
             f"| `{row.name}` | {TYPES[row.type]} | {row.unit} | {row.kind.value} | {row.written}"
-            f" | {', '.join(row.roll_up.value)} | {row.help} |"
+            f" | {', '.join(row.roll_up.functions)} | {row.help} |"
             for row in CATALOGUE[measurement].values()
         ]
         lines.append("")

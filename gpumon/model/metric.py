@@ -21,10 +21,14 @@ class FieldKind(Enum):
 class RollUp(Enum):
     """What is kept of a field when points are merged into minutes or hours."""
 
-    MEAN = ("sum", "count", "max")
-    MAX = ("max",)
-    MIN = ("min",)  # where the lowest value is the worst
-    NONE = ()
+    MEAN = "sum count max"
+    MAX = "max"
+    MIN = "min"  # where the lowest value is the worst
+    NONE = ""
+
+    @property
+    def functions(self) -> list[str]:
+        return self.value.split()
 
 
 class Metric(NamedTuple):

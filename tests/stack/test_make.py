@@ -172,3 +172,11 @@ def test_without_docker(tmp_path):
     command = [sys.executable, ROOT / "scripts/stack.py", "run"]
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode == 1 and done.stderr.startswith("The stack needs Docker")
+
+
+def test_a_password_that_compose_and_gpumon_read_differently_is_refused(stack):
+    (stack.folder / ".env").write_text("INFLUXDB_USER_PASSWORD=one$two\n")
+    status, output, calls = stack.make("run")
+    assert status and "would read it differently" in output and not calls
+    (stack.folder / ".env").write_text("INFLUXDB_USER_PASSWORD='one$two'\n")
+    assert stack.make("run")[0] == 0

@@ -86,7 +86,7 @@ def test_a_rolled_up_history_answers_rightly_or_says_that_it_cannot(tmp_path, me
         Reduce(function, name)
         for name, metric in CATALOGUE[measurement].items()
         for function in FUNCTIONS
-        if function.replace("mean", "count") not in metric.roll_up.value
+        if function.replace("mean", "count") not in metric.roll_up.functions
     }
 
 

@@ -48,7 +48,7 @@ class HistoryReader(Reader):
     def why_not(self, measurement: str, wanted: Reduce, period: Period) -> str | None:
         if reason := super().why_not(measurement, wanted, period):
             return reason
-        kept = CATALOGUE[measurement][wanted.field].roll_up.value
+        kept = CATALOGUE[measurement][wanted.field].roll_up.functions
         if all(part.function in kept for part in parts_of(wanted)):
             return None
         rolled_up = tiers.tiers_of(measurement)[1:]

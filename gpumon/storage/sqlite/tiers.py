@@ -33,7 +33,9 @@ def tiers_of(measurement: str) -> tuple[Tier, ...]:
 def kept(measurement: str) -> tuple[tuple[str, str], ...]:
     """Each field and SQL function of a roll-up. Its column is named FIELD_FUNCTION."""
     metrics = CATALOGUE[measurement].values()
-    return tuple((metric.name, function) for metric in metrics for function in metric.roll_up.value)
+    return tuple(
+        (metric.name, function) for metric in metrics for function in metric.roll_up.functions
+    )
 
 
 def reduction(tier: Tier, name: str, function: str) -> str:
