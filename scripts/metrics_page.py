@@ -10,6 +10,7 @@ from gpumon.model.catalogue import (
     GPU,
     GPU_SUMS,
     HOST,
+    JOB,
     MIG,
     PROCESS,
     PROCESS_SUMS,
@@ -63,8 +64,11 @@ Each event has a time of its own. Xids are collected at least once a second, wha
 | `driver_down`, `driver_up` | The driver cannot be started, or can again |
 | `driver_released`, `driver_resumed` | After SIGUSR1 and SIGUSR2 |
 | `clock_step` | The wall clock jumped by a second or more, as after a suspend |
-| `run_start`, `run_end` | From [`gpumon run`](run.md) |""",
+| `run_start`, `run_end` | From [`gpumon run`](run.md) |
+| `job_start`, `job_end` | A [job](jobs.md) took its first GPU on this host, or has let go of its last |
+| `job_hang` | A job [seems to hang](verdicts.md) |""",
     AGENT: "The daemon's report on itself.",
+    JOB: "A point for each running [job](jobs.md), every 30 s and when any job starts or ends.",
     GPU_SUMS: "An hour of one GPU, [added up](accounting.md#hourly-sums). Its time lies in the hour's first minute.",
     PROCESS_SUMS: "Likewise, of one owner on one GPU.",
     USER_SUMS: "The same again, by user alone. Its `host` is `*`: all hosts write to the same series.",

@@ -9,6 +9,7 @@ from gpumon.model.states import WORK_FIELDS
 
 MAX_PIDS = 64
 HIDDEN: Tags = (("user", "hidden"), ("command", "hidden"))
+JOB_FIELDS = ("run_id", "job_command", "job_array_id", "job_rank")
 _SUMS = ("memory_used_bytes", "cpu_percent", "host_memory_bytes")
 _PERCENTS = (*WORK_FIELDS, "memory_utilization_percent")
 
@@ -41,6 +42,9 @@ def _total(processes: list[Fields], anonymous: bool) -> Fields:
         total["held_since_seconds"] = min(since)
     if instances := sorted(set(known("mig_instance"))):
         total["mig_instances"] = ",".join(map(str, instances))
+    if loads := known("cpu_load_percent"):
+        total["cpu_load_percent"] = max(loads)
     if not anonymous:
+        total |= {name: min(values) for name in JOB_FIELDS if (values := known(name))}
         total["pids"] = ",".join(map(str, pids[:MAX_PIDS]))
     return total

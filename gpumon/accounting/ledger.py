@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.averages import Average
 from gpumon.accounting.energy import EnergyMeter, Span
+from gpumon.accounting.holders import JOB_FIELDS
 from gpumon.accounting.shares import BoardWork, Share, shares
 from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.gpus import by_gpu, gpu_id
@@ -117,7 +118,7 @@ class _Account:
     def _start_interval(self) -> None:
         self._meter.reset()
         self._tenures: list[_Tenure] = []
-        self._peak_memory: dict[Tags, int] = {}
+        self._last_known: dict[Tags, Fields] = {}  # for the entry of a holder that leaves
         self._use = self._work = self._interval_use = Average()
 
     def _end_tenure(self, readings: Holders) -> None:
@@ -129,12 +130,10 @@ class _Account:
         joules = max(0, (span.joules or 0) - sum(tenure.joules for tenure in self._tenures))
         split = None
         if self._holders is not None:
-            held = {tags: readings.get(tags) or _memory_of(f) for tags, f in self._holders.items()}
+            held = {tags: readings.get(tags) or _lasting(f) for tags, f in self._holders.items()}
             board = BoardWork(self._use.mean, self._work.mean, self._infrastructure_percent)
             split = dict(zip(held, shares(list(held.values()), board), strict=True))
-            for tags, fields in held.items():
-                if memory := fields.get("memory_used_bytes"):
-                    self._peak_memory[tags] = max(memory, self._peak_memory.get(tags, 0))
+            self._last_known |= {tags: _lasting(fields) for tags, fields in held.items()}
         began = self._last.time_ns / 1e9 - seconds
         idle = (tags for tags, share in (split or {}).items() if share.is_idle)
         self._idle_since = {tags: self._idle_since.get(tags, began) for tags in idle}
@@ -158,15 +157,17 @@ class _Account:
                 board[f"{rest}_energy_delta_joules"] += 0 if tenure.shares else joules
             for tags, share in (tenure.shares or {}).items():
                 _charge(entries[tags], share, tenure.seconds / len(tenure.shares or ()), joules)
-        for tags, memory in self._peak_memory.items():
-            entries[tags]["memory_used_bytes"] = memory
+        for tags, fields in self._last_known.items():
+            entries[tags].update(fields)
         for tags, since in self._idle_since.items():
             entries[tags]["idle_since_seconds"] = since
         return {tags: dict(entry) for tags, entry in entries.items()}
 
 
-def _memory_of(holder: Fields) -> Fields:
-    return {name: value for name, value in holder.items() if name == "memory_used_bytes"}
+def _lasting(holder: Fields) -> Fields:
+    return {
+        name: value for name, value in holder.items() if name in ("memory_used_bytes", *JOB_FIELDS)
+    }
 
 
 def _board_entry(span: Span, use: Average) -> Fields:

@@ -1,4 +1,4 @@
-"""What the daemon alone decides: the ledger and its sums, health and each GPU's state."""
+"""What the daemon alone decides: the ledger and its sums, health, jobs and each GPU's state."""
 
 import contextlib
 import threading
@@ -6,6 +6,7 @@ from typing import IO
 
 from gpumon.accounting.ledger import Ledger
 from gpumon.agent.health.authority import Authority, DemoAuthority
+from gpumon.agent.jobs import Jobs
 from gpumon.agent.saved_sums import SavedSums
 from gpumon.config.settings import Settings
 from gpumon.model.errors import WarnOnce
@@ -23,6 +24,7 @@ class Books:
         self._ledger = Ledger(settings.polling_interval)
         self._authority: Authority | DemoAuthority | None = None
         self._sums: SavedSums | None = None
+        self._jobs: Jobs | None = None
         twins = (settings.endpoint, settings.labels, sorted(settings.gpus))
         self._name = fingerprint(*twins, settings.polling_interval)
         self._lock: IO[bytes] | None = None
@@ -43,7 +45,8 @@ class Books:
                 return [], []
             points, departed = self._ledger.book(tick, points)
             points = self._authority.decide(tick, points)
-            return points, departed + self._sums.add(tick, points + departed)
+            events, running = self._jobs.follow(tick, points + departed) if self._jobs else ([], [])
+            return points + events, departed + running + self._sums.add(tick, points + departed)
 
     def host_fields(self) -> Fields:
         return self._authority.host_fields() if self._authority else {}
@@ -52,12 +55,13 @@ class Books:
         """Takes no more samples, and returns the last points to store."""
         with self._in_use:
             self._is_closed = True
-            return self._sums.close() if self._sums else []
+            running = self._jobs.progress() if self._jobs else []
+            return running + (self._sums.close() if self._sums else [])
 
     def close(self) -> None:
         with self._in_use:
-            if self._authority:
-                self._authority.close()
+            for part in filter(None, (self._authority, self._jobs)):
+                part.close()
         if self._lock:
             self._lock.close()
 
@@ -75,5 +79,6 @@ class Books:
             self._lock = lock
         self._standby.end("The other gpumon has stopped; this one now keeps the ledger.")
         self._sums = SavedSums(settings.state_folder, self._name)
+        self._jobs = None if settings.no_owners else Jobs(settings, self._name)
         name = fingerprint(path)
         self._authority = DemoAuthority() if settings.demo else Authority(settings, name)

@@ -10,6 +10,8 @@ from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
 from gpumon.accounting.sums import HourlySums
 from gpumon.agent.health.authority import DemoAuthority
+from gpumon.agent.jobs import Jobs
+from gpumon.config.settings import Settings
 from gpumon.model.catalogue import EVENT
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Labels, Point
@@ -27,22 +29,24 @@ def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Po
     """Batches of what the daemon would store, its agent points aside."""
     source, ledger, schedule = DemoSource(seed), Ledger(interval), Schedule(interval)
     authority, sums = DemoAuthority(), HourlySums()
+    jobs = Jobs(Settings(demo=True, polling_interval=interval), None)
     step_ns = round(interval * SECOND)
     batch: list[Point] = []
     for time_ns in range((period.start_ns - 1) // step_ns * step_ns, period.end_ns, step_ns):
         tick = Tick(time_ns, time_ns / SECOND, schedule.depth(time_ns))
         points, departed = ledger.book(tick, by_owner(source.read(tick)))
         points = authority.decide(tick, points) + departed
+        events, running = jobs.follow(tick, points)
         points = [
-            point._replace(time_ns=time_ns) if point.measurement == EVENT else point
-            for point in points
+            point._replace(time_ns=time_ns + number) if point.measurement == EVENT else point
+            for number, point in enumerate(points + events + running)
         ]
         if time_ns >= period.start_ns:  # the tick before it only opens the ledger
             batch += points + sums.add(time_ns, points)
         if len(batch) >= BATCH_POINTS:
             yield batch
             batch = []
-    yield batch + sums.so_far()
+    yield batch + jobs.progress() + sums.so_far()
 
 
 def simulate_history(folder: Path, labels: Labels, period: Period, interval: float) -> None:

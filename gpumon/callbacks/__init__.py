@@ -4,6 +4,6 @@ from importlib import import_module
 
 
 def __getattr__(name: str) -> object:
-    if name in ("lightning", "tf"):
+    if name in ("huggingface", "lightning", "tf"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,11 +10,11 @@ from gpumon.cli.options import (
     READ_OPTIONS,
     period_from,
     period_options,
-    print_text,
     selection_from,
     settings_from,
     settings_options,
 )
+from gpumon.cli.output import print_text
 from gpumon.model.catalogue import GPU, STORED
 
 

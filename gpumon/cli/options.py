@@ -1,10 +1,9 @@
 """What the commands share: options made from the settings, and logging."""
 
 import logging
-import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -113,9 +112,3 @@ def selection_from(options: Mapping[str, Any]) -> "Selection":
     except ValueError as error:
         raise UsageError(f"--gpus: {error}.") from None
     return Selection(dict(tags), options["job"], gpus)
-
-
-def print_text(pieces: Iterable[str]) -> None:
-    """In UTF-8 whatever the locale, as a file would have it."""
-    sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
-    sys.stdout.flush()

@@ -33,6 +33,8 @@ OPTIONS_OF_OTHERS = {
     for command, options in {
         "health": "clear exit_codes system_daemon",
         "export": "measurement",
+        "jobs": "sort",
+        "run": "name",
         "top": "once free local",
         "report": f"since until by rows job where html columns {' '.join(PRICE_OPTIONS)}",
     }.items()
@@ -96,6 +98,7 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
       gpumon top      what is happening now, here or on every host in the database
       gpumon health   is this machine fit for work?
       gpumon run      watch one job, then say what it used and what held it back
+      gpumon jobs     the jobs of a period; gpumon job ID gives one's verdict
       gpumon report   who used what over a period
       gpumon export   the raw points of a period, as CSV
       gpumon doctor   check the driver, each GPU, the settings and the server

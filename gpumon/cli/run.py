@@ -1,5 +1,6 @@
 """gpumon run."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -25,6 +26,10 @@ _SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners",
 @click.argument("words", nargs=-1, metavar="-- COMMAND [ARGUMENT]...")
 @click.option("--json", "json_file", metavar="FILE", help="Also write the summary as JSON.")
 @click.option("--html", "html_file", metavar="FILE", help="Also write it as a page with charts.")
+@click.option(
+    "--free", type=click.IntRange(1), metavar="N", help="Wait for N free GPUs, and use those."
+)
+@click.option("--name", metavar="TEXT", help="Its name in gpumon jobs.")
 @settings_options(*_SETTINGS, *STORE_OPTIONS)
 @click.option("--tag", multiple=True, metavar="KEY=VALUE", help="An extra tag on what is stored.")
 def command(
@@ -46,7 +51,13 @@ def command(
 
         show_run(summary, settings.quiet, *files)
 
-    return run_watched(words, settings, store, show)
+    with contextlib.ExitStack() as claims:
+        if options["free"]:
+            from gpumon.agent.run.free_gpus import take_free_gpus
+
+            for claim in take_free_gpus(settings, options["free"]):
+                claims.enter_context(claim)
+        return run_watched(words, options["name"], settings, store, show)
 
 
 def _output_file(option: str, text: str | None) -> Path | None:

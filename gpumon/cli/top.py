@@ -56,6 +56,7 @@ def command(
     With a server set, this shows every host in the database; otherwise it reads this machine.
     """
     from gpumon.agent import fleet
+    from gpumon.agent.run.claims import is_claimed
     from gpumon.queries.fleet import free_uuids
     from gpumon.views import json_shapes
     from gpumon.views.terminal import top, top_screen
@@ -72,7 +73,7 @@ def command(
         if as_json:
             raise UsageError("--free prints one value, not JSON. Drop one of the two.")
         with fleet.this_machine(settings, with_idleness=False) as look:
-            click.echo(",".join(free_uuids(look()[0], free)))
+            click.echo(",".join(free_uuids(look()[0], free, is_claimed)))
         return
     source = fleet.this_machine(settings) if local else fleet.database(settings, only_host, since)
     console = open_console()

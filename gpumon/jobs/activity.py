@@ -1,45 +1,51 @@
 """Findings about how a job used its GPUs. They need a run that is long enough to judge."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Iterator, Sequence
 
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding, clause
+from gpumon.jobs.stragglers import straggler_finding
 from gpumon.jobs.timeline import Stretch
 from gpumon.jobs.trace import GpuTrace, gpus_of
+from gpumon.jobs.work import BUSY_SMS, BUSY_TENSOR, CPU_LOAD, USE, WORK, Work, gpus_at
 from gpumon.model.formats import duration
-from gpumon.model.gpus import Gpu, gpu_names
+from gpumon.model.gpus import gpu_names
 
-USE, SMS, TENSOR = "utilization_percent", "sm_active_percent", "tensor_active_percent"
-WORK = "work_percent"  # video included
-BUSY_SMS, BUSY_TENSOR = "busy_sm_percent", "busy_tensor_percent"
-BUSY_CLOCK, CPU_LOAD = "busy_clock_mhz", "cpu_load_percent"
-
-
-class Work(NamedTuple):
-    """A GPU from its first real work to its last, which leaves out loading and a final save."""
-
-    trace: GpuTrace
-    parts: list[Stretch]
-    whole: Stretch
-
-    def lasts(self, holds: Callable[[Stretch], bool]) -> bool:
-        return _lasting([holds(part) for part in self.parts])
-
-
-def work_of(gpu: GpuTrace) -> Work | None:
-    """None if it is too short to judge."""
-    busy = [bucket for bucket in gpu.timeline.buckets if bucket.mean("is_idle") < 1]
-    if not busy:
-        return None
-    usual = sorted(bucket.mean(WORK) for bucket in busy)[len(busy) * 3 // 4]
-    warm = [bucket for bucket in busy if bucket.mean(WORK) >= usual * limit.WARM_PERCENT / 100]
-    parts = gpu.timeline.parts(warm[0].first, warm[-1].last, limit.PARTS)
-    whole = Stretch(parts)
-    return Work(gpu, parts, whole) if whole.seconds >= limit.MIN_SECONDS else None
+# A reading, its unit, from how much it says something, its words, and what it then points to.
+_SIGNS_OF_WAITING = (
+    ("cpu_iowait_percent", 1, limit.IOWAIT_PERCENT, "The host's I/O wait was {:.0f}%", "a disk"),
+    (
+        "pcie_bytes_per_second",
+        1e9,
+        limit.PCIE_GB_PER_SECOND,
+        "PCIe carried {:.1f} GB/s",
+        "copies to and from the host, as with offloading",
+    ),
+    (
+        "nvlink_bytes_per_second",
+        1e9,
+        limit.NVLINK_GB_PER_SECOND,
+        "NVLink carried {:.1f} GB/s",
+        "traffic between GPUs",
+    ),
+)
+_SERVER = re.compile(
+    r"vllm|sglang|tritonserver|ollama|lmdeploy|text-generation|torchserve|uvicorn|gunicorn"
+    r"|(?<![a-z])(api_)?serve[r]?(?![a-z])",
+    re.IGNORECASE,
+)
 
 
-def activity_findings(gpus: Sequence[GpuTrace], works: Sequence[Work]) -> Iterator[Finding]:
+def activity_findings(
+    gpus: Sequence[GpuTrace], works: Sequence[Work], command: str, is_in_step: bool
+) -> Iterator[Finding]:
+    """`is_in_step` says that the GPUs work on one thing, and so may wait for each other."""
+    if _SERVER.search(command):
+        is_long = (gpu for gpu in gpus if gpu.total.seconds >= limit.MIN_SECONDS)
+        if low := [gpu for gpu in is_long if gpu.total.mean(WORK) < limit.STARVED_PERCENT]:
+            yield _underused(low)
+        return
     starved = [work for work in works if work.lasts(_is_starved)]
     if starved:
         yield _starved(starved)
@@ -48,9 +54,12 @@ def activity_findings(gpus: Sequence[GpuTrace], works: Sequence[Work]) -> Iterat
         yield _idle(idle)
     if stalled := [gpu for gpu in gpus if _has_stalled(gpu) and gpu not in idle]:
         yield _stalled(stalled)
-    if straggler := _straggler([work for work in works if work.trace not in idle]):
+    working = [work for work in works if work.trace not in idle]
+    if is_in_step and (straggler := straggler_finding(working)):
         yield straggler
         return  # the others' kernels wait for it, on few SMs
+    if waiting := [work for work in working if work not in starved and work.lasts(_waits)]:
+        yield _waiting(waiting)
     if few := [work for work in works if work.lasts(_uses_few_sms)]:
         yield _busy("few_sms", few, BUSY_SMS, "only {:.0f}% of the SMs had work")
     if plain := [work for work in works if work not in few and work.lasts(_uses_no_tensor_cores)]:
@@ -61,30 +70,44 @@ def waiting_notes(works: Sequence[Work]) -> Iterator[str]:
     """Low utilization is no finding without a cause, but it should not pass in silence."""
     low = [work for work in works if work.trace.total.mean(WORK) < limit.WAITING_PERCENT]
     if waiting := [work for work in low if work.whole.mean(WORK) < limit.WAITING_PERCENT]:
-        whole, names = Stretch(work.whole for work in waiting), gpu_names(_gpus(waiting))
+        whole, names = Stretch(work.whole for work in waiting), gpu_names(gpus_at(waiting))
         cause = "The waiting was too slight or too uneven to name a cause."
-        if whole.mean(CPU_LOAD) < limit.CPU_FULL_PERCENT:
-            cause = "The job's CPU was not full: it may wait for a disk, the network or requests."
         yield f"{names} worked only {whole.mean(USE):.0f}% of the time. {cause}"
     if late := [work for work in low if work not in waiting]:
         seconds = max(work.trace.total.seconds - work.whole.seconds for work in late)
-        names = gpu_names(_gpus(late))
+        names = gpu_names(gpus_at(late))
         yield f"The job held {names} for {duration(seconds)} before and after the main work."
 
 
-def _lasting(held: list[bool]) -> bool:
-    """A long warm-up does not reach the last part, and a pause does not fill most of them."""
-    return held[-1] and sum(held) >= limit.LASTING_PARTS
+def _waits(part: Stretch) -> bool:
+    return 0 < part.mean(WORK) < limit.STARVED_PERCENT
 
 
-def _gpus(works: Sequence[Work]) -> tuple[Gpu, ...]:
-    return gpus_of(work.trace for work in works)
+def _waiting(works: Sequence[Work]) -> Finding:
+    whole = Stretch(work.whole for work in works)
+    load = clause(", and the job's CPU was only {:.0f}% full.", whole.mean(CPU_LOAD))
+    if not whole.mean(CPU_LOAD) < limit.CPU_FULL_PERCENT:
+        load = "." if whole.has(CPU_LOAD) else ". How full the job's CPU was is not known."
+    evidence = f"The GPU waited {100 - whole.mean(WORK):.0f}% of the time{load}"
+    for name, unit, least, template, cause in _SIGNS_OF_WAITING:
+        value = whole.mean(name) / unit
+        meaning = f", which points to {cause}" if value >= least else ", which is little"
+        evidence += clause(f" {template}{meaning}.", value)
+    return Finding("waiting", gpus_at(works), evidence)
+
+
+def _underused(gpus: Sequence[GpuTrace]) -> Finding:
+    total = Stretch(gpu.total for gpu in gpus)
+    evidence = (
+        f"By its name this is a server. It worked {total.mean(WORK):.0f}% of the time, and likely"
+        " waited for requests in the rest."
+    )
+    return Finding("underused", gpus_of(gpus), evidence)
 
 
 def _is_starved(part: Stretch) -> bool:
     # A full core alone proves nothing: CUDA spins on one while it waits for a busy GPU.
-    waits = 0 < part.mean(WORK) < limit.STARVED_PERCENT
-    return waits and part.mean(CPU_LOAD) >= limit.CPU_FULL_PERCENT
+    return _waits(part) and part.mean(CPU_LOAD) >= limit.CPU_FULL_PERCENT
 
 
 def _starved(works: Sequence[Work]) -> Finding:
@@ -93,7 +116,7 @@ def _starved(works: Sequence[Work]) -> Finding:
         f"The GPU waited {100 - whole.mean(USE):.0f}% of the time while the job's CPU was"
         f" {whole.mean(CPU_LOAD):.0f}% full ({whole.mean('cpu_percent') / 100:.1f} cores in use)."
     )
-    return Finding("starved", _gpus(works), evidence)
+    return Finding("starved", gpus_at(works), evidence)
 
 
 def _is_idle(gpu: GpuTrace) -> bool:
@@ -123,45 +146,6 @@ def _stalled(gpus: Sequence[GpuTrace]) -> Finding:
     return Finding("idle", gpus_of(gpus), evidence)
 
 
-def _straggler(works: Sequence[Work]) -> Finding | None:
-    if len(works) < 2:
-        return None
-    first, last = max(w.whole.first for w in works), min(w.whole.last for w in works)
-    together = {work.trace: work.trace.timeline.parts(first, last, limit.PARTS) for work in works}
-    if min(Stretch(parts).seconds for parts in together.values()) < limit.MIN_SECONDS:
-        return None
-    # A rank that lacks input runs less than the rest; one with more work runs while they wait.
-    signs = [(USE, "Its utilization was {:.0f}%, the others' {:.0f}%.", _is_behind)]
-    if len({gpu.model for gpu in gpus_of(together)}) == 1:
-        signs += [
-            (BUSY_CLOCK, "Its SM clock was {:.0f} MHz, the others' {:.0f} MHz.", _is_slower),
-            (USE, "It worked {:.0f}% of the time, the others only {:.0f}%.", _is_ahead),
-            (BUSY_SMS, "It kept {:.0f}% of its SMs at work, the others only {:.0f}%.", _is_ahead),
-        ]
-    for name, template, stands_out in signs:
-        for gpu, own in together.items():
-            rest = [parts for other, parts in together.items() if other is not gpu]
-            if _lasting(
-                [all(stands_out(p, other[n], name) for other in rest) for n, p in enumerate(own)]
-            ):
-                others = Stretch(part for parts in rest for part in parts)
-                evidence = template.format(Stretch(own).mean(name), others.mean(name))
-                return Finding("straggler", gpus_of([gpu]), evidence)
-    return None
-
-
-def _is_behind(own: Stretch, other: Stretch, name: str) -> bool:
-    return other.mean(name) - own.mean(name) >= limit.STRAGGLER_POINTS
-
-
-def _is_ahead(own: Stretch, other: Stretch, name: str) -> bool:
-    return _is_behind(other, own, name)
-
-
-def _is_slower(own: Stretch, other: Stretch, name: str) -> bool:
-    return own.mean(name) < other.mean(name) * limit.STRAGGLER_CLOCK_PERCENT / 100
-
-
 def _is_busy(part: Stretch) -> bool:
     return part.share("is_busy") >= limit.BUSY_SHARE_PERCENT
 
@@ -179,4 +163,4 @@ def _busy(kind: str, works: Sequence[Work], name: str, template: str) -> Finding
     evidence = (
         f"At {whole.mean('busy_percent'):.0f}% utilization, {template.format(whole.mean(name))}."
     )
-    return Finding(kind, _gpus(works), evidence)
+    return Finding(kind, gpus_at(works), evidence)

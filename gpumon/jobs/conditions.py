@@ -25,7 +25,7 @@ def fault_finding(fault: GpuFault, job_was_seen: bool) -> Finding:
     return Finding(kind, (gpu_of(point.tags),) if point.tag("gpu") else (), evidence, point.time_ns)
 
 
-def condition_findings(gpus: Sequence[GpuTrace], failed: bool) -> Iterator[Finding]:
+def condition_findings(gpus: Sequence[GpuTrace]) -> Iterator[Finding]:
     for kind, (name, cause) in _SLOWDOWNS.items():
         if slowed := [gpu for gpu in gpus if _is_slowed(gpu, name)]:
             yield Finding(kind, gpus_of(slowed), _slowdown(slowed, name, cause))
@@ -33,8 +33,6 @@ def condition_findings(gpus: Sequence[GpuTrace], failed: bool) -> Iterator[Findi
         yield Finding("power_capped", gpus_of(capped), _cap(capped))
     if shared := [gpu for gpu in gpus if is_shared(gpu)]:
         yield Finding("shared", gpus_of(shared), _sharing(shared))
-    if full := [gpu for gpu in gpus if gpu.is_ours and _is_full(gpu.total, failed)]:
-        yield Finding("memory_limit", gpus_of(full), _memory(_total(full)))
 
 
 def throttling_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
@@ -56,7 +54,7 @@ def _total(gpus: Sequence[GpuTrace]) -> Stretch:
     return Stretch(gpu.total for gpu in gpus)
 
 
-def _share(total: Stretch, flag: str) -> str:
+def share_of_time(total: Stretch, flag: str) -> str:
     share = total.share(flag)
     return f"{share:.0f}% of the time" if share >= 1 else "under 1% of the time"
 
@@ -72,13 +70,15 @@ def _is_slowed(gpu: GpuTrace, name: str) -> bool:
 
 def _slowdown(gpus: Sequence[GpuTrace], name: str, cause: str) -> str:
     total = _total(gpus)
-    return f"{cause} slowed the GPU {_share(total, f'is_{name}')}{_clock(total, name)}." + clause(
-        " It reached {:.0f} °C.", total.peak("temperature_celsius")
+    return (
+        f"{cause} slowed the GPU {share_of_time(total, f'is_{name}')}{_clock(total, name)}."
+        + clause(" It reached {:.0f} °C.", total.peak("temperature_celsius"))
     )
 
 
 def _is_capped(gpu: GpuTrace) -> bool:
-    # A healthy H200 is at its limit all through a matmul loop, at 75 % of its top clock.
+    # A healthy H200 is at its limit all through a matmul loop, at 75 % of its top clock, and
+    # a server that lost 2 % of its throughput ran at 62 %.
     total = gpu.total
     low_clock = total.mean("sm_clock_max_mhz") * limit.CAPPED_CLOCK_PERCENT / 100
     is_often = total.share("is_capped") >= limit.CAPPED_SHARE_PERCENT
@@ -88,7 +88,9 @@ def _is_capped(gpu: GpuTrace) -> bool:
 def _cap(gpus: Sequence[GpuTrace]) -> str:
     total = _total(gpus)
     watts = clause(" of {:.0f} W", total.mean("power_limit_watts"))
-    return f"At the power limit{watts} {_share(total, 'is_capped')}{_clock(total, 'capped')}."
+    return (
+        f"At the power limit{watts} {share_of_time(total, 'is_capped')}{_clock(total, 'capped')}."
+    )
 
 
 def _sharing(gpus: Sequence[GpuTrace]) -> str:
@@ -96,24 +98,7 @@ def _sharing(gpus: Sequence[GpuTrace]) -> str:
     others = sorted({other for gpu in gpus for other in gpu.others})
     names = ", ".join(f"{user} ({command})" for user, command in others)
     return (
-        f"Also on the GPU {_share(total, 'is_shared')}: {names}."
+        f"Also on the GPU {share_of_time(total, 'is_shared')}: {names}."
         + clause(" They held up to {:.1f} GiB.", total.peak("others_memory_bytes") / 2**30)
         + clause(" Their utilization was {:.0f}%.", total.mean("others_percent"))
-    )
-
-
-def _is_full(total: Stretch, failed: bool) -> bool:
-    # Autotuning fills memory for a moment. So does a job that then dies of it.
-    share = total.share("is_memory_full")
-    return share >= limit.MEMORY_SHARE_PERCENT or (failed and share > 0)
-
-
-def _memory(total: Stretch) -> str:
-    return (
-        f"Memory was up to {total.peak('memory_full_percent'):.0f}% full, and over"
-        f" {limit.MEMORY_FULL_PERCENT}% full {_share(total, 'is_memory_full')}."
-        + clause(
-            " The job had up to {:.1f} of {:.1f} GiB.",
-            *(total.peak(name) / 2**30 for name in ("job_memory_bytes", "memory_total_bytes")),
-        )
     )

@@ -20,6 +20,26 @@ KINDS = {
         "Distrust the results, and use another GPU: gpumon top --free passes over this one."
         " gpumon health says more.",
     ),
+    "killed": (
+        "Killed",
+        "If RAM ran out, ask for more or use fewer loader workers. Otherwise see the job's last"
+        " output, and the scheduler's reason (sacct).",
+    ),
+    "out_of_memory": (
+        "Likely out of GPU memory",
+        "Lower the batch size or the sequence length, or use mixed precision or activation"
+        " checkpointing.",
+    ),
+    "memory_growth": (
+        "Memory growth",
+        "Look for tensors that are kept from step to step, such as a loss that is summed without"
+        " .item(), or a cache with no limit.",
+    ),
+    "hang": (
+        "Likely a hang",
+        "Compare the ranks' stacks with py-spy dump, and run again with NCCL_DEBUG=INFO. One rank"
+        " may have skipped a collective, or died.",
+    ),
     "thermal": (
         "Thermal throttling",
         "Check fans, airflow and dust, or use another GPU. It is not a fault in the job.",
@@ -30,8 +50,8 @@ KINDS = {
     ),
     "power_capped": (
         "Power-capped",
-        "Compare the limit with the default in nvidia-smi -q -d POWER. An administrator can"
-        " raise it with nvidia-smi -pl.",
+        "A lower clock does not always cost as much speed: measure a step. Compare the limit with"
+        " the default in nvidia-smi -q -d POWER. An administrator can raise it with -pl.",
     ),
     "shared": (
         "Shared with another user",
@@ -40,8 +60,7 @@ KINDS = {
     ),
     "memory_limit": (
         "Near the memory limit",
-        "Lower the batch size, or use mixed precision or activation checkpointing. It is harmless"
-        " if the framework takes memory up front, as TensorFlow does.",
+        "Lower the batch size, or use mixed precision or activation checkpointing.",
     ),
     "idle": (
         "Held but idle",
@@ -53,8 +72,17 @@ KINDS = {
         "Use more loader workers or cores, prepare the data ahead of time or on the GPU, or use"
         " larger batches. py-spy shows where the CPU time goes.",
     ),
+    "waiting": (
+        "Waiting",
+        "Profile a few steps with torch.profiler. Put the data on a local disk, prefetch it, and"
+        " offload or synchronise less.",
+    ),
+    "underused": (
+        "Underused server",
+        "Send it more requests at once, share the GPU with another model, or use a smaller one.",
+    ),
     "straggler": (
-        "One straggler",
+        "Straggler",
         "Compare that rank's share of the work, its data loading and its GPU's cooling with the"
         " others'. Ranks that keep in step go at the pace of the slowest.",
     ),

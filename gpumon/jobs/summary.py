@@ -6,20 +6,32 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from gpumon.accounting.prices import Prices
+from gpumon.jobs.endings import Ending
 from gpumon.jobs.timeline import Stretch, known
 from gpumon.jobs.trace import GpuTrace, Trace
-from gpumon.jobs.verdict import Verdict, judge
+from gpumon.jobs.verdict import Circumstances, Verdict, judge
 from gpumon.model.gpus import Gpu
+from gpumon.model.points import Tags
+from gpumon.sources.processes.oom import OomKills
 
 
 class Run(NamedTuple):
+    """A command under `gpumon run`, or any other job."""
+
     id: str
     command: str  # its short name: arguments hold secrets
     host: str
     start_ns: int
     duration_seconds: float
-    exit_status: int
+    exit_status: int | None  # None if it is not known
     signal: int | None = None
+    oom_kills: OomKills = OomKills()
+    name: str | None = None
+    user: str | None = None
+    account: str | None = None
+    tags: Tags = ()  # the user's own
+    is_running: bool = False
+    is_in_step: bool = True
 
 
 class RunFigures(NamedTuple):
@@ -37,6 +49,7 @@ class RunFigures(NamedTuple):
     energy_joules: float | None
     energy_estimated: bool
     cost: float | None
+    idle_seconds: float | None
 
 
 class RunSummary(NamedTuple):
@@ -52,7 +65,8 @@ def summarise(
 ) -> RunSummary:
     gpus = trace.gpus(visible)
     each = [(gpu, _figures([gpu], prices)) for gpu in gpus]
-    verdict = judge(trace, visible, failed=run.exit_status != 0)
+    ending = Ending(run.exit_status, run.signal, run.oom_kills)
+    verdict = judge(trace, visible, Circumstances(ending, run.command, run.is_in_step))
     if prices.are_set and any(usage.cost is None for _, usage in each):
         verdict.notes.append(prices.why_unknown(gpu.gpu.model for gpu in gpus))
     return RunSummary(run, each, _figures(gpus, prices), verdict, prices)
@@ -80,6 +94,7 @@ def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
         prices.cost((gpu.total.seconds, gpu.joules, gpu.gpu.model) for gpu in gpus)
         if gpus
         else None,
+        known(total.mean("is_idle") * total.seconds),
     )
 
 

@@ -9,6 +9,7 @@ MAX_BUCKETS = 512
 
 # Readings under the catalogue's names, and what trace.py derives. A flag's mean is a share of time.
 NAMES = (
+    *("cpu_iowait_percent", "pcie_bytes_per_second", "nvlink_bytes_per_second"),
     *("utilization_percent", "sm_active_percent", "tensor_active_percent", "temperature_celsius"),
     *("power_watts", "power_limit_watts", "sm_clock_mhz", "sm_clock_max_mhz", "memory_total_bytes"),
     *("job_memory_bytes", "memory_full_percent", "cpu_percent", "cpu_load_percent"),
@@ -54,6 +55,9 @@ class Stretch:
     def peak(self, name: str) -> float:
         return self._averages[name].high if self.has(name) else math.nan
 
+    def least(self, name: str) -> float:
+        return self._averages[name].low if self.has(name) else math.nan
+
     def share(self, flag: str) -> float:
         """In percent."""
         return 100 * self.mean(flag)
@@ -69,8 +73,8 @@ class Stretch:
 class Timeline:
     """Buckets of one width, which doubles whenever there are too many."""
 
-    def __init__(self, width: float) -> None:
-        self.width = width
+    def __init__(self, width: float, max_buckets: int = MAX_BUCKETS) -> None:
+        self.width, self._max_buckets = width, max_buckets
         self._buckets: dict[int, Stretch] = {}
 
     @property
@@ -78,7 +82,7 @@ class Timeline:
         return list(self._buckets.values())
 
     def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
-        while len(self._buckets) >= MAX_BUCKETS:
+        while len(self._buckets) >= self._max_buckets:
             narrow, self._buckets, self.width = self._buckets, {}, 2 * self.width
             for number, bucket in narrow.items():
                 self._buckets[number // 2] = Stretch(

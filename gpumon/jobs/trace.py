@@ -7,28 +7,19 @@ from typing import NamedTuple
 
 from gpumon.accounting.energy import EnergyMeter
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.timeline import Stretch, Timeline
-from gpumon.model.catalogue import EVENT, GPU, MIG, PID
+from gpumon.jobs.hangs import Hangs
+from gpumon.jobs.readings import of_the_gpu, of_the_host
+from gpumon.jobs.timeline import MAX_BUCKETS, Stretch, Timeline
+from gpumon.model.catalogue import EVENT, GPU, HOST, MIG, PID
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.gpus import Gpu, GpuId, gpu_id, gpu_of
 from gpumon.model.points import Fields, Point, Tags
-from gpumon.model.states import Health, work_percent
+from gpumon.model.states import Health
 from gpumon.sampling.schedule import max_gap
 from gpumon.sources.processes.tree import JobState
 
 MAX_FAULTS, MAX_OTHERS = 200, 8
 MOVED_BYTES = limit.MEMORY_MOVED_MIB * 2**20
-_WHILE_BUSY = {
-    "busy_percent": "utilization_percent",
-    "busy_sm_percent": "sm_active_percent",
-    "busy_tensor_percent": "tensor_active_percent",
-    "busy_clock_mhz": "sm_clock_mhz",  # a GPU at rest lowers its clock
-}
-_THROTTLES = {
-    "capped": "throttle_power_cap",
-    "hot": "throttle_thermal",
-    "braked": "throttle_hardware_slowdown",
-}
 
 
 class GpuFault(NamedTuple):
@@ -39,12 +30,12 @@ class GpuFault(NamedTuple):
 class GpuTrace:
     """One GPU, over the time in which the job held it."""
 
-    def __init__(self, tags: Tags, interval: float, is_attributed: bool) -> None:
+    def __init__(self, tags: Tags, interval: float, is_attributed: bool, max_buckets: int) -> None:
         self.gpu = gpu_of(tags)
         self.is_attributed = is_attributed  # otherwise the driver does not say whose processes
         self.memory_moved = False
         self.mig_instance: int | None = None
-        self.timeline = Timeline(interval)
+        self.timeline = Timeline(interval, max_buckets)
         self.total = Stretch()
         self.seconds_at = [0.0] * 101  # by utilization
         self.others: set[tuple[str, str]] = set()  # user and command
@@ -88,10 +79,14 @@ class _Board:
 class Trace:
     """`sees_host` says that the driver's PIDs are ours, so that an unknown one is not the job's."""
 
-    def __init__(self, user: str, interval: float, sees_host: bool = True) -> None:
+    def __init__(
+        self, user: str, interval: float, sees_host: bool = True, max_buckets: int = MAX_BUCKETS
+    ) -> None:
         self._user, self._interval, self._sees_host = user, interval, sees_host
         self._boards: dict[GpuId, _Board] = {}
+        self._max_buckets = max_buckets
         self._elapsed: float | None = None
+        self.hangs = Hangs()
         self.faults: dict[object, GpuFault] = {}
         self.driver_fault: Point | None = None
         self.unwatched_seconds = 0.0
@@ -104,7 +99,7 @@ class Trace:
     def gpus(self, visible: Collection[Gpu] | None = None) -> list[GpuTrace]:
         """Those that the job used or, where that cannot be told, may have used."""
         traces = [board.trace for board in self._boards.values() if board.trace]
-        traces.sort(key=lambda trace: trace.gpu.index)
+        traces.sort(key=lambda trace: (trace.gpu.id.host or "", trace.gpu.index))
         possible = [trace for trace in traces if visible is None or trace.gpu.is_among(visible)]
         return (
             [trace for trace in traces if trace.is_attributed]
@@ -132,19 +127,28 @@ class Trace:
         by_gpu = defaultdict(list)
         for point in points:
             by_gpu[gpu_id(point.tags)].append(point)
-        for group in by_gpu.values():
+        held = {}
+        for identity, group in by_gpu.items():
+            host = [p for p in by_gpu.get(GpuId(identity.host, None), ()) if p.measurement == HOST]
             for gpu in (p for p in group if p.measurement == GPU and p.fields["up"]):
                 self._note_health(gpu)
-                self._add_gpu(elapsed, max(seconds, 1e-6), gpu, group, job)
+                if values := self._add_gpu(elapsed, max(seconds, 1e-6), gpu, group + host, job):
+                    held[gpu_of(gpu.tags)] = values
+        if held:  # a job's last samples come after it has let go
+            self.hangs.add(elapsed, seconds, held)
 
     def _note_health(self, point: Point) -> None:
         gpu, health = gpu_of(point.tags), point.fields.get("health", 0)
         if health > self.health.get(gpu, (Health.HEALTHY,))[0]:
-            self.health[gpu] = (Health(health), point.fields["health_reason"])
+            self.health[gpu] = (
+                Health(health),
+                point.fields.get("health_reason", "see gpumon health"),
+            )
 
     def _add_gpu(
         self, elapsed: float, seconds: float, gpu: Point, group: list[Point], job: JobState
-    ) -> None:
+    ) -> Fields | None:
+        """Returns the readings, if the job holds this GPU."""
         if (identity := gpu_id(gpu.tags)) not in self._boards:
             self._boards[identity] = _Board(self._interval)
         board = self._boards[identity]
@@ -153,19 +157,20 @@ class Trace:
         is_attributed = bool(board.trace and board.trace.is_attributed)
         is_held = bool(own) or (not is_attributed and self._may_hide_job(gpu.fields, holders))
         if is_held and (not board.trace or (own and not is_attributed)):
-            board.trace = GpuTrace(gpu.tags, self._interval, bool(own))
+            board.trace = GpuTrace(gpu.tags, self._interval, bool(own), self._max_buckets)
             board.meter.reset()
         _follow_board(board, elapsed, gpu.fields, is_held)
         if not (is_held and (trace := board.trace)):
-            return
+            return None
         instance = trace.mig_instance = own[0].get("mig_instance") if own else None
-        values = _readings(gpu.fields, own, [p for p in group if _is_instance(p, instance)])
-        values |= {"cpu_percent": job.cpu_percent, "cpu_load_percent": job.cpu_load_percent}
+        values = of_the_gpu(gpu.fields, own, [p for p in group if _is_instance(p, instance)])
+        values |= of_the_host(own, [p.fields for p in group if p.measurement == HOST], job)
         if own:
             rest = [p for p in holders if p.fields["pid"] not in job.pids]
             rest = [p for p in rest if p.fields.get("mig_instance") == instance]
             values |= self._sharing(trace, rest, values.get("memory_total_bytes"), seconds)
         trace.add(elapsed, seconds, values)
+        return values
 
     def _may_hide_job(self, gpu: Fields, holders: list[Point]) -> bool:
         if "processes" not in gpu:
@@ -211,30 +216,6 @@ def _follow_board(board: _Board, elapsed: float, gpu: Fields, is_held: bool) -> 
 
 def _is_instance(point: Point, instance: int | None) -> bool:
     return point.measurement == MIG and point.tag("mig_instance") == str(instance)
-
-
-def _readings(gpu: Fields, own: list[Fields], instances: list[Point]) -> Fields:
-    values = gpu | (instances[0].fields if instances else {})
-    memory = [process["memory_used_bytes"] for process in own if "memory_used_bytes" in process]
-    values["job_memory_bytes"] = sum(memory) if memory else values.get("memory_used_bytes")
-    if values.get("memory_total_bytes") and "memory_free_bytes" in values:
-        full = 100 - 100 * values["memory_free_bytes"] / values["memory_total_bytes"]
-        values |= {"memory_full_percent": full, "is_memory_full": full >= limit.MEMORY_FULL_PERCENT}
-    if "utilization_percent" in values:
-        work = values["work_percent"] = work_percent(values) or 0
-        values["is_idle"] = work < limit.IDLE_PERCENT
-        values["is_busy"] = values["utilization_percent"] >= limit.BUSY_PERCENT
-    if values.get("is_busy"):
-        values |= {name: values.get(reading) for name, reading in _WHILE_BUSY.items()}
-    for name, flag in _THROTTLES.items():
-        # A GPU with no work is not held back, whatever its flags say.
-        if flag in values:
-            values[f"is_{name}"] = bool(values[flag]) and not values.get("is_idle")
-        if values.get(f"is_{name}"):
-            values[f"{name}_clock_mhz"] = values.get("sm_clock_mhz")
-    if values.get("is_hot"):
-        values["is_braked"] = False  # heat sets this flag too
-    return values
 
 
 def _sum(points: list[Point], name: str) -> float | None:

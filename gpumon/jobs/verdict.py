@@ -5,10 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.activity import SMS, TENSOR, USE, activity_findings, waiting_notes, work_of
+from gpumon.jobs.activity import activity_findings, waiting_notes
 from gpumon.jobs.conditions import condition_findings, fault_finding, is_shared, throttling_notes
+from gpumon.jobs.endings import Ending, ending_findings
 from gpumon.jobs.findings import Finding
+from gpumon.jobs.memory import memory_findings, memory_notes
+from gpumon.jobs.next_time import next_time
 from gpumon.jobs.trace import GpuTrace, Trace, gpus_of
+from gpumon.jobs.work import SMS, TENSOR, USE, work_of
 from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_id, gpu_names, gpu_of
 from gpumon.model.periods import local_time
@@ -17,6 +21,7 @@ from gpumon.model.states import Health
 
 OUTCOMES = {
     "nothing_found": "nothing found",
+    "failed": "failed, with no cause seen on the GPUs",
     "too_short": "too short to judge",
     "not_judged": "cannot be judged",
     "no_gpu": "no GPU use seen",
@@ -36,6 +41,7 @@ class Verdict(NamedTuple):
     outcome: str  # "findings", or a key of OUTCOMES
     findings: list[Finding]
     notes: list[str]
+    next_time: Sequence[str] = ()
 
     @property
     def short(self) -> str:
@@ -46,14 +52,28 @@ class Verdict(NamedTuple):
         return "; ".join(titles) or OUTCOMES[self.outcome]
 
 
-def judge(trace: Trace, visible: Collection[Gpu] | None = None, failed: bool = False) -> Verdict:
+class Circumstances(NamedTuple):
+    """What is known of a job beside its trace."""
+
+    ending: Ending = Ending()
+    command: str = ""
+    is_in_step: bool = True  # false for processes of one name, which may be separate runs
+
+
+def judge(
+    trace: Trace, visible: Collection[Gpu] | None = None, known: Circumstances | None = None
+) -> Verdict:
     """`visible` has the GPUs that the job was allowed; None means all."""
+    ending, command, is_in_step = known or Circumstances()
     gpus = trace.gpus(visible)
     # With another's work mixed into the readings, a finding could blame the wrong job.
     alone = [gpu for gpu in gpus if gpu.is_ours and not is_shared(gpu) and gpu.total.has(USE)]
     works = [work for gpu in alone if (work := work_of(gpu))]
-    activity = list(activity_findings(alone, works))
-    findings = [*_faults(trace, gpus, visible), *condition_findings(gpus, failed), *activity]
+    # A hang would show as every other kind of poor use.
+    hang = trace.hangs.finding(ending.has_failed) if alone else None
+    activity = [hang] if hang else list(activity_findings(alone, works, command, is_in_step))
+    findings = [*_faults(trace, gpus, visible), *ending_findings(ending)]
+    findings += [*memory_findings(gpus, ending), *condition_findings(gpus), *activity]
     unwell = _unwell(trace, gpus_of(gpus) or visible, findings)
     findings[:0] = [
         Finding("faulty_gpu", (gpu,), f"It is faulty: {reason}.")
@@ -61,6 +81,7 @@ def judge(trace: Trace, visible: Collection[Gpu] | None = None, failed: bool = F
         if health is Health.FAULTY
     ]
     notes = [*_coverage_notes(trace, gpus), *throttling_notes(gpus), *_attribution_notes(gpus)]
+    notes += [] if ending.has_failed else memory_notes(gpus)
     notes += [
         f"{gpu_names([gpu])} is degraded: {reason}."
         for gpu, health, reason in unwell
@@ -77,11 +98,15 @@ def judge(trace: Trace, visible: Collection[Gpu] | None = None, failed: bool = F
     notes += _missing_metrics(gpus)
     if findings:
         outcome = "findings"
+    elif gpus and works and ending.has_failed:
+        outcome = "failed"
     elif gpus:
         outcome = "nothing_found" if works else "too_short" if short else "not_judged"
     else:
         outcome = "no_gpu" if trace.has_readings else "not_monitored"
-    return Verdict(outcome, findings, notes)
+    return Verdict(
+        outcome, findings, notes, [] if outcome == "failed" else [*next_time(alone, findings)]
+    )
 
 
 def _lower(title: str) -> str:

@@ -29,12 +29,16 @@ class EventKind(str, Enum):
     CLOCK_STEP = "clock_step"
     RUN_START = "run_start"
     RUN_END = "run_end"
+    JOB_START = "job_start"
+    JOB_END = "job_end"
+    JOB_HANG = "job_hang"
 
 
 # Copies of one fault come within this time: from each channel, the kernel log and each recorder.
 SAME_FAULT_NS = 5 * SECOND
 FAULT_KINDS = (EventKind.XID, EventKind.GPU_LOST, EventKind.GPU_STALLED, EventKind.DRIVER_DOWN)
 RUN_KINDS = (EventKind.RUN_START, EventKind.RUN_END)
+JOB_KINDS = (EventKind.JOB_START, EventKind.JOB_END)
 MAX_CLAIMS = 8
 
 

@@ -60,9 +60,13 @@ def by_gpu(points: Iterable[Point], measurement: str) -> defaultdict[GpuId, list
 
 
 def gpu_names(gpus: Iterable[Gpu]) -> str:
-    indices = [str(gpu.index) for gpu in gpus]
-    noun = "GPUs" if len(indices) > 1 else "GPU"
-    return f"{noun} {', '.join(indices)}"
+    by_host = defaultdict(list)
+    for gpu in gpus:
+        by_host[gpu.id.host].append(str(gpu.index))
+    return "; ".join(
+        f"{host or ''} {'GPUs' if len(indices) > 1 else 'GPU'} {', '.join(indices)}".lstrip()
+        for host, indices in by_host.items()
+    )
 
 
 def gpu_tags(tags: Tags) -> Tags:

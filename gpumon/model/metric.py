@@ -40,7 +40,7 @@ class Metric(NamedTuple):
     kind: FieldKind
     roll_up: RollUp
     help: str
-    written: str  # TICK, FULL, LEDGER, HOURLY or ONCE
+    written: str  # when: TICK, FULL and so on
 
 
 GAUGE, COUNTER, AMOUNT, LABEL = FieldKind
@@ -52,6 +52,7 @@ TICK, FULL, LEDGER, HOURLY, ONCE = (
     "hourly",
     "when it happens",
 )
+WHILE_RUNNING = "while it runs"
 
 PERCENT = Unit("%", float, 0, 100)
 FAN_PERCENT = Unit("%", float, 0, 200)

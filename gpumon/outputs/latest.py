@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, HOST, PID
+from gpumon.model.events import JOB_KINDS
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.metric import FULL
 from gpumon.model.periods import SECOND
@@ -41,7 +42,8 @@ class Latest(Output):
         self._events: deque[Point] = deque(maxlen=5)
 
     def write(self, tick: Tick, points: list[Point]) -> None:
-        self._events += [point for point in points if point.measurement == EVENT]
+        events = (point for point in points if point.measurement == EVENT)
+        self._events += [point for point in events if point.tag("kind") not in JOB_KINDS]
         if tick.depth is Depth.EVENTS:
             self.snapshot = self.snapshot._replace(events=tuple(self._events))
             return

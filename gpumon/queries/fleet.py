@@ -1,7 +1,7 @@
 """The present state of every GPU: who holds it, whether it is free, which hosts are silent."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU, GPU_TAGS, MIG, OWNER_TAGS, PROCESS
@@ -172,11 +172,17 @@ def _newest_of_each(points: list[Point]) -> dict[GpuId, Point]:
     return {gpu_id(point.tags): point for point in ordered}
 
 
-def free_uuids(host: HostNow, count: int) -> list[str]:
+def free_uuids(host: HostNow, count: int, is_claimed: Callable[[str], bool]) -> list[str]:
     """Healthy GPUs before degraded ones. UUIDs, as CUDA numbers GPUs in its own order."""
     free = [gpu for gpu in host.gpus if gpu.state is GpuState.FREE and "uuid" in gpu.tags]
+    claimed = [gpu for gpu in free if is_claimed(gpu.tags["uuid"])]
+    free = [gpu for gpu in free if gpu not in claimed]
     if len(free) < count:
-        taken = (f"GPU {gpu.tags['gpu']} {word(gpu.state)}" for gpu in host.gpus if gpu not in free)
+        taken = (
+            f"GPU {gpu.tags['gpu']} {'claimed' if gpu in claimed else word(gpu.state)}"
+            for gpu in host.gpus
+            if gpu not in free
+        )
         raise Failure(
             f"Too few free GPUs: {len(free)} of {len(host.gpus)}, not {count}"
             f" ({', '.join(taken) or 'there are no more'}). Ask for fewer, or wait."

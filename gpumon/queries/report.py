@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpumon.accounting.prices import Prices
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import Failure
+from gpumon.model.events import FAULT_KINDS, RUN_KINDS, EventKind
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import HOUR, SECOND, Period
 from gpumon.model.points import Point, printable
@@ -24,6 +25,7 @@ MAX_ATTEMPTS = 3
 CHART_BUCKETS = 250
 MAX_LINES = 16
 CHARTED = ("utilization_percent", "memory_used_bytes", "power_watts", "temperature_celsius")
+_REPORTED_KINDS = (*FAULT_KINDS, *RUN_KINDS, EventKind.HEALTH_CHANGED)
 _MOVED = "The period was moved to whole minutes or hours, where it is rolled up."
 _TOO_MANY_EVENTS = f"Only the newest {MAX_EVENTS:,} events were read."
 _MISSING_HOLDERS = (
@@ -91,7 +93,7 @@ def _report(
     reader, period = chosen.boards, plan.period
     is_of_boards = not (grouping.is_of_owners or chosen.picks_owners)
     seen = read_boards(plan, reader, () if grouping.is_of_owners else grouping.tags, is_of_boards)
-    happened = reader.events(period, MAX_EVENTS)
+    happened = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
     notes = [_TOO_MANY_EVENTS] if len(happened) == MAX_EVENTS else []
     if chosen.picks_owners:
         uuids = _held_uuids(plan, chosen.holders)

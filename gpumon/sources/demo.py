@@ -171,6 +171,7 @@ def _holding(job: Job, index: int, tags: Tags, load: float, now: float, tick: Ti
         "memory_used_bytes": round(job.memory_gib * GIB),
         "utilization_percent": round(50 * (load + mean_load)),
         "cpu_percent": 780 if job.pause_share > 0.5 and job.load else round(140 * mean_load, 1),
+        "cpu_load_percent": 99 if job.pause_share > 0.5 and job.load else None,
         "host_memory_bytes": 9 * GIB,
         "held_since_seconds": round(started),
     }

@@ -4,7 +4,7 @@ import os
 import re
 
 from gpumon.model.catalogue import HOST
-from gpumon.model.points import Point, valid_fields
+from gpumon.model.points import Fields, Point, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 
@@ -14,7 +14,7 @@ _MEMORY = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): +(\d+)")
 
 class HostSource:
     def open(self) -> None:
-        self._busy, self._total = _cpu_ticks()
+        self._ticks = _cpu_ticks()
 
     def read(self, tick: Tick) -> list[Point]:
         if tick.depth is Depth.EVENTS:
@@ -23,7 +23,7 @@ class HostSource:
         total, swap_total = sizes[b"MemTotal"], sizes[b"SwapTotal"]
         used, swap_used = total - sizes[b"MemAvailable"], swap_total - sizes[b"SwapFree"]
         readings = {
-            "cpu_percent": self._cpu_percent(),
+            **self._cpu_shares(),
             "memory_used_bytes": used,
             "memory_total_bytes": total,
             "memory_used_percent": round(100 * used / total, 2),
@@ -36,20 +36,23 @@ class HostSource:
     def close(self) -> None:
         pass
 
-    def _cpu_percent(self) -> float | None:
-        busy, total = _cpu_ticks()
-        if total - self._total < MIN_CPU_TICKS:
-            return None
-        percent = 100 * (busy - self._busy) / (total - self._total)
-        self._busy, self._total = busy, total
-        return round(percent, 1)
+    def _cpu_shares(self) -> Fields:
+        ticks = _cpu_ticks()
+        busy, waiting, total = (
+            now - before for now, before in zip(ticks, self._ticks, strict=True)
+        )
+        if total < MIN_CPU_TICKS:
+            return {}
+        self._ticks = ticks
+        shares = {"cpu_percent": busy, "cpu_iowait_percent": max(0, waiting)}
+        return {name: round(100 * part / total, 1) for name, part in shares.items()}
 
 
-def _cpu_ticks() -> tuple[int, int]:
-    """Busy and total, over all cores."""
+def _cpu_ticks() -> tuple[int, int, int]:
+    """Busy, waiting for a disk, and in all; over all cores."""
     ticks = [int(word) for word in _head("/proc/stat").split(maxsplit=9)[1:9]]
     idle, waiting_for_io = ticks[3:5]
-    return sum(ticks) - idle - waiting_for_io, sum(ticks)
+    return sum(ticks) - idle - waiting_for_io, waiting_for_io, sum(ticks)
 
 
 def _head(path: str) -> bytes:

@@ -72,6 +72,7 @@ class Reader(ABC):
         self.series = series
         self.place = place  # for messages
         self.filters: Mapping[str, frozenset[str]] = {}
+        self.texts: Mapping[str, str] = {}
         self.remark: str | None = None  # on why it may lack what the user expects
         self.own_history: Reader | None = None  # has the runs of a user who may not write here
 
@@ -83,6 +84,24 @@ class Reader(ABC):
             wanted = frozenset(values) - {""}  # no tag is empty
             view.filters[tag] = self.filters.get(tag, wanted) & wanted
         return view
+
+    def having(self, field: str, text: str) -> "Reader":
+        """A view of the raw points that have this text in this field."""
+        view = copy.copy(self)
+        view.texts = {**self.texts, field: text}
+        return view
+
+    def without_texts(self) -> "Reader":
+        view = copy.copy(self)
+        view.texts = {}
+        return view
+
+    def with_own_history(self) -> list["Reader"]:
+        if not self.own_history:
+            return [self]
+        own = self.own_history.where(self.filters)
+        own.texts = self.texts
+        return [self, own]
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator["Reader"]:
@@ -126,11 +145,12 @@ class Reader(ABC):
     def events(self, period: Period, limit: int, kinds: Collection[EventKind] = ()) -> list[Point]:
         """The newest `limit` events of these kinds, or of any; oldest first."""
         reader = self.where({"kind": [kind.value for kind in kinds]}) if kinds else self
-        found = reader._page(EVENT, EVENT_TAGS, period, limit, is_newest_first=True)[::-1]
-        if self.own_history:
-            found += self.own_history.where(reader.filters).events(period, limit)
-            found.sort(key=lambda event: event.time_ns)
-        return found[-limit:]
+        found = (
+            event
+            for each in reader.with_own_history()
+            for event in each._page(EVENT, EVENT_TAGS, period, limit, is_newest_first=True)[::-1]
+        )
+        return sorted(found, key=lambda event: event.time_ns)[-limit:]
 
     def points(self, measurement: str, tags: Sequence[str], period: Period) -> Iterator[Point]:
         """Every point that is not rolled up, oldest first, read a page at a time."""

@@ -9,7 +9,7 @@ from gpumon.jobs.findings import Finding
 from gpumon.jobs.summary import RunSummary
 from gpumon.logs.summary import GpuSummary, LogSummary
 from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
-from gpumon.model.periods import iso_time
+from gpumon.model.periods import Period, iso_time
 from gpumon.model.points import Point
 from gpumon.model.states import word
 from gpumon.queries.events import FaultRecord, RunRecord
@@ -23,6 +23,7 @@ from gpumon.queries.fleet import (
     HostNow,
 )
 from gpumon.queries.health import SHEET_NAMES, Sheet, overall_health
+from gpumon.queries.jobs import JobRow
 from gpumon.queries.report import Report
 
 FORMAT_VERSION = 1
@@ -151,6 +152,7 @@ def run_shape(summary: RunSummary) -> Shape:
     run, verdict = summary.run, summary.verdict
     gpus = [
         {
+            "host": trace.gpu.id.host or run.host,
             "gpu": trace.gpu.index,
             "uuid": trace.gpu.uuid,
             "model": trace.gpu.model,
@@ -163,6 +165,9 @@ def run_shape(summary: RunSummary) -> Shape:
         "version": FORMAT_VERSION,
         "run_id": run.id,
         "command": run.command,
+        **{name: getattr(run, name) for name in ("name", "user", "account")},
+        "tags": dict(run.tags),
+        "running": run.is_running,
         "host": run.host,
         "started": iso_time(run.start_ns),
         "duration_seconds": run.duration_seconds,
@@ -172,16 +177,33 @@ def run_shape(summary: RunSummary) -> Shape:
         "total": summary.total._asdict(),
         "outcome": verdict.outcome,
         "verdict": verdict.short,
-        "findings": [_finding(finding) for finding in verdict.findings],
+        "findings": [_finding(finding, run.host) for finding in verdict.findings],
+        "next_time": list(verdict.next_time),
         "notes": verdict.notes,
     }
 
 
-def _finding(finding: Finding) -> Shape:
+def comparison_shape(first: RunSummary, second: RunSummary) -> Shape:
+    return {"version": FORMAT_VERSION, "jobs": [run_shape(first), run_shape(second)]}
+
+
+def jobs_shape(jobs: Sequence[JobRow], period: Period, is_simulated: bool) -> Shape:
+    def shape(job: JobRow) -> Shape:
+        described = job._asdict()
+        described["started"] = iso_time(described.pop("start_ns"))
+        return described
+
+    since, until = map(iso_time, period)
+    head = {"version": FORMAT_VERSION, "simulated": is_simulated, "since": since, "until": until}
+    return head | {"jobs": map(shape, jobs)}
+
+
+def _finding(finding: Finding, host: str) -> Shape:
     return {
         "kind": finding.kind,
         "title": finding.title,
         "gpus": [gpu.index for gpu in finding.gpus],
+        "hosts": [gpu.id.host or host for gpu in finding.gpus],
         "evidence": finding.evidence,
         "advice": finding.advice,
         "time": finding.time_ns and iso_time(finding.time_ns),

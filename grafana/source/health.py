@@ -81,7 +81,7 @@ def _unwell():
 def _events():
     query = (
         f'SELECT "message", "kind", "host", "gpu" FROM {EVENTS} WHERE $timeFilter AND {HOST}'
-        ' AND ("gpu" =~ /^${gpu:regex}$/ OR "gpu" = \'\') AND "kind" !~ /^run_/'
+        ' AND ("gpu" =~ /^${gpu:regex}$/ OR "gpu" = \'\') AND "kind" !~ /^(run_|job_start|job_end)/'
         " ORDER BY time DESC LIMIT 500"
     )
     columns = {

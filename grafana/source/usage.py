@@ -1,6 +1,7 @@
 """Who used what. Every figure is a plain sum of ledger fields."""
 
 from grafana.source.influxql import CHOSEN, GPUS, PROCESSES, board, lines
+from grafana.source.jobs import ended_jobs
 from grafana.source.panels import chart, column, folded, number, totals
 from grafana.source.sums import summed, variables
 
@@ -52,6 +53,7 @@ def build():
         _by(
             "By job", user="User", job_id="Job", command="Command", container="Container", pod="Pod"
         ),
+        ended_jobs(),
         folded(
             "Over time, from raw points",
             [

@@ -4,8 +4,9 @@ import pytest
 
 from gpumon.health.xids import xid_event
 from gpumon.jobs import thresholds
+from gpumon.jobs.endings import Ending
 from gpumon.jobs.findings import KINDS
-from gpumon.jobs.verdict import OUTCOMES, judge
+from gpumon.jobs.verdict import OUTCOMES, Circumstances, judge
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import gpu_of
 from gpumon.model.periods import local_time
@@ -20,6 +21,9 @@ NO_PROFILING = {"sm_active_percent": None, "tensor_active_percent": None}
 CAPPED = {"throttle_power_cap": 1, "power_limit_watts": 300, "sm_clock_mhz": 900}
 HOT = {"throttle_thermal": 1, "throttle_hardware_slowdown": 1, "temperature_celsius": 90}
 WAITING = {"utilization_percent": 30, "sm_active_percent": 22}
+OFFLOADING = {"utilization_percent": 16, "cpu": 40, "pcie_rx_bytes_per_second": 9e9}
+SPINNING = {"utilization_percent": 100, "memory_utilization_percent": 0, "power_watts": 120}
+SPINNING |= {"sm_active_percent": 12, "tensor_active_percent": 0}
 IN_NCCL = {"utilization_percent": 99, "sm_active_percent": 25}
 
 
@@ -31,16 +35,21 @@ def found(verdict):
     return {finding.kind: tuple(gpu.index for gpu in finding.gpus) for finding in verdict.findings}
 
 
+def ended(trace, *ending, command="python train.py"):
+    return judge(trace, known=Circumstances(Ending(*ending), command))
+
+
 HEALTHY_RUNS = {
     "training": [{}],
     "a matmul loop at the power limit": [MATMUL],
     "four ranks": [{}, {"utilization_percent": 85}, {"sm_clock_mhz": 1750}, {}],
     "middling utilization": [{"utilization_percent": 80}],
-    "waiting for a disk": [WAITING | {"cpu": 20}],
     "a display server": [{"other": ("gdm", 0.4, 2)}],
     "our own notebook": [{"other": ("vision", 20, 0)}],
     "memory taken up front": [{"memory_used_bytes": 73 * GIB}],
     "memory-bound decoding": [{"sm_active_percent": 45, "tensor_active_percent": 3}],
+    "a server's reservation": [{"memory_used_bytes": 77 * GIB}],
+    "a cap that costs 2 %": [CAPPED | {"sm_clock_mhz": 1225}],
     "no profiling": [NO_PROFILING],
 }
 FAULTY_RUNS = {
@@ -58,7 +67,13 @@ FAULTY_RUNS = {
     "a rank with more work": ([IN_NCCL, {}, IN_NCCL], {"straggler": (1,)}),
     "small kernels": ([{"sm_active_percent": 8, "tensor_active_percent": 0}], {"few_sms": (0,)}),
     "fp32": ([{"tensor_active_percent": 0}], {"no_tensor_cores": (0,)}),
-    "full memory": ([{"memory_used_bytes": 78 * GIB}], {"memory_limit": (0,)}),
+    "waiting for a disk": ([WAITING | {"cpu": 20}], {"waiting": (0,)}),
+    "CPU offload": ([OFFLOADING] * 8, {"waiting": tuple(range(8))}),
+    "a slow stage": (
+        [{"utilization_percent": 30 + 40 * (n > 5), "cpu": 20} for n in range(8)],
+        {"straggler": (6, 7)},
+    ),
+    "a slow half": ([{}, {}, WAITING | {"cpu": 20}, WAITING], {"straggler": (0, 1)}),
 }
 
 
@@ -87,7 +102,7 @@ def test_evidence_has_the_measured_numbers():
     assert "90 °C" in evidence(HOT)
     assert "student (python). They held up to 20.0 GiB" in evidence({"other": ("student", 20, 0)})
     assert "100% of the 1 min 0 s" in evidence(RESTING)
-    assert "1200 MHz, the others' 1900 MHz" in evidence({}, {"sm_clock_mhz": 1200})
+    assert "1200 MHz, and GPU 0 had an SM clock of 1900 MHz" in evidence({}, {"sm_clock_mhz": 1200})
 
 
 def test_a_short_run_says_so_but_throttling_is_reported():
@@ -121,7 +136,8 @@ def test_what_is_too_slight_for_a_finding_is_a_note():
     assert notes(lambda t: RESTING | HOT if t < 20 else {}) == ""
     assert "Heat slowed GPU 0 for 1.0 s" in notes(lambda t: HOT if t == 50 else {})
     assert "1470 of 1980 MHz. That is usual" in notes(MATMUL)
-    assert "only 30% of the time. The job's CPU was not full" in notes(WAITING | {"cpu": 20})
+    assert "only 55% of the time" in notes({"utilization_percent": 55})
+    assert "96% full from the start" in notes({"memory_used_bytes": 77 * GIB})
     assert "for 2 min 30 s before and after" in notes(lambda t: RESTING if t > 50 else {})
     assert "Another process of yours" in notes({"other": ("vision", 20, 0)})
     assert "did not report SM activity or tensor activity" in notes(NO_PROFILING)
@@ -136,7 +152,9 @@ def test_without_utilization_nothing_is_claimed():
 def test_a_spike_of_memory_counts_only_if_the_command_failed():
     trace = steady(lambda t: {"memory_used_bytes": 79 * GIB} if t == 60 else {})
     assert judge(trace).short == "nothing found"
-    assert judge(trace, failed=True).short == "near the memory limit"
+    assert found(ended(trace, 1)) == {"out_of_memory": (0,)}
+    earlier = steady(lambda t: {"memory_used_bytes": 79 * GIB} if t == 20 else {})
+    assert found(ended(earlier, 1)) == {"memory_limit": (0,)}
 
 
 def test_faults_of_the_jobs_gpus_are_reported_once_with_their_time():
@@ -178,7 +196,7 @@ def test_on_the_host_an_unknown_process_is_not_the_job():
 
 
 def test_the_manual_has_every_threshold_kind_and_outcome():
-    manual = (ROOT / "docs/run.md").read_text()
+    manual = (ROOT / "docs/verdicts.md").read_text()
     rows = re.findall(r"^\| `([A-Z_]+)` \| ([\d.]+) \|", manual, re.MULTILINE)
     actual = {name: value for name, value in vars(thresholds).items() if name.isupper()}
     assert {name: float(value) for name, value in rows} == actual

@@ -218,7 +218,7 @@ def test_short_lived_processes_leave_series_and_memory_bounded(tmp_path):
     [
         (["/opt/env/bin/python3.12", "-u", "/home/x/train.py", "--key=s"], "python3.12 train.py"),
         (["python", "-X", "dev", "-Wignore", "run.py"], "python run.py"),
-        (["python", "-um", "torch.distributed.run", "x.py"], "python torch.distributed.run"),
+        (["python", "-um", "torch.distributed.run", "x.py"], "torchrun x.py"),
         (["python", "-mvllm", "--token", "s"], "python vllm"),
         (["python", "-c", "secret()", "x.py"], "python"),
         (["python", "-Bcsecret()"], "python"),

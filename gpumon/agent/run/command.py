@@ -2,26 +2,32 @@
 
 import contextlib
 import os
-import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpumon.agent.run.child import Child
 from gpumon.config.settings import Settings
 from gpumon.model.errors import log
-from gpumon.model.points import printable
+from gpumon.model.points import MAX_TAG_LENGTH, printable
+from gpumon.sources.processes.oom import count_oom_kills
 
 if TYPE_CHECKING:
     from gpumon.jobs.summary import RunSummary
 
 
 def run_watched(
-    words: Sequence[str], settings: Settings, store: bool, show: Callable[["RunSummary"], None]
+    words: Sequence[str],
+    name: str | None,
+    settings: Settings,
+    store: bool,
+    show: Callable[["RunSummary"], None],
 ) -> int:
     """Returns the command's exit status."""
     start_ns, since = time.time_ns(), time.monotonic()
+    oom_kills = count_oom_kills()
     try:
         child = Child(words)
     except OSError as error:
@@ -31,15 +37,18 @@ def run_watched(
         from gpumon.agent.run.watch import Watch
         from gpumon.jobs.summary import Run
         from gpumon.sources.processes.commands import short_command
+        from gpumon.sources.processes.membership import run_id
 
-        name = printable(short_command([os.path.basename(words[0]), *words[1:]]))
-        run = Run(secrets.token_hex(8), name, settings.labels.host, start_ns, 0, 0)
+        command = printable(short_command([os.path.basename(words[0]), *words[1:]]))
+        run = Run(run_id(Path("/proc/self")), command, settings.labels.host, start_ns, 0, 0)
+        run = run._replace(name=name and printable(name)[:MAX_TAG_LENGTH], tags=settings.tags)
         watch = Watch(settings, run, since, store)
     status = child.wait()
     if watch:
         seconds = time.monotonic() - since
         with whatever_fails("The summary"):
             run = run._replace(duration_seconds=seconds, exit_status=status, signal=child.killed_by)
+            run = run._replace(oom_kills=count_oom_kills().since(oom_kills))
             summary = watch.summary(run)
             show(summary)
         with whatever_fails("Storing the run"):

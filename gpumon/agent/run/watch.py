@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+from pathlib import Path
 
 from gpumon.accounting.prices import prices_of
 from gpumon.agent import shared_sampler
@@ -11,17 +12,21 @@ from gpumon.agent.health.observer import Observer
 from gpumon.agent.numbering import Numbering
 from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
+from gpumon.jobs.identity import RUN, SCHEDULER
+from gpumon.jobs.stored_verdict import verdict_text
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
 from gpumon.model.errors import Failure, log
 from gpumon.model.events import EventKind, event
 from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_names
-from gpumon.model.points import Point
+from gpumon.model.points import Fields, Point
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia.inventory import list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
+from gpumon.sources.processes.cgroups import workload
+from gpumon.sources.processes.membership import from_environment
 from gpumon.sources.processes.owners import Owners
 from gpumon.sources.processes.tree import ProcessTree
 from gpumon.sources.system import user_name
@@ -49,7 +54,8 @@ class Watch:
         self._visible: set[Gpu] | None = None
         self._recorder: Recorder | None = None
         self._name = "A run" if settings.no_owners else f"{run.command} of {user_name(os.getuid())}"
-        start = event(EventKind.RUN_START, f"{self._name} started.", run_id=run.id)
+        self._names = _names(run, settings.no_owners)
+        start = event(EventKind.RUN_START, f"{self._name} started.", **self._names)
         self._openers = [threading.Thread(target=self._find_visible, daemon=True)]
         if store:
             self._openers.append(threading.Thread(target=self._record, args=[start], daemon=True))
@@ -76,6 +82,7 @@ class Watch:
             self._is_over = True
         self._health.close()
         prices = prices_of(self._settings)
+        run = run._replace(user=self._names.get("user"))
         return summarise(run, self._trace, self._visible, prices)
 
     def close(self, summary: RunSummary | None) -> None:
@@ -115,8 +122,14 @@ class Watch:
             EventKind.RUN_END,
             f"{self._name} ended with status {run.exit_status} after"
             f" {duration(run.duration_seconds)}{where}: {verdict.short}.",
-            code=run.exit_status,
-            run_id=run.id,
+            code=run.exit_status or 0,
+            **self._names,
+            job_gpus=",".join(str(trace.gpu.index) for trace, _ in summary.gpus) or None,
+            job_model=summary.gpus[0][0].gpu.model if summary.gpus else None,
+            job_held_seconds=total.held_seconds,
+            job_idle_seconds=total.idle_seconds,
+            run_signal=run.signal,
+            run_verdict=None if self._settings.no_owners else verdict_text(verdict),
             duration_seconds=run.duration_seconds,
             run_energy_joules=total.energy_joules,
             run_utilization_percent=total.utilization_percent,
@@ -124,3 +137,15 @@ class Watch:
             findings=len(verdict.findings),
             verdict=verdict.short,
         )
+
+
+def _names(run: Run, no_owners: bool) -> Fields:
+    """Within a scheduler's job, a run is a part of that job."""
+    names = {"run_id": run.id, "job_id": run.id, "job_kind": RUN, "job_name": run.name}
+    if no_owners:
+        return names
+    own = Path("/proc/self")
+    job_id = workload((own / "cgroup").read_text("latin-1"), own.resolve())["job_id"]
+    if job_id := job_id or from_environment(own).get("job_id"):
+        names |= {"job_id": job_id, "job_kind": SCHEDULER}
+    return names | {"user": user_name(os.getuid()), "command": run.command}

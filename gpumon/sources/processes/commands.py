@@ -1,12 +1,12 @@
 """A command line's short name. Arguments may hold secrets, so none but a script's name is kept."""
 
-import contextlib
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from os.path import basename
 from pathlib import Path
 
-from gpumon.sources.processes.cgroups import stat_fields
+from gpumon.sources.processes.cgroups import lineage
 
 MAX_LENGTH = 64
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -15,24 +15,24 @@ _SCRIPT = re.compile(r".+\.(sh|[mc]?js|jl|R|r|rb|pl|lua|jar)")
 _WORKER = re.compile(
     r"-c from multiprocessing\.|-m (joblib\.externals\.)?loky\.|/_inductor/compile_worker/"
 )
-_MAX_ANCESTORS = 8
+_LAUNCHERS = {"torch.distributed.run": "torchrun", "torch.distributed.launch": "torchrun"} | {
+    name: name
+    for name in ("torchrun", "accelerate", "deepspeed", "horovodrun", "mpirun", "mpiexec")
+}
 
 
 def command_of(process: Path) -> str:
     """A worker that Python has started for a program has that program's name."""
-    argv = own = _argv(process)
-    with contextlib.suppress(OSError, IndexError):
-        for _ in range(_MAX_ANCESTORS):
-            if not _WORKER.search(" ".join(argv)):
-                break
-            process = process.with_name(stat_fields(process)[1][1])
-            argv = _argv(process)
-    is_adopted = process.name == "1" and not _PYTHON.match(short_command(argv))
-    return short_command(own if is_adopted else argv)
+    family = list(lineage(process))
+    for folder, argv in family:
+        if not _WORKER.search(" ".join(argv)):
+            is_adopted = folder.name == "1" and not _PYTHON.match(short_command(argv))
+            return short_command(family[0][1] if is_adopted else argv)
+    return short_command(family[0][1]) if family else ""
 
 
-def _argv(process: Path) -> list[str]:
-    return (process / "cmdline").read_text("utf-8", "replace").split("\0")
+def is_launcher(command: str) -> bool:
+    return command.partition(" ")[0] in _LAUNCHERS
 
 
 def short_command(argv: Sequence[str]) -> str:
@@ -49,7 +49,17 @@ def short_command(argv: Sequence[str]) -> str:
         script = first if _SCRIPT.fullmatch(first) and not first.startswith("-") else ""
     else:
         script = ""
+    if launcher := _LAUNCHERS.get(basename(script) or program):
+        program, script = launcher, _launched_script(argv[1:], script)
     return f"{program} {basename(script)}".strip()[:MAX_LENGTH]
+
+
+def _launched_script(arguments: Sequence[str], launcher: str) -> str:
+    for before, word in pairwise(["", *arguments]):
+        is_module = before in ("-m", "--module") and re.fullmatch(r"[\w.]+", word)
+        if word != launcher and (is_module or re.fullmatch(r"[^-=][^=]*\.py", word)):
+            return word
+    return ""
 
 
 def _python_script(arguments: Sequence[str]) -> str:

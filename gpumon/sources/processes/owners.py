@@ -15,12 +15,15 @@ from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.processes.cgroups import stat_fields, workload
 from gpumon.sources.processes.commands import command_of
+from gpumon.sources.processes.cpu_load import CpuLoad
+from gpumon.sources.processes.membership import from_ancestors, from_environment
 from gpumon.sources.processes.slurm import SlurmJobs
 from gpumon.sources.system import user_name
 
 UNKNOWN: Tags = (("user", "unknown"), ("command", "unknown"))
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
 MIN_CPU_WINDOW = 0.05
+MAX_LOADS, LOW_USE_PERCENT = 64, 60  # with more processes or more use, no one asks why a GPU waits
 _CLOCK_TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
 _USER_TIME, _SYSTEM_TIME, _START_TIME, _RESIDENT = 11, 12, 19, 21
 
@@ -29,8 +32,11 @@ _USER_TIME, _SYSTEM_TIME, _START_TIME, _RESIDENT = 11, 12, 19, 21
 class _Process:
     identity: tuple[str, str]  # start time and name: a PID can be reused, a program replaced
     tags: Tags
+    membership: Fields
+    environment: dict[str, str]
     cpu_ticks: int
     cpu_read_at: float
+    cpu_load: CpuLoad | None = None
 
 
 def unknown_owners(holdings: list[Point]) -> list[Point]:
@@ -64,7 +70,12 @@ class Owners:
             key = (point.tags, pid, self._known[pid].identity[0] if pid in self._known else None)
             since = self._held_since[key] = held_before.get(key, first_seen)
             fields = point.fields | valid_fields(PID, usage[pid] | {"held_since_seconds": since})
-            resolved.append(Point(PID, point.tags + self._tags(pid), fields, point.time_ns))
+            tags = UNKNOWN
+            if process := self._known.get(pid):
+                tags, fields = self._with_job(process, fields)
+                if len(holdings) <= MAX_LOADS:
+                    fields |= self._cpu_load(process, fields, tick)
+            resolved.append(Point(PID, point.tags + tags, fields, point.time_ns))
         if tick.depth is Depth.FULL:
             self._listed = listed
             self._slurm.keep_only({dict(each.tags).get("job_id") for each in self._known.values()})
@@ -72,12 +83,28 @@ class Owners:
             self.hint_at_namespace()
         return resolved
 
-    def _tags(self, pid: int) -> Tags:
-        if not (process := self._known.get(pid)):
-            return UNKNOWN
+    def _with_job(self, process: _Process, fields: Fields) -> tuple[Tags, Fields]:
+        """A user can forge the environment, so it counts only where Slurm cannot be asked."""
+        fields |= process.membership
         if not (job_id := dict(process.tags).get("job_id")):
-            return process.tags
-        return process.tags + self._slurm.describe(job_id, self._proc / str(pid))
+            return process.tags, fields
+        said = process.environment
+        is_slurms = "slurm" in said or "job_id" not in said
+        if is_slurms and (answer := self._slurm.describe(job_id)) is not None:
+            said = answer
+        elif "array" in said and "task" in said:
+            said = said | {"job_array_id": f"{said['array']}_{said['task']}"}
+        named = make_tags({name: said.get(name) for name in ("job_name", "job_account")})
+        return process.tags + named, fields | dict(
+            make_tags({"job_array_id": said.get("job_array_id")})
+        )
+
+    def _cpu_load(self, process: _Process, fields: Fields, tick: Tick) -> Fields:
+        if fields.get("utilization_percent", 0) >= LOW_USE_PERCENT or tick.depth is not Depth.FULL:
+            return {}
+        process.cpu_load = process.cpu_load or CpuLoad()
+        load = process.cpu_load.read(self._proc / str(fields["pid"]), tick.monotonic)
+        return valid_fields(PID, {"cpu_load_percent": load})
 
     def hint_at_namespace(self) -> None:
         self._hint.begin(
@@ -94,7 +121,7 @@ class Owners:
             if not known or known.identity != identity:
                 if not self.sees_host and not _has_gpu_open(folder):
                     return {}  # the driver may mean a host process with the same number
-                known = _Process(identity, _owner_tags(folder, name), cpu_ticks, now)
+                known = _Process(identity, *_identify(folder, name), cpu_ticks, now)
         except (OSError, IndexError) as error:
             if known and getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
                 self._known[pid] = known  # our own want of descriptors must not change who pays
@@ -111,14 +138,18 @@ class Owners:
         return usage
 
 
-def _owner_tags(folder: Path, name: str) -> Tags:
+def _identify(folder: Path, name: str) -> tuple[Tags, Fields, dict[str, str]]:
     def read(file: str) -> str:
         return (folder / file).read_text("utf-8", "replace")
 
     uid = int(read("status").partition("\nUid:")[2].split()[0])
-    user = user_name(uid)
-    command = command_of(folder) or name
-    return make_tags({"user": user, "command": command, **workload(read("cgroup"), folder)})
+    environment, place = from_environment(folder), workload(read("cgroup"), folder)
+    place["job_id"] = place["job_id"] or environment.get("job_id")
+    tags = make_tags({"user": user_name(uid), "command": command_of(folder) or name, **place})
+    membership = dict(make_tags(from_ancestors(folder)))
+    rank = environment.get("rank", "")
+    ranks = {"job_rank": int(rank)} if rank.isascii() and rank.isdecimal() and len(rank) < 9 else {}
+    return tags, {**membership, **ranks}, environment
 
 
 def _has_gpu_open(folder: Path) -> bool:

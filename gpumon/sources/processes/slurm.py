@@ -1,49 +1,46 @@
-"""A Slurm job's name and account, asked once for each job."""
+"""A Slurm job's name, account and place in an array, asked once for each job."""
 
 import shutil
 import subprocess
 import threading
 import time
 from collections.abc import Collection
-from pathlib import Path
 
 from gpumon.model.errors import log
-from gpumon.model.points import Tags, make_tags
 
 WAIT_SECONDS = 0.1  # for a new job; a slower answer is used from the next sample on
 ANSWER_SECONDS, RETRY_SECONDS = 20, 60
-MAX_ENVIRONMENT_BYTES = 2**20
 
 
 class SlurmJobs:
-    """A user can forge the environment, so it is read only where there is no squeue to ask."""
-
     def __init__(self) -> None:
-        self._tags: dict[str, Tags] = {}
+        self._answers: dict[str, dict[str, str]] = {}
         self._asked_at: dict[str, float] = {}
         self._waited_at = 0.0
+        self._squeue: str | None = None
 
-    def describe(self, job_id: str, process: Path) -> Tags:
+    def describe(self, job_id: str) -> dict[str, str] | None:
+        """None if there is no squeue to ask; empty until it has answered."""
         now = time.monotonic()
         is_due = job_id not in self._asked_at or now - self._asked_at[job_id] >= RETRY_SECONDS
-        if job_id not in self._tags and is_due:
-            self._asked_at[job_id] = now
-            if squeue := shutil.which("squeue"):
-                asking = threading.Thread(target=self._ask, args=(squeue, job_id), daemon=True)
+        if job_id not in self._answers and is_due:
+            self._asked_at[job_id], self._squeue = now, shutil.which("squeue")
+            if self._squeue:
+                asking = threading.Thread(
+                    target=self._ask, args=(self._squeue, job_id), daemon=True
+                )
                 asking.start()
                 if now - self._waited_at >= 1:  # many new jobs must not add up to a missed tick
                     self._waited_at = now
                     asking.join(WAIT_SECONDS)
-            else:
-                self._tags[job_id] = _from_environment(process)
-        return self._tags.get(job_id, ())
+        return self._answers.get(job_id, {}) if self._squeue else None
 
     def keep_only(self, job_ids: Collection[str | None]) -> None:
         self._asked_at = {job: at for job, at in self._asked_at.items() if job in job_ids}
-        self._tags = {job: tags for job, tags in self._tags.copy().items() if job in job_ids}
+        self._answers = {job: said for job, said in self._answers.copy().items() if job in job_ids}
 
     def _ask(self, squeue: str, job_id: str) -> None:
-        command = [squeue, "--noheader", "--states=all", f"--jobs={job_id}", "--format=%a|%j"]
+        command = [squeue, "--noheader", "--states=all", f"--jobs={job_id}", "--format=%A|%i|%a|%j"]
         try:
             answer = subprocess.run(
                 command,
@@ -55,18 +52,11 @@ class SlurmJobs:
         except (OSError, subprocess.SubprocessError) as error:
             log.debug("squeue does not tell of the job %s: %s", job_id, error)
             return
-        line = answer.stdout.decode(errors="replace").partition("\n")[0]
-        account, _, name = line.partition("|")
-        known = {"job_name": name, "job_account": None if account == "(null)" else account}
-        self._tags[job_id] = make_tags(known)
-
-
-def _from_environment(process: Path) -> Tags:
-    try:
-        with (process / "environ").open("rb") as file:
-            entries = file.read(MAX_ENVIRONMENT_BYTES).decode(errors="replace").split("\0")
-    except OSError:
-        return ()
-    variables = dict(entry.partition("=")[::2] for entry in entries)
-    name, account = (variables.get(f"SLURM_JOB_{part}") for part in ("NAME", "ACCOUNT"))
-    return make_tags({"job_name": name, "job_account": account})
+        rows = [line.split("|", 3) for line in answer.stdout.decode(errors="replace").split("\n")]
+        # An array's own ID lists all its tasks.
+        for _, shown, account, name in (row for row in rows if row[0] == job_id and len(row) == 4):
+            self._answers[job_id] = {
+                "job_name": name,
+                "job_account": "" if account == "(null)" else account,
+                "job_array_id": shown if "_" in shown else "",
+            }

@@ -18,6 +18,7 @@ class JobState(NamedTuple):
     # The time that its busiest process had or waited for a core; or, if higher, the job's use
     # of the cores allowed.
     cpu_load_percent: float | None = None
+    is_followed: bool = True  # otherwise the job is known by stored points alone
 
 
 class ProcessTree:

@@ -125,7 +125,8 @@ class InfluxReader(Reader):
                 return None
             choices = (f"{quote_name(tag)}::tag = {_quote_text(value)}" for value in wanted)
             where += f" AND ({' OR '.join(choices)})"
-        return where
+        texts = (f" AND {quote_name(f)}::field = {_quote_text(t)}" for f, t in self.texts.items())
+        return where + "".join(texts)
 
     def _select(
         self,

@@ -153,15 +153,16 @@ class HistoryReader(Reader):
     def _select(
         self, columns: Sequence[str], measurement: str, tier: Tier, period: Period, clause: str
     ) -> Iterator[Any]:
-        if not self._columns(tier.table(measurement)):
-            return iter(())  # an older release's file lacks the table
+        if not (present := self._columns(tier.table(measurement))) or self.texts.keys() - present:
+            return iter(())  # an older release's file lacks the table or the field
+        clause = "".join(f"AND {field} = ? " for field in self.texts) + clause
         chosen, parameters = self._series(measurement, period.start_ns)
         return self._rows(
             f"SELECT {', '.join(columns)} FROM {tier.table(measurement)} point"
             # The + keeps the scan in order of time.
             " WHERE time_ns >= ? AND time_ns < ?"
             f" AND +series IN (SELECT id FROM series WHERE {chosen}) {clause}",
-            *(*period, *parameters),
+            *(*period, *parameters, *self.texts.values()),
         )
 
     def _series(self, measurement: str, since_ns: int) -> tuple[str, list[object]]:

@@ -4,7 +4,7 @@ import sqlite3
 from functools import cache
 from typing import NamedTuple
 
-from gpumon.model.catalogue import AGENT, CATALOGUE, GPU, HOST, MIG, PROCESS, STORED
+from gpumon.model.catalogue import AGENT, CATALOGUE, GPU, HOST, JOB, MIG, PROCESS, STORED
 from gpumon.model.periods import HOUR, MINUTE
 
 
@@ -20,7 +20,7 @@ class Tier(NamedTuple):
 
 
 RAW, MINUTES, HOURS = Tier("", 0), Tier("_minutes", MINUTE), Tier("_hours", HOUR)
-ROLLED_UP = (GPU, MIG, PROCESS, HOST, AGENT)
+ROLLED_UP = (GPU, MIG, PROCESS, HOST, AGENT, JOB)
 
 _COLUMN_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
 

@@ -35,5 +35,6 @@ _templates = Environment(
 )
 
 
-def render(template: str, **values: Any) -> str:
-    return _templates.get_template(template).render(version=__version__, **values) + "\n"
+def render(template: str, layout: str = "page.html", **values: Any) -> str:
+    page = _templates.get_template(template)
+    return page.render(version=__version__, layout=layout, **values) + "\n"

@@ -1,15 +1,17 @@
-"""The summary of `gpumon run`, as a page."""
+"""The summary of a run or a job, as a page."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.timeline import known
 from gpumon.jobs.trace import GpuTrace
 from gpumon.model.formats import counted, duration, energy, gib, money, percent
-from gpumon.model.periods import local_time
+from gpumon.model.gpus import gpu_names
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
 from gpumon.views.terminal import run as text
+from gpumon.views.terminal.jobs import comparison_cells
 
 # Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
 _CHARTS = (
@@ -25,11 +27,25 @@ _CHARTS = (
 
 
 def run_page(summary: RunSummary) -> str:
+    job = run_values(summary)
+    return render("run.html", title=job["title"], subtitle=job["subtitle"], job=job)
+
+
+def comparison_page(first: RunSummary, second: RunSummary) -> str:
+    return render("comparison.html", **comparison_values(first, second))
+
+
+def comparison_values(first: RunSummary, second: RunSummary) -> dict[str, Any]:
+    header, *rows = comparison_cells(first, second)
+    jobs = [run_values(first), run_values(second)]
+    return {"title": "Two jobs", "subtitle": "", "header": header, "rows": rows, "jobs": jobs}
+
+
+def run_values(summary: RunSummary) -> dict[str, Any]:
     run = summary.run
-    return render(
-        "run.html",
-        title=run.command,
-        subtitle=f"Started {local_time(run.start_ns)} on {run.host}, and {text.ending(run)}",
+    return dict(  # noqa: C408
+        title=run.name or run.command,
+        subtitle=f"{text.identity(run)}. It {text.ending(run)}.",
         figures=list(_figures(summary)),
         verdict=summary.verdict,
         header=text.HEADER,
@@ -66,7 +82,7 @@ def _drawing(summary: RunSummary) -> Drawing:
     longest = max(gpus, key=lambda gpu: gpu.total.seconds)
     charts = []
     for title, unit, name, scale, top in _CHARTS:
-        lines = [line(f"GPU {trace.gpu.index}", trace, name, scale) for trace in gpus]
+        lines = [line(gpu_names([trace.gpu]), trace, name, scale) for trace in gpus]
         if name == "cpu_percent":
             lines = [line("CPU", longest, name, scale)]
         charts.append(Chart(title, unit, lines, top))

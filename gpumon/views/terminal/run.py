@@ -1,14 +1,15 @@
-"""The summary of `gpumon run`."""
-
-import signal
+"""The summary of a run or a job."""
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpumon.jobs.endings import signal_name
 from gpumon.jobs.summary import Run, RunFigures, RunSummary
 from gpumon.model.formats import duration, energy, gib, money, percent, short_model
+from gpumon.model.gpus import Gpu
+from gpumon.model.periods import local_time
 from gpumon.model.points import printable
 
 HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")
@@ -17,7 +18,11 @@ HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", 
 def run_text(summary: RunSummary) -> Group:
     run, verdict = summary.run, summary.verdict
     title = f"gpumon: {run.command} {ending(run)} after {duration(run.duration_seconds)}"
-    parts: list[RenderableType] = [Text(), _text(title, "bold")]
+    parts: list[RenderableType] = [
+        Text(),
+        _text(title, "bold"),
+        _indented(_text(identity(run), "dim")),
+    ]
     if summary.gpus:
         parts.append(_indented(_table(summary)))
     if (cost := summary.total.cost) is not None:
@@ -30,18 +35,32 @@ def run_text(summary: RunSummary) -> Group:
             _indented(_text(finding.evidence), 4),
             _indented(Text(f"Try: {finding.advice}"), 4),
         ]
+    parts += [_indented(_text(f"Next time: {words}")) for words in verdict.next_time]
     return Group(*parts, *(_indented(_text(f"Note: {note}", "dim")) for note in verdict.notes))
 
 
 def ending(run: Run) -> str:
+    if run.is_running:
+        return "still runs"
+    if run.exit_status is None:
+        return "was last seen"
     if run.signal:
-        names = {member.value: member.name for member in signal.Signals}
-        return f"was ended by {names.get(run.signal, f'signal {run.signal}')}"
+        return f"was ended by {signal_name(run.signal)}"
     return f"failed with status {run.exit_status}" if run.exit_status else "finished"
 
 
+def identity(run: Run) -> str:
+    parts = [f"ID {run.id}", run.name, run.user, run.account and f"account {run.account}"]
+    parts += [run.host and f"on {run.host}", f"from {local_time(run.start_ns)}"]
+    return ", ".join(filter(None, [*parts, *(f"{key}={value}" for key, value in run.tags)]))
+
+
+def gpu_label(gpu: Gpu) -> str:
+    return f"{gpu.id.host or ''} {gpu.index}".lstrip()
+
+
 def gpu_rows(summary: RunSummary) -> list[list[str]]:
-    return [[str(t.gpu.index), short_model(t.gpu.model), *cells(use)] for t, use in summary.gpus]
+    return [[gpu_label(t.gpu), short_model(t.gpu.model), *cells(use)] for t, use in summary.gpus]
 
 
 def total_row(summary: RunSummary) -> list[str] | None:

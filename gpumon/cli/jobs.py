@@ -1,0 +1,55 @@
+"""gpumon jobs."""
+
+import time
+from typing import Any
+
+import click
+
+from gpumon.cli.options import (
+    CONTEXT,
+    READ_OPTIONS,
+    period_from,
+    period_options,
+    selection_from,
+    settings_from,
+    settings_options,
+)
+from gpumon.cli.output import print_text, row_count
+
+SORTS = ("start", "duration", "hours", "idle", "use", "energy", "cost")
+
+
+@click.command(context_settings=CONTEXT)
+@period_options
+@click.option(
+    "--sort",
+    type=click.Choice(SORTS, case_sensitive=False),
+    default="start",
+    help="The newest or the most first; by use, the least.",
+)
+@click.option("--rows", metavar="N", type=row_count, default="25", help="Most rows, or all.")
+@click.option("--json", "as_json", is_flag=True, help="Print all as JSON.")
+@settings_options("price", "gpu_hour_price", "demo", *READ_OPTIONS)
+def command(sort: str, rows: int, as_json: bool, **options: Any) -> None:
+    """List the jobs and runs of a period, those still running too.
+
+    Who wasted the most this week? gpumon jobs --since monday --sort idle
+    """
+    from gpumon.accounting.prices import prices_of
+    from gpumon.agent.reading import ask
+    from gpumon.queries.jobs import list_jobs
+    from gpumon.views import json_shapes
+    from gpumon.views.terminal.console import open_console
+    from gpumon.views.terminal.jobs import jobs_view
+
+    settings, period = settings_from(options), period_from(options)
+    prices = prices_of(settings)
+    request = (period, time.time_ns(), selection_from(options), prices, sort)
+    jobs, simulated = ask(settings, period, lambda reader: list_jobs(reader, *request))
+    if as_json:
+        print_text(json_shapes.json_text(json_shapes.jobs_shape(jobs, period, settings.demo)))
+        return
+    console = open_console()
+    if simulated:
+        console.print(simulated, style="yellow", highlight=False)
+    console.print(jobs_view(jobs, period, rows, prices.are_set, console.width))

@@ -1,0 +1,63 @@
+"""The options and the writing that commands with an answer share."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gpumon.model.errors import Failure, UsageError, log
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+STDOUT = "-"
+
+
+def _html_file(text: str) -> str:
+    if text != STDOUT and not text.lower().endswith((".html", ".htm")):
+        raise UsageError(f"--html would write to {text!r}. Give a name that ends in .html.")
+    return text
+
+
+html_option = click.option(
+    "--html",
+    is_flag=False,
+    flag_value=STDOUT,
+    callback=lambda _context, _option, text: None if text is None else _html_file(text),
+    metavar="[FILE]",
+    help="Write a page with charts to FILE, or print it.",
+)
+
+
+def write_text(text: str, where: str = STDOUT) -> None:
+    data = (text.removesuffix("\n") + "\n").encode()
+    if where == STDOUT:
+        click.echo(data, nl=False)
+        return
+    try:
+        Path(where).write_bytes(data)
+    except OSError as error:
+        raise Failure(f"Cannot write {where}: {error.strerror}. Name another file.") from None
+    log.info("Wrote %s", where)
+
+
+def print_view(view: "RenderableType") -> None:
+    from gpumon.views.terminal.console import open_console
+
+    open_console().print(view)
+
+
+def row_count(text: str) -> int:
+    if text.lower() == "all":
+        return sys.maxsize
+    if not text.isdecimal() or not int(text):
+        raise click.BadParameter("give a number from 1, or all.")
+    return int(text)
+
+
+def print_text(pieces: Iterable[str]) -> None:
+    """In UTF-8 whatever the locale, as a file would have it."""
+    sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
+    sys.stdout.flush()

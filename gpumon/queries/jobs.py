@@ -1,0 +1,264 @@
+"""The jobs of a period, each merged from what its hosts have stored."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from gpumon.accounting.prices import JOULES_PER_KWH, Prices
+from gpumon.jobs import thresholds
+from gpumon.jobs.identity import RUN
+from gpumon.jobs.verdict import OUTCOMES
+from gpumon.model.catalogue import EVENT, GPU_TAGS, JOB, TAGS
+from gpumon.model.errors import UsageError
+from gpumon.model.events import RUN_KINDS, EventKind
+from gpumon.model.periods import DAY, SECOND, Period
+from gpumon.model.points import Point, Tags
+from gpumon.queries.agents import newest_agents, silence_ns
+from gpumon.queries.selection import Selection, stored_tag, unix_group
+from gpumon.storage.reader import Reader
+
+RUNNING, ENDED, UNKNOWN = "running", "ended", "unknown"
+_PROGRESS_NS = 45 * SECOND  # a daemon stores each running job within this time
+
+
+class JobPart(NamedTuple):
+    """A stretch of one job on one host."""
+
+    id: str
+    kind: str
+    state: str
+    host: str
+    start_ns: int
+    end_ns: int
+    gpus: str
+    model: str | None
+    processes: int
+    array_id: str | None
+    name: str | None
+    account: str | None
+    user: str | None
+    command: str | None
+    held_seconds: float | None
+    idle_seconds: float | None
+    joules: float | None
+    utilization_percent: float | None
+    peak_memory_bytes: int | None
+    verdict: str | None
+    tags: Tags  # the user's own
+    run: Point | None  # the event of a `gpumon run`
+
+
+class JobRow(NamedTuple):
+    """The names are those of the JSON form, but for the times."""
+
+    id: str
+    kind: str
+    state: str
+    user: str | None
+    name: str | None
+    account: str | None
+    hosts: tuple[str, ...]
+    gpus: int
+    start_ns: int
+    duration_seconds: float
+    gpu_hours: float | None
+    idle_gpu_hours: float | None
+    utilization_percent: float | None
+    peak_memory_bytes: int | None
+    energy_kwh: float | None
+    cost: float | None
+    exit_status: int | None
+    verdict: str | None
+
+
+SORTS: dict[str, Callable[[JobRow], float | None]] = {
+    "start": lambda job: job.start_ns,
+    "duration": lambda job: job.duration_seconds,
+    "hours": lambda job: job.gpu_hours,
+    "idle": lambda job: job.idle_gpu_hours,
+    "use": lambda job: None if job.utilization_percent is None else -job.utilization_percent,
+    "energy": lambda job: job.energy_kwh,
+    "cost": lambda job: job.cost,
+}
+
+
+def list_jobs(
+    reader: Reader, period: Period, now_ns: int, selection: Selection, prices: Prices, sort: str
+) -> list[JobRow]:
+    """Those that ran at any time in the period, with all that they used."""
+    fits = _filter(reader, selection)
+    jobs = defaultdict(list)
+    for part in read_parts(reader, Period(period.start_ns, now_ns + DAY), now_ns):
+        if part.start_ns < period.end_ns:
+            jobs[part.id, part.user].append(part)
+    rows = []
+    while jobs:
+        if any(map(fits, parts := jobs.popitem()[1])):
+            rows.append(job_row(parts, prices))
+    values = SORTS[sort]
+    return sorted(
+        rows, key=lambda row: ((v := values(row)) is None, -(v or 0), -row.start_ns, row.id)
+    )
+
+
+def read_parts(reader: Reader, period: Period, now_ns: int) -> Iterator[JobPart]:
+    """Those that ended in the period, and those that have not ended."""
+    kinds = [kind.value for kind in (EventKind.JOB_END, *RUN_KINDS)]
+    unended = {(part.host, part.id, part.user): part for part in _running(reader, period, now_ns)}
+    starts = {}
+    for each in reader.where({"kind": kinds}).with_own_history():
+        for point in each.points(EVENT, _tag_names(each, EVENT), period):
+            kind, run_id = point.tag("kind"), point.fields.get("run_id")
+            part = _part(point, UNKNOWN if kind == EventKind.RUN_START else ENDED)
+            if kind == EventKind.RUN_START:
+                starts[run_id] = part
+                continue
+            starts.pop(run_id, None)
+            key = (part.host, part.id, part.user)
+            if not part.run and key in unended and unended[key].end_ns < part.end_ns + SECOND:
+                del unended[key]
+            yield part
+    yield from (*unended.values(), *starts.values())
+
+
+def job_row(parts: Sequence[JobPart], prices: Prices) -> JobRow:
+    """The daemon's figures come before a run's, and a run's verdict before the daemon's."""
+    runs = [part for part in parts if part.run]
+    booked = [part for part in parts if not part.run]
+    counted = [part for part in booked or runs if part.held_seconds is not None]
+    states = {part.state for part in booked or runs}
+    if RUNNING in states and any(run.kind == RUN and run.state == ENDED for run in runs):
+        states = {ENDED}
+    rated = [part for part in counted if part.utilization_percent is not None]
+    rated_seconds = sum(part.held_seconds or 0 for part in rated)
+    used = sum((part.utilization_percent or 0) * (part.held_seconds or 0) for part in rated)
+    start_ns, first = min(part.start_ns for part in parts), [*runs, *booked]
+    statuses = [run.run.fields["code"] for run in runs if run.run and run.state == ENDED]
+    return JobRow(
+        _first(part.array_id for part in first) or parts[0].id,
+        first[-1].kind,
+        next(state for state in (RUNNING, UNKNOWN, ENDED) if state in states),
+        parts[0].user,
+        _first(part.name for part in first) or _first(part.command for part in first),
+        _first(part.account for part in first),
+        tuple(sorted({part.host for part in booked or runs})),
+        len({(part.host, gpu) for part in booked or runs for gpu in part.gpus.split(",") if gpu}),
+        start_ns,
+        (max(part.end_ns for part in parts) - start_ns) / SECOND,
+        _total((part.held_seconds for part in counted), 3600),
+        _total((part.idle_seconds for part in counted), 3600),
+        used / rated_seconds if rated_seconds else None,
+        max(filter(None, (part.peak_memory_bytes for part in parts)), default=None),
+        _total((part.joules for part in counted), JOULES_PER_KWH),
+        prices.cost((p.held_seconds or 0, p.joules, p.model) for p in counted) if counted else None,
+        max(statuses, default=None),
+        _verdict([run for run in runs if run.verdict] or booked, rated),
+    )
+
+
+def _running(reader: Reader, period: Period, now_ns: int) -> Iterator[JobPart]:
+    """Each host's jobs when it last wrote. Later points of one job come later."""
+    tags = _tag_names(reader, JOB)
+    agents = newest_agents(reader.without_texts(), Period(period.start_ns, now_ns + DAY))
+    silent = [agent for agent in agents if agent.time_ns < now_ns - silence_ns(agent)]
+    silence = max(map(silence_ns, [None, *agents]))
+    recent = reader.points(JOB, tags, Period(now_ns - silence - _PROGRESS_NS, now_ns + DAY))
+    names = {agent.tag("host") for agent in silent}
+    yield from (_part(point, RUNNING) for point in recent if point.tag("host") not in names)
+    for agent in silent:
+        last = Period(agent.time_ns - silence_ns(agent), agent.time_ns + SECOND)
+        points = reader.where({"host": [agent.tag("host") or ""]}).points(JOB, tags, last)
+        yield from (_part(point, UNKNOWN) for point in points)
+
+
+def _tag_names(reader: Reader, measurement: str) -> list[str]:
+    own = (tag for tag in reader.tag_names(measurement) if tag not in GPU_TAGS)
+    return list(dict.fromkeys(["host", *TAGS[measurement][-1:], *own]))
+
+
+def _part(point: Point, state: str) -> JobPart:
+    fields, tags = point.fields, dict(point.tags)
+    host, kind = tags.pop("host", ""), tags.pop("kind", None)
+
+    def text(name: str) -> str | None:
+        return sys.intern(fields[name]) if name in fields else None
+
+    return JobPart(
+        fields.get("job_id") or fields.get("run_id", str(point.time_ns)),
+        text("job_kind") or RUN,
+        state,
+        sys.intern(host),
+        point.time_ns - round(fields.get("duration_seconds", 0) * SECOND),
+        point.time_ns,
+        text("job_gpus") or "",
+        text("job_model"),
+        fields.get("processes", 1),
+        text("job_array_id"),
+        text("job_name"),
+        text("job_account"),
+        text("user"),
+        text("command"),
+        fields.get("job_held_seconds"),
+        fields.get("job_idle_seconds"),
+        fields.get("run_energy_joules"),
+        fields.get("run_utilization_percent"),
+        fields.get("run_peak_memory_bytes"),
+        text("verdict"),
+        tuple(tags.items()),
+        point if kind in RUN_KINDS else None,
+    )
+
+
+def _verdict(judged: Sequence[JobPart], rated: Sequence[JobPart]) -> str | None:
+    """No host can see that it works much more than another."""
+    titles = [title for part in judged if part.verdict for title in part.verdict.split("; ")]
+    uses = [part.utilization_percent or 0 for part in rated]
+    if len({p.host for p in rated}) > 1 and max(uses) - min(uses) >= thresholds.STRAGGLER_POINTS:
+        titles.append("uneven across hosts")
+    findings = [title for title in titles if title not in OUTCOMES.values()]
+    outcomes = [words for words in OUTCOMES.values() if words in titles]
+    return "; ".join(dict.fromkeys(findings)) or next(iter(outcomes), None)
+
+
+def _filter(reader: Reader, selection: Selection) -> Callable[[JobPart], bool]:
+    if any(not gpu.isdecimal() for gpu in selection.gpus):
+        raise UsageError("--gpus: jobs are stored with their GPUs' indices. Give those.")
+    own = {tag for each in reader.with_own_history() for tag in each.tag_names(EVENT)}
+    wanted = {
+        name if name in own else stored_tag(reader, name, f"--where {name}"): values
+        for name, values in selection.tags.items()
+    }
+
+    def fits(part: JobPart) -> bool:
+        gpus = part.gpus.split(",")
+        known: dict[str | None, Collection[str | None]] = {
+            **{name: [getattr(part, name)] for name in ("host", "user", "command", "model")},
+            **{name: [part.id, part.array_id] for name in ("job_id", "pod", "container")},
+            "job_name": [part.name],
+            "job_account": [part.account],
+            "gpu": gpus,
+            **({None: [unix_group(part.user)]} if None in wanted else {}),
+            **{tag: [value] for tag, value in part.tags},
+        }
+        return (
+            all(not {*values}.isdisjoint(known.get(tag, ())) for tag, values in wanted.items())
+            and (not selection.gpus or not {*selection.gpus}.isdisjoint(gpus))
+            and (not selection.job or _is_named(part, selection.job))
+        )
+
+    return fits if wanted or selection.gpus or selection.job else lambda _: True
+
+
+def _is_named(part: JobPart, name: str) -> bool:
+    """An array's ID names all its tasks."""
+    return name in (part.id, part.array_id, (part.array_id or "").partition("_")[0])
+
+
+def _first(texts: Iterable[str | None]) -> str | None:
+    return next(filter(None, texts), None)
+
+
+def _total(values: Iterable[float | None], unit: float) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / unit if known else None

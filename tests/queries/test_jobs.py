@@ -1,0 +1,167 @@
+"""Made-up hosts, through the daemon's own ledger and jobs, into each store."""
+
+import json
+
+import pytest
+
+from gpumon.accounting.holders import by_owner
+from gpumon.accounting.ledger import Ledger
+from gpumon.accounting.prices import Prices
+from gpumon.agent.jobs import Jobs
+from gpumon.config.settings import load_settings
+from gpumon.health.xids import xid_event
+from gpumon.model.catalogue import EVENT, PID
+from gpumon.model.periods import DAY, Period
+from gpumon.model.points import make_tags
+from gpumon.queries.job import NoSuchJob, read_job
+from gpumon.queries.jobs import list_jobs
+from gpumon.queries.selection import Selection
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
+from gpumon.views.json_shapes import run_shape
+from tests.jobs.test_verdict import SPINNING
+from tests.stores import Store, agent, at
+from tests.traces import HEALTHY, RESTING, sample, tags
+
+PRICES = Prices(gpu_hour=3600)
+FREE = RESTING | {"pid": None, "processes": 0}
+
+
+def record(store, host, gpus, start=0, end=100, owner=None, **fields):
+    """`gpus` gives, for a second, what differs from HEALTHY on each. Returns the events."""
+    jobs = Jobs(load_settings({"state_dir": f"state/{host}", "hostname": host}), "daemon")
+    ledger, stored = Ledger(5), []
+    for second in range(start, end + 1, 5):
+        tick, points = Tick(at(second), second, Depth.FULL), []
+        for index, values in enumerate(gpus(second)):
+            for point in sample(index, HEALTHY | values):
+                if point.measurement == PID:
+                    more = {name: value(index) for name, value in fields.items()}
+                    point = point._replace(
+                        tags=point.tags + make_tags(owner or {}), fields=point.fields | more
+                    )
+                points.append(point._replace(time_ns=tick.time_ns))
+        present, departed = ledger.book(tick, by_owner(points))
+        events, running = jobs.follow(tick, present + departed)
+        events = [
+            e if e.tag("kind") == "job_end" else e._replace(time_ns=tick.time_ns) for e in events
+        ]
+        stored += [*present, *departed, *events, *running, agent(tick.time_ns)]
+    store.write(stored + jobs.progress(), host, {"rack": host[-1]})
+    jobs.close()
+    return [point for point in stored if point.measurement == EVENT]
+
+
+def listed(store, now=1000, period=None, sort="start", **selection):
+    with store.reader() as reader:
+        period = period or Period(at(0), at(now))
+        return list_jobs(reader, period, at(now), Selection(**selection), PRICES, sort)
+
+
+def opened(store, name, now=1000):
+    with store.reader() as reader:
+        return run_shape(read_job(reader, name, at(now), PRICES))
+
+
+def between(start, end, *gpus):
+    return lambda second: [gpu if start < second <= end else FREE for gpu in gpus]
+
+
+def test_a_job_on_two_nodes_is_one_and_its_slow_node_is_named(store):
+    owner = {"job_id": 7, "job_name": "big", "job_account": "physics"}
+    for host, use in {"node1": 96, "node2": 35}.items():
+        record(store, host, between(10, 50, *[{"utilization_percent": use}] * 2), owner=owner)
+    store.write([xid_event(31, tags(1))._replace(time_ns=at(30))], "node2")
+    store.write([xid_event(79, tags(1))._replace(time_ns=at(90))], "node2")
+    (job,) = listed(store)
+    assert job[:8] == ("7", "scheduler", "ended", "vision", "big", "physics", ("node1", "node2"), 4)
+    assert (job.cost, job.duration_seconds) == (160, pytest.approx(40, abs=1))
+    assert job.utilization_percent == pytest.approx(65.5) and "uneven across hosts" in job.verdict
+    whole = opened(store, "7")
+    assert [(gpu["host"], gpu["gpu"]) for gpu in whole["gpus"]] == [
+        (host, index) for host in ("node1", "node2") for index in (0, 1)
+    ]
+    assert whole["total"]["energy_joules"] == pytest.approx(job.energy_kwh * 3.6e6)
+    assert [(f["kind"], f["hosts"]) for f in whole["findings"]] == [
+        *[("xid", ["node2"]), ("straggler", ["node1", "node1"])]
+    ]
+    with pytest.raises(NoSuchJob):
+        opened(store, "7' OR 1=1")
+
+
+@pytest.mark.parametrize(("pid", "count"), [(100, 1), (101, 2)])
+def test_a_program_survives_a_restart_as_one_job(store, pid, count):
+    events = record(store, "node1", between(0, 999, {}), end=40)
+    events += record(store, "node1", between(0, 80, {"pid": pid}), start=50)
+    assert [event.tag("kind") for event in events] == ["job_start", "job_end"] * count
+    jobs = listed(store)
+    assert len(jobs) == count and sum(job.cost for job in jobs) == 70
+
+
+def test_running_jobs_filters_and_order(store):
+    def gpus(second):
+        return [
+            {},
+            RESTING | {"user": "student", "pid": 7},
+            *between(10, 40, {"user": "speech"})(second),
+        ]
+
+    record(store, "node1", gpus)
+    record(store, "node2", between(0, 999, {"user": "lost"}), end=20)
+    states = {job.user: job.state for job in listed(store, now=101)}
+    assert states == {
+        "vision": "running",
+        "student": "running",
+        "speech": "ended",
+        "lost": "unknown",
+    }
+    assert listed(store, now=101, sort="idle")[0][3:5] == ("student", "python")
+    assert listed(store, now=101, sort="idle")[0].verdict == "held but idle"
+    for selection, users in [
+        ({"tags": {"user": ["speech"]}}, {"speech"}),
+        ({"tags": {"rack": ["2"]}}, {"lost"}),
+        ({"gpus": ["1"], "tags": {"host": ["node1"]}}, {"student"}),
+        ({"period": Period(at(50), at(60))}, {"vision", "student"}),
+        ({"period": Period(at(0), at(5))}, {"vision", "student", "lost"}),
+    ]:
+        assert {job.user for job in listed(store, now=101, **selection)} == users
+    (running,) = listed(store, now=101, tags={"user": ["student"]})
+    assert opened(store, running.id, now=101)["running"] is True
+
+
+def test_the_daemon_tells_of_a_hang_once_and_names_the_rank(store):
+    def gpus(second):
+        return [SPINNING, SPINNING, RESTING] if second > 60 else [{}] * 3
+
+    events = record(
+        store, "node1", gpus, end=500, owner={"job_id": 9}, job_rank=lambda index: index + 8
+    )
+    (hang,) = (event for event in events if event.tag("kind") == "job_hang")
+    assert hang.time_ns == at(360) and "Rank 10, on GPU 2, did nothing" in hang.fields["message"]
+    assert (
+        opened(store, "9", now=501)["verdict"]
+        == listed(store, now=501)[0].verdict
+        == "likely a hang"
+    )
+
+
+def test_separate_runs_of_one_script_are_not_each_others_stragglers(tmp_path):
+    store = Store(tmp_path)
+    record(store, "node1", between(0, 60, {}, {"utilization_percent": 60, "pid": 5}))
+    (job,) = listed(store)
+    assert job.verdict == opened(store, job.id)["verdict"] == "nothing found"
+
+
+def test_a_rolled_up_job_says_what_can_no_longer_be_told(tmp_path):
+    store = Store(tmp_path)
+    record(
+        store, "node1", between(0, 3000, {"utilization_percent": 20}), end=3010, owner={"job_id": 7}
+    )
+    before = opened(store, "7", now=4000)
+    store.tidy(at(0) + 3 * DAY)
+    after = opened(store, "7", now=4000)
+    assert before["verdict"] == after["verdict"] == "waiting"
+    assert after["total"]["energy_joules"] == pytest.approx(before["total"]["energy_joules"])
+    assert "rolled up" in json.dumps(after["notes"]) and "rolled up" not in json.dumps(
+        before["notes"]
+    )

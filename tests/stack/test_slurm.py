@@ -1,0 +1,108 @@
+"""A real Slurm controller and node on loopback, over the stand-in driver."""
+
+import contextlib
+import getpass
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.cli.test_jobs import WAITS, answer, pids
+from tests.history import stored
+from tests.standin import Process
+from tests.support import ROOT, Running, free_port, program, wait_for
+
+pytestmark = pytest.mark.frameworks
+
+
+def slurm(*words):
+    return subprocess.run(words, capture_output=True, text=True).stdout.strip()
+
+
+def node():
+    return slurm("sinfo", "--noheader", "--format=%T %E")
+
+
+@pytest.fixture(autouse=True)
+def cluster(driver, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin")
+    folder, me = Path(tempfile.mkdtemp()), getpass.getuser()  # a socket's path must be short
+    settings = {
+        "ClusterName": "test",
+        "SlurmctldHost": "localhost(127.0.0.1)",
+        "SlurmctldPort": free_port(),
+        "SlurmdPort": free_port(),
+        "SlurmUser": me,
+        "SlurmdUser": me,
+        "CommunicationParameters": "NoInAddrAny,NoCtldInAddrAny",
+        "AuthInfo": f"socket={folder}/munge",
+        "ProctrackType": "proctrack/linuxproc",
+        "StateSaveLocation": folder,
+        "SlurmdSpoolDir": folder,
+        "SelectType": "select/cons_tres",
+        "SlurmctldPidFile": folder / "ctld.pid",
+        "SlurmdPidFile": folder / "d.pid",
+        "SlurmdParameters": "config_overrides",
+        "SelectTypeParameters": "CR_CPU",
+        "MailProg": "/bin/true",
+        "ReturnToService": 2,
+        "NodeName": "node1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=4",
+        "PartitionName": "gpu Nodes=node1 Default=YES",
+    }
+    (folder / "slurm.conf").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
+    monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+    (folder / "key").write_bytes(os.urandom(128))
+    files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
+    munged = [
+        "munged",
+        "--foreground",
+        "--force",
+        *(f"--{k}={folder / v}" for k, v in files.items()),
+    ]
+    with contextlib.ExitStack() as servers:
+        servers.callback(shutil.rmtree, folder, ignore_errors=True)
+        for name, *words in (munged, ["slurmctld", "-D"], ["slurmd", "-D", "-N", "node1"]):
+            server = Running([program(name), *words], tmp_path / f"{name}.log")
+            servers.callback(server.kill)
+            server.wait_until((folder / "munge").exists, "munge's socket")
+        server.wait_until(lambda: node().startswith("idle"), "idle node", timeout=60)
+        yield
+        (tmp_path / "done").touch()
+        wait_for(lambda: not slurm("squeue", "--noheader"))
+
+
+def test_a_job_and_an_array_are_found_by_slurms_ids_names_and_accounts(gpumon, driver):
+    driver.install(*["h100"] * 3)
+    Path("train.py").write_text(WAITS)
+    submit = ("sbatch", "--parsable", f"--wrap=SLURM_JOB_ACCOUNT=forged {sys.executable} train.py")
+    single = slurm(*submit, "--job-name=one|1", "--account=physics")
+    array = slurm(*submit, "--job-name=sweep", "--account=biology", "--array=4-5")
+    for gpu, pid in zip(driver.gpus, pids(3), strict=True):
+        gpu.set_processes([Process(pid, utilization=50)])
+    daemon = gpumon.start("--flush_interval=0.1")
+    wait_for(lambda: sum("job_account" in r and "held_seconds" in r for r in stored("process")) > 5)
+    assert daemon.stop() == 0
+    jobs = {job["id"]: (job["name"], job["account"]) for job in answer(gpumon, "jobs")["jobs"]}
+    tasks = {f"{array}_{task}": ("sweep", "biology") for task in (4, 5)}
+    assert jobs == {single: ("one|1", "physics"), **tasks}
+    assert len(answer(gpumon, "jobs", "--job", array)["jobs"]) == 2
+    assert len(answer(gpumon, "job", f"{array}_4")["gpus"]) == 1
+    rows = answer(gpumon, "report", "--by=account")["rows"]
+    assert [row["account"] for row in rows[:2]] == ["biology", "physics"]
+
+
+def test_the_health_check_drains_and_resumes_only_its_own(driver):
+    def check(is_faulty):
+        driver.gpus[0].set_field(145, int(is_faulty))
+        environment = os.environ | {"SLURMD_NODENAME": "node1"}
+        subprocess.run(ROOT / "deploy/slurm-health-check", env=environment, check=True)
+        return node()
+
+    assert check(True).startswith("drained gpumon: GPU 0 is faulty")
+    assert check(False).startswith("idle")
+    slurm("scontrol", "update", "NodeName=node1", "State=DRAIN", "Reason=new disks")
+    assert check(True).endswith("new disks") and check(False).startswith("drained")
