@@ -35,7 +35,7 @@ _SUMS = (
 
 
 @dataclass
-class _Job:
+class _OpenJob:
     names: Fields  # its text fields
     started_ns: int
     seen_ns: int
@@ -51,7 +51,7 @@ class Jobs:
     def __init__(self, settings: Settings, name: str | None) -> None:
         self._host, self._name = settings.labels.host, name
         self._interval = max(settings.polling_interval, FULL_INTERVAL)
-        self._files, self._jobs = None, dict[JobKey, _Job]()
+        self._files, self._jobs = None, dict[JobKey, _OpenJob]()
         if name:
             self._files = StateFiles(settings.state_folder / f"jobs-v{FORMAT_VERSION}", "its jobs")
             self._jobs = self._files.load(_parse, name).get(name, {})
@@ -108,13 +108,13 @@ class Jobs:
         is_blind = not listed >= set(map(str, job.gpus))
         return not is_blind or tick.time_ns - job.seen_ns > BLIND_SECONDS * SECOND
 
-    def _new_job(self, key: JobKey, own: list[Point], tick: Tick) -> _Job:
+    def _new_job(self, key: JobKey, own: list[Point], tick: Tick) -> _OpenJob:
         booked = max(holder.fields.get("held_seconds", 0) for holder in own)
         since = min(holder.fields.get("held_since_seconds", float("inf")) for holder in own)
         started_ns = round(min(tick.time_ns - booked * SECOND, since * SECOND))
         job_id = short_id(self._host, *key, tick.time_ns) if key.kind == PROGRAM else key.name
         names = {"job_id": job_id, "job_kind": key.kind, "user": key.user}
-        return _Job(names, started_ns, tick.time_ns)
+        return _OpenJob(names, started_ns, tick.time_ns)
 
     def _watch(self, key: JobKey, own: list[Point], tick: Tick, points: list[Point]) -> list[Point]:
         """Returns the event of a hang that has just become long enough."""
@@ -165,7 +165,7 @@ class Jobs:
             self._files.save({self._name: [[key, vars(job)] for key, job in self._jobs.items()]})
 
 
-def _add(job: _Job, own: list[Point], tick: Tick) -> None:
+def _add(job: _OpenJob, own: list[Point], tick: Tick) -> None:
     job.seen_ns, job.pids = tick.time_ns, _pids(own) or job.pids
     job.gpus = sorted({*job.gpus, *(int(holder.tag("gpu") or 0) for holder in own)})
     for holder in own:
@@ -186,7 +186,7 @@ def _pids(own: list[Point]) -> list[str]:
     )
 
 
-def _fields(job: _Job) -> Fields:
+def _fields(job: _OpenJob) -> Fields:
     sums = job.sums
     known = sums.get("utilization_known_seconds")
     return {
@@ -205,15 +205,15 @@ def _fields(job: _Job) -> Fields:
     }
 
 
-def _event(kind: EventKind, job: _Job, what: str) -> Point:
+def _event(kind: EventKind, job: _OpenJob, what: str) -> Point:
     names = job.names
     name = f"{names.get('job_name') or names.get('command')} of {names['user']}"
     shown = names.get("job_array_id", names["job_id"])
     return event(kind, f"Job {shown}, {name}, {what}.", **_fields(job))
 
 
-def _parse(document: Any) -> dict[JobKey, _Job]:
-    jobs = {JobKey(*map(str, key)): _Job(**fields) for key, fields in document}
+def _parse(document: Any) -> dict[JobKey, _OpenJob]:
+    jobs = {JobKey(*map(str, key)): _OpenJob(**fields) for key, fields in document}
     for job in jobs.values():
         valid_fields(EVENT, _fields(job))  # it raises if a part is damaged
     return jobs

@@ -39,6 +39,10 @@ def of_the_gpu(gpu: Fields, own: list[Fields], instances: list[Point]) -> Fields
             values[f"{name}_clock_mhz"] = values.get("sm_clock_mhz")
     if values.get("is_hot"):
         values["is_braked"] = False  # heat sets this flag too
+    for bus in ("pcie", "nvlink"):
+        names = (f"{bus}_{way}_bytes_per_second" for way in ("tx", "rx"))
+        if rates := [values[name] for name in names if name in values]:
+            values[f"{bus}_bytes_per_second"] = sum(rates)
     return values
 
 

@@ -110,11 +110,13 @@ def _find(reader: Reader, name: str, now_ns: int) -> list[JobPart]:
 
 
 def _step(reader: Reader, parts: Sequence[JobPart], period: Period) -> int:
-    newest = agents.newest_agents(reader.where({"host": {part.host for part in parts}}), period)
-    intervals = (agent.fields.get("polling_interval_seconds", 0) for agent in newest)
+    first = reader.where({"host": [parts[0].host]})
+    counts = first.reduce(GPU, {"samples": Reduce("count", "up")}, period, ["gpu"])
+    samples = max((point.fields["samples"] for point in counts), default=0)
+    spacing = 0.9 * period.seconds / samples if samples else 0  # a step must have a sample
     gpus = sum(len(part.gpus.split(",")) for part in parts)
     buckets = max(50, min(MAX_BUCKETS, MAX_SAMPLES // gpus))
-    return agents.step_for(reader, period, buckets, max([FULL_INTERVAL, *intervals]))
+    return agents.step_for(reader, period, buckets, max(FULL_INTERVAL, spacing))
 
 
 def _samples(
@@ -200,7 +202,11 @@ def _limits(
     reader: Reader, period: Period, step_ns: int, exit_status: int | None, state: str
 ) -> Iterator[str]:
     if step_ns > 3 * FULL_INTERVAL * SECOND:
-        why = "Its points are rolled up" if reader.bucket_ns(period.start_ns) else "It is long"
+        why = (
+            "Its points are rolled up"
+            if reader.bucket_ns(period.start_ns)
+            else "It is long, or seldom sampled"
+        )
         yield (
             f"{why}, so it is judged by means over {duration(step_ns / SECOND)}. A shorter pause or"
             " hang, and the spread of utilization within that time, can no longer be told."

@@ -20,6 +20,7 @@ from gpumon.storage.reader import Reader
 
 RUNNING, ENDED, UNKNOWN = "running", "ended", "unknown"
 _PROGRESS_NS = 45 * SECOND  # a daemon stores each running job within this time
+_RECENT_NS = 3600 * SECOND
 
 
 class JobPart(NamedTuple):
@@ -89,8 +90,12 @@ def list_jobs(
     """Those that ran at any time in the period, with all that they used."""
     fits = _filter(reader, selection)
     jobs = defaultdict(list)
-    for part in read_parts(reader, Period(period.start_ns, now_ns + DAY), now_ns):
-        if part.start_ns < period.end_ns:
+    # Far enough back to see the end of each job that was lately stored as running.
+    since_ns = max(0, min(period.start_ns, now_ns - _RECENT_NS))
+    for part in read_parts(reader, Period(since_ns, now_ns + DAY), now_ns):
+        if part.start_ns < period.end_ns and (
+            part.end_ns >= period.start_ns or part.state == RUNNING
+        ):
             jobs[part.id, part.user].append(part)
     rows = []
     while jobs:
@@ -163,11 +168,14 @@ def _running(reader: Reader, period: Period, now_ns: int) -> Iterator[JobPart]:
     agents = newest_agents(reader.without_texts(), Period(period.start_ns, now_ns + DAY))
     silent = [agent for agent in agents if agent.time_ns < now_ns - silence_ns(agent)]
     silence = max(map(silence_ns, [None, *agents]))
-    recent = reader.points(JOB, tags, Period(now_ns - silence - _PROGRESS_NS, now_ns + DAY))
+    since_ns = max(period.start_ns, now_ns - silence - _PROGRESS_NS)
+    recent = reader.points(JOB, tags, Period(since_ns, now_ns + DAY))
     names = {agent.tag("host") for agent in silent}
     yield from (_part(point, RUNNING) for point in recent if point.tag("host") not in names)
     for agent in silent:
-        last = Period(agent.time_ns - silence_ns(agent), agent.time_ns + SECOND)
+        last = Period(
+            max(period.start_ns, agent.time_ns - silence_ns(agent)), agent.time_ns + SECOND
+        )
         points = reader.where({"host": [agent.tag("host") or ""]}).points(JOB, tags, last)
         yield from (_part(point, UNKNOWN) for point in points)
 

@@ -70,10 +70,10 @@ FAULTY_RUNS = {
     "waiting for a disk": ([WAITING | {"cpu": 20}], {"waiting": (0,)}),
     "CPU offload": ([OFFLOADING] * 8, {"waiting": tuple(range(8))}),
     "a slow stage": (
-        [{"utilization_percent": 30 + 40 * (n > 5), "cpu": 20} for n in range(8)],
+        [{"utilization_percent": 25 + 60 * (n > 5), "cpu": 20} for n in range(8)],
         {"straggler": (6, 7)},
     ),
-    "a slow half": ([{}, {}, WAITING | {"cpu": 20}, WAITING], {"straggler": (0, 1)}),
+    "a slow half": ([{"cpu": 20}, {}, WAITING, WAITING], {"straggler": (0, 1)}),
 }
 
 
