@@ -43,16 +43,15 @@ class Parsed(HTMLParser):
 
 def page_with(drawing, text="plain"):
     """A run's page, with `text` in every place that takes any."""
-    return render(
-        "run.html",
-        **dict.fromkeys(("title", "subtitle"), text),
-        figures=[Figure(text, text, text)],
-        verdict=Verdict("findings", [Finding("idle", (), text)], [text]),
-        header=[text],
-        rows=[[text]],
-        total=[text],
-        drawing=drawing,
-    )
+    job = {
+        "figures": [Figure(text, text, text)],
+        "verdict": Verdict("findings", [Finding("idle", (), text)], [text]),
+        "header": [text],
+        "rows": [[text]],
+        "total": [text],
+        "drawing": drawing,
+    }
+    return render("run.html", title=text, subtitle=text, job=job)
 
 
 def drawn(points, span=100, **more):
