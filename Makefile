@@ -13,15 +13,16 @@ installed = $(if $(VENV),$(VENV)/.installed-$(1))
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-start: $(call installed,product) ## Install gpumon and run it, with ARGS as its arguments
-	@if $(python) -c 'from gpumon.sources.nvidia.driver import has_gpu; raise SystemExit(not has_gpu())'; then \
+start: $(call installed,product) ## Install gpumon, record and serve its pages; ARGS are its arguments
+	@grep -qs '^GPUMON_WEB=' .env || export GPUMON_WEB="$${GPUMON_WEB-9836}"; \
+	if $(python) -c 'from gpumon.sources.nvidia.driver import has_gpu; raise SystemExit(not has_gpu())'; then \
 		exec $(python) -m gpumon $(ARGS); \
 	else \
 		echo "There is no NVIDIA GPU here, so this is the demo: its GPUs are simulated."; \
 		exec $(python) -m gpumon $(ARGS) --demo; \
 	fi
 
-run: ## Start InfluxDB, Grafana and gpumon in Docker; ARGS=--servers_only leaves gpumon out
+run: ## Start InfluxDB, Grafana, the pages and the daemon in Docker; ARGS=--servers_only omits the last
 demo: ## Start a stack of its own that shows simulated GPUs
 stop: ## Stop both stacks, and keep their data
 remove: ## Also remove their images
@@ -30,7 +31,7 @@ run demo stop remove clean: $(call installed,product)
 	@$(python) scripts/stack.py $@ $(ARGS)
 
 dashboards: $(call installed,test) ## Generate the JSON in grafana/ again (Python 3.11 or later)
-	$(python) -m grafana.source
+	$(python) -m grafana.source $(ARGS)
 
 test: lint servers ## Check style and types, and run the tests
 	$(python) -m pytest -n 4 $(ARGS)
@@ -70,7 +71,7 @@ $(call installed,product): pyproject.toml | $(VENV)/bin/pip
 	@touch $@
 
 $(call installed,test): pyproject.toml | $(VENV)/bin/pip
-	$(install) --editable '.[test,prometheus,plot]'
+	$(install) --editable '.[test,notify,prometheus,plot]'
 	@touch $@ $(call installed,product)
 
 $(call installed,bench): pyproject.toml | $(VENV)/bin/pip

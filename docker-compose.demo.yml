@@ -28,3 +28,12 @@ services:
       - spool:/var/lib/gpumon
     environment:
       GPUMON_GPUS: ""
+
+  web:
+    command: [serve, "0.0.0.0:9836", --web_open, --demo]
+    ports: !override
+      - 127.0.0.1:${DEMO_WEB_PORT:-9837}:9836
+    tmpfs: [/tmp]  # for its simulated week
+    environment:
+      GPUMON_WEB_URL: http://127.0.0.1:${DEMO_WEB_PORT:-9837}
+      GPUMON_NOTIFY: ""

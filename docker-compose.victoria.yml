@@ -26,6 +26,9 @@ services:
   influxdb:
     profiles: [replaced]
 
+  web:
+    profiles: [replaced]
+
   vmstorage-1:
     <<: *storage
     volumes: ["vmstorage-1:/storage"]

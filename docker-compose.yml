@@ -1,4 +1,4 @@
-# InfluxDB, Grafana and gpumon on one machine. Every setting is in .env.example.
+# InfluxDB, Grafana, gpumon and its pages on one machine. Every setting is in .env.example.
 name: gpumon
 
 x-service: &service
@@ -121,7 +121,41 @@ services:
           page.request("GET", "/metrics")
           assert b"_agent_gpus_up" in page.getresponse().read()
 
+  web:
+    <<: *service
+    build: .
+    pull_policy: build
+    ports:
+      - ${WEB_ADDRESS:-127.0.0.1}:${WEB_PORT:-9836}:9836
+    volumes:
+      - web:/var/lib/gpumon  # which messages it has sent
+    read_only: true
+    cap_drop: [ALL]
+    # WEB_ADDRESS decides who can reach it.
+    command: [serve, "0.0.0.0:9836", --web_open]
+    environment:
+      GPUMON_HOST: http://influxdb:8086
+      GPUMON_USERNAME: grafana
+      GPUMON_PASSWORD: ${INFLUXDB_READ_USER_PASSWORD:-pw}
+      GPUMON_DATABASE: ${INFLUXDB_DB:-gpudb}
+      GPUMON_SERIES_NAME: ${GPUMON_SERIES_NAME:-gpuseries}
+      GPUMON_WEB_URL: ${GPUMON_WEB_URL:-http://${WEB_ADDRESS:-127.0.0.1}:${WEB_PORT:-9836}}
+      # Passed on if set.
+      GPUMON_WEB_PASSWORD:
+      GPUMON_WEB_OPEN:
+      GPUMON_WEB_HIDE_OWNERS:
+      GPUMON_NOTIFY:
+      GPUMON_ALERT_RULES:
+      GPUMON_PRICE:
+      GPUMON_GPU_HOUR_PRICE:
+    depends_on:
+      influxdb: { condition: service_healthy }
+    healthcheck:
+      <<: *often
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 9836))"]
+
 volumes:
+  web:
   influxdb:
   grafana:
   spool:

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from benchmarks import daemon, fleet, library, real_gpu, soak
+from benchmarks import daemon, fleet, library, pages, real_gpu, soak
 from gpumon.sources.nvidia.driver import has_gpu
 
 QUICK = [
@@ -15,6 +15,7 @@ LONG = [
     fleet.fleet_influxdb,
     fleet.fleet_victoriametrics,
     fleet.fleet_spread,
+    *(pages.fleet_page, pages.busy_pages, pages.message_delay),
 ]
 BY_NAME = {function.__name__: function for function in (*QUICK, *LONG, real_gpu.real_gpu)}
 

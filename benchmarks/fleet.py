@@ -29,7 +29,7 @@ def _agent(lab, url, number):
     return open_store(load_settings(given | {"state_dir": lab.folder()}, env_file=os.devnull))
 
 
-def _play(lab, server, hosts, seconds, end):
+def play(lab, server, hosts, seconds, end):
     """Each flush is a request of its own, as in life, but there is no pause between them."""
     stores = [_agent(lab, server.url, number) for number in range(hosts)]
     for batches in zip(*(flushes(seconds, n, end) for n in range(hosts)), strict=True):
@@ -46,7 +46,7 @@ def _play(lab, server, hosts, seconds, end):
 
 def _ingest(lab, server, end):
     began, cpu = time.perf_counter(), cpu_seconds(server.pid)
-    points = _play(lab, server, HOSTS, SECONDS, end)
+    points = play(lab, server, HOSTS, SECONDS, end)
     seconds, cpu = time.perf_counter() - began, cpu_seconds(server.pid) - cpu
     print(
         f"  {points:,} points at {points / seconds:,.0f}/s;"
@@ -93,7 +93,7 @@ def fleet_influxdb():
     with Lab() as lab:
         config = {"data": {"cache-snapshot-write-cold-duration": "3s"}}
         server = lab.enter_context(InfluxServer(lab.folder(), config=config))
-        _play(lab, server, 1, LONG_SECONDS, None)
+        play(lab, server, 1, LONG_SECONDS, None)
         wait_for(lambda: not any(wal.stat().st_size for wal in server.folder.rglob("*.wal")), 120)
         _print_disk(server.folder.rglob("*.tsm"))
 
@@ -117,7 +117,7 @@ def fleet_victoriametrics():
         _dashboard("prometheus", ask, end)
     with Lab() as lab:
         server = lab.enter_context(VictoriaServer(lab.folder()))
-        _play(lab, server, 1, LONG_SECONDS, None)
+        play(lab, server, 1, LONG_SECONDS, None)
         server.flush()
         server.request("GET", "/internal/force_merge")
         time.sleep(10)

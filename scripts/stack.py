@@ -93,6 +93,16 @@ def is_open(services):
     return not all(ipaddress.ip_address(p.get("host_ip", "0.0.0.0")).is_loopback for p in ports)
 
 
+def refuse_unguarded_pages(services):
+    given = services["web"]["environment"]
+    is_meant = given.get("GPUMON_WEB_PASSWORD") or given.get("GPUMON_WEB_OPEN") == "true"
+    if is_open({"web": services["web"]}) and not is_meant:
+        raise UsageError(
+            "WEB_ADDRESS opens the pages to other machines. In .env, set GPUMON_WEB_PASSWORD, or"
+            " GPUMON_WEB_OPEN=true if anyone may see them."
+        )
+
+
 def refuse_example_passwords(settings):
     passwords = {key: value for key, value in settings.items() if key.endswith("PASSWORD")}
     if weak := [key for key, value in passwords.items() if value.lower() in EXAMPLE_PASSWORDS]:
@@ -152,13 +162,19 @@ def dashboard_url(services):
     return f"http://{host}:{port_of(grafana)}/d/gpumon-{page}?var-series={series}"
 
 
+def pages_url(services):
+    return services["web"]["environment"]["GPUMON_WEB_URL"]
+
+
 def run(servers_only):
     services = read_services()
     settings = settings_of(services)
     check(settings)
     refuse_two_readings(settings)
     servers = [name for name in services if name != "gpumon"]
-    if is_open(services):
+    if "web" in services:
+        refuse_unguarded_pages(services)
+    if is_open({name: services[name] for name in servers if name != "web"}):
         refuse_example_passwords(settings)
         compose(*UP, *servers, BIND_ADDRESS="127.0.0.1")
         refuse_old_passwords(services, settings)
@@ -168,7 +184,9 @@ def run(servers_only):
         print("Only the servers run." if servers_only else NO_GPU)
     else:
         compose(*UP)
-    print(f"Open {dashboard_url(services)} and log in as admin.")
+    if "web" in services:
+        print(f"The pages are at {pages_url(services)}")
+    print(f"For Grafana, open {dashboard_url(services)} and log in as admin.")
     if settings["GF_SECURITY_ADMIN_PASSWORD"] == "pw":
         print("The password is pw.")
 
@@ -177,7 +195,8 @@ def demo():
     services = read_services(*DEMO)
     check(settings_of(services))
     compose(*DEMO, *UP)
-    print(f"Open {dashboard_url(services)}. Its GPUs are simulated; `make stop` ends it.")
+    print(f"Open {pages_url(services)} or {dashboard_url(services)}")
+    print("Their GPUs are simulated; `make stop` ends the demo.")
 
 
 def down(*options):

@@ -12,7 +12,9 @@ import gpumon
 from tests.support import ROOT
 
 SOURCES = sorted((ROOT / "gpumon").rglob("*.py"))
-TEMPLATES = sorted((ROOT / "gpumon/views/html/templates").iterdir())
+TEMPLATES = [
+    path for kind in ("html", "css", "js", "svg") for path in ROOT.glob(f"gpumon/**/*.{kind}")
+]
 
 
 def test_no_class_name_means_two_things():

@@ -45,8 +45,11 @@ class Books:
                 return [], []
             points, departed = self._ledger.book(tick, points)
             points = self._authority.decide(tick, points)
-            events, running = self._jobs.follow(tick, points + departed) if self._jobs else ([], [])
-            return points + events, departed + running + self._sums.add(tick, points + departed)
+            past = departed + self._sums.add(tick, points + departed)
+            if not self._jobs:
+                return points, past
+            events = self._jobs.follow(tick, points + departed)
+            return self._jobs.with_hangs(points) + events, past + self._jobs.due_progress(tick)
 
     def host_fields(self) -> Fields:
         return self._authority.host_fields() if self._authority else {}

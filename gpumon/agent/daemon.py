@@ -62,7 +62,7 @@ def _record(settings: Settings, screen: Screen | None) -> None:
     first = _FirstSample(signals)
     outputs = further_outputs(settings)
     stores = [(open_store(settings), settings.flush_interval), *outputs]
-    sinks, latest = [first, *listeners(settings)], Latest()
+    sinks, latest = [first, *listeners(settings), *_for_people(settings)], Latest()
     if screen:
         sinks.append(latest)
     recorder = Recorder(settings, stores, sinks, is_daemon=True)
@@ -74,6 +74,17 @@ def _record(settings: Settings, screen: Screen | None) -> None:
         recorder.stop()
     _raise_if_fatal(recorder)
     _log_totals(recorder)
+
+
+def _for_people(settings: Settings) -> Iterator[Output]:
+    if settings.notify:
+        from gpumon.agent.alerts.surveys import MachineAlerts
+
+        yield MachineAlerts(settings)
+    if settings.web:
+        from gpumon.agent.pages_process import PagesProcess
+
+        yield PagesProcess(settings)
 
 
 @contextlib.contextmanager

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpumon.agent.look import look_here
-from gpumon.config.settings import OPTIONS, Endpoint, Settings
+from gpumon.config.settings import OPTIONS, SECRETS, Endpoint, Settings
 from gpumon.model.catalogue import CATALOGUE, GPU
-from gpumon.model.errors import Failure
+from gpumon.model.errors import Failure, UsageError
 from gpumon.model.metric import LEDGER, TICK
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
@@ -33,13 +33,14 @@ class Check(NamedTuple):
     text: str
 
 
-def examine(settings: Settings) -> dict[str, Iterator[Check]]:
+def examine(settings: Settings, sends_test: bool = False) -> dict[str, Iterator[Check]]:
     """By subject. Each check is made when it is read."""
     return {
         "Driver and GPUs": check_gpus(settings),
         "Settings": check_settings(settings),
         "Storage": check_store(settings),
         "Daemon": check_daemon(settings),
+        **({"Messages": check_receivers(settings, sends_test)} if settings.notify else {}),
     }
 
 
@@ -93,11 +94,13 @@ def check_settings(settings: Settings) -> Iterator[Check]:
         shown["gpu_hour_price"] = ",".join(f"{model}={price:g}" for model, price in prices)
     for name, url in {"visdom": settings.visdom, "proxy": settings.proxy}.items():
         shown[name] = url and url.netloc.rpartition("@")[2]  # without its login
+    if settings.web_url:
+        shown["web_url"] = settings.pages_url
     if endpoint:
         shown |= {"host": endpoint.url, "database": endpoint.database}
     for name, value in shown.items():
-        if name in settings.origins or value not in (None, False):
-            value = "(hidden)" if name in ("password", "token") else value
+        if name in settings.origins or value not in (None, False, ()):
+            value = "(hidden)" if name in SECRETS else value
             yield Check(OK, f"{name} = {value}  [{settings.origins.get(name, 'default')}]")
 
 
@@ -189,4 +192,21 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
             PROBLEM,
             "Two daemons with different settings have recorded the same GPU in the last 10 minutes,"
             " so time and energy count twice. Stop one, or give it another --series_name.",
+        )
+
+
+def check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
+    from gpumon.agent.alerts.single import send_now, trial_message
+    from gpumon.outputs.notifications.receivers import open_receivers
+
+    try:
+        receivers = open_receivers(settings.notify)
+    except UsageError as error:
+        yield Check(PROBLEM, str(error))
+        return
+    problems = send_now(receivers, trial_message(settings)) if sends_test else {}
+    good = "took a test message" if sends_test else "has a valid URL; --send_test tries it"
+    for each in receivers:
+        yield (
+            Check(PROBLEM, problems[each]) if each in problems else Check(OK, f"{each.name} {good}")
         )

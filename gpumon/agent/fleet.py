@@ -12,11 +12,10 @@ from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.errors import Failure
-from gpumon.model.gpus import is_selected
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
-from gpumon.queries.fleet import HostNow, host_now, read_fleet
+from gpumon.queries.fleet import HostNow, host_now, only_gpus, read_fleet
 from gpumon.queries.report import why_empty
 from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth
@@ -36,12 +35,7 @@ def database(settings: Settings, host: str | None, memory_seconds: float) -> Ite
         now_ns = time.time_ns()
         if not (hosts := read_fleet(reader, now_ns, memory_ns)):
             raise Failure(why_empty(reader, Period(max(0, now_ns - memory_ns), now_ns)))
-        return [
-            each._replace(
-                gpus=[g for g in each.gpus if is_selected(tuple(g.tags.items()), settings.gpus)]
-            )
-            for each in hosts
-        ]
+        return [only_gpus(each, settings.gpus) for each in hosts]
 
     with contextlib.closing(open_reader(settings, host, QUERY_SECONDS)) as reader:
         yield look

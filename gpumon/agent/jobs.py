@@ -43,6 +43,7 @@ class _OpenJob:
     sums: dict[str, float] = field(default_factory=dict)
     pids: list[str] = field(default_factory=list)  # at its last sample
     judged: Fields = field(default_factory=dict)
+    hang_since_seconds: float | None = None
 
 
 class Jobs:
@@ -56,15 +57,14 @@ class Jobs:
             self._files = StateFiles(settings.state_folder / f"jobs-v{FORMAT_VERSION}", "its jobs")
             self._jobs = self._files.load(_parse, name).get(name, {})
         self._traces: dict[JobKey, Trace] = {}
-        self._hanging: set[JobKey] = set()
         self._progress_at = -float("inf")
 
-    def follow(self, tick: Tick, points: list[Point]) -> tuple[list[Point], list[Point]]:
-        """Takes booked points, departed holders too. Returns events, and running jobs' points."""
+    def follow(self, tick: Tick, points: list[Point]) -> list[Point]:
+        """Takes booked points, departed holders too, and returns events."""
         for trace in self._traces.values():
             trace.add_events(points)
         if tick.depth is not Depth.FULL:
-            return [], []
+            return []
         holders = defaultdict(list)
         for point in points:
             if point.measurement == PROCESS:
@@ -77,11 +77,29 @@ class Jobs:
             _add(job, own, tick)
             events += [_event(EventKind.JOB_START, job, "started")] if is_new else []
             events += self._watch(key, own, tick, points)
-        if not events and tick.monotonic - self._progress_at < PROGRESS_SECONDS:
-            self._save()
-            return [], []
+        if events:
+            self._progress_at = -float("inf")
+        self._save()
+        return events
+
+    def due_progress(self, tick: Tick) -> list[Point]:
+        """The running jobs' points, after an event and otherwise now and then."""
+        if tick.depth is not Depth.FULL or tick.monotonic - self._progress_at < PROGRESS_SECONDS:
+            return []
         self._progress_at = tick.monotonic
-        return events, self.progress()
+        return self.progress()
+
+    def with_hangs(self, points: list[Point]) -> list[Point]:
+        """Marks the holders of the jobs that hang."""
+        hangs = {key: t for key, job in self._jobs.items() if (t := job.hang_since_seconds)}
+        if not hangs:
+            return points
+        return [
+            point._replace(fields=point.fields | {"hang_since_seconds": since})
+            if point.measurement == PROCESS and (since := hangs.get(job_key(point)))
+            else point
+            for point in points
+        ]
 
     def progress(self) -> list[Point]:
         for key in self._jobs:
@@ -127,10 +145,10 @@ class Jobs:
         elapsed = (tick.time_ns - job.started_ns) / SECOND
         trace.add(elapsed, as_processes(present, lambda holder: holder in own), STORED_JOB)
         hang = trace.hangs.current
-        if not hang or hang.seconds < thresholds.HANG_SECONDS:
-            self._hanging.discard(key)
-        elif key not in self._hanging:
-            self._hanging.add(key)
+        if not hang:
+            job.hang_since_seconds = None
+        elif hang.seconds >= thresholds.HANG_SECONDS and not job.hang_since_seconds:
+            job.hang_since_seconds = tick.time_ns / SECOND - hang.seconds
             said = _event(
                 EventKind.JOB_HANG, job, f"seems to hang. {hang_finding(hang).evidence[:-1]}"
             )
@@ -154,7 +172,6 @@ class Jobs:
         self._judge(key)
         job = self._jobs.pop(key)
         self._traces.pop(key, None)
-        self._hanging.discard(key)
         how = f"ended after {duration((job.seen_ns - job.started_ns) / SECOND)}"
         ended = _event(EventKind.JOB_END, job, f"{how}: {job.judged.get('verdict', 'not judged')}")
         # At the time that it was last seen, which after a restart may be long ago.

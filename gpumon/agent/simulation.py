@@ -25,28 +25,38 @@ BATCH_POINTS = 2000
 MAX_TICKS = 1000
 
 
+class SimulatedBooks:
+    """Turns the demo's readings into what a daemon would store, its agent points aside."""
+
+    def __init__(self, interval: float) -> None:
+        self.authority, self.sums = DemoAuthority(), HourlySums()
+        self.jobs = Jobs(Settings(demo=True, polling_interval=interval), None)
+        self._ledger = Ledger(interval)
+
+    def keep(self, tick: Tick, readings: list[Point]) -> list[Point]:
+        points, departed = self._ledger.book(tick, by_owner(readings))
+        points = self.authority.decide(tick, points) + departed
+        events = self.jobs.follow(tick, points)
+        return [
+            point._replace(time_ns=tick.time_ns + number) if point.measurement == EVENT else point
+            for number, point in enumerate(points + events)
+        ]
+
+
 def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Point]]:
-    """Batches of what the daemon would store, its agent points aside."""
-    source, ledger, schedule = DemoSource(seed), Ledger(interval), Schedule(interval)
-    authority, sums = DemoAuthority(), HourlySums()
-    jobs = Jobs(Settings(demo=True, polling_interval=interval), None)
+    """In batches."""
+    source, books, schedule = DemoSource(seed), SimulatedBooks(interval), Schedule(interval)
     step_ns = round(interval * SECOND)
     batch: list[Point] = []
     for time_ns in range((period.start_ns - 1) // step_ns * step_ns, period.end_ns, step_ns):
         tick = Tick(time_ns, time_ns / SECOND, schedule.depth(time_ns))
-        points, departed = ledger.book(tick, by_owner(source.read(tick)))
-        points = authority.decide(tick, points) + departed
-        events, running = jobs.follow(tick, points)
-        points = [
-            point._replace(time_ns=time_ns + number) if point.measurement == EVENT else point
-            for number, point in enumerate(points + events + running)
-        ]
+        points = books.keep(tick, source.read(tick))
         if time_ns >= period.start_ns:  # the tick before it only opens the ledger
-            batch += points + sums.add(time_ns, points)
+            batch += points + books.sums.add(time_ns, points)
         if len(batch) >= BATCH_POINTS:
             yield batch
             batch = []
-    yield batch + jobs.progress() + sums.so_far()
+    yield batch + books.jobs.progress() + books.sums.so_far()
 
 
 def simulate_history(folder: Path, labels: Labels, period: Period, interval: float) -> None:

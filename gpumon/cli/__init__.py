@@ -13,7 +13,7 @@ from gpumon.config.parsing import closest
 from gpumon.model.errors import Failure, UsageError
 
 FIRST_COMMANDS = ("record", "top", "run", "report", "doctor")
-COMMANDS = (*FIRST_COMMANDS, "health", "export", "jobs", "job")
+COMMANDS = (*FIRST_COMMANDS, "health", "export", "jobs", "job", "serve")
 UNKNOWN_HEALTH = 3  # for gpumon health, whose statuses 1 and 2 are verdicts
 
 

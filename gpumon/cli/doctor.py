@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
-from gpumon.model.errors import log
+from gpumon.model.errors import UsageError, log
 
 
 @click.command(context_settings=CONTEXT)
-@settings_options(*STORE_OPTIONS, "gpus")
-def command(**options: Any) -> int:
+@click.option("--send_test", is_flag=True, help="Send a test message to each --notify URL.")
+@settings_options(*STORE_OPTIONS, "gpus", "notify")
+def command(send_test: bool, **options: Any) -> int:
     """Check the driver, each GPU, the settings and the server. Exits 1 on a problem."""
     from gpumon.agent.doctor import examine
     from gpumon.views.terminal.doctor import show_checks
@@ -19,4 +20,6 @@ def command(**options: Any) -> int:
     settings = settings_from(options)
     if not settings.debug:
         log.setLevel(logging.ERROR)  # the checks say it
-    return 1 if show_checks(examine(settings)) else 0
+    if send_test and not settings.notify:
+        raise UsageError("--send_test has no one to send to. Give --notify, or GPUMON_NOTIFY.")
+    return 1 if show_checks(examine(settings, send_test)) else 0

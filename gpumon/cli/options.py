@@ -2,14 +2,12 @@
 
 import logging
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gpumon.agent.log_output import log_to_stderr
-from gpumon.config import parsing
 from gpumon.config.parsing import tag_pairs
 from gpumon.config.periods import parse_period
 from gpumon.config.settings import OPTIONS, Settings, load_settings
@@ -42,9 +40,10 @@ def settings_options(*names: str) -> Callable[[Function], Function]:
         function = click.option("--env_file", metavar="FILE", help="Default: .env here.")(function)
         for name in reversed(names):
             _, metavar, text = OPTIONS[name]
-            option = click.option(
-                f"--{name}", metavar=metavar, is_flag=metavar is None, default=None, help=text
-            )
+            more: dict[str, Any] = {"is_flag": metavar is None, "default": None}
+            if name == "notify":
+                more = {"multiple": True, "callback": lambda _, __, urls: " ".join(urls) or None}
+            option = click.option(f"--{name}", metavar=metavar, help=text, **more)
             function = option(function)
         return function
 
@@ -95,20 +94,7 @@ def period_from(options: Mapping[str, Any]) -> Period:
 
 
 def selection_from(options: Mapping[str, Any]) -> "Selection":
-    from gpumon.queries.selection import Selection
+    from gpumon.queries.selection import parse_selection
 
-    tags = defaultdict(list)
-    for text in options["where"]:
-        tag, _, value = map(str.strip, text.partition("="))
-        if not (tag and value):
-            raise UsageError(f"--where: write {text!r} as TAG=VALUE.")
-        tags[tag].append(value)
-    if options["users"]:
-        tags["user"] += options["users"]
-    if options["only_host"] is not None:
-        tags["host"].append(options["only_host"])
-    try:
-        gpus = parsing.gpus(options["only_gpus"] or "all")
-    except ValueError as error:
-        raise UsageError(f"--gpus: {error}.") from None
-    return Selection(dict(tags), options["job"], gpus)
+    names = ("users", "job", "only_gpus", "only_host", "where")
+    return parse_selection(*(options[name] for name in names))

@@ -32,6 +32,7 @@ OPTIONS_OF_OTHERS = {
     option: command
     for command, options in {
         "health": "clear exit_codes system_daemon",
+        "doctor": "send_test",
         "export": "measurement",
         "jobs": "sort",
         "run": "name",
@@ -99,6 +100,7 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
       gpumon health   is this machine fit for work?
       gpumon run      watch one job, then say what it used and what held it back
       gpumon jobs     the jobs of a period; gpumon job ID gives one's verdict
+      gpumon serve    the same answers as web pages, for everyone
       gpumon report   who used what over a period
       gpumon export   the raw points of a period, as CSV
       gpumon doctor   check the driver, each GPU, the settings and the server

@@ -12,14 +12,14 @@ import click
 
 from gpumon.agent.run.command import run_watched
 from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
-from gpumon.config import parsing
+from gpumon.config import parsing, shared
 from gpumon.config.settings import OPTIONS, Settings
 from gpumon.model.errors import UsageError, log
 
 if TYPE_CHECKING:
     from gpumon.jobs.summary import RunSummary
 
-_SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners", "quiet")
+_SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners", "notify", "quiet")
 
 
 @click.command(context_settings=CONTEXT | {"allow_interspersed_args": False})
@@ -45,6 +45,10 @@ def command(
     if not words or not words[0]:
         raise UsageError("Name a command to run, as in: gpumon run -- python train.py")
     settings, store = _settings(options)
+    if options["notify"]:  # so that a slip does not show only after a day's run
+        from gpumon.outputs.notifications.receivers import open_receivers
+
+        open_receivers(settings.notify)
 
     def show(summary: "RunSummary") -> None:
         from gpumon.views.run_outputs import show_run  # only now: the command starts sooner
@@ -91,4 +95,6 @@ def _settings(options: Mapping[str, Any]) -> tuple[Settings, bool]:
         log.warning("%s The command runs all the same, but is not stored.", error)
         settings, store = Settings(**given), False
     log.setLevel(logging.DEBUG if settings.debug else logging.WARNING)
+    if shared.is_origin(settings.origins.get("notify", "")):  # the admin's, for faults
+        settings = dataclasses.replace(settings, notify=())
     return dataclasses.replace(settings, demo=False), store

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
+from gpumon.model.alert_rules import ALERT_RULES
 from gpumon.model.catalogue import CATALOGUE, LATER_NAMES, STORED, TAGS
 
 OTHER_MODELS = "other"
@@ -95,6 +96,34 @@ def port(text: str) -> int:
 def listener(text: str) -> tuple[str, int]:
     address, _, number = text.rpartition(":")
     return address.strip("[]") or "127.0.0.1", port(number)
+
+
+def web_address(text: str) -> SplitResult:
+    url = address(text)
+    if not url.scheme or "@" in url.netloc:
+        raise ValueError("give a URL with no login, like https://lab.example.org/gpus")
+    return url
+
+
+def receivers(text: str) -> tuple[str, ...]:
+    """No message repeats them: they are secrets."""
+    urls = re.split(r"(?:,?\s+|,)(?=\w+://)", text.strip())
+    if not all(re.match(r"\w+://", url) for url in urls):
+        raise ValueError("give an Apprise URL, like slack://TOKEN or mailtos://...")
+    return tuple(dict.fromkeys(urls))
+
+
+def rule_changes(text: str) -> tuple[tuple[str, float | None], ...]:
+    changes = []
+    for part in filter(str.strip, text.lower().replace("_", "-").split(",")):
+        name, _, value = map(str.strip, part.partition("="))
+        if name not in ALERT_RULES:
+            raise ValueError(f"there is no rule {name!r}; give one of {', '.join(ALERT_RULES)}")
+        if not value:
+            raise ValueError(f"write {name}=off, or a duration as in {name}=10m")
+        is_at_once = re.fullmatch(r"0[smh]?", value)
+        changes.append((name, None if value == "off" else 0 if is_at_once else duration(value)))
+    return tuple(changes)
 
 
 def flag(text: str) -> bool:

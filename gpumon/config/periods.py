@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 
 from gpumon.config import parsing
 from gpumon.model.errors import UsageError
-from gpumon.model.periods import DAY, SECOND, Period
+from gpumon.model.periods import DAY, SECOND, Period, epoch_seconds, local_datetime
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -28,11 +28,11 @@ def _moment(option: str, text: str, now_ns: int) -> int:
     if word == "now":
         return now_ns
     try:
-        if day := _named_day(word, date.fromtimestamp(now_ns // SECOND)):  # noqa: DTZ012
-            return round(datetime.fromordinal(day.toordinal()).timestamp()) * SECOND
+        if day := _named_day(word, local_datetime(now_ns // SECOND).date()):
+            return round(epoch_seconds(datetime.fromordinal(day.toordinal()))) * SECOND
         if re.match(r"\d{4}-\d\d-\d\d", word):
             moment = datetime.fromisoformat(word.upper().replace("Z", "+00:00"))
-            return round(moment.timestamp() * 1e6) * 1000
+            return round(epoch_seconds(moment) * 1e6) * 1000
         if not re.fullmatch(r"\d{4,}", word):  # seconds, a year or a date without dashes?
             return now_ns - round(parsing.duration(word) * SECOND)
     except (ValueError, OverflowError):

@@ -100,6 +100,23 @@ class Settings:
     visdom: SplitResult | None = _option(
         None, parsing.address, "URL", "Also draw live charts on this Visdom server."
     )
+    web: tuple[str, int] | None = _option(
+        None, parsing.listener, "[ADDRESS:]PORT", "Also serve the pages of gpumon serve."
+    )
+    web_password: str | None = _option(
+        None, str, "TEXT", "Ask it of each visitor. Safer as GPUMON_WEB_PASSWORD."
+    )
+    web_open: bool = _option(False, parsing.flag, None, "Let other machines in with no password.")
+    web_hide_owners: bool = _option(False, parsing.flag, None, "Show no user, command or job.")
+    web_url: SplitResult | None = _option(
+        None, parsing.web_address, "URL", "Where people reach the pages, as behind a proxy."
+    )
+    notify: tuple[str, ...] = _option(
+        (), parsing.receivers, "URL", "Send messages to this Apprise URL. May be repeated."
+    )
+    alert_rules: tuple[tuple[str, float | None], ...] = _option(
+        (), parsing.rule_changes, "LIST", "Like held-but-idle=3h,gpu-degraded=off."
+    )
     price: float | None = _option(None, parsing.price, "NUMBER", "Price of one kWh.")
     gpu_hour_price: tuple[tuple[str, float], ...] | None = _option(
         None, parsing.hourly_prices, "PRICES", "Of one GPU-hour: 2, or H100=2.5,other=1."
@@ -158,6 +175,17 @@ class Settings:
         )
 
     @property
+    def pages_url(self) -> str | None:
+        """With its last slash; None if no pages are known to be served."""
+        if self.web_url:
+            return self.web_url.geturl().rstrip("/") + "/"
+        if not self.web:
+            return None
+        address, port = self.web
+        name = os.uname().nodename if address in ("0.0.0.0", "::") else address
+        return f"http://[{name}]:{port}/" if ":" in name else f"http://{name}:{port}/"
+
+    @property
     def has_shared_login(self) -> bool:
         """Whether the way into the server is the one that everyone on this machine has."""
         names = ("host", "database", "username", "password", "token")
@@ -175,6 +203,7 @@ class Settings:
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
 
 PRICE_OPTIONS = ("price", "gpu_hour_price", "co2_grams_per_kwh", "pue")
+SECRETS = ("password", "token", "web_password", "notify")
 
 
 def load_settings(

@@ -85,6 +85,7 @@ _PROCESS = _rows(
     ("idle_seconds", SECONDS, AMOUNT, MEAN, "The part of that share spent idle"),
     ("energy_delta_joules", JOULES, AMOUNT, MEAN, "The owner's share of the board's energy"),
     ("idle_since_seconds", EPOCH, GAUGE, MEAN, "When gpumon first saw this idle stretch; absent while busy"),
+    ("hang_since_seconds", EPOCH, GAUGE, MEAN, "When its job began to spin as in a hang; absent until that has lasted 5 minutes"),
 ) | USE_FIELDS
 
 _PID = _HOLDING | _rows(
@@ -219,7 +220,7 @@ LATER_NAMES = frozenset({
     "infrastructure_memory_bytes", "infrastructure_utilization_percent", "mig_instances", *USE_FIELDS,
     "failing_outputs", "part_errors", "problem_reason", "cpu_load_percent", "cpu_iowait_percent", "job_command",
     "job_array_id", "job_rank", "job_kind", "job_gpus", "job_model", "job_held_seconds", "job_idle_seconds", "run_signal",
-    "run_verdict",
+    "run_verdict", "hang_since_seconds",
     *_SUMS, *({*_GPU_SUMS, *_PROCESS_SUMS} - {*GPU_FIELDS, *_PROCESS}),
 })
 SCHEMA_VERSION = 1

@@ -47,7 +47,8 @@ class WarnOnce:
 class PartErrors:
     """One failing part never stops the rest. This logs and counts what each raises."""
 
-    def __init__(self) -> None:
+    def __init__(self, rest: str = "Recording goes on") -> None:
+        self._rest = rest
         self.count = 0
         self.last: str | None = None
         self._warnings: defaultdict[str, WarnOnce] = defaultdict(WarnOnce)
@@ -57,7 +58,7 @@ class PartErrors:
         cause = (
             str(error).rstrip(".") if isinstance(error, Failure) else f"{name} failed: {error!r}"
         )
-        self._warnings[name].begin(f"{cause}. Recording goes on; --debug shows the details.")
+        self._warnings[name].begin(f"{cause}. {self._rest}; --debug shows the details.")
         if cause != self.last:
             log.debug("Details:", exc_info=error)
         self.count, self.last = self.count + 1, cause

@@ -1,11 +1,14 @@
 """Times in nanoseconds since 1970, and spans of them."""
 
-import time
-from datetime import datetime, timezone
+from contextvars import ContextVar
+from datetime import datetime, timezone, tzinfo
 from typing import NamedTuple
 
 SECOND = 1_000_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+
+# The zone of whoever a page is made for. None is this machine's.
+viewer_zone: ContextVar[tzinfo | None] = ContextVar("viewer_zone", default=None)
 
 
 class Period(NamedTuple):
@@ -23,8 +26,17 @@ class Period(NamedTuple):
         return f"{local_time(self.start_ns, form)} to {local_time(self.end_ns, form + ' %Z')}"
 
 
+def local_datetime(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, timezone.utc).astimezone(viewer_zone.get())
+
+
+def epoch_seconds(moment: datetime) -> float:
+    """One with no zone is a local time."""
+    return moment.replace(tzinfo=moment.tzinfo or viewer_zone.get()).timestamp()
+
+
 def local_time(time_ns: int, form: str = "%Y-%m-%d %H:%M:%S") -> str:
-    return time.strftime(form, time.localtime(time_ns // SECOND))
+    return local_datetime(time_ns // SECOND).strftime(form)
 
 
 def iso_time(time_ns: int) -> str:

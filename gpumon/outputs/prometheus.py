@@ -19,7 +19,7 @@ _SERVED = {
     measurement: {
         name
         for name, row in rows.items()
-        if row.type is not str and (row.written != LEDGER or name == "idle_since_seconds")
+        if row.type is not str and (row.written != LEDGER or name.endswith("_since_seconds"))
     }
     for measurement, rows in CATALOGUE.items()
 }
@@ -56,7 +56,7 @@ class Exporter(Output):
             return
         families: dict[str, Metric] = {}
         for measurement, tags, fields, _ in points:
-            prefix = _legal(self._labels.name(measurement))
+            prefix = legal_name(self._labels.name(measurement))
             labels = self._common | dict(tags)
             for field in fields.keys() & _SERVED[measurement]:
                 if (name := f"{prefix}_{field}") not in families:
@@ -69,14 +69,14 @@ class Exporter(Output):
         self._server.close()
 
 
-def _legal(name: str) -> str:
+def legal_name(name: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_]|^(?=\d)", "_", name)
 
 
 def _common_labels(labels: Labels) -> dict[str, str]:
     common = {}
     for key, value in labels.tags:
-        if (name := _legal(key)) in common or name.startswith("__"):
+        if (name := legal_name(key)) in common or name.startswith("__"):
             raise UsageError(
                 f"--prometheus: the tag {key!r} would become the label {name}, which is taken."
                 " Rename it, with letters, digits and _ alone."

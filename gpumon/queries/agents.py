@@ -7,7 +7,7 @@ from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point, Tags
 from gpumon.storage.reader import Reader, Reduce
 
-STEPS = (1, 5, 15, 60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
+STEPS = (1, 5, 15, 60, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400)
 MAX_BUCKETS = 30_000  # over all GPUs
 CLOCK_SLACK = 1.02  # intervals are measured by another clock than the one that stamps them
 SILENT_SECONDS = 60
@@ -20,6 +20,12 @@ _INTERVALS = {
 def newest_agents(reader: Reader, period: Period) -> list[Point]:
     """Each host's newest agent point, with the tag `host`."""
     return reader.newest(AGENT, list(CATALOGUE[AGENT]), period, ["host"])
+
+
+def longest_interval(reader: Reader, period: Period) -> float:
+    """Of the daemons that polled in the period, in seconds. A finer step would show gaps."""
+    wanted = {"longest": Reduce("max", "polling_interval_seconds")}
+    return max((p.fields["longest"] for p in reader.reduce(AGENT, wanted, period, [])), default=0)
 
 
 def silence_ns(agent: Point | None) -> int:

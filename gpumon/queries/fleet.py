@@ -1,19 +1,20 @@
 """The present state of every GPU: who holds it, whether it is free, which hosts are silent."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU, GPU_TAGS, MIG, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
-from gpumon.model.gpus import GpuId, by_gpu, gpu_id
-from gpumon.model.periods import SECOND, Period
+from gpumon.model.gpus import GpuId, by_gpu, gpu_id, is_selected
+from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.states import GpuState, Health, health_of, instance_state, state_of, word
 from gpumon.queries.agents import newest_agents, silence_ns
 from gpumon.storage.reader import Reader
 
 CLOCK_SKEW_NS = 3600 * SECOND  # a host whose clock is ahead is still seen
+SILENT_MEMORY_NS = 2 * DAY  # for which a silent host is listed
 # The first of each is in every point that has any of them.
 TICK_FIELDS = (
     *("up", "utilization_percent", "memory_used_bytes", "memory_total_bytes"),
@@ -24,7 +25,7 @@ _STATE_FIELDS = (*FULL_FIELDS, "infrastructure_memory_bytes")
 HOST_FIELDS = ("host_health", "host_health_reason", "kernel_log_readable")
 HOLDER_FIELDS = (
     *("processes", "memory_used_bytes", "utilization_percent"),
-    *("held_since_seconds", "idle_since_seconds", "mig_instances"),
+    *("held_since_seconds", "idle_since_seconds", "mig_instances", "hang_since_seconds"),
 )
 INSTANCE_FIELDS = (
     *("mig_uuid", "mig_name", "memory_used_bytes", "memory_total_bytes"),
@@ -59,7 +60,7 @@ class HostNow(NamedTuple):
     seen_ns: int
     is_silent: bool
     gpus: list[GpuNow]  # none on a silent host: its last values are not the present
-    fields: Fields = {}  # noqa: RUF012 (those of HOST_FIELDS that are known)
+    fields: Fields = {}  # noqa: RUF012 (of its agent point)
     notes: Sequence[str] = ()  # what could not be judged
 
     @property
@@ -87,6 +88,18 @@ def host_now(name: str, seen_ns: int, points: Sequence[Point]) -> HostNow:
     )
 
 
+def only_gpus(host: HostNow, names: Collection[str]) -> HostNow:
+    return host._replace(gpus=[g for g in host.gpus if is_selected(tuple(g.tags.items()), names)])
+
+
+def without_owners(host: HostNow) -> HostNow:
+    def hidden(holder: Point) -> Point:
+        tags = (tag for tag in holder.tags if tag[0] not in OWNER_TAGS)
+        return holder._replace(tags=(*tags, ("user", "hidden")))
+
+    return host._replace(gpus=[g._replace(holders=[*map(hidden, g.holders)]) for g in host.gpus])
+
+
 def _in_order(point: Point, tag: str) -> str:
     return (point.tag(tag) or "").zfill(4)
 
@@ -111,7 +124,7 @@ def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
         return by_host
 
     # Holders come last, so that they are never older than the full samples that they belong to.
-    ticks, fulls = fresh(GPU, TICK_FIELDS), fresh(GPU, _STATE_FIELDS)
+    ticks, fulls = fresh(GPU, (*TICK_FIELDS, "memory_free_bytes")), fresh(GPU, _STATE_FIELDS)
     if unjudged := ticks.keys() - fulls.keys():  # recorded by a run or the library alone
         counted = fresh(GPU, ("processes", "mig_enabled"))
         fulls |= {name: counted[name] for name in unjudged}
@@ -125,8 +138,7 @@ def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
             host = _stored_host(name, ticks[name], fulls[name], holders[name])
         else:
             host = HostNow(name, agents[name].time_ns, name not in live, [])
-        said = agents[name].fields if name in live else {}
-        hosts.append(host._replace(fields={key: said[key] for key in HOST_FIELDS if key in said}))
+        hosts.append(host._replace(fields=agents[name].fields if name in live else {}))
     return hosts
 
 

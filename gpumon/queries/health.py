@@ -1,61 +1,19 @@
-"""A machine's verdict, one board's sheet, and the boards with the most faults."""
+"""A machine's verdict, and the boards with the most faults."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gpumon.health.rules import MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES
-from gpumon.model.catalogue import GPU, GPU_TAGS
+from gpumon.model.catalogue import GPU
 from gpumon.model.events import FAULT_KINDS, EventKind
-from gpumon.model.periods import DAY, HOUR, Period
+from gpumon.model.periods import HOUR, Period, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health
 from gpumon.queries import events
-from gpumon.queries.events import FaultRecord
-from gpumon.queries.fleet import GpuNow, HostNow
-from gpumon.storage.reader import Reader, Reduce
+from gpumon.queries.fleet import HostNow
+from gpumon.storage.reader import Reader
 
 MAX_EVENTS = 10_000
-SHEET_NAMES = ("serial_number", "pci_bus_id", "vbios_version", "driver_version")
-# Title, the fields to add up, and the value from which NVIDIA has the board replaced.
-_COUNTERS = (
-    ("Rows remapped after uncorrected errors", ("remapped_uncorrected_rows",), MAX_REMAPPED_ROWS),
-    ("Rows remapped after corrected errors", ("remapped_corrected_rows",), None),
-    ("Failed row remapping", ("remap_failed",), 1),
-    ("Retired pages", ("retired_single_bit_pages", "retired_double_bit_pages"), MAX_RETIRED_PAGES),
-    ("Unrepairable memory", ("memory_unrepairable",), 1),
-    ("SRAM errors over the threshold", ("sram_threshold_exceeded",), 1),
-    ("Uncorrected ECC errors", ("ecc_uncorrected_lifetime_errors",), None),
-    ("Corrected ECC errors", ("ecc_corrected_lifetime_errors",), None),
-)
-_COUNTER_FIELDS = [name for _, names, _ in _COUNTERS for name in names]
-_PLACE = ("host", *GPU_TAGS)
-
-
-class LifetimeCounter(NamedTuple):
-    name: str
-    value: int
-    limit: int | None
-
-
-class Sheet(NamedTuple):
-    """All that is known of one board."""
-
-    host: str
-    gpu: GpuNow
-    seen_ns: int
-    health: Health | None  # None unless it is being watched now
-    faults: Sequence[FaultRecord] | None = None  # None if the store could not say
-    health_changes: Sequence[Point] = ()
-    notes: Sequence[str] = ()
-
-    @property
-    def counters(self) -> list[LifetimeCounter]:
-        return [
-            LifetimeCounter(title, sum(known), limit)
-            for title, names, limit in _COUNTERS
-            if (known := [self.gpu.fields[name] for name in names if name in self.gpu.fields])
-        ]
 
 
 class BoardRank(NamedTuple):
@@ -81,33 +39,18 @@ def overall_health(host: HostNow) -> Health | None:
     return worst([*verdicts, host.health] if "host_health_reason" in host.fields else verdicts)
 
 
-def stored_board(reader: Reader, uuid: str, now_ns: int) -> Point | None:
-    """Its last known place, names and counters, at the time that it last answered."""
-    reader, always = reader.where({"uuid": [uuid]}), Period(0, now_ns + DAY)
-    fields = ("driver_version", *SHEET_NAMES[:-1], *_COUNTER_FIELDS)
-    if newest := reader.newest(GPU, fields, always, _PLACE):
-        return max(newest, key=lambda point: point.time_ns)
-    if not (extent := reader.extent(always)):
-        return None
-    wanted = {name: Reduce("max", name) for name in ("up", *_COUNTER_FIELDS)}  # it is rolled up
-    last_day = Period(extent.end_ns - DAY, extent.end_ns)
-    return reader.reduce(GPU, wanted, last_day, _PLACE)[-1]._replace(time_ns=extent.end_ns)
+def as_judged(host: HostNow) -> HostNow:
+    """With its silence as the reason why nothing is known."""
+    if not host.is_silent:
+        return host
+    reason = f"it has been silent since {local_time(host.seen_ns)}"
+    return host._replace(fields={"host_health_reason": reason})
 
 
-def with_history(sheet: Sheet, reader: Reader, now_ns: int) -> Sheet:
-    """Adds what any host has stored under this board's UUID."""
-    own = reader.where({"uuid": [sheet.gpu.tags["uuid"]]})
-    happened = own.events(
-        Period(0, now_ns + DAY), MAX_EVENTS, (*FAULT_KINDS, EventKind.HEALTH_CHANGED)
-    )
-    notes = (
-        [f"Only the newest {MAX_EVENTS:,} events were read."] if len(happened) == MAX_EVENTS else []
-    )
-    return sheet._replace(
-        faults=events.faults(happened),
-        health_changes=events.health_changes(happened),
-        notes=[*sheet.notes, *notes],
-    )
+def recent_troubles(reader: Reader, period: Period, with_jobs: bool) -> list[Point]:
+    """The events that tell of a problem or of its end, oldest first."""
+    kinds = [*FAULT_KINDS, EventKind.HEALTH_CHANGED, EventKind.GPU_RECOVERED, EventKind.DRIVER_UP]
+    return reader.events(period, MAX_EVENTS, [*kinds, EventKind.JOB_HANG] if with_jobs else kinds)
 
 
 def rank_boards(

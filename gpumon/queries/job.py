@@ -116,7 +116,8 @@ def _step(reader: Reader, parts: Sequence[JobPart], period: Period) -> int:
     spacing = 0.9 * period.seconds / samples if samples else 0  # a step must have a sample
     gpus = sum(len(part.gpus.split(",")) for part in parts)
     buckets = max(50, min(MAX_BUCKETS, MAX_SAMPLES // gpus))
-    return agents.step_for(reader, period, buckets, max(FULL_INTERVAL, spacing))
+    least = max(FULL_INTERVAL, spacing, agents.longest_interval(first, period))
+    return agents.step_for(reader, period, buckets, least)
 
 
 def _samples(

@@ -212,6 +212,8 @@ def _chart_data(
     raw = extent = reader.extent(plan.period)
     newest = agents.newest_agents(reader, plan.period)
     least = max((a.fields.get("polling_interval_seconds", 1) for a in newest), default=1)
+    if hosts <= MAX_LINES:  # it reads every agent point
+        least = max(least, agents.longest_interval(reader, plan.period))
     if plan.summed and (not raw or raw.start_ns >= plan.summed.start_ns + HOUR):
         extent = Period(plan.summed.start_ns, (raw or plan.summed).end_ns)
         least = HOUR / SECOND

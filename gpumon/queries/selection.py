@@ -2,10 +2,12 @@
 
 import grp
 import pwd
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from gpumon.config import parsing
 from gpumon.model.catalogue import GPU, GPU_SUMS, OWNER_TAGS, PROCESS, PROCESS_SUMS
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import Period
@@ -26,6 +28,25 @@ class Selection(NamedTuple):
         named["gpu"] = [*self.gpus, *self.tags.get("gpu", ())]
         parts = (f"{tag}={','.join(sorted(values))}" for tag, values in named.items() if values)
         return printable(" ".join(parts))
+
+
+def parse_selection(
+    users: Sequence[str], job: str | None, gpus: str | None, host: str | None, where: Sequence[str]
+) -> Selection:
+    tags = defaultdict(list)
+    for text in where:
+        tag, _, value = map(str.strip, text.partition("="))
+        if not (tag and value):
+            raise UsageError(f"--where: write {text!r} as TAG=VALUE.")
+        tags[tag].append(value)
+    if users:
+        tags["user"] += users
+    if host is not None:
+        tags["host"].append(host)
+    try:
+        return Selection(dict(tags), job, parsing.gpus(gpus or "all"))
+    except ValueError as error:
+        raise UsageError(f"--gpus: {error}.") from None
 
 
 class Views(NamedTuple):

@@ -1,4 +1,4 @@
-"""A simulated lab server with 8 GPUs. Its readings follow from the time, so all viewers agree."""
+"""A simulated lab server. Its readings follow from the time, so all viewers agree."""
 
 import math
 import random
@@ -12,12 +12,13 @@ from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia import throttling
 
 GIB, MIB = 2**30, 2**20
-MEMORY, RESERVED = 81_559 * MIB, 479 * MIB
-IDLE_WATTS, LIMIT_WATTS, TOP_MHZ = 71, 700, 1980
-HOT_GPU, XID_GPU, XID_PERIOD = 3, 4, 1200
+RESERVED = 479 * MIB
+IDLE_WATTS, LIMIT_WATTS, TOP_MHZ = 71, 700, 1980  # of an H100
+XID_PERIOD, RARE_SECONDS = 1200, 900
 
 
 class Job(NamedTuple):
+    digit: int  # the last of its IDs
     user: str
     command: str
     gpus: tuple[int, ...]
@@ -27,25 +28,43 @@ class Job(NamedTuple):
     pause_share: float
     lifetime: float  # it then starts again under a new job id
     gap_share: float = 0  # the part of each lifetime in which it does not run
+    leak_gib: float = 0  # over a lifetime
+
+    def memory_bytes(self, now: float) -> int:
+        return round((self.memory_gib + self.leak_gib * (now / self.lifetime % 1)) * GIB)
 
 
 JOBS = (
-    Job("vision", "python pretrain.py", (0, 1, 2, 3), 68.4, 0.97, 180, 0.05, 8 * 3600),
-    Job("speech", "python finetune.py", (4,), 31.2, 0.85, 7, 0.55, 3 * 3600),
-    Job("student", "python ipykernel_launcher", (5,), 22.5, 0, 1, 1, 48 * 3600),
-    Job("serving", "python serve.py", (6,), 40.1, 0.45, 47, 0.3, 3600, 0.25),
+    Job(0, "vision", "python pretrain.py", (0, 1, 2, 3), 68.4, 0.97, 180, 0.05, 8 * 3600),
+    Job(1, "speech", "python finetune.py", (4,), 31.2, 0.85, 7, 0.55, 3 * 3600),
+    Job(2, "student", "python ipykernel_launcher", (5,), 22.5, 0, 1, 1, 48 * 3600),
+    Job(3, "serving", "python serve.py", (6,), 40.1, 0.45, 47, 0.3, 3600, 0.25),
 )
 
 
+class DemoHardware(NamedTuple):
+    """With the jobs that run on it."""
+
+    model: str = "Simulated H100 80GB"
+    memory_mib: int = 81_559
+    limit_watts: int = LIMIT_WATTS
+    jobs: tuple[Job, ...] = JOBS
+    hot_gpu: int | None = 3
+    xid_gpu: int | None = 4  # where a job has a bug
+
+
+H100_SERVER = DemoHardware()
+
+
 class DemoSource:
-    def __init__(self, seed: int = 0, gpus: int = 8) -> None:
-        self._seed = seed
+    def __init__(self, seed: int = 0, gpus: int = 8, hardware: DemoHardware = H100_SERVER) -> None:
+        self._seed, self._hardware = seed, hardware
         self._tags = [
             make_tags(
                 {
                     "gpu": index,
                     "uuid": f"GPU-00000000-0000-0000-{seed:04x}-{index:012x}",
-                    "model": "Simulated H100 80GB",
+                    "model": hardware.model,
                 }
             )
             for index in range(gpus)
@@ -67,12 +86,12 @@ class DemoSource:
         now = tick.time_ns / 1e9 + self._seed * 997
         elapsed = tick.monotonic - last.monotonic
         noise = random.Random(tick.time_ns // 10**8 + self._seed)
-        points = []
-        if len(self._tags) > XID_GPU and now % XID_PERIOD < elapsed:
-            points.append(xid_event(31, self._tags[XID_GPU])._replace(time_ns=tick.time_ns))
+        points: list[Point] = []
         for index, tags in enumerate(self._tags):
-            job = _job_on(index % 8, now)
-            load = min(1.0, _load(job, now) * noise.uniform(0.96, 1.04))
+            if index == self._hardware.xid_gpu and now % XID_PERIOD < elapsed:
+                points.insert(0, xid_event(31, tags)._replace(time_ns=tick.time_ns))
+            job = _job_on(self._hardware.jobs, index % 8, now)
+            load = min(1.0, _load(job, now, elapsed) * noise.uniform(0.96, 1.04))
             values = self._readings(index, job, load, now, elapsed)
             if tick.depth is Depth.FULL:
                 values |= _details(job, values, self._throttled_seconds[index])
@@ -84,14 +103,16 @@ class DemoSource:
     def _readings(
         self, index: int, job: Job | None, load: float, now: float, elapsed: float
     ) -> Fields:
+        hardware, memory = self._hardware, self._hardware.memory_mib * MIB
         warmth = job.load * (1 - job.pause_share) if job else 0
         celsius = round(31 + index % 4 + 34 * warmth + 4 * load + 1.5 * math.sin(now / 90 + index))
-        is_hot = index == HOT_GPU and load > 0
-        celsius += 15 * (index == HOT_GPU)
+        is_hot = index == hardware.hot_gpu and load > 0
+        celsius += 15 * (index == hardware.hot_gpu)
         watts = IDLE_WATTS + 45 * bool(job) + load * (470 if is_hot else 545)
+        watts *= hardware.limit_watts / LIMIT_WATTS
         self._joules[index] += watts * elapsed
         self._throttled_seconds[index] += elapsed * is_hot
-        used = round(job.memory_gib * GIB) if job else 0
+        used = job.memory_bytes(now) if job else 0
         reasons = throttling.SOFTWARE_THERMAL if is_hot else int(not load)
         return {
             "up": 1,
@@ -100,14 +121,14 @@ class DemoSource:
             "encoder_utilization_percent": 0,
             "decoder_utilization_percent": 0,
             "memory_used_bytes": used,
-            "memory_free_bytes": MEMORY - RESERVED - used,
+            "memory_free_bytes": memory - RESERVED - used,
             "memory_reserved_bytes": RESERVED,
-            "memory_total_bytes": MEMORY,
-            "memory_used_percent": round(100 * used / MEMORY, 3),
+            "memory_total_bytes": memory,
+            "memory_used_percent": round(100 * used / memory, 3),
             "temperature_celsius": celsius,
             "memory_temperature_celsius": celsius + 5,
             "power_watts": round(watts, 3),
-            "power_limit_watts": LIMIT_WATTS,
+            "power_limit_watts": hardware.limit_watts,
             "energy_joules": round(self._joules[index], 3),
             "sm_clock_mhz": 1410 if is_hot else TOP_MHZ if job else 345,
             "memory_clock_mhz": 2619,
@@ -126,12 +147,14 @@ class DemoSource:
         }
 
 
-def _job_on(index: int, now: float) -> Job | None:
-    running = (job for job in JOBS if now % job.lifetime >= job.gap_share * job.lifetime)
+def _job_on(jobs: tuple[Job, ...], index: int, now: float) -> Job | None:
+    running = (job for job in jobs if now % job.lifetime >= job.gap_share * job.lifetime)
     return next((job for job in running if index in job.gpus), None)
 
 
-def _load(job: Job | None, now: float) -> float:
+def _load(job: Job | None, now: float, elapsed: float) -> float:
+    if job and elapsed >= RARE_SECONDS:  # so rare a sample would only alias the cycles
+        return job.load * (1 - job.pause_share)
     return job.load if job and now % job.step_seconds >= job.pause_share * job.step_seconds else 0
 
 
@@ -162,13 +185,13 @@ def _details(job: Job | None, values: Fields, throttled_seconds: float) -> Field
 
 
 def _holding(job: Job, index: int, tags: Tags, load: float, now: float, tick: Tick) -> Point:
-    number = int(now // job.lifetime) % 9000 * 10 + JOBS.index(job)
+    number = int(now // job.lifetime) % 9000 * 10 + job.digit
     owner = make_tags({"user": job.user, "command": job.command, "job_id": 100_000 + number})
     started = tick.time_ns / 1e9 - now % job.lifetime + job.gap_share * job.lifetime
     mean_load = job.load * (1 - job.pause_share)
     values = {
         "pid": 5_000_000 + number * 10 + index,  # above any real PID
-        "memory_used_bytes": round(job.memory_gib * GIB),
+        "memory_used_bytes": job.memory_bytes(now),
         "utilization_percent": round(50 * (load + mean_load)),
         "cpu_percent": 780 if job.pause_share > 0.5 and job.load else round(140 * mean_load, 1),
         "cpu_load_percent": 99 if job.pause_share > 0.5 and job.load else None,

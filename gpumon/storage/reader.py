@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -75,6 +76,10 @@ class Reader(ABC):
         self.texts: Mapping[str, str] = {}
         self.remark: str | None = None  # on why it may lack what the user expects
         self.own_history: Reader | None = None  # has the runs of a user who may not write here
+        self.deadline: float | None = None  # monotonic; a read fails after it
+
+    def is_overdue(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
 
     def where(self, tags: Mapping[str, Collection[str]]) -> "Reader":
         """A view of the points that have one of the given values in each of these tags."""

@@ -22,9 +22,10 @@ from gpumon.queries.fleet import (
     GpuNow,
     HostNow,
 )
-from gpumon.queries.health import SHEET_NAMES, Sheet, overall_health
+from gpumon.queries.health import overall_health
 from gpumon.queries.jobs import JobRow
 from gpumon.queries.report import Report
+from gpumon.queries.sheet import SHEET_NAMES, Sheet
 
 FORMAT_VERSION = 1
 Shape = dict[str, Any]

@@ -1,24 +1,37 @@
-"""Writes the JSON files into the folder given, by default grafana/."""
+"""Generates the dashboards and the alert rules."""
 
+import argparse
 import json
-import sys
 from pathlib import Path
 
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
-from grafana.source import alerts, fleet, health, host, promql, usage
+from gpumon.config.parsing import rule_changes
+from gpumon.config.settings import Settings
+from gpumon.model.alert_rules import chosen_rules
+from gpumon.outputs.prometheus import legal_name
+from grafana.source import alerts, fleet, health, host, prometheus_rules, promql, usage
 
-FILES = {
-    "influxdb/dashboards/fleet.json": fleet.build,
-    "influxdb/dashboards/host.json": host.build,
-    "influxdb/dashboards/usage.json": usage.build,
-    "influxdb/dashboards/health.json": health.build,
-    "influxdb/alerts.json": alerts.build,
-    "prometheus/dashboards/fleet.json": promql.build,
+parser = argparse.ArgumentParser(prog="python -m grafana.source", description=__doc__)
+parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parents[1])
+parser.add_argument("--alert_rules", default="", help="as for gpumon record")
+parser.add_argument("--series_name", default=Settings.series_name, help="for Prometheus's rules")
+given = parser.parse_args()
+try:
+    rules = chosen_rules(rule_changes(given.alert_rules))
+except ValueError as error:
+    parser.error(f"--alert_rules: {error}.")
+
+files = {
+    "influxdb/dashboards/fleet.json": fleet.build(),
+    "influxdb/dashboards/host.json": host.build(),
+    "influxdb/dashboards/usage.json": usage.build(),
+    "influxdb/dashboards/health.json": health.build(),
+    "influxdb/alerts.json": alerts.build(rules),
+    "prometheus/dashboards/fleet.json": promql.build(),
+    "prometheus/rules.json": prometheus_rules.build(rules, legal_name(given.series_name)),
 }
-
-folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parents[1]
-for name, build in FILES.items():
-    path = folder / name
+for name, document in files.items():
+    path = given.folder / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(json.dumps(build(), cls=JSONEncoder, indent=1, sort_keys=True) + "\n")
+    path.write_text(json.dumps(document, cls=JSONEncoder, indent=1, sort_keys=True) + "\n")

@@ -2,25 +2,22 @@
 
 from typing import NamedTuple
 
+from gpumon.model.alert_rules import ALERT_RULES, LEAST_IDLE_BYTES, LOSS_SECONDS, MINUTE
 from gpumon.model.states import Health
 
 SERIES, DATASOURCE = "gpuseries", "gpumon-influxdb"
-MINUTE, DAY = 60, 86_400
-GPU = "GPU {{ .Labels.gpu }} of {{ .Labels.host }}"
-HOST = "{{ .Labels.host }}"
+DAY = 86_400
+LABELS = ("host", "gpu", "user", "command")
 PER_GPU, PER_HOST = 'GROUP BY "host", "gpu", "uuid"', 'GROUP BY "host"'
 RETIRED = ("hardware-xid", "reset-needed", "thermal-throttling")  # Grafana would keep them
+# These queries also see what lasted a moment, so their rules wait at least this long.
+LEAST_SECONDS = {"gpu-down": MINUTE, "gpu-degraded": 5 * MINUTE}
 
 
-class Rule(NamedTuple):
-    title: str
-    severity: str
-    query: str
-    looks_back: int
-    fires_if: tuple[str, float]  # on the last value of each series
-    pending: str
-    summary: str
-    remedy: str
+class Query(NamedTuple):
+    text: str
+    looks_back: int = 2 * MINUTE
+    fires_if: tuple[str, float] = ("gt", 0)  # on the last value of each series
 
 
 def _select(value, suffix, rest):
@@ -32,101 +29,60 @@ def _gpus_at(health):
     return _select('count("health")', "", f'AND "up" = 1 AND "health" = {health:d} {PER_GPU}')
 
 
-RULES = {
-    "gpu-down": Rule(
-        "GPU down",
-        "critical",
-        _select('last("up")', "", PER_GPU),
-        2 * MINUTE,
-        ("lt", 1),
-        "1m",
-        f"{GPU} does not answer.",
-        "Look for an Xid in dmesg, drain the host, then reset the GPU or reboot.",
-    ),
-    "gpu-missing": Rule(
-        "GPU missing",
-        "critical",
+def _rise(field):
+    return _select(f'last("{field}") - first("{field}")', "_agent", PER_HOST)
+
+
+QUERIES = {
+    "gpu-down": Query(_select('last("up")', "", PER_GPU), fires_if=("lt", 1)),
+    "gpu-missing": Query(
         _select(
             'max("gpus_up") - last("gpus_up") - last("gpus_down") + 1 - last("driver_up")',
             "_agent",
             PER_HOST,
         ),
         DAY,
-        ("gt", 0),
-        "5m",
-        f"{HOST} has fewer GPUs than in the last 24 hours, or no working driver.",
-        "Run gpumon doctor there and compare with lspci. A GPU removed on purpose clears in a day.",
     ),
-    "agent-silent": Rule(
-        "Agent silent",
-        "critical",
+    "agent-silent": Query(
         # The newest minute may have only just begun, so three are taken together.
         _select(
             'moving_average(count("gpus_up"), 3)', "_agent", 'GROUP BY time(1m), "host" fill(0)'
         ),
         DAY,
         ("lt", 0.1),
-        "2m",
-        f"No sample has come from {HOST} for several minutes.",
-        "Check the host, its clock, gpumon's log and the way to the server."
-        " A host retired on purpose clears in a day.",
     ),
-    "gpu-faulty": Rule(
-        "GPU faulty",
-        "critical",
-        _gpus_at(Health.FAULTY),
-        2 * MINUTE,
-        ("gt", 0),
-        "0s",
-        f"{GPU} is faulty, and should get no work.",
-        "The Health dashboard and gpumon health say why, and what to do.",
-    ),
-    "gpu-degraded": Rule(
-        "GPU degraded",
-        "warning",
-        _gpus_at(Health.DEGRADED),
-        2 * MINUTE,
-        ("gt", 0),
-        "5m",
-        f"{GPU} works, but slower or at some risk.",
-        "The Health dashboard and gpumon health say why, and what to do.",
-    ),
-    "host-faulty": Rule(
-        "Host faulty",
-        "critical",
+    "gpu-faulty": Query(_gpus_at(Health.FAULTY)),
+    "gpu-degraded": Query(_gpus_at(Health.DEGRADED)),
+    "host-faulty": Query(
         _select('last("host_health")', "_agent", f'AND "driver_up" = 1 {PER_HOST}'),
-        2 * MINUTE,
-        ("gt", Health.DEGRADED.value),
-        "0s",
-        f"{HOST} has a fatal NVSwitch error, or a GPU that its driver lacks.",
-        "The Health dashboard and gpumon health say why, and what to do.",
+        fires_if=("gt", Health.DEGRADED.value),
     ),
-    "held-but-idle": Rule(
-        "Held but idle",
-        "info",
-        # The floor keeps a display server from firing it.
+    "job-hang": Query(
+        _select('count("hang_since_seconds")', "_process", f'{PER_HOST}, "user", "command"')
+    ),
+    "held-but-idle": Query(
         _select(
             'min("idle_seconds")',
             "_process",
-            f'AND "memory_used_bytes" > {256 * 2**20} {PER_GPU}, "user", "command"',
-        ),
-        2 * MINUTE,
-        ("gt", 0),
-        "1h",
-        f"{{{{ .Labels.user }}}} has held {GPU} idle for an hour with {{{{ .Labels.command }}}}.",
-        "Ask the user to stop the process or the notebook's kernel.",
+            f'AND "memory_used_bytes" > {LEAST_IDLE_BYTES} {PER_GPU}, "user", "command"',
+        )
     ),
-    "backlog-growing": Rule(
-        "Backlog growing",
-        "warning",
-        _select('last("spool_bytes") - first("spool_bytes")', "_agent", PER_HOST),
-        10 * MINUTE,
-        ("gt", 100_000),
-        "5m",
-        f"The spool on {HOST} grows: the server takes points more slowly than they come.",
-        "Check the server's load and disk, and gpumon's log. Points are lost at --spool_limit.",
-    ),
+    "points-lost": Query(_rise("dropped_points"), LOSS_SECONDS),
+    "backlog-growing": Query(_rise("spool_bytes"), 10 * MINUTE, ("gt", 100_000)),
 }
+
+
+def pending(seconds):
+    """As Grafana and Prometheus write a duration."""
+    for unit, length in (("h", 3600), ("m", MINUTE)):
+        if seconds and seconds % length == 0:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def annotations(rule, label_form):
+    labels = {name: label_form.replace("NAME", name) for name in LABELS}
+    return {"summary": rule.summary.format(**labels), "description": rule.remedy}
 
 
 def _expression(name, source, **model):
@@ -140,17 +96,12 @@ def _expression(name, source, **model):
 
 
 def _rule(name, rule):
-    comparison, limit = rule.fires_if
+    text, looks_back, (comparison, limit) = QUERIES[name]
     query = {
         "refId": "A",
         "datasourceUid": DATASOURCE,
-        "relativeTimeRange": {"from": rule.looks_back, "to": 0},
-        "model": {
-            "refId": "A",
-            "query": rule.query,
-            "rawQuery": True,
-            "resultFormat": "time_series",
-        },
+        "relativeTimeRange": {"from": looks_back, "to": 0},
+        "model": {"refId": "A", "query": text, "rawQuery": True, "resultFormat": "time_series"},
     }
     evaluator = {"evaluator": {"type": comparison, "params": [limit]}}
     return {
@@ -162,16 +113,17 @@ def _rule(name, rule):
             _expression("B", "A", type="reduce", reducer="last", settings={"mode": "dropNN"}),
             _expression("C", "B", type="threshold", conditions=[evaluator]),
         ],
-        "for": rule.pending,
+        "for": pending(max(rule.seconds, LEAST_SECONDS.get(name, 0))),
         "noDataState": "OK",  # most of these queries return nothing while all is well
         "execErrState": "Error",
         "labels": {"severity": rule.severity},
-        "annotations": {"summary": rule.summary, "description": rule.remedy},
+        "annotations": annotations(rule, "{{ .Labels.NAME }}"),
     }
 
 
-def build():
-    rules = [_rule(name, rule) for name, rule in RULES.items()]
+def build(chosen=ALERT_RULES):
+    rules = [_rule(name, rule) for name, rule in chosen.items() if name in QUERIES]
     group = {"orgId": 1, "name": "gpumon", "folder": "gpumon", "interval": "1m", "rules": rules}
-    retired = [{"orgId": 1, "uid": f"gpumon-{name}"} for name in RETIRED]
+    gone = [*RETIRED, *(name for name in QUERIES if name not in chosen)]
+    retired = [{"orgId": 1, "uid": f"gpumon-{name}"} for name in gone]
     return {"apiVersion": 1, "groups": [group], "deleteRules": retired}

@@ -7,12 +7,14 @@ import pytest
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
 from gpumon.accounting.prices import Prices
+from gpumon.agent.alerts.conditions import alerts_of
 from gpumon.agent.jobs import Jobs
 from gpumon.config.settings import load_settings
 from gpumon.health.xids import xid_event
 from gpumon.model.catalogue import EVENT, PID
 from gpumon.model.periods import DAY, Period
 from gpumon.model.points import make_tags
+from gpumon.queries.fleet import read_fleet
 from gpumon.queries.job import NoSuchJob, read_job
 from gpumon.queries.jobs import list_jobs
 from gpumon.queries.selection import Selection
@@ -42,11 +44,11 @@ def record(store, host, gpus, start=0, end=100, owner=None, **fields):
                     )
                 points.append(point._replace(time_ns=tick.time_ns))
         present, departed = ledger.book(tick, by_owner(points))
-        events, running = jobs.follow(tick, present + departed)
+        events, running = jobs.follow(tick, present + departed), jobs.due_progress(tick)
         events = [
             e if e.tag("kind") == "job_end" else e._replace(time_ns=tick.time_ns) for e in events
         ]
-        stored += [*present, *departed, *events, *running, agent(tick.time_ns)]
+        stored += [*jobs.with_hangs(present), *departed, *events, *running, agent(tick.time_ns)]
     store.write(stored + jobs.progress(), host, {"rack": host[-1]})
     jobs.close()
     return [point for point in stored if point.measurement == EVENT]
@@ -137,6 +139,10 @@ def test_the_daemon_tells_of_a_hang_once_and_names_the_rank(store):
         store, "node1", gpus, end=500, owner={"job_id": 9}, job_rank=lambda index: index + 8
     )
     (hang,) = (event for event in events if event.tag("kind") == "job_hang")
+    with store.reader() as reader:
+        (host,) = read_fleet(reader, at(501), at(0))
+    (alert,) = {alert.key: alert for alert in alerts_of(host, {}) if not alert.uuid}.values()
+    assert (alert.rule, alert.since_ns) == ("job-hang", at(60))
     assert hang.time_ns == at(360) and "Rank 10, on GPU 2, did nothing" in hang.fields["message"]
     assert (
         opened(store, "9", now=501)["verdict"]

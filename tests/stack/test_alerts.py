@@ -4,13 +4,19 @@ import json
 import os
 import re
 import subprocess
+import sys
+from collections import defaultdict
+from itertools import product
 
 import pytest
 import yaml
 
+from gpumon.accounting.holders import by_owner
 from gpumon.health.xids import xid_event
+from gpumon.model.points import Labels
 from tests.stack.queries import GRAFANA, expand
 from tests.stack.recording import MINUTE, START, agent, down, gpu, gpu_tags, record
+from tests.support import ROOT, program
 
 SERIES = "a/b & c-d"
 BEGINS, ENDS, LENGTH = 15 * MINUTE, 80 * MINUTE, 115 * MINUTE
@@ -26,6 +32,8 @@ FIRES = {
     "switch": "gpumon-host-faulty",
     "idle": "gpumon-held-but-idle",
     "backlog": "gpumon-backlog-growing",
+    "hang": "gpumon-job-hang",
+    "loss": "gpumon-points-lost",
 }
 HARMLESS = ("healthy", "application-xid", "briefly-degraded", "often-idle", "steady-backlog")
 
@@ -37,7 +45,12 @@ def sample(host, second):
     is_idle = fault == "idle" or (fault == "often-idle" and second % (20 * MINUTE) > 0)
     is_degraded = fault == "degraded" or (fault == "briefly-degraded" and second % 900 < MINUTE)
     health = 2 if fault == "faulty" else int(is_degraded)
-    first = gpu(host, 0, 300, 0 if is_idle else 90, ["vision"], health=health)
+    first = by_owner(gpu(host, 0, 300, 0 if is_idle else 90, ["vision"], health=health))
+    if fault == "hang":
+        first[1].fields["hang_since_seconds"] = float(START + BEGINS)
+    if is_idle:
+        since = BEGINS if fault == "idle" else second - second % (20 * MINUTE)
+        first[1].fields["idle_since_seconds"] = float(START + since)
     second_gpu = {"down": down(host, 1), "missing": []}.get(fault, gpu(host, 1))
     points = [] if host == "no-driver" else first + second_gpu
     if fault == "application-xid" and second % (10 * MINUTE) == 0:
@@ -46,6 +59,7 @@ def sample(host, second):
     machine = {
         "driver_up": fault != "no-driver",
         "host_health": 2 * (fault in ("switch", "no-driver")),
+        "dropped_points": min(max(0, second - BEGINS), ENDS - BEGINS) if host == "loss" else 7,
     }
     return [*points, agent(points, spool_bytes=backlog, **machine)]
 
@@ -121,7 +135,59 @@ def test_every_alert_clears(firing):
 
 
 def test_alerts_of_a_present_state_clear_within_minutes(firing):
-    assert firing(ENDS + 3 * MINUTE) == []
+    assert [tags["host"] for _, tags in firing(ENDS + 3 * MINUTE)] == ["loss"]
+    assert firing(ENDS + 6 * MINUTE) == []
+
+
+def test_prometheus_fires_the_same_alerts_for_the_same_faults(tmp_path):
+    values = defaultdict(lambda: ["stale"] * (LENGTH // STEP))
+    for host, second in product((*FIRES, *HARMLESS), range(0, LENGTH, STEP)):
+        for point in sample(host, second):
+            labels = ",".join(f'{k}="{v}"' for k, v in (("host", host), *point.tags))
+            prefix = Labels("gpu_measurements", ()).name(point.measurement)
+            for name, value in point.fields.items():
+                if not isinstance(value, str):
+                    value -= START * name.endswith("since_seconds")  # promtool's clock starts at 0
+                    values[f"{prefix}_{name}{{{labels}}}"][second // STEP] = str(value)
+
+    def expect(second, fired):
+        names = (name.title().replace("-", "") for name in fired.values())
+        samples = zip(fired, names, strict=True)
+        return {
+            "expr": 'count by (host, alertname) (ALERTS{alertstate="firing"})',
+            "eval_time": f"{second}s",
+            "exp_samples": [
+                {"labels": f'{{host="{host}",alertname="{name}"}}', "value": 1}
+                for host, name in samples
+            ],
+        }
+
+    test = {
+        "interval": f"{STEP}s",
+        "input_series": [{"series": name, "values": " ".join(v)} for name, v in values.items()],
+        "promql_expr_test": [
+            expect(BEGINS - MINUTE, {}),
+            expect(ENDS - MINUTE, FIRES),
+            expect(LENGTH - MINUTE, {}),
+        ],
+    }
+    rules = {"rule_files": [str(GRAFANA / "prometheus/rules.json")], "tests": [test]}
+    (tmp_path / "test.yml").write_text(json.dumps(rules))
+    command = [program("promtool"), "test", "rules", "test.yml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_rule_can_be_turned_off_or_given_another_duration(tmp_path):
+    changes = "--alert_rules=gpu-faulty=10m,held-but-idle=off"
+    subprocess.run(
+        [sys.executable, "-m", "grafana.source", tmp_path, changes], cwd=ROOT, check=True
+    )
+    for name in ("influxdb/alerts.json", "prometheus/rules.json"):
+        (group,) = json.loads((tmp_path / name).read_text())["groups"]
+        assert len(group["rules"]) == len(set(FIRES.values())) - 1
+        (faulty,) = (each for each in group["rules"] if "no work." in str(each["annotations"]))
+        assert faulty["for"] == "10m"
 
 
 def test_rules_use_the_provisioned_data_source(rules):

@@ -16,6 +16,7 @@ from tests.servers import VictoriaServer
 from tests.stack.project import Project
 from tests.stack.queries import GRAFANA
 from tests.support import ROOT, Running, free_port, program, wait_for
+from tests.web.client import get
 
 
 @pytest.fixture
@@ -35,12 +36,11 @@ def mounts(service):
 @pytest.mark.parametrize("override", [None, "victoria", "mig", "demo"])
 def test_every_service_is_pinned_watched_and_closed_to_other_machines(project, override):
     services = project.services(override)
-    assert ports(services) == (
-        ["127.0.0.1:3001"] if override == "demo" else ["127.0.0.1:3000", "127.0.0.1:8086"]
-    )
+    numbers = {"demo": (3001, 9837), "victoria": (3000, 8086)}.get(override, (3000, 8086, 9836))
+    assert ports(services) == [f"127.0.0.1:{number}" for number in numbers]
     for name, service in services.items():
         assert service["restart"] == "unless-stopped" and service["healthcheck"]["test"]
-        assert name == "gpumon" or re.search(r":v?\d+\.\d+\.\d+", service["image"])
+        assert name in ("gpumon", "web") or re.search(r":v?\d+\.\d+\.\d+", service["image"])
         for kind, source in mounts({"volumes": [], **service}).values():
             assert kind == "volume" or os.path.exists(
                 source.replace(str(project.folder), str(ROOT))
@@ -98,7 +98,7 @@ def test_the_demo_shares_nothing_with_the_real_stack(project):
     )
     demo = project.config("demo")
     services = demo["services"]
-    assert ports(services) == ["127.0.0.1:3001"]
+    assert ports(services) == ["127.0.0.1:3001", "127.0.0.1:9837"]
     assert all(volume["name"].startswith("gpumon-demo_") for volume in demo["volumes"].values())
     binds = [v for service in services.values() for v in service["volumes"] if v["type"] == "bind"]
     assert [volume["target"] for volume in binds] == ["/etc/gpumon"]
@@ -152,6 +152,21 @@ def test_the_images_steps_and_the_services_command(project, driver, own_influx, 
     finally:
         running.kill()
     assert len(own_influx.query("SELECT last(up) FROM gpuseries GROUP BY uuid", "gpudb")) == 2
+
+
+def test_the_pages_service_reads_with_the_read_only_login(project, gpumon, own_influx):
+    project.configure(INFLUXDB_READ_USER_PASSWORD="two")
+    service, port = project.services()["web"], free_port()
+    own_influx.query("CREATE DATABASE gpudb; CREATE USER grafana WITH PASSWORD 'two'")
+    own_influx.query("GRANT READ ON gpudb TO grafana")
+    gpumon(own_influx.url, "admin", "pw", "gpudb", "--demo", "--series_name=a", "--duration=0.1")
+    environment = service["environment"] | {"GPUMON_HOST": own_influx.url}
+    command = [word.replace("0.0.0.0:9836", str(port)) for word in service["command"]]
+    running = gpumon.start(*command, env=environment | {"GPUMON_SERIES_NAME": "a_demo"})
+    running.wait_for_output("The pages are at")
+    assert len(get(port, "/api/v1/top").json["hosts"][0]["gpus"]) == 8
+    check = service["healthcheck"]["test"][-1].replace("9836", str(port))
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 def test_vmauth_lets_agents_write_and_grafana_read(project, gpumon, tmp_path):

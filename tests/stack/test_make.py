@@ -87,7 +87,7 @@ def test_run_starts_everything_and_says_where_to_look(stack):
 def test_with_no_gpu_only_the_servers_start(stack, driver):
     driver.fail(9, "nvmlInit")
     status, output, calls = stack.make("run")
-    assert (status, calls) == (0, ["stop gpumon", f"{UP} grafana influxdb"])
+    assert (status, calls) == (0, ["stop gpumon", f"{UP} grafana influxdb web"])
     assert "no NVIDIA GPU" in output
 
 
@@ -111,7 +111,7 @@ def test_ports_do_not_open_with_an_example_password(stack, key, password):
 def test_ports_open_only_once_the_servers_have_the_new_passwords(stack, own_influx, grafana_port):
     ports = {"INFLUXDB_PORT": own_influx.port, "GRAFANA_PORT": grafana_port}
     stack.configure(BIND_ADDRESS="0.0.0.0", **ports, **STRONG)
-    closed = f"[127.0.0.1] {UP} grafana influxdb"
+    closed = f"[127.0.0.1] {UP} grafana influxdb web"
     own_influx.query("CREATE USER grafana WITH PASSWORD 'two'")
     status, output, calls = stack.make("run")
     assert status and calls == [closed] and "accept INFLUXDB_USER_PASSWORD:" in output
@@ -134,6 +134,15 @@ def test_a_setting_that_would_break_the_first_start_is_refused(stack, key, value
     stack.configure(**{key: value})
     status, output, calls = stack.make("run")
     assert status and calls == [] and output.startswith(key)
+
+
+def test_the_pages_open_only_with_a_password_or_on_purpose(stack):
+    stack.configure(WEB_ADDRESS="0.0.0.0")
+    status, output, calls = stack.make("run")
+    assert status and calls == [] and "set GPUMON_WEB_PASSWORD" in output
+    for given in ({"GPUMON_WEB_PASSWORD": "four"}, {"GPUMON_WEB_OPEN": "true"}):
+        stack.configure(WEB_ADDRESS="0.0.0.0", **given)
+        assert stack.make("run")[::2] == (0, [UP])
 
 
 def test_the_demo_is_a_project_of_its_own(stack):

@@ -53,9 +53,21 @@ def run_watched(
             show(summary)
         with whatever_fails("Storing the run"):
             watch.close(summary)
+    if summary and settings.notify:
+        with whatever_fails("The message"):
+            _notify(summary, settings)
     _let_go_of_stderr()
     child.share_interrupt()
     return status
+
+
+def _notify(summary: "RunSummary", settings: Settings) -> None:
+    from gpumon.agent.alerts.single import run_message, send_now
+    from gpumon.outputs.notifications.receivers import open_receivers
+
+    problems = send_now(open_receivers(settings.notify), run_message(summary, settings))
+    for problem in problems.values():
+        log.warning("%s", problem)
 
 
 def _refuse(program: str, error: OSError) -> int:

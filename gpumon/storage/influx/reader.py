@@ -147,6 +147,8 @@ class InfluxReader(Reader):
 
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
         """Asks for chunks, a JSON line each: the server's max-row-limit cuts others off unseen."""
+        if self.is_overdue():
+            raise Failure(f"{self.place} takes too long. {_ASK_FOR_LESS}")
         database = self._endpoint.database
         parameters = {"db": database, "epoch": "ns", "chunked": "true", "q": influxql}
         with self._borrowed_server() as server:

@@ -40,6 +40,8 @@ class HistoryReader(Reader):
             view._database = connect_to_read(self._path)
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from None
+        if self.deadline is not None:
+            view._database.set_progress_handler(self.is_overdue, 100_000)
         with contextlib.closing(view._database):
             yield view
         if unlocked_since not in (None, self._changed_ns()):

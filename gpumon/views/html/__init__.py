@@ -1,1 +1,1 @@
-"""Pages in one file each, which load nothing and run no script."""
+"""Pages, for --html and for gpumon serve."""

@@ -4,6 +4,7 @@ Times are seconds since 1970, shown in local time. Lines with one label have one
 legend entry; 16 can be told apart. A line or a chart with no value is left out.
 """
 
+import json
 import math
 import statistics
 from collections.abc import Sequence
@@ -43,6 +44,21 @@ class Mark(NamedTuple):
     level: Level = "info"
 
 
+class Span(NamedTuple):
+    start: float
+    end: float
+    style: str
+    label: str  # drawn in it
+    text: str
+
+
+class Band(NamedTuple):
+    """A row of spans above the charts."""
+
+    label: str
+    spans: Sequence[Span]
+
+
 class Pen(NamedTuple):
     colour: str
     dashes: str | None
@@ -59,6 +75,16 @@ class Plot(NamedTuple):
     unit: str
     levels: list[tuple[int, str]]  # each one's y and label
     paths: list[SvgPath]
+    lines: list[tuple[str, list[Values]]]
+
+    @property
+    def as_json(self) -> str:
+        """For the script that shows the values under the pointer."""
+        rounded = [
+            [label, [[round(t, 1), round(value, 2)] for part in parts for t, value in part]]
+            for label, parts in self.lines
+        ]
+        return json.dumps(rounded, separators=(",", ":"))
 
 
 class Pin(NamedTuple):
@@ -76,6 +102,9 @@ class Drawing(NamedTuple):
     ticks: list[tuple[str, str]]  # each one's x and label
     pins: list[Pin]
     zones: str
+    axis: TimeAxis
+    reach: float  # the furthest that a value can be from a time that it stands for
+    bands: Sequence[Band] = ()
     height: int = _HEIGHT
 
     @property
@@ -89,6 +118,7 @@ def time_charts(
     end: float,
     marks: Sequence[Mark] = (),
     step: float | None = None,
+    bands: Sequence[Band] = (),
 ) -> Drawing:
     """`step` is the time between values where none is missing; by default, a line's usual one."""
     axis = TimeAxis(start, max(end, start + 1))
@@ -101,6 +131,9 @@ def time_charts(
         [(axis.x(moment), label) for moment, label in ticks(axis)],
         [_pin(group, axis) for group in groups],
         zones(axis),
+        axis,
+        max(step or 0, (axis.end - axis.start) / COLUMNS),
+        bands,
     )
 
 
@@ -115,6 +148,7 @@ def _plot(chart: Chart, axis: TimeAxis, step: float | None) -> Plot | None:
         chart.unit,
         [(round(_HEIGHT * (1 - level / top)), short_number(level)) for level in levels],
         [path for label, stretches in lines for path in _paths(label, stretches, axis, top)],
+        lines,
     )
 
 

@@ -25,16 +25,26 @@ def _as_text(value: object) -> object:
     return "" if value is None else printable(str(value))
 
 
-_templates = Environment(
-    loader=PackageLoader("gpumon.views.html"),
-    autoescape=True,
-    finalize=_as_text,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+def _environment(layout: str, is_served: bool) -> Environment:
+    templates = Environment(
+        loader=PackageLoader("gpumon.views.html"),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {"version": __version__, "layout": layout, "is_served": is_served}
+    return templates
 
 
-def render(template: str, layout: str = "page.html", **values: Any) -> str:
-    page = _templates.get_template(template)
-    return page.render(version=__version__, layout=layout, **values) + "\n"
+_files, _served = _environment("page.html", False), _environment("site/layout.html", True)
+
+
+def render(template: str, **values: Any) -> str:
+    """As one file, which loads nothing and runs no script."""
+    return _files.get_template(template).render(values) + "\n"
+
+
+def render_served(template: str, **values: Any) -> str:
+    return _served.get_template(template).render(values) + "\n"

@@ -1,12 +1,13 @@
 """A report as one HTML page."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 from gpumon.accounting.prices import JOULES_PER_KWH
 from gpumon.model.formats import UNKNOWN, amount, counted, money, percent, share, short_duration
 from gpumon.model.periods import local_time
-from gpumon.model.points import Tags
+from gpumon.model.points import Point, Tags
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import ChartData, Report
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
@@ -22,12 +23,15 @@ _CHARTS = (
 
 
 def report_page(report: Report, simulated: str | None, rows: int = words.MOST_ROWS) -> str:
+    return render("report.html", **report_values(report, simulated, rows, words.FOR_ALL_ROWS))
+
+
+def report_values(report: Report, simulated: str | None, rows: int, for_all: str) -> dict[str, Any]:
     table, charts = report.usage, report.charts
     cells = words.usage_cells(report, rows)
-    notes = [words.more_rows_note(report, cells), *words.rate_notes(report)]
+    notes = [words.more_rows_note(report, cells, for_all), *words.rate_notes(report)]
     notes += [words.coverage_text(report), *report.notes]
-    return render(
-        "report.html",
+    return dict(  # noqa: C408
         title="GPU use",
         subtitle=f"{report.period} · {words.scope(report)}",
         report=report,
@@ -39,7 +43,7 @@ def report_page(report: Report, simulated: str | None, rows: int = words.MOST_RO
         notes=[note for note in notes if note],
         drawing=charts and _drawing(report, charts),
         step=charts and short_duration(charts.step_ns / 1e9),
-        faults=[_fault_cells(fault) for fault in report.faults],
+        faults=[fault_cells(fault) for fault in report.faults],
         boards=[[words.board_place(b), b.uuid, words.board_record(b)] for b in report.boards],
         health_changes=[
             [local_time(change.time_ns), change.tag("host"), change.fields["message"]]
@@ -67,18 +71,22 @@ def _figures(report: Report) -> Iterator[Figure]:
     yield Figure("Data covers", share(report.coverage.percent), "of the period")
 
 
+def reading_charts(groups: Sequence[tuple[str, Sequence[Point]]]) -> list[Chart]:
+    """With a line for each label and its means."""
+
+    def line(label: str, points: Sequence[Point], field: str, divisor: float) -> Line:
+        known = (point for point in points if field in point.fields)
+        return Line(label, [(p.time_ns / 1e9, p.fields[field] / divisor) for p in known])
+
+    return [
+        Chart(title, unit, [line(*group, field, divisor) for group in groups], top)
+        for field, title, unit, divisor, top in _CHARTS
+    ]
+
+
 def _drawing(report: Report, data: ChartData) -> Drawing:
-    groups = [(tags, list(points)) for tags, points in groupby(data.means, lambda p: p.tags)]
-    charts = []
-    for field, title, unit, divisor, top in _CHARTS:
-        lines = [
-            Line(
-                _label(tags, report),
-                [(p.time_ns / 1e9, p.fields[field] / divisor) for p in points if field in p.fields],
-            )
-            for tags, points in groups
-        ]
-        charts.append(Chart(title, unit, lines, top))
+    groups = groupby(data.means, lambda point: point.tags)
+    charts = reading_charts([(_label(tags, report), list(points)) for tags, points in groups])
     start, end = (time_ns / 1e9 for time_ns in data.extent)
     step = data.step_ns / 1e9
     marks = _marks(report)
@@ -108,7 +116,7 @@ def _marks(report: Report) -> list[Mark]:
     return marks
 
 
-def _fault_cells(fault: FaultRecord) -> list[str]:
+def fault_cells(fault: FaultRecord) -> list[str]:
     first, last = local_time(fault.times_ns[0]), local_time(fault.times_ns[-1])
     return [words.fault_place(fault), fault.message, f"{len(fault.times_ns):,}", first, last]
 

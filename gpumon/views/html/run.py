@@ -8,7 +8,9 @@ from gpumon.jobs.timeline import known
 from gpumon.jobs.trace import GpuTrace
 from gpumon.model.formats import counted, duration, energy, gib, money, percent
 from gpumon.model.gpus import gpu_names
+from gpumon.model.periods import SECOND, Period
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
+from gpumon.views.html.links import Link, host_address
 from gpumon.views.html.page import Figure, render
 from gpumon.views.terminal import run as text
 from gpumon.views.terminal.jobs import comparison_cells
@@ -29,6 +31,18 @@ _CHARTS = (
 def run_page(summary: RunSummary) -> str:
     job = run_values(summary)
     return render("run.html", title=job["title"], subtitle=job["subtitle"], job=job)
+
+
+def served_job_values(summary: RunSummary) -> dict[str, Any]:
+    run, job = summary.run, run_values(summary)
+    period = Period(run.start_ns, run.start_ns + round(run.duration_seconds * SECOND))
+    return {
+        "title": job["title"],
+        "subtitle": job["subtitle"],
+        "job": job,
+        "hosts": [Link(name, host_address(name).during(period)) for name in run.host.split(",")],
+        "is_final": not run.is_running,
+    }
 
 
 def comparison_page(first: RunSummary, second: RunSummary) -> str:

@@ -1,10 +1,11 @@
 """The time axis of a chart, with round local times as its ticks."""
 
 import math
-import time
 from collections.abc import Iterator
-from datetime import date, datetime
+from datetime import datetime
 from typing import NamedTuple
+
+from gpumon.model.periods import epoch_seconds, local_datetime
 
 MAX_TICKS = 9
 _DAY = 86_400
@@ -21,6 +22,11 @@ class TimeAxis(NamedTuple):
     def x(self, moment: float) -> str:
         return f"{self.share(moment):.2%}"
 
+    def place(self, start: float, end: float) -> tuple[str, str]:
+        """The x and the width of what lies on it of this span."""
+        start, end = max(start, self.start), min(end, self.end)
+        return self.x(start), f"{max(0, self.share(end) - self.share(start)):.2%}"
+
 
 def ticks(axis: TimeAxis) -> list[tuple[float, str]]:
     """Round local times, each with its label."""
@@ -33,29 +39,29 @@ def ticks(axis: TimeAxis) -> list[tuple[float, str]]:
 def _clock_ticks(axis: TimeAxis, step: int) -> Iterator[tuple[float, str]]:
     probe = min(step, 900)  # every zone is a multiple of 15 minutes from UTC
     for moment in range(int(axis.start) // probe * probe, int(axis.end) + 1, probe):
-        local = time.localtime(moment)
-        if (seconds := (moment + local.tm_gmtoff) % _DAY) % step == 0:
+        local = local_datetime(moment)
+        if (seconds := 3600 * local.hour + 60 * local.minute + local.second) % step == 0:
             form = "%H:%M:%S" if step < 60 else "%H:%M" if seconds else "%b %d"
-            yield moment, time.strftime(form, local)
+            yield moment, local.strftime(form)
 
 
 def _date_ticks(axis: TimeAxis, least_days: float) -> Iterator[tuple[float, str]]:
-    first, last = (date(*time.localtime(moment)[:3]).toordinal() for moment in axis)
+    first, last = (local_datetime(moment).toordinal() for moment in axis)
     days = next((n for n in (1, 2, 4, 7, 14) if n >= least_days), None)
     least_months = least_days / 30.5
     months = next((n for n in (1, 2, 3, 6) if n >= least_months), 12 * math.ceil(least_months / 12))
     for ordinal in range(first, last + 1):
         day = datetime.fromordinal(ordinal)
         if days and (ordinal - 1) % days == 0:  # day 1 was a Monday
-            yield day.timestamp(), f"{day:%b %d}"
+            yield epoch_seconds(day), f"{day:%b %d}"
         elif not days and day.day == 1 and (12 * day.year + day.month - 1) % months == 0:
-            yield day.timestamp(), f"{day:%b %Y}"
+            yield epoch_seconds(day), f"{day:%b %Y}"
 
 
 def zones(axis: TimeAxis) -> str:
-    return " then ".join(dict.fromkeys(time.strftime("%Z", time.localtime(t)) for t in axis))
+    return " then ".join(dict.fromkeys(local_datetime(t).strftime("%Z") for t in axis))
 
 
 def clock_text(moment: float, axis: TimeAxis) -> str:
     form = "%H:%M:%S" if axis.end - axis.start < _DAY / 2 else "%b %d %H:%M"
-    return time.strftime(form, time.localtime(moment))
+    return local_datetime(moment).strftime(form)

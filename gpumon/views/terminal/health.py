@@ -7,7 +7,8 @@ from gpumon.model.periods import local_time
 from gpumon.model.points import printable
 from gpumon.model.states import Health, word
 from gpumon.queries.fleet import HostNow
-from gpumon.queries.health import Sheet, overall_health
+from gpumon.queries.health import overall_health
+from gpumon.queries.sheet import Sheet
 
 _COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAULTY: "red", None: None}
 _NAMES = {
@@ -37,22 +38,26 @@ def show_host(host: HostNow) -> None:
         click.echo(printable(note), err=True)
 
 
-def show_sheet(sheet: Sheet) -> None:
+def sheet_facts(sheet: Sheet) -> dict[str, str]:
     tags, fields = sheet.gpu.tags, sheet.gpu.fields
-    rows = {"Model": tags.get("model"), "UUID": tags.get("uuid")}
-    rows |= {title: fields.get(name) for title, name in _NAMES.items()}
-    rows["Place"] = (
-        f"{sheet.host}, GPU {tags.get('gpu')}, at {local_time(sheet.seen_ns, '%F %T %Z')}"
-    )
-    for title, value in rows.items():
-        _say(f"{title:15}{value or 'not known'}")
-    reason = fields.get("health_reason", "it is not being watched now")
-    verdict = (
-        _word(sheet.health)
-        if sheet.health is Health.HEALTHY
-        else f"{_word(sheet.health)}: {reason}"
-    )
-    _say(f"{'Health':15}{verdict}", sheet.health)
+    facts = {"Model": tags.get("model"), "UUID": tags.get("uuid")}
+    facts |= {title: fields.get(name) for title, name in _NAMES.items()}
+    seen = local_time(sheet.seen_ns, "%F %T %Z")
+    facts["Place"] = f"{sheet.host}, GPU {tags.get('gpu')}, at {seen}"
+    return {title: value or "not known" for title, value in facts.items()}
+
+
+def sheet_verdict(sheet: Sheet) -> str:
+    if sheet.health is Health.HEALTHY:
+        return _word(sheet.health)
+    reason = sheet.gpu.fields.get("health_reason", "it is not being watched now")
+    return f"{_word(sheet.health)}: {reason}"
+
+
+def show_sheet(sheet: Sheet) -> None:
+    for title, value in sheet_facts(sheet).items():
+        _say(f"{title:15}{value}")
+    _say(f"{'Health':15}{sheet_verdict(sheet)}", sheet.health)
     if counters := sheet.counters:
         click.secho(f"\n{'In its life':42}{'Count':>10}{'Replace at':>12}", bold=True)
     for name, count, limit in counters:

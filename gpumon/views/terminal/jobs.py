@@ -16,7 +16,7 @@ from gpumon.queries.jobs import ENDED, RUNNING, JobRow
 from gpumon.views.terminal.run import ending
 
 LEAST_CHANGE = 0.05
-_NUMBERS = ("GPUs", "Time", "Use", "Idle h", "kWh", "Cost")
+NUMBER_COLUMNS = ("GPUs", "Time", "Use", "Idle h", "kWh", "Cost")
 
 
 def job_cells(jobs: Sequence[JobRow], with_cost: bool) -> list[list[str]]:
@@ -123,8 +123,8 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     columns = (
         Column(
             Text(printable(name)),
-            justify="right" if name in _NUMBERS else "left",
-            no_wrap=name in (*_NUMBERS, "ID", "Start"),
+            justify="right" if name in NUMBER_COLUMNS else "left",
+            no_wrap=name in (*NUMBER_COLUMNS, "ID", "Start"),
             overflow="fold",
         )
         for name in header

@@ -23,6 +23,7 @@ from gpumon.queries.usage import Usage, added
 MAX_LISTED = 10
 HEALTH_COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAULTY: "red"}
 MOST_ROWS = 25
+FOR_ALL_ROWS = "--rows all, --csv and --json give all."
 
 
 class Cells(NamedTuple):
@@ -131,10 +132,10 @@ def rate_notes(report: Report) -> Iterator[str]:
         yield f"CO2 is {prices.co2_grams_per_kwh:g} g per kWh, at a PUE of {prices.pue:g}."
 
 
-def more_rows_note(report: Report, cells: Cells) -> str | None:
+def more_rows_note(report: Report, cells: Cells, for_all: str = FOR_ALL_ROWS) -> str | None:
     if len(cells.held) == len(report.usage.held):
         return None
-    return f"These are the top {len(cells.held)} by hours. --rows all, --csv and --json give all."
+    return f"These are the top {len(cells.held)} by hours. {for_all}"
 
 
 def fault_place(fault: FaultRecord) -> str:

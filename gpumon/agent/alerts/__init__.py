@@ -1,0 +1,1 @@
+"""Decides when someone must be told."""

@@ -1,0 +1,43 @@
+"""gpumon serve."""
+
+import signal
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from gpumon.cli.options import CONTEXT, READ_OPTIONS, settings_from, settings_options
+from gpumon.config import parsing
+from gpumon.config.settings import PRICE_OPTIONS
+from gpumon.model.errors import UsageError
+
+_WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notify", "alert_rules")
+
+
+@click.command(context_settings=CONTEXT)
+@click.argument("listener", required=False, metavar="[[ADDRESS:]PORT]")
+@settings_options(*_WEB_OPTIONS, *PRICE_OPTIONS, "demo", *READ_OPTIONS)
+def command(listener: str | None, **options: Any) -> None:
+    """Serve read-only web pages and a JSON API, by default on 127.0.0.1:9836.
+
+    With --notify, also tell of the whole fleet's faults and of silent hosts.
+    """
+    from gpumon.agent.log_output import logging_in_background
+    from gpumon.config.exposure import DEFAULT_LISTENER
+    from gpumon.web.server import serving
+
+    settings = settings_from(options)
+    try:
+        address = parsing.listener(listener) if listener else settings.web or DEFAULT_LISTENER
+    except ValueError as error:
+        raise UsageError(f"The address to listen on: {error}.") from None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with (
+            logging_in_background("%(asctime)s %(levelname)s %(message)s"),
+            serving(replace(settings, web=address), "gpumon serve"),
+        ):
+            while True:
+                signal.pause()
+    except KeyboardInterrupt:
+        pass

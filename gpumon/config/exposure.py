@@ -1,0 +1,24 @@
+"""Who may reach the pages."""
+
+import ipaddress
+
+from gpumon.config.settings import Settings
+from gpumon.model.errors import UsageError
+
+DEFAULT_LISTENER = ("127.0.0.1", 9836)
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address).is_loopback
+    except ValueError:
+        return address.lower().rstrip(".") == "localhost"
+
+
+def refuse_unguarded_pages(settings: Settings) -> None:
+    address, _ = settings.web or DEFAULT_LISTENER
+    if not (is_loopback(address) or settings.web_password or settings.web_open):
+        raise UsageError(
+            f"On {address}, other machines would see who runs what. Set GPUMON_WEB_PASSWORD, or"
+            " give --web_open if they may."
+        )

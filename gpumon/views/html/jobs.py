@@ -1,0 +1,33 @@
+"""The Jobs page."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpumon.model.formats import counted
+from gpumon.model.periods import Period
+from gpumon.queries.jobs import JobRow
+from gpumon.views.html.links import job_address
+from gpumon.views.terminal.jobs import NUMBER_COLUMNS, job_cells
+
+_SORTS = {
+    "Start": "start",
+    "Time": "duration",
+    "Use": "use",
+    "Idle h": "idle",
+    "kWh": "energy",
+    "Cost": "cost",
+}
+
+
+def jobs_values(
+    jobs: Sequence[JobRow], count: int, period: Period, with_cost: bool
+) -> dict[str, Any]:
+    header, *rows = job_cells(jobs, with_cost)
+    return {
+        "title": counted(count, "job"),
+        "subtitle": str(period),
+        "period": period,
+        "count": count,
+        "columns": [(name, name in NUMBER_COLUMNS, _SORTS.get(name)) for name in header],
+        "rows": [(job, job_address(job.id), row) for job, row in zip(jobs, rows, strict=True)],
+    }

@@ -1,0 +1,77 @@
+"""Links between the served pages."""
+
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from gpumon.jobs.identity import PROGRAM, job_key
+from gpumon.model.periods import MINUTE, SECOND, Period
+from gpumon.model.points import Point
+
+
+class Address(NamedTuple):
+    path: str
+    query: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        query = urlencode(self.query, safe=":,")
+        return (self.path or "./") + (f"?{query}" if query else "")
+
+    def get(self, name: str) -> str:
+        return dict(self.query).get(name, "")
+
+    def but(self, **changes: object) -> "Address":
+        """None takes a parameter away."""
+        kept = (item for item in self.query if item[0] not in changes)
+        new = ((name, str(value)) for name, value in changes.items() if value is not None)
+        return self._replace(query=(*kept, *new))
+
+    def at(self, path: str) -> "Address":
+        return self._replace(path=path)
+
+    def during(self, period: Period) -> "Address":
+        """It means the same to someone in another zone, and tomorrow."""
+        return self.but(since=_utc(period.start_ns), until=_utc(period.end_ns + SECOND - 1))
+
+
+class Link(NamedTuple):
+    """A cell of a table. With no address it is plain text."""
+
+    text: str
+    address: Address | None
+
+
+def host_address(name: str) -> Address:
+    return Address("host").but(name=name)
+
+
+def job_address(job_id: str) -> Address:
+    return Address("job").but(id=job_id)
+
+
+def board_address(uuid: str | None) -> Address | None:
+    return Address("board").but(uuid=uuid) if uuid else None
+
+
+def owner_address(holder: Point, host: str) -> Address | None:
+    """Only the daemon knows the ID that it gave to a plain program."""
+    job = job_key(holder)
+    if job.kind != PROGRAM:
+        return job_address(job.name)
+    is_known = holder.tag("user") not in (None, "hidden")
+    return Address("jobs").but(user=job.user, hostname=host) if is_known else None
+
+
+def moves(period: Period) -> Iterator[tuple[str, Period]]:
+    start, end = period
+    length = end - start
+    yield "Earlier", Period(max(0, start - length // 2), end - length // 2)
+    yield "Later", Period(start + length // 2, end + length // 2)
+    if length > 2 * MINUTE:
+        yield "Zoom in", Period(start + length // 4, end - length // 4)
+    yield "Zoom out", Period(max(0, start - length // 2), end + length // 2)
+
+
+def _utc(time_ns: int) -> str:
+    return f"{datetime.fromtimestamp(time_ns // SECOND, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"

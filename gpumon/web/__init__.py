@@ -1,0 +1,1 @@
+"""Serves the answers as read-only pages and JSON."""

@@ -1,0 +1,82 @@
+"""Who is let in, and what a browser may do with what it gets."""
+
+import hmac
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from flask import Flask, Response, request
+from werkzeug.exceptions import HTTPException
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+from werkzeug.utils import redirect
+
+from gpumon.config.exposure import is_loopback
+from gpumon.config.settings import Settings
+from gpumon.model.errors import PartErrors
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+        " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+_WRONG_HOST = "These pages answer only as localhost. Behind a proxy, give their URL as --web_url."
+
+
+def protect(app: Flask, settings: Settings) -> None:
+    errors = PartErrors("The other pages work")
+
+    @app.before_request
+    def check() -> Any:
+        if not _is_our_name(settings, request.headers.get("Host", "")):
+            return _text(_WRONG_HOST, 403)
+        if not _has_password(settings):
+            answer = _text("Give the pages' password, with any user name.", 401)
+            answer.headers["WWW-Authenticate"] = 'Basic realm="gpumon", charset="UTF-8"'
+            return answer
+        if request.script_root and not request.environ["PATH_INFO"]:
+            return redirect(f"{request.script_root}/")  # or relative links would leave the prefix
+        return None
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.update(HEADERS)
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    @app.errorhandler(Exception)
+    def refuse(error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            return _text(f"{error.name}. These pages are read-only, and begin at /.", error.code)
+        errors.note(app, error)
+        return _text("This page failed. The log of gpumon has the cause.", 500)
+
+    # Links are relative, so a proxy may take its prefix off or leave it on.
+    if prefix := settings.web_url and unquote(settings.web_url.path, "latin-1").rstrip("/"):
+        app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {prefix: app.wsgi_app})  # type: ignore[method-assign]
+
+
+def _is_our_name(settings: Settings, header: str) -> bool:
+    """Another site's name can be pointed at 127.0.0.1, and its scripts would then read these."""
+    own_name = settings.web_url.hostname or "" if settings.web_url else ""
+    # In a container, only --web_url tells that the port is published on loopback.
+    if settings.web and not (is_loopback(settings.web[0]) or is_loopback(own_name)):
+        return True
+    try:
+        name = urlsplit(f"//{header}").hostname or ""
+    except ValueError:
+        return False
+    return is_loopback(name) or (bool(name) and name == own_name)
+
+
+def _has_password(settings: Settings) -> bool:
+    if not settings.web_password:
+        return True
+    given = request.authorization and request.authorization.password
+    wanted = settings.web_password.encode(errors="surrogateescape")
+    return hmac.compare_digest((given or "").encode(), wanted)
+
+
+def _text(message: str, status: int | None) -> Response:
+    return Response(f"{message}\n", status, mimetype="text/plain")

@@ -1,0 +1,58 @@
+"""Starts the pages, and what goes with them."""
+
+import contextlib
+import queue
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from flask import Flask
+
+from gpumon.config.exposure import refuse_unguarded_pages
+from gpumon.config.settings import Settings
+from gpumon.model.errors import log
+from gpumon.outputs.http_server import HttpServer
+from gpumon.storage.choice import open_reader
+from gpumon.web import api, guard, pages
+from gpumon.web.questions import FLEET_TIMEOUT, Questions
+
+THREADS = 32
+
+
+def application(questions: Questions) -> Flask:
+    app = Flask("gpumon.web")
+    guard.protect(app, questions.settings)
+    app.register_blueprint(pages.blueprint(questions))
+    app.register_blueprint(api.blueprint(questions), url_prefix="/api/v1")
+    return app
+
+
+@contextlib.contextmanager
+def serving(settings: Settings, option: str) -> Iterator[None]:
+    """`option` names the address in messages."""
+    assert settings.web
+    refuse_unguarded_pages(settings)
+    ready: queue.SimpleQueue[Flask] = queue.SimpleQueue()
+
+    def when_ready(environ: Any, start_response: Any) -> Any:
+        ready.put(app := ready.get())
+        return app(environ, start_response)
+
+    with contextlib.ExitStack() as stack:
+        # First, so that a busy port shows before the demo's past is made.
+        stack.callback(HttpServer(when_ready, settings.web, option, THREADS).close)
+        if settings.demo:
+            from gpumon.agent.demo_lab import demo_lab
+
+            log.info("Simulating a lab and its last week, which takes some seconds")
+            settings = stack.enter_context(demo_lab(settings))
+        questions = Questions(settings)
+        if settings.notify:
+            from gpumon.agent.alerts.surveys import watch_fleet
+
+            reader = open_reader(settings, timeout=FLEET_TIMEOUT)
+            stack.callback(reader.close)
+            stack.callback(watch_fleet(settings, reader, lambda: questions.whole_fleet()[0]).close)
+        ready.put(application(questions))
+        log.info("The pages are at %s", replace(settings, web_url=None).pages_url)
+        yield
