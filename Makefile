@@ -48,7 +48,7 @@ test-stack: $(call installed,test) demo ## Start the demo, and run every panel t
 	$(python) -m pytest tests/stack/through_grafana.py
 
 # Compiled first, as a normal install is.
-bench: $(call installed,bench) servers ## Measure gpumon beside its peers; ARGS names the benchmarks
+bench: $(call installed,test) $(call installed,bench) servers ## Measure gpumon beside its peers; ARGS names the benchmarks
 	@$(python) -m compileall -q gpumon
 	$(python) -m benchmarks $(ARGS)
 

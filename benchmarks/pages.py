@@ -10,8 +10,6 @@ import psutil
 
 from benchmarks.fleet import HOSTS, play
 from benchmarks.harness import GPUMON, Lab, resident_mib
-from gpumon.web.questions import FLEET_SECONDS
-from tests.receivers import Webhook
 from tests.support import free_port, program, wait_for
 from tests.web.client import get
 
@@ -21,6 +19,8 @@ RECORDED_SECONDS, LOAD_SECONDS, VISITORS = 120, 30, 100
 def fleet_page():
     """The Fleet page of 1,024 GPUs in InfluxDB, until Chromium has loaded it."""
     from playwright.sync_api import sync_playwright
+
+    from gpumon.web.questions import FLEET_SECONDS
 
     with Lab() as lab, sync_playwright() as playwright:
         server, port = lab.influx(), free_port()
@@ -74,6 +74,8 @@ def busy_pages():
 
 def message_delay():
     """From a fatal Xid to its message at a webhook, from the daemon and from gpumon serve."""
+    from tests.receivers import Webhook
+
     with Lab() as lab:
         server, driver = lab.influx(), lab.driver()
         hooks = {
