@@ -33,7 +33,7 @@ class HostPast(NamedTuple):
     troubles: list[Point]
 
 
-class Tenure(NamedTuple):
+class HeldPeriod(NamedTuple):
     """Steps in a row in which one owner held one GPU."""
 
     owner: Point  # the first of them
@@ -65,7 +65,7 @@ def read_host(reader: Reader, name: str, period: Period, with_owners: bool) -> H
     return HostPast(name, period, step_ns, means, holdings, throttling, troubles)
 
 
-def tenures(past: HostPast) -> Iterator[Tenure]:
+def tenures(past: HostPast) -> Iterator[HeldPeriod]:
     stretches: defaultdict[object, list[list[Point]]] = defaultdict(list)
     for step in past.holdings:
         own = stretches[step.tags]
@@ -74,7 +74,7 @@ def tenures(past: HostPast) -> Iterator[Tenure]:
         own[-1].append(step)
     for steps in (steps for own in stretches.values() for steps in own):
         idle = [step.fields["idle"] for step in steps if "idle" in step.fields]
-        yield Tenure(
+        yield HeldPeriod(
             steps[0]._replace(time_ns=max(steps[0].time_ns, past.period.start_ns)),
             min(steps[-1].time_ns + past.step_ns, past.period.end_ns),
             sum(step.fields["held"] for step in steps),

@@ -8,7 +8,7 @@ from gpumon.views import json_shapes
 from gpumon.views.json_shapes import Shape
 from gpumon.web import parameters
 from gpumon.web.questions import Questions, too_many_rows
-from gpumon.web.refusals import NoAnswer, bad_request, nothing_there
+from gpumon.web.refusals import PageRefusal, bad_request, nothing_there
 
 
 def blueprint(questions: Questions) -> Blueprint:
@@ -57,8 +57,8 @@ def blueprint(questions: Questions) -> Blueprint:
             return _json(json_shapes.comparison_shape(first, questions.job(other)[0]))
         return _json(json_shapes.run_shape(first))
 
-    @routes.errorhandler(NoAnswer)
-    def refuse(error: NoAnswer) -> Response:
+    @routes.errorhandler(PageRefusal)
+    def refuse(error: PageRefusal) -> Response:
         shape = {"version": json_shapes.FORMAT_VERSION, "error": f"{error.title}. {error}"}
         return _json(shape, error.status)
 

@@ -18,7 +18,7 @@ from gpumon.views.html.page import render_served
 from gpumon.web import parameters
 from gpumon.web.cache import Cache
 from gpumon.web.questions import FLEET_SECONDS, MAX_ROWS, OTHER_SECONDS, Questions
-from gpumon.web.refusals import NoAnswer, bad_request
+from gpumon.web.refusals import PageRefusal, bad_request
 
 RENDERED_SECONDS, MAX_RENDERED = 1.0, 20
 DEFAULT_ROWS = 100
@@ -111,8 +111,8 @@ def blueprint(questions: Questions) -> Blueprint:
         text = (resources.files("gpumon.views.html") / "templates/style.css").read_bytes()
         return Response(text, mimetype="text/css")
 
-    @routes.errorhandler(NoAnswer)
-    def refuse(error: NoAnswer) -> Response:
+    @routes.errorhandler(PageRefusal)
+    def refuse(error: PageRefusal) -> Response:
         return Response(f"{error.title}. {error}\n", error.status, mimetype="text/plain")
 
     return routes
@@ -122,7 +122,7 @@ def _render(questions: Questions, path: str) -> tuple[str, int]:
     title, values_of = PAGES[path]
     try:
         (values, time_ns), refusal = values_of(questions), None
-    except NoAnswer as error:
+    except PageRefusal as error:
         values, time_ns, refusal = {"title": title, "subtitle": ""}, time.time_ns(), error
     refresh = FLEET_SECONDS if path in ("", "health") or refusal else OTHER_SECONDS
     is_final = bool(request.args.get("until")) or path == "usage" or values.get("is_final")

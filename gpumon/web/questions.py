@@ -45,7 +45,7 @@ Timed = tuple[Result, int]  # with the time at which it was asked
 
 
 class Questions:
-    """Each raises NoAnswer. Those with a period or filters take them from the request."""
+    """Each raises PageRefusal. Those with a period or filters take them from the request."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.prices = settings, prices_of(settings)
@@ -147,7 +147,7 @@ class Questions:
             with contextlib.closing(open_reader(self.settings, None, seconds, period)) as reader:
                 reader.place, reader.remark, reader.deadline = "the store", None, deadline
                 result = read(reader, now_ns)
-        except refusals.NoAnswer:
+        except refusals.PageRefusal:
             raise
         except (NothingRecorded, NoSuchJob) as error:
             raise refusals.nothing_there(str(error)) from None
@@ -165,7 +165,7 @@ class Questions:
         return result, now_ns
 
 
-def too_many_rows(count: int, command: str) -> refusals.NoAnswer:
+def too_many_rows(count: int, command: str) -> refusals.PageRefusal:
     return refusals.bad_request(
         f"The answer has {count:,} rows, and at most {MAX_ROWS:,} are served. Ask for a shorter"
         f" period, add a filter, or use gpumon {command}."

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from gpumon.model.errors import Failure
 
 
-class NoAnswer(Failure):
+class PageRefusal(Failure):
     """It names no server, file or login."""
 
     def __init__(self, status: HTTPStatus, title: str, text: str) -> None:
@@ -15,24 +15,24 @@ class NoAnswer(Failure):
         self.status, self.title = status, title
 
 
-def bad_request(text: str) -> NoAnswer:
-    return NoAnswer(HTTPStatus.BAD_REQUEST, "That cannot be answered", text)
+def bad_request(text: str) -> PageRefusal:
+    return PageRefusal(HTTPStatus.BAD_REQUEST, "That cannot be answered", text)
 
 
-def nothing_there(text: str) -> NoAnswer:
-    return NoAnswer(HTTPStatus.NOT_FOUND, "Nothing to show", text)
+def nothing_there(text: str) -> PageRefusal:
+    return PageRefusal(HTTPStatus.NOT_FOUND, "Nothing to show", text)
 
 
-def owners_hidden() -> NoAnswer:
+def owners_hidden() -> PageRefusal:
     text = "These pages show no user, command or job. Usage can be grouped by host, gpu or model."
-    return NoAnswer(HTTPStatus.FORBIDDEN, "Owners are hidden", text)
+    return PageRefusal(HTTPStatus.FORBIDDEN, "Owners are hidden", text)
 
 
-def too_busy() -> NoAnswer:
+def too_busy() -> PageRefusal:
     text = "Too many other questions are being answered. Try again in a moment."
-    return NoAnswer(HTTPStatus.TOO_MANY_REQUESTS, "Busy", text)
+    return PageRefusal(HTTPStatus.TOO_MANY_REQUESTS, "Busy", text)
 
 
-def store_down() -> NoAnswer:
+def store_down() -> PageRefusal:
     text = "So nothing is known of the GPUs now. The log of gpumon has the cause."
-    return NoAnswer(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read", text)
+    return PageRefusal(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read", text)

@@ -44,7 +44,7 @@ class Mark(NamedTuple):
     level: Level = "info"
 
 
-class Span(NamedTuple):
+class BandSpan(NamedTuple):
     start: float
     end: float
     style: str
@@ -56,7 +56,7 @@ class Band(NamedTuple):
     """A row of spans above the charts."""
 
     label: str
-    spans: Sequence[Span]
+    spans: Sequence[BandSpan]
 
 
 class Pen(NamedTuple):

@@ -10,8 +10,8 @@ from gpumon.model.formats import UNKNOWN, duration, percent, short_duration
 from gpumon.model.periods import local_time
 from gpumon.model.points import Point
 from gpumon.queries import events
-from gpumon.queries.host import THROTTLES, HostPast, Tenure, tenures
-from gpumon.views.html.charts import Band, Mark, Span, time_charts
+from gpumon.queries.host import THROTTLES, HeldPeriod, HostPast, tenures
+from gpumon.views.html.charts import Band, BandSpan, Mark, time_charts
 from gpumon.views.html.fleet import by_numbers
 from gpumon.views.html.health import event_rows
 from gpumon.views.html.links import Link, moves, owner_address
@@ -66,7 +66,7 @@ def _marks(past: HostPast) -> Iterator[Mark]:
 
 
 def _bands(past: HostPast) -> list[Band]:
-    spans: dict[str, list[Span]] = {_name(point): [] for point in past.means}
+    spans: dict[str, list[BandSpan]] = {_name(point): [] for point in past.means}
     for name, span in (*_holder_spans(past), *_throttle_spans(past)):
         own = spans.setdefault(name, [])
         if own and own[-1][2:] == span[2:] and span.start - own[-1].end < 0.001:
@@ -75,7 +75,7 @@ def _bands(past: HostPast) -> list[Band]:
     return [Band(name, spans[name]) for name in sorted(spans, key=by_numbers)]
 
 
-def _holder_spans(past: HostPast) -> Iterator[tuple[str, Span]]:
+def _holder_spans(past: HostPast) -> Iterator[tuple[str, BandSpan]]:
     """A step is drawn as held by whoever held most of it."""
     steps = defaultdict(list)
     for holding in past.holdings:
@@ -92,7 +92,7 @@ def _holder_spans(past: HostPast) -> Iterator[tuple[str, Span]]:
         yield name, _span(past, main, f"{style} idle" if is_idle else style, label, text)
 
 
-def _throttle_spans(past: HostPast) -> Iterator[tuple[str, Span]]:
+def _throttle_spans(past: HostPast) -> Iterator[tuple[str, BandSpan]]:
     for step in past.throttling or ():
         for field, (style, text) in zip(THROTTLES, _THROTTLING, strict=True):
             if step.fields.get(field, 0) >= LEAST_THROTTLED_SHARE:
@@ -100,8 +100,8 @@ def _throttle_spans(past: HostPast) -> Iterator[tuple[str, Span]]:
                 break
 
 
-def _span(past: HostPast, step: Point, style: str, label: str, text: str) -> Span:
-    return Span(step.time_ns / 1e9, (step.time_ns + past.step_ns) / 1e9, style, label, text)
+def _span(past: HostPast, step: Point, style: str, label: str, text: str) -> BandSpan:
+    return BandSpan(step.time_ns / 1e9, (step.time_ns + past.step_ns) / 1e9, style, label, text)
 
 
 def _what(holder: Point) -> str:
@@ -109,7 +109,7 @@ def _what(holder: Point) -> str:
     return " ".join(filter(None, (holder.tag("command"), job)))
 
 
-def _tenure_cells(tenure: Tenure, host: str) -> list[Link | str | None]:
+def _tenure_cells(tenure: HeldPeriod, host: str) -> list[Link | str | None]:
     owner, idle = tenure.owner, tenure.idle_seconds
     return [
         owner.tag("gpu"),
