@@ -7,8 +7,8 @@ install := $(python) -m pip install --quiet --disable-pip-version-check
 installed = $(if $(VENV),$(VENV)/.installed-$(1))
 
 .DEFAULT_GOAL := help
-.PHONY: help start run demo stop remove clean dashboards
-.PHONY: test test-all test-gpu test-stack bench lint servers
+.PHONY: help start run demo stop remove clean dashboards manifests
+.PHONY: test test-all test-panels test-server test-gpu test-stack bench lint servers
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,12 +33,24 @@ run demo stop remove clean: $(call installed,product)
 dashboards: $(call installed,test) ## Generate the JSON in grafana/ again (Python 3.11 or later)
 	$(python) -m grafana.source $(ARGS)
 
+manifests: servers ## Copy the rules into the Helm chart, and render deploy/daemonset.yml from it
+	cp grafana/prometheus/rules.json deploy/chart/
+	PATH="$$PATH:.tools/bin" helm template gpumon deploy/chart >deploy/daemonset.yml
+
 test: lint servers ## Check style and types, and run the tests
 	$(python) -m pytest -n 4 $(ARGS)
 
 test-all: test $(call installed,frameworks) ## Then also the framework tests (a large download)
 	@scripts/install-visdom $(python)
 	$(python) -m pytest -n 2 -m frameworks $(ARGS)
+
+test-panels: $(call installed,test) servers ## Draw the dashboards with Grafana's libraries (needs npm)
+	@scripts/build-panels
+	$(python) -m pytest -n 2 -m panels tests/panels $(ARGS)
+
+test-server: $(call installed,test) ## Run the tests of every store on the InfluxDB at TEST_SERVER=URL
+	@test -n "$$TEST_SERVER" || { echo "Set TEST_SERVER=http://USER:PASSWORD@HOST:PORT."; exit 2; }
+	$(python) -m pytest -k at_test_server tests/storage tests/queries tests/cli $(ARGS)
 
 # Tests change their working folder, so the commands they start need absolute paths.
 test-gpu: $(call installed,test) ## Test on a real GPU; add VENV= PYTHON=... to install nothing
@@ -71,7 +83,7 @@ $(call installed,product): pyproject.toml | $(VENV)/bin/pip
 	@touch $@
 
 $(call installed,test): pyproject.toml | $(VENV)/bin/pip
-	$(install) --editable '.[test,notify,prometheus,plot]'
+	$(install) --editable '.[test,notify,plot]'
 	@touch $@ $(call installed,product)
 
 $(call installed,bench): pyproject.toml | $(VENV)/bin/pip

@@ -5,8 +5,8 @@ x-service: &service
   security_opt: ["no-new-privileges:true"]
   logging:
     driver: local
-  healthcheck:
-    test: wget -q -O /dev/null http://127.0.0.1:8480/health
+  healthcheck: &check
+    test: wget -q -Y off -O /dev/null http://127.0.0.1:8480/health
     interval: 10s
     timeout: 5s
     retries: 6
@@ -27,7 +27,10 @@ services:
     profiles: [replaced]
 
   web:
-    profiles: [replaced]
+    environment:
+      GPUMON_HOST: http://vmauth:8480/select/0/prometheus
+    depends_on: !override
+      vmauth: { condition: service_healthy }
 
   vmstorage-1:
     <<: *storage
@@ -54,6 +57,9 @@ services:
       - -httpListenAddr=:8480
       - -storageNode=vmstorage-1:8401,vmstorage-2:8401
       - -dedup.minScrapeInterval=1ms
+      - -search.denyPartialResponse  # or a dead storage node would only make numbers smaller
+      - -search.disableCache  # or a backlog that is sent late would stay a gap
+      - -search.latencyOffset=10s  # how old "now" is: a flush, and the time to become visible
     depends_on: *storage-is-up
 
   vmauth:
@@ -61,11 +67,15 @@ services:
     image: victoriametrics/vmauth:v1.150.0
     command:
       - -httpListenAddr=:8480
+      - -httpInternalListenAddr=:8481  # for /flags, /debug and the like, which ask for no login
       - -auth.config=/etc/vmauth.yml
     ports:
       - ${BIND_ADDRESS:-127.0.0.1}:${INFLUXDB_PORT:-8086}:8480
     volumes:
       - ./deploy/vmauth.yml:/etc/vmauth.yml:ro
+    healthcheck:
+      <<: *check
+      test: wget -q -Y off -O /dev/null http://127.0.0.1:8481/health
     environment:
       WRITER: ${INFLUXDB_USER:-admin}
       WRITER_PASSWORD: ${INFLUXDB_USER_PASSWORD:-pw}
@@ -77,6 +87,10 @@ services:
       vmselect: { condition: service_healthy }
 
   grafana:
+    # Its own, since the other stack's provisioned alerts would stay, and could not be deleted.
+    user: !reset null
+    volumes:
+      - grafana-victoria:/var/lib/grafana
     environment:
       GPUMON_STORE: prometheus
       GPUMON_QUERY_URL: http://vmauth:8480/select/0/prometheus
@@ -90,5 +104,6 @@ services:
       vmauth: { condition: service_healthy }
 
 volumes:
+  grafana-victoria:
   vmstorage-1:
   vmstorage-2:

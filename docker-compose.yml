@@ -38,7 +38,7 @@ services:
     healthcheck:
       <<: *often
       # Not localhost, where a temporary server listens while the users are made.
-      test: curl -fsS "http://$$(hostname):8086/ping"
+      test: curl -fsS --noproxy "*" "http://$$(hostname):8086/ping"
 
   grafana:
     <<: *service
@@ -67,7 +67,7 @@ services:
       influxdb: { condition: service_healthy }
     healthcheck:
       <<: *often
-      test: wget -q -O /dev/null http://127.0.0.1:3000/api/health
+      test: wget -q -Y off -O /dev/null http://127.0.0.1:3000/api/health
 
   gpumon:
     <<: *service

@@ -1,28 +1,32 @@
-# One agent on each GPU node. See docs/cluster.md for the image and the secret.
+---
+# Source: gpumon/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: gpumon
-  labels: &labels
+  labels:
     app.kubernetes.io/name: gpumon
 spec:
   selector:
-    matchLabels: *labels
+    matchLabels:
+      app.kubernetes.io/name: gpumon
   updateStrategy:
     rollingUpdate:
       maxUnavailable: 10%
   template:
     metadata:
-      labels: *labels
+      labels:
+        app.kubernetes.io/name: gpumon
     spec:
-      nodeSelector:
-        nvidia.com/gpu.present: "true"
-      tolerations:
-        - { key: nvidia.com/gpu, operator: Exists }
-      runtimeClassName: nvidia
-      hostPID: true
       automountServiceAccountToken: false
       enableServiceLinks: false  # a Service named gpumon would set GPUMON_PORT
+      nodeSelector:
+        nvidia.com/gpu.deploy.client: "true"
+      tolerations:
+        - key: nvidia.com/gpu
+          operator: Exists
+      runtimeClassName: nvidia
+      hostPID: true
       containers:
         - name: gpumon
           image: registry.example.com/gpumon:1
@@ -36,6 +40,7 @@ spec:
             - { name: GPUMON_PROMETHEUS, value: "0.0.0.0:9835" }
             # Sees every GPU and reserves none.
             - { name: NVIDIA_VISIBLE_DEVICES, value: all }
+            # It sees no MIG instance: that takes the chart's agent.mig.
           ports:
             - { name: metrics, containerPort: 9835 }
           livenessProbe:
@@ -44,8 +49,11 @@ spec:
             periodSeconds: 30
             timeoutSeconds: 10
           resources:
-            requests: { cpu: 50m, memory: 128Mi }
-            limits: { memory: 512Mi }
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 128Mi
           securityContext:
             runAsUser: 0  # the kubelet makes the spool's folder for root alone
             allowPrivilegeEscalation: false
@@ -56,6 +64,8 @@ spec:
             - { name: spool, mountPath: /var/lib/gpumon }
             - { name: verdict, mountPath: /run/gpumon }
             - { name: users, mountPath: /etc/passwd, readOnly: true }
+            # Only the links' names are read, for pods' names. The logs are not mounted.
+            - { name: pod-names, mountPath: /var/log/containers, readOnly: true }
       volumes:
         - name: spool
           hostPath: { path: /var/lib/gpumon-pod, type: DirectoryOrCreate }
@@ -63,3 +73,5 @@ spec:
           hostPath: { path: /run/gpumon, type: DirectoryOrCreate }
         - name: users
           hostPath: { path: /etc/passwd, type: File }
+        - name: pod-names
+          hostPath: { path: /var/log/containers, type: DirectoryOrCreate }

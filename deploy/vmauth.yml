@@ -1,4 +1,4 @@
-# Agents may only write, and Grafana may only read. vmauth fills in the %-variables.
+# Agents may only write, and Grafana and the commands may only read. vmauth fills in the %-variables.
 users:
   - username: '%{WRITER}'
     password: '%{WRITER_PASSWORD}'
@@ -9,6 +9,6 @@ users:
     password: '%{READER_PASSWORD}'
     url_map:
       - src_paths:
-          - /select/0/prometheus/api/v1/(query|query_range|series|labels|label/[^/]+/values)
+          - /select/0/prometheus/api/v1/(query|query_range|export|series|labels|label/[^/]+/values)
           - /select/0/prometheus/api/v1/(metadata|status/buildinfo)
         url_prefix: '%{VMSELECT}'

@@ -172,8 +172,7 @@ def run(servers_only):
     check(settings)
     refuse_two_readings(settings)
     servers = [name for name in services if name != "gpumon"]
-    if "web" in services:
-        refuse_unguarded_pages(services)
+    refuse_unguarded_pages(services)
     if is_open({name: services[name] for name in servers if name != "web"}):
         refuse_example_passwords(settings)
         compose(*UP, *servers, BIND_ADDRESS="127.0.0.1")
@@ -184,8 +183,7 @@ def run(servers_only):
         print("Only the servers run." if servers_only else NO_GPU)
     else:
         compose(*UP)
-    if "web" in services:
-        print(f"The pages are at {pages_url(services)}")
+    print(f"The pages are at {pages_url(services)}")
     print(f"For Grafana, open {dashboard_url(services)} and log in as admin.")
     if settings["GF_SECURITY_ADMIN_PASSWORD"] == "pw":
         print("The password is pw.")

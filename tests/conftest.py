@@ -2,13 +2,15 @@ import contextlib
 import itertools
 import os
 import signal
+from urllib.parse import urlsplit
 
 import pytest
 
+from tests.later_influx import LaterInflux
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.standin import Driver
-from tests.stores import Store
+from tests.stores import OwnServer, Store
 from tests.support import Gpumon, isolate
 
 # Machines that run only the GPU tests may lack hypothesis.
@@ -23,6 +25,9 @@ with contextlib.suppress(ImportError):
         suppress_health_check=[HealthCheck.too_slow],
     )
     settings.load_profile("quick")
+
+# The URL, with its login, of a server that takes the place of all stores.
+OWN_SERVER = os.environ.get("TEST_SERVER")
 
 _database_numbers = itertools.count()
 
@@ -119,7 +124,35 @@ def scripted():
         yield server
 
 
-@pytest.fixture(params=["history", "influx"])
+@pytest.fixture(scope="session")
+def shared_victoria(tmp_path_factory):
+    with VictoriaServer(tmp_path_factory.mktemp("victoria"), dedup=True) as server:
+        yield server
+
+
+def _store(request, folder):
+    if request.param == "at_test_server":
+        url = urlsplit(OWN_SERVER)
+        plain = url._replace(netloc=url.netloc.rpartition("@")[2]).geturl()
+        return Store(folder, OwnServer(plain, url.username or "", url.password or ""))
+    if request.param.startswith("influx") and request.param[6:]:
+        server = LaterInflux(request.getfixturevalue("influx"), int(request.param[6:]))
+        request.addfinalizer(server.close)
+        return Store(folder, server)
+    fixture = {"influx": "influx", "victoria": "shared_victoria"}.get(request.param)
+    return Store(folder, fixture and request.getfixturevalue(fixture))
+
+
+@pytest.fixture(params=["at_test_server"] if OWN_SERVER else ["history", "influx", "victoria"])
 def store(request, tmp_path):
     """Each kind of store in turn, empty."""
-    return Store(tmp_path, request.getfixturevalue("influx") if request.param == "influx" else None)
+    return _store(request, tmp_path)
+
+
+@pytest.fixture(
+    params=["at_test_server"]
+    if OWN_SERVER
+    else ["history", "influx", "victoria", "influx2", "influx3"]
+)
+def any_store(request, tmp_path):
+    return _store(request, tmp_path)

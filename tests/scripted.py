@@ -6,7 +6,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 
 class Request(NamedTuple):
@@ -14,6 +14,7 @@ class Request(NamedTuple):
     path: str
     headers: dict
     body: bytes
+    parameters: dict
 
     @property
     def lines(self):
@@ -39,12 +40,16 @@ class Scripted(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
-        request = Request(self.command, urlsplit(self.path).path, dict(self.headers), body)
+        url = urlsplit(self.path)
+        request = Request(
+            self.command, url.path, dict(self.headers), body, dict(parse_qsl(url.query))
+        )
         self.server.requests.append(request)
         answer = self.server.answer(request)
         if callable(answer):
@@ -62,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    do_GET = do_PATCH = do_POST
+    do_GET = do_PATCH = do_PUT = do_POST
 
     def log_message(self, *_):
         pass

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from tests.support import Running, free_port, program
 
-__all__ = ["InfluxServer", "ServerError", "VictoriaServer", "program"]
+__all__ = ["InfluxServer", "PrometheusServer", "ServerError", "VictoriaServer", "program"]
 
 
 class ServerError(Exception):
@@ -180,6 +180,8 @@ class InfluxServer(Server):
 class VictoriaServer(Server):
     """Single-node VictoriaMetrics. With `dedup`, a point sent twice is kept once."""
 
+    username, password = "admin", "pw"  # it takes any
+
     def __init__(self, folder, dedup=False, flags=()):
         super().__init__(folder)
         self.flags = [*flags, *(["-dedup.minScrapeInterval=1ms"] if dedup else [])]
@@ -210,4 +212,28 @@ class VictoriaServer(Server):
             "-search.latencyOffset=1ms",  # by default queries ignore the last 30 s
             "-search.disableCache",
             *self.flags,
+        ]
+
+
+class PrometheusServer(Server):
+    """It scrapes `target` each second."""
+
+    def __init__(self, folder, target):
+        super().__init__(folder)
+        job = {"job_name": "gpumon", "static_configs": [{"targets": [target]}]}
+        config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
+        (self.folder / "prometheus.yml").write_text(json.dumps(config))
+
+    def request(self, method, path, body=None, **parameters):
+        return super().request(method, "/-/ready" if path == "/ping" else path, body, **parameters)
+
+    def promql(self, query):
+        return json.loads(self.request("GET", "/api/v1/query", query=query))["data"]["result"]
+
+    def _command(self):
+        return [
+            program("prometheus"),
+            f"--config.file={self.folder}/prometheus.yml",
+            f"--storage.tsdb.path={self.folder}/data",
+            f"--web.listen-address=127.0.0.1:{self.port}",
         ]

@@ -2,18 +2,34 @@
 
 import contextlib
 import itertools
+import time
+import uuid
+from typing import NamedTuple
 
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, EVENT, GPU, PROCESS
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, make_tags, valid_fields
 from gpumon.storage.choice import open_reader
+from gpumon.storage.influx.delivery import Delivery
 from gpumon.storage.influx.lines import Encoder
+from gpumon.storage.influx.server import Server
+from gpumon.storage.promql.victoria import SETTLE_NS
 from gpumon.storage.sqlite.writer import HistoryWriter
+from tests.servers import InfluxServer, VictoriaServer
+from tests.support import wait_for
 
 START_NS = 1_767_225_600 * SECOND  # 2026-01-01 00:00 UTC
 
 _numbers = itertools.count()
+
+
+class OwnServer(NamedTuple):
+    """One that was started outside the tests."""
+
+    url: str
+    username: str
+    password: str
 
 
 class Store:
@@ -25,18 +41,29 @@ class Store:
         if server:
             self.options |= {"host": server.url, "database": f"stored{next(_numbers)}"}
             self.options |= {"username": server.username, "password": server.password}
-            server.query(f"CREATE DATABASE {self.options['database']}")
+        if isinstance(server, OwnServer):  # InfluxDB 3 Core holds five databases
+            self.options |= {"database": "gpumon_tests", "series_name": f"s{uuid.uuid4().hex}"}
         self.arguments = [f"--{name}={value}" for name, value in self.options.items()]
+        if isinstance(server, InfluxServer):
+            server.query(f"CREATE DATABASE {self.options['database']}")
+        elif server:  # it creates the database
+            self.write([happening(START_NS, "clock_step")], series_name="first")
 
     def write(self, points, host="node1", tags=None, **options):
         settings = load_settings(self.options | options | {"hostname": host}, tags or {})
-        if self.server:
-            lines = map(Encoder(settings.labels).line, points)
-            self.server.write(self.options["database"], "".join(lines))
-        else:
+        if not self.server:
             history = HistoryWriter(settings.state_folder, settings.labels, None)
             history.store(list(points))
             history.close(0)
+            return
+        points = list(points)
+        lines = [line.encode() for line in map(Encoder(settings.labels).line, points)]
+        with contextlib.closing(Server(settings.endpoint, timeout=60)) as server:
+            assert Delivery(server, None, None).send(lines, None) == len(lines)
+        if isinstance(self.server, VictoriaServer):
+            self.server.flush()
+            newest_ns = min(time.time_ns(), max((point.time_ns for point in points), default=0))
+            wait_for(lambda: time.time_ns() > newest_ns + SETTLE_NS)
 
     def tidy(self, now_ns, limit=10**12):
         settings = load_settings(self.options)

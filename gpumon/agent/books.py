@@ -5,6 +5,7 @@ import threading
 from typing import IO
 
 from gpumon.accounting.ledger import Ledger
+from gpumon.agent.allocations import Allocations
 from gpumon.agent.health.authority import Authority, DemoAuthority
 from gpumon.agent.jobs import Jobs
 from gpumon.agent.saved_sums import SavedSums
@@ -25,6 +26,8 @@ class Books:
         self._authority: Authority | DemoAuthority | None = None
         self._sums: SavedSums | None = None
         self._jobs: Jobs | None = None
+        folder = settings.job_mapping_dir
+        self._allocations = Allocations(folder, settings.no_owners) if folder else None
         twins = (settings.endpoint, settings.labels, sorted(settings.gpus))
         self._name = fingerprint(*twins, settings.polling_interval)
         self._lock: IO[bytes] | None = None
@@ -43,6 +46,7 @@ class Books:
         with self._in_use:
             if not (self._authority and self._sums) or self._is_closed:
                 return [], []
+            points = self._allocations.add_to(tick, points) if self._allocations else points
             points, departed = self._ledger.book(tick, points)
             points = self._authority.decide(tick, points)
             past = departed + self._sums.add(tick, points + departed)
@@ -63,7 +67,7 @@ class Books:
 
     def close(self) -> None:
         with self._in_use:
-            for part in filter(None, (self._authority, self._jobs)):
+            for part in filter(None, (self._authority, self._jobs, self._allocations)):
                 part.close()
         if self._lock:
             self._lock.close()

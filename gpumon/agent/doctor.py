@@ -11,15 +11,16 @@ from gpumon.config.settings import OPTIONS, SECRETS, Endpoint, Settings
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.metric import LEDGER, TICK
-from gpumon.model.periods import SECOND, Period
+from gpumon.model.periods import MINUTE, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.model.states import Health, word
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
-from gpumon.queries.fleet import GpuNow
+from gpumon.queries.fleet import GpuNow, read_fleet
 from gpumon.storage.choice import open_reader
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.spool import backlog_bytes, spool_folder
+from gpumon.storage.reader import Reduce
 from gpumon.storage.sqlite.writer import HistoryWriter
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
@@ -108,7 +109,10 @@ def check_store(settings: Settings) -> Iterator[Check]:
     try:
         if endpoint := settings.endpoint:
             yield from _check_spool(settings, endpoint)
-            yield from _check_server(Server(endpoint, timeout=5), settings.has_shared_login)
+            checks = list(_check_server(Server(endpoint, timeout=5), settings.has_shared_login))
+            yield from checks
+            if checks[-1].level == OK:
+                yield _check_read(settings)
         else:
             history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
@@ -137,9 +141,15 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
             yield Check(PROBLEM, f"This clock is {skew:+.0f} s off the server's. Set up NTP.")
         else:
             yield Check(OK, f"The two clocks agree within {MAX_SKEW_SECONDS} s")
+    if identity.kind == admin.PROMETHEUS or "/select/" in endpoint.url:
+        yield Check(OK, "This address is for reading; no daemon can write to it")
+        return
+    if identity.generation == "3":  # any write would create the database
+        yield Check(OK, "The token is accepted")
+        return
     reply = server.write([])  # proves the login and the right, and stores nothing
     answer = server.explain(reply)
-    if reply.status == 204 or (reply.status == 400 and identity.generation in ("2", "3")):
+    if reply.status == 204 or (reply.status == 400 and identity.generation == "2"):
         yield Check(OK, f"The login is accepted, and may write to {endpoint.database}")
     elif reply.status == 401:
         yield Check(PROBLEM, f"The login is refused ({answer}). {endpoint.login_remedy}")
@@ -151,6 +161,19 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
         yield _missing_database(server, identity)
     else:
         yield Check(PROBLEM, f"A write gets {answer}. Check the URL's port and path.")
+
+
+def _check_read(settings: Settings) -> Check:
+    """By the queries of top, and one of report's."""
+    now_ns, wanted = time.time_ns(), {"seconds": Reduce("sum", "interval_seconds")}
+    try:
+        with contextlib.closing(open_reader(settings, settings.labels.host, timeout=10)) as reader:
+            read_fleet(reader, now_ns, MINUTE)
+            reader.reduce(GPU, wanted, Period(now_ns - MINUTE, now_ns), ["uuid"])
+    except Failure as error:
+        is_expected = any(words in str(error) for words in ("may only write", "--database"))
+        return Check(NOTE if is_expected else PROBLEM, f"top and report cannot read it: {error}")
+    return Check(OK, "top and report can read it")
 
 
 def _missing_database(server: Server, identity: admin.Identity) -> Check:

@@ -12,7 +12,7 @@ from gpumon.jobs.holdings import STORED_JOB, as_processes
 from gpumon.jobs.identity import PROGRAM, JobKey, job_key
 from gpumon.jobs.trace import Trace
 from gpumon.jobs.verdict import Circumstances, judge
-from gpumon.model.catalogue import EVENT, GPU, HOST, JOB, PROCESS
+from gpumon.model.catalogue import EVENT, GPU, HOST, JOB, POD_TAGS, PROCESS
 from gpumon.model.errors import log
 from gpumon.model.events import EventKind, event
 from gpumon.model.formats import duration
@@ -191,8 +191,9 @@ def _add(job: _OpenJob, own: list[Point], tick: Tick) -> None:
         if memory := holder.fields.get("memory_used_bytes"):
             job.sums["peak"] = max(memory, job.sums.get("peak", 0))
     main = max(own, key=lambda holder: holder.fields.get("memory_used_bytes", 0))
-    names = {name: main.tag(name) for name in ("job_name", "job_account")}
-    names["command"] = main.fields.get("job_command") or main.tag("command")
+    names = {name: main.tag(name) for name in ("job_name", "job_account", *POD_TAGS)}
+    if main.fields.get("processes") != 0 or "command" not in job.names:  # or it is only allocated
+        names["command"] = main.fields.get("job_command") or main.tag("command")
     names |= {"job_model": main.tag("model"), "job_array_id": main.fields.get("job_array_id")}
     job.names |= {name: text for name, text in names.items() if text}
 
@@ -224,7 +225,8 @@ def _fields(job: _OpenJob) -> Fields:
 
 def _event(kind: EventKind, job: _OpenJob, what: str) -> Point:
     names = job.names
-    name = f"{names.get('job_name') or names.get('command')} of {names['user']}"
+    what_ran = names.get("job_name") or names.get("pod_name") or names.get("command")
+    name = f"{what_ran} of {names['user']}"
     shown = names.get("job_array_id", names["job_id"])
     return event(kind, f"Job {shown}, {name}, {what}.", **_fields(job))
 

@@ -42,9 +42,10 @@ def further_outputs(settings: Settings) -> list[tuple[Store, float]]:
 def listeners(settings: Settings) -> list[Output]:
     if not settings.prometheus:
         return []
-    from gpumon.outputs.prometheus import Exporter
+    from gpumon.outputs.prometheus.exporter import Exporter
 
-    return [Exporter(settings.prometheus, settings.labels, settings.polling_interval)]
+    labels, interval = settings.labels, settings.polling_interval
+    return [Exporter(settings.prometheus, labels, interval, settings.dcgm_names)]
 
 
 class Recorder:
@@ -135,6 +136,7 @@ class Recorder:
             self._clock.keep(self.subscription.past)
         for output in self._outputs:
             try:
+                output.write_stored(tick, stored)
                 output.write(tick, points)
             except Exception as error:
                 self.subscription.errors.note(output, error)

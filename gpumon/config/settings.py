@@ -97,6 +97,12 @@ class Settings:
     prometheus: tuple[str, int] | None = _option(
         None, parsing.listener, "[ADDRESS:]PORT", "Also serve the current values to Prometheus."
     )
+    dcgm_names: bool = _option(
+        False, parsing.flag, None, "With --prometheus, also serve dcgm-exporter's metrics."
+    )
+    job_mapping_dir: Path | None = _option(
+        None, parsing.path, "FOLDER", "dcgm-exporter's folder that says which job has each GPU."
+    )
     visdom: SplitResult | None = _option(
         None, parsing.address, "URL", "Also draw live charts on this Visdom server."
     )
@@ -273,6 +279,8 @@ def _check(settings: Settings) -> None:
         raise UsageError(
             "--retention_duration applies to InfluxDB. Name a server, or leave it out."
         )
+    if settings.origins.get("dcgm_names") == ARGUMENT and not settings.prometheus:
+        raise UsageError("--dcgm_names adds to --prometheus. Give that too, as in 0.0.0.0:9400.")
     if settings.token and not (settings.token.isascii() and settings.token.isprintable()):
         raise UsageError("The token has characters that no token has. Copy it again.")
     if (to := settings.endpoint) and not f"{to.username}{to.password}".isprintable():

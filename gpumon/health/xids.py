@@ -117,6 +117,15 @@ def xid_event(code: int, tags: Tags, instance: int | None = None, is_fatal: bool
     return event(EventKind.XID, message, tags, code, **fields)
 
 
+def with_words(stored: Point) -> Point:
+    """Rebuilds an event's message from its kind and code, for a store that lacks the text."""
+    kind, code = stored.tag("kind") or "event", stored.fields.get("code", 0)
+    message = f"{kind.replace('_', ' ').capitalize()}, with code {code}."
+    if kind == EventKind.XID and stored.tag("gpu"):
+        message = xid_event(code, (), stored.fields.get("mig_instance")).fields["message"]
+    return stored._replace(fields=stored.fields | {"code": code, "message": message})
+
+
 def xid_problem(code: int, is_fatal: bool) -> str:
     xid = look_up(code, is_fatal)
     return f"{_name(code)}, {xid.meaning}: {xid.advice}"

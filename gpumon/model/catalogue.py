@@ -41,7 +41,8 @@ STORED = (*RAW, GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS)
 PID = "pid"  # one process on one GPU; added up into PROCESS, and never stored
 
 GPU_TAGS = ("gpu", "uuid", "model")
-OWNER_TAGS = ("user", "command", "job_id", "container", "pod", "job_name", "job_account")
+POD_TAGS = ("pod_name", "pod_namespace", "container_name")
+OWNER_TAGS = ("user", "command", "job_id", "container", "pod", "job_name", "job_account", *POD_TAGS)
 TAGS = {
     GPU: GPU_TAGS,
     MIG: (*GPU_TAGS, "mig_instance"),
@@ -122,6 +123,9 @@ _JOB = _rows(
     ("job_account", TEXT, LABEL, NONE, "Its account"),
     ("user", TEXT, LABEL, NONE, "Its user"),
     ("command", TEXT, LABEL, NONE, "Its program, or its launcher and script"),
+    ("pod_name", TEXT, LABEL, NONE, "Its pod"),
+    ("pod_namespace", TEXT, LABEL, NONE, "That pod's namespace"),
+    ("container_name", TEXT, LABEL, NONE, "Its container in that pod"),
     ("job_gpus", TEXT, LABEL, NONE, "The indices of its GPUs, separated by commas"),
     ("processes", COUNT, GAUGE, NONE, "Its processes on them, at the last sample"),
     ("job_model", TEXT, LABEL, NONE, "The first one's model"),
@@ -220,7 +224,7 @@ LATER_NAMES = frozenset({
     "infrastructure_memory_bytes", "infrastructure_utilization_percent", "mig_instances", *USE_FIELDS,
     "failing_outputs", "part_errors", "problem_reason", "cpu_load_percent", "cpu_iowait_percent", "job_command",
     "job_array_id", "job_rank", "job_kind", "job_gpus", "job_model", "job_held_seconds", "job_idle_seconds", "run_signal",
-    "run_verdict", "hang_since_seconds",
+    "run_verdict", "hang_since_seconds", "graphics_active_percent", *POD_TAGS,
     *_SUMS, *({*_GPU_SUMS, *_PROCESS_SUMS} - {*GPU_FIELDS, *_PROCESS}),
 })
 SCHEMA_VERSION = 1

@@ -34,7 +34,8 @@ from gpumon.model.metric import rows as _rows
 
 _PROFILING = _rows(
     TICK,
-    ("sm_active_percent", PERCENT, GAUGE, MEAN, "Share of SMs with work to do (Hopper and later)"),
+    ("graphics_active_percent", PERCENT, GAUGE, MEAN, "Time that a compute or graphics context was active (Hopper and later)"),
+    ("sm_active_percent", PERCENT, GAUGE, MEAN, "Share of SMs with work to do"),
     ("sm_occupancy_percent", PERCENT, GAUGE, MEAN, "Resident warps, as a share of the most possible"),
     ("tensor_active_percent", PERCENT, GAUGE, MEAN, "Time the tensor cores were active"),
     ("fp16_active_percent", PERCENT, GAUGE, MEAN, "Time the FP16 pipes were active, tensor cores aside"),

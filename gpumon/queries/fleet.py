@@ -106,7 +106,11 @@ def _in_order(point: Point, tag: str) -> str:
 
 def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
     """Every host that wrote in the last `memory_ns`. Only agent points are read that far back."""
+    with reader.snapshot() as snapshot:
+        return _read_fleet(snapshot, now_ns, memory_ns)
 
+
+def _read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
     def last(length_ns: int) -> Period:
         return Period(max(0, now_ns - length_ns), now_ns + CLOCK_SKEW_NS)
 

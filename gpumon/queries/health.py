@@ -47,8 +47,10 @@ def as_judged(host: HostNow) -> HostNow:
     return host._replace(fields={"host_health_reason": reason})
 
 
-def recent_troubles(reader: Reader, period: Period, with_jobs: bool) -> list[Point]:
-    """The events that tell of a problem or of its end, oldest first."""
+def recent_troubles(reader: Reader, period: Period, with_jobs: bool) -> list[Point] | None:
+    """The events that tell of a problem or of its end, oldest first; None if none are kept."""
+    if not reader.keeps_events:
+        return None
     kinds = [*FAULT_KINDS, EventKind.HEALTH_CHANGED, EventKind.GPU_RECOVERED, EventKind.DRIVER_UP]
     return reader.events(period, MAX_EVENTS, [*kinds, EventKind.JOB_HANG] if with_jobs else kinds)
 

@@ -30,7 +30,7 @@ class HostPast(NamedTuple):
     means: list[Point]  # of CHARTED
     holdings: list[Point]  # seconds `held` and `idle`, by GPU and owner
     throttling: list[Point] | None  # the share of the time, of THROTTLES; None if not read
-    troubles: list[Point]
+    troubles: list[Point] | None
 
 
 class HeldPeriod(NamedTuple):

@@ -9,7 +9,7 @@ from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.jobs import thresholds
 from gpumon.jobs.identity import RUN
 from gpumon.jobs.verdict import OUTCOMES
-from gpumon.model.catalogue import EVENT, GPU_TAGS, JOB, TAGS
+from gpumon.model.catalogue import EVENT, GPU_TAGS, JOB, POD_TAGS, TAGS
 from gpumon.model.errors import UsageError
 from gpumon.model.events import RUN_KINDS, EventKind
 from gpumon.model.periods import DAY, SECOND, Period
@@ -46,7 +46,7 @@ class JobPart(NamedTuple):
     utilization_percent: float | None
     peak_memory_bytes: int | None
     verdict: str | None
-    tags: Tags  # the user's own
+    tags: Tags  # the user's own, and a pod's
     run: Point | None  # the event of a `gpumon run`
 
 
@@ -203,7 +203,7 @@ def _part(point: Point, state: str) -> JobPart:
         text("job_model"),
         fields.get("processes", 1),
         text("job_array_id"),
-        text("job_name"),
+        text("job_name") or text("pod_name"),
         text("job_account"),
         text("user"),
         text("command"),
@@ -213,7 +213,7 @@ def _part(point: Point, state: str) -> JobPart:
         fields.get("run_utilization_percent"),
         fields.get("run_peak_memory_bytes"),
         text("verdict"),
-        tuple(tags.items()),
+        (*tags.items(), *((name, fields[name]) for name in POD_TAGS if name in fields)),
         point if kind in RUN_KINDS else None,
     )
 

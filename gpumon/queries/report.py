@@ -64,6 +64,7 @@ class Report(NamedTuple):
     notes: list[str]
     charts: ChartData | None
     selection: Selection = Selection()
+    knows_faults: bool = True
 
 
 def build_report(
@@ -83,7 +84,7 @@ def build_report(
                 continue
         if plan.period != asked:
             report.notes.insert(0, _MOVED)
-        return report._replace(selection=selection or Selection())
+        return report._replace(selection=selection or Selection(), knows_faults=reader.keeps_events)
     raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
 
 

@@ -93,6 +93,8 @@ def stored_board(reader: Reader, uuid: str, now_ns: int) -> Point | None:
 
 def with_history(sheet: Sheet, reader: Reader, now_ns: int) -> Sheet:
     """Adds what any host has stored under this board's UUID."""
+    if not reader.keeps_events:
+        return sheet._replace(notes=[*sheet.notes, "Its past is not known: no events are kept."])
     own = reader.where({"uuid": [sheet.gpu.tags["uuid"]]})
     happened = own.events(
         Period(0, now_ns + DAY), MAX_EVENTS, (*FAULT_KINDS, EventKind.HEALTH_CHANGED)

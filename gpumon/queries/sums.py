@@ -86,6 +86,7 @@ class Plan:
         reads = [(reader, measurement, wanted, edge, 1) for edge in self.edges]
         if self.summed:
             is_coarse = measurement == PROCESS and _FINE_TAGS.isdisjoint([*by, *reader.filters])
+            is_coarse &= reader.keeps_nanoseconds  # they alone keep two hosts' user sums apart
             reads.append((reader, USER_SUMS if is_coarse else sums, summed, self._hours, 1))
         for gap in self.gaps:
             reads.append((gap.view(reader), measurement, wanted, gap.period, 1))

@@ -43,6 +43,10 @@ class Sink(Protocol):
 class Output(Sink, Protocol):
     """A sink that a recording owns."""
 
+    def write_stored(self, tick: Tick, points: list[Point]) -> None:
+        """What the stores get: beside the present, the entries of holders that have left."""
+        return
+
     def close(self) -> None:
         """Called once, after the last sample."""
         return

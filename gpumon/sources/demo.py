@@ -132,6 +132,7 @@ class DemoSource:
             "energy_joules": round(self._joules[index], 3),
             "sm_clock_mhz": 1410 if is_hot else TOP_MHZ if job else 345,
             "memory_clock_mhz": 2619,
+            "graphics_active_percent": round(99 * load, 2),
             "sm_active_percent": round(88 * load, 2),
             "sm_occupancy_percent": round(31 * load, 2),
             "tensor_active_percent": round(57 * load * load, 2),

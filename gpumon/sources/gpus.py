@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gpumon.model.catalogue import GPU, PID
+from gpumon.model.catalogue import GPU, MIG, PID
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import UNKNOWN_MODEL, Gpu, GpuId, gpu_id, gpu_of, is_selected
@@ -87,10 +87,16 @@ class GpuSource:
 
     def _complete(self, points: list[Point], gpus: list[Point], tick: Tick) -> list[Point]:
         """Adds what goes beyond the driver's answers: owners, and who of them holds a GPU."""
+        sliced = {point.tag("uuid") for point in points if point.measurement == MIG}
         for gpu in gpus:
             fields = gpu.fields
             if gpu.tag("model") == UNKNOWN_MODEL:
                 self._notes[gpu.tags].begin(f"GPU {gpu.tag('gpu')} has no readable name.")
+            if fields.get("mig_enabled") and gpu.tag("uuid") not in sliced:
+                self._notes[gpu.tags, MIG].begin(
+                    f"GPU {gpu.tag('gpu')} is in MIG mode, but shows no instance. If it has some,"
+                    " this container lacks NVIDIA_MIG_MONITOR_DEVICES=all and the privilege for it."
+                )
             # Newer drivers leave out the processes of other PID namespaces.
             in_use = fields.get("memory_used_bytes", 0) > HIDDEN_HOLDER_BYTES
             if in_use and fields.get("processes") == 0 and not self._owners.sees_host:

@@ -5,7 +5,7 @@ import os
 import time
 from dataclasses import replace
 
-from gpumon.config.settings import Settings
+from gpumon.config.settings import Endpoint, Settings
 from gpumon.model.catalogue import AGENT
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.periods import DAY, Period
@@ -52,14 +52,33 @@ def open_reader(
     """Of all hosts, unless one is named. `period` helps to choose between local histories."""
     reader: Reader
     if endpoint := settings.endpoint:
-        from gpumon.storage.influx.reader import InfluxReader
-
-        reader = InfluxReader(endpoint, settings.labels.series, timeout)
+        reader = _server_reader(endpoint, settings.labels.series, timeout)
         if settings.has_shared_login:
             reader.own_history = _own_history(settings)
     else:
         reader = _local_history(settings, period or Period(time.time_ns() - DAY, time.time_ns()))
     return reader if host is None else reader.where({"host": [host]})
+
+
+def _server_reader(endpoint: Endpoint, series: str, timeout: float) -> Reader:
+    from gpumon.storage.influx import admin
+    from gpumon.storage.influx.server import ServerPool
+
+    servers = ServerPool(endpoint._replace(url=admin.query_url(endpoint.url)), timeout)
+    with servers.borrow() as server:
+        identity = admin.identify(server)
+    if identity.kind not in (admin.VICTORIA, admin.PROMETHEUS):
+        from gpumon.storage.influx.reader import InfluxReader
+
+        return InfluxReader(servers, series, identity.generation)
+    from gpumon.storage.promql.scraped import ScrapedReader
+    from gpumon.storage.promql.victoria import VictoriaReader
+
+    scraped = ScrapedReader(servers, series, identity.kind == admin.VICTORIA)
+    if identity.kind == admin.PROMETHEUS:
+        return scraped
+    written = VictoriaReader(servers, series)
+    return scraped if not written.has_points() and scraped.has_points() else written
 
 
 def _own_history(settings: Settings) -> Reader | None:

@@ -6,7 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from gpumon.model.catalogue import CATALOGUE, EVENT, TAGS
 from gpumon.model.errors import Failure
@@ -17,6 +17,9 @@ from gpumon.model.points import Fields, Point, Tags
 EVENT_TAGS = ("host", *TAGS[EVENT])
 PAGE_POINTS = 5000
 _MERGES: dict[str, Callable[..., Any]] = {"sum": sum, "count": sum, "min": min, "max": max}
+
+
+View = TypeVar("View", bound="Reader")
 
 
 class Reduce(NamedTuple):
@@ -69,6 +72,9 @@ class Reader(ABC):
     Any thread may call any method. Each call sees all that is stored by then, or raises Failure.
     """
 
+    keeps_events = True
+    keeps_nanoseconds = True
+
     def __init__(self, series: str, place: str) -> None:
         self.series = series
         self.place = place  # for messages
@@ -81,7 +87,7 @@ class Reader(ABC):
     def is_overdue(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
 
-    def where(self, tags: Mapping[str, Collection[str]]) -> "Reader":
+    def where(self: View, tags: Mapping[str, Collection[str]]) -> View:
         """A view of the points that have one of the given values in each of these tags."""
         view = copy.copy(self)
         view.filters = dict(self.filters)

@@ -70,8 +70,8 @@ class Questions:
             raise refusals.nothing_there(f"{why} A new daemon shows within some seconds.")
         return hosts if self.shows_owners else [*map(without_owners, hosts)], time_ns
 
-    def troubles(self) -> list[Point]:
-        def read(reader: Reader, now_ns: int) -> list[Point]:
+    def troubles(self) -> list[Point] | None:
+        def read(reader: Reader, now_ns: int) -> list[Point] | None:
             period = Period(now_ns - TROUBLES_NS, now_ns + CLOCK_SKEW_NS)
             return recent_troubles(reader, period, self.shows_owners)
 
@@ -145,7 +145,8 @@ class Questions:
         now_ns, deadline = time.time_ns(), time.monotonic() + seconds
         try:
             with contextlib.closing(open_reader(self.settings, None, seconds, period)) as reader:
-                reader.place, reader.remark, reader.deadline = "the store", None, deadline
+                reader.place, reader.deadline = "the store", deadline
+                reader.remark = None if reader.keeps_events else reader.remark  # it names a folder
                 result = read(reader, now_ns)
         except refusals.PageRefusal:
             raise

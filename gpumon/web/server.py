@@ -12,9 +12,8 @@ from gpumon.config.exposure import refuse_unguarded_pages
 from gpumon.config.settings import Settings
 from gpumon.model.errors import log
 from gpumon.outputs.http_server import HttpServer
-from gpumon.storage.choice import open_reader
 from gpumon.web import api, guard, pages
-from gpumon.web.questions import FLEET_TIMEOUT, Questions
+from gpumon.web.questions import Questions
 
 THREADS = 32
 
@@ -50,9 +49,7 @@ def serving(settings: Settings, option: str) -> Iterator[None]:
         if settings.notify:
             from gpumon.agent.alerts.surveys import watch_fleet
 
-            reader = open_reader(settings, timeout=FLEET_TIMEOUT)
-            stack.callback(reader.close)
-            stack.callback(watch_fleet(settings, reader, lambda: questions.whole_fleet()[0]).close)
+            stack.callback(watch_fleet(settings, lambda: questions.whole_fleet()[0]).close)
         ready.put(application(questions))
         log.info("The pages are at %s", replace(settings, web_url=None).pages_url)
         yield

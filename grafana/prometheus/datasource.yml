@@ -9,5 +9,6 @@ datasources:
     basicAuthUser: $GPUMON_READER
     jsonData:
       httpMethod: POST
+      timeInterval: $GPUMON_CHART_STEP
     secureJsonData:
       basicAuthPassword: $GPUMON_READER_PASSWORD

@@ -9,8 +9,9 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from gpumon.config.parsing import rule_changes
 from gpumon.config.settings import Settings
 from gpumon.model.alert_rules import chosen_rules
-from gpumon.outputs.prometheus import legal_name
-from grafana.source import alerts, fleet, health, host, prometheus_rules, promql, usage
+from gpumon.model.exposition import legal_name
+from grafana.source import alerts, fleet, health, host, influxql, prometheus_rules, promql, usage
+from grafana.source.panels import with_type
 
 parser = argparse.ArgumentParser(prog="python -m grafana.source", description=__doc__)
 parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parents[1])
@@ -23,14 +24,13 @@ except ValueError as error:
     parser.error(f"--alert_rules: {error}.")
 
 files = {
-    "influxdb/dashboards/fleet.json": fleet.build(),
-    "influxdb/dashboards/host.json": host.build(),
-    "influxdb/dashboards/usage.json": usage.build(),
-    "influxdb/dashboards/health.json": health.build(),
     "influxdb/alerts.json": alerts.build(rules),
-    "prometheus/dashboards/fleet.json": promql.build(),
     "prometheus/rules.json": prometheus_rules.build(rules, legal_name(given.series_name)),
 }
+for store in (influxql, promql):
+    for name, page in {"fleet": fleet, "host": host, "usage": usage, "health": health}.items():
+        plain = json.loads(json.dumps(page.build(store).build(), cls=JSONEncoder))
+        files[f"{store.KIND}/dashboards/{name}.json"] = with_type(plain, store.KIND)
 for name, document in files.items():
     path = given.folder / name
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,18 +3,6 @@
 from fnmatch import fnmatch
 
 from gpumon.model import catalogue
-from grafana.source.influxql import (
-    CHOSEN,
-    EVENTS,
-    GPUS,
-    HOST,
-    HOSTS,
-    MIG,
-    PROCESSES,
-    board,
-    over_time,
-    rows,
-)
 from grafana.source.panels import DATASOURCE, Plain, chart, folded, number
 
 # Title, Grafana's unit, and patterns for the catalogue's fields.
@@ -26,7 +14,7 @@ MAIN = [
 ]
 FOLDED = {
     "Activity": [
-        ("SM activity", "percent", "sm_*_percent"),
+        ("SM activity", "percent", "graphics_active_percent sm_*_percent"),
         ("Pipe activity", "percent", "tensor_active_percent fp*_active_percent"),
         ("Memory activity", "percent", "memory_utilization_percent memory_bandwidth_percent"),
         ("Video engines", "percent", "*coder_utilization_percent"),
@@ -73,16 +61,27 @@ OWNER_CHARTS = [
     ("CPU by owner", "percent", "cpu_percent"),
     ("RAM by owner", "bytes", "host_memory_bytes"),
 ]
-SOURCES = {
-    catalogue.GPU: (GPUS, CHOSEN, ("host", "gpu")),
-    catalogue.HOST: (HOSTS, HOST, ("host",)),
-    catalogue.MIG: (MIG, CHOSEN, ("host", "gpu", "mig_instance")),
-    catalogue.PROCESS: (PROCESSES, CHOSEN, ("host", "gpu", "user", "command", "job_id")),
+TAGS = {
+    catalogue.GPU: ("host", "gpu"),
+    catalogue.HOST: ("host",),
+    catalogue.MIG: ("host", "gpu", "mig_instance"),
+    catalogue.PROCESS: ("host", "gpu", "user", "command", "job_id"),
+}
+HEADLINES = [
+    ("Mean utilization", "mean", "utilization_percent", "percent", 0),
+    ("Peak memory", "max", "memory_used_bytes", "bytes", 1),
+    ("Peak temperature", "max", "temperature_celsius", "celsius", 0),
+    ("Time slowed by heat", "mean", "throttle_thermal", "percentunit", 1),
+]
+MARK_COLOURS = {
+    "Xids": "red",
+    "Thermal throttling": "orange",
+    "Runs": "blue",
+    "Driver and GPUs": "purple",
 }
 
 
-def _charts(specifications, measurement=catalogue.GPU):
-    source, where, by = SOURCES[measurement]
+def _charts(store, specifications, measurement=catalogue.GPU):
     for title, unit, patterns in specifications:
         metrics = [
             metric
@@ -90,77 +89,29 @@ def _charts(specifications, measurement=catalogue.GPU):
             if metric.type is not str and any(fnmatch(metric.name, p) for p in patterns.split())
         ]
         function = "max" if unit == "none" else "mean"  # a count has no fractions
-        values = ", ".join(f'{function}("{m.name}") AS "{m.name}"' for m in metrics)
-        alias = " ".join(f"$tag_{tag}" for tag in by) + " $col" * (len(metrics) > 1)
+        fields = [metric.name for metric in metrics]
         text = "\n".join(f"- `{m.name}`: {m.help}" for m in metrics)
-        yield chart(title, [over_time(values, source, where, by, alias)], unit, text)
+        yield chart(
+            title, store.curves(function, measurement, fields, TAGS[measurement]), unit, text
+        )
 
 
-def _headlines():
-    for title, value, unit, decimals in (
-        ("Mean utilization", 'mean("utilization_percent")', "percent", 0),
-        ("Peak memory", 'max("memory_used_bytes")', "bytes", 1),
-        ("Peak temperature", 'max("temperature_celsius")', "celsius", 0),
-        ("Time slowed by heat", 'mean("throttle_thermal")', "percentunit", 1),
-    ):
-        query = f'SELECT {value} AS "value" FROM {GPUS} WHERE $timeFilter AND {CHOSEN}'
-        text = "Per GPU, over the period shown."
-        yield number(title, text, [rows(query)], unit, width=6, empty="-", decimals=decimals)
-
-
-def _marks(name, color, query):
-    """Grafana finds columns by any part of their name, which starts with the series name.
-
-    So these have names that no series has. It also drops a row with an empty column.
-    """
-    target = {"query": query, "rawQuery": True, "refId": "Anno", "fromAnnotations": True}
-    target |= {"textColumn": "mark_text", "tagsColumn": "mark_tag"}
-    return Plain(name=name, datasource=DATASOURCE, enable=True, iconColor=color, target=target)
-
-
-def _tags(*names):
-    return ", ".join(f'"{name}" AS "mark_tag_{name}"' for name in names)
-
-
-def _events(where, *tags):
-    return (
-        f'SELECT "kind" AS "title", "message" AS "mark_text", {_tags(*tags)} FROM {EVENTS}'
-        f" WHERE $timeFilter AND {where} ORDER BY time DESC LIMIT 500"
-    )
-
-
-def _throttling():
-    """The minute in which each stretch starts: a mark for every sample would hide the chart."""
-    minutes = (
-        'SELECT difference(max("throttle_thermal")) AS "start", first("health_reason") AS "reason"'
-        f' FROM {GPUS} WHERE $timeFilter AND {CHOSEN} AND "throttle_thermal" = 1'
-        ' GROUP BY time(1m), "host", "gpu" fill(0)'
-    )
-    return (
-        f'SELECT "host" AS "title", "reason" AS "mark_text", {_tags("gpu")} FROM ({minutes})'
-        ' WHERE $timeFilter AND "start" > 0 LIMIT 500'
-    )
-
-
-def _annotations():
-    return [
-        _marks("Xids", "red", _events(f"{CHOSEN} AND \"kind\" = 'xid'", "host", "gpu")),
-        _marks("Thermal throttling", "orange", _throttling()),
-        _marks("Runs", "blue", _events(f'{HOST} AND "kind" =~ /^run_/', "host")),
-        _marks(
-            "Driver and GPUs", "purple", _events(f'{HOST} AND "kind" =~ /^(gpu|driver)_/', "host")
-        ),
-    ]
-
-
-def build():
+def build(store):
+    text = "Per GPU, over the period shown."
     content = [
-        *_headlines(),
-        *_charts(MAIN),
-        folded("Owners", _charts(OWNER_CHARTS, catalogue.PROCESS)),
-        *(folded(title, _charts(charts)) for title, charts in FOLDED.items()),
-        folded("MIG instances", _charts(MIG_CHARTS, catalogue.MIG)),
-        folded("Host", _charts(HOST_CHARTS, catalogue.HOST)),
+        *(
+            number(title, text, [store.host.overall(function, field)], unit, "text", 6, "-", digits)
+            for title, function, field, unit, digits in HEADLINES
+        ),
+        *_charts(store, MAIN),
+        folded("Owners", _charts(store, OWNER_CHARTS, catalogue.PROCESS)),
+        *(folded(title, _charts(store, charts)) for title, charts in FOLDED.items()),
+        folded("MIG instances", _charts(store, MIG_CHARTS, catalogue.MIG)),
+        folded("Host", _charts(store, HOST_CHARTS, catalogue.HOST)),
     ]
-    made = board("gpumon-host", "Host and GPU", "What did these GPUs do, and when?", content)
-    return made.annotations(_annotations()).build()
+    marks = [
+        Plain(name=name, datasource=DATASOURCE, enable=True, iconColor=MARK_COLOURS[name], **query)
+        for name, query in store.host.marks().items()
+    ]
+    made = store.board("host", "Host and GPU", "What did these GPUs do, and when?", content)
+    return made.annotations(marks)

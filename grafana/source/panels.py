@@ -1,16 +1,27 @@
 """The few kinds of panel that the dashboards are made of."""
 
 from string import ascii_uppercase
+from typing import NamedTuple
 
-from grafana_foundation_sdk.builders import common, dashboard, stat, table, timeseries
+from grafana_foundation_sdk.builders import common, dashboard, stat, timeseries
 from grafana_foundation_sdk.models.common import DataSourceRef
 from grafana_foundation_sdk.models.dashboard import (
     DataTransformerConfig,
-    DynamicConfigValue,
     VariableOption,
 )
 
-DATASOURCE = DataSourceRef(uid="${datasource}")
+DATASOURCE = DataSourceRef(uid="${datasource}")  # `with_type` completes it
+ABSENT = -1  # PromQL's stand-in for no value, since VictoriaMetrics leaves NaN out
+
+
+class Rows(NamedTuple):
+    """A table's targets, which are joined on the columns that all of them have."""
+
+    targets: list
+    names: dict = {}  # noqa: RUF012 (of a column's field, where that differs)
+    either: dict = {}  # noqa: RUF012 (a column that is the last known of these fields)
+    numbers: tuple = ()  # columns that come as text
+    has_absent: bool = False
 
 
 class Plain:
@@ -46,6 +57,16 @@ def board(uid, title, question, kind, variables, panels, period="1h", refresh="3
     return made
 
 
+def with_type(document, kind):
+    if isinstance(document, list):
+        return [with_type(item, kind) for item in document]
+    if document == {"uid": DATASOURCE.uid}:
+        return document | {"type": kind}
+    if isinstance(document, dict):
+        return {key: with_type(value, kind) for key, value in document.items()}
+    return document
+
+
 def _lay_out(panels):
     """Numbers the panels and fills the grid line by line, as if every row were open."""
     x = y = 0
@@ -69,7 +90,8 @@ def _silent_after():
 
 
 def series_variable(query, pattern):
-    return _variable("series", "Series", query).regex(pattern).refresh(1).sort(1)
+    """It is listed again on each refresh, so that a page opened before the first sample fills."""
+    return _variable("series", "Series", query).regex(pattern).refresh(2).sort(1)
 
 
 def filter_variable(name, label, query):
@@ -105,21 +127,21 @@ def folded(title, panels):
     return row
 
 
-def _panel(kind, title, text, targets, width, height):
+def new_panel(kind, title, text, targets, width, height):
     panel = kind.Panel().title(title).datasource(DATASOURCE).span(width).height(height)
     for letter, target in zip(ascii_uppercase, targets, strict=False):
         panel.with_target(Plain(refId=letter, **target))
     return panel.description(text) if text else panel
 
 
-def _step(panel, name, only=None, **options):
+def step(panel, name, only=None, **options):
     return panel.with_transformation(DataTransformerConfig(name, filter_val=only, options=options))
 
 
 def number(title, text, targets, unit="none", color="text", width=4, empty="0", decimals=0):
     """One figure: the sum of what its targets return."""
     panel = (
-        _panel(stat, title, text, targets, width, 4)
+        new_panel(stat, title, text, targets, width, 4)
         .unit(unit)
         .decimals(decimals)
         .no_value(empty)
@@ -129,7 +151,7 @@ def number(title, text, targets, unit="none", color="text", width=4, empty="0", 
         .thresholds(Plain(mode="absolute", steps=_steps(color)))
         .reduce_options(common.ReduceDataOptions().calcs(["sum"]))
     )
-    return _step(panel, "reduce", reducers=["sum"]) if targets[1:] else panel
+    return step(panel, "reduce", reducers=["sum"]) if targets[1:] else panel
 
 
 def _steps(color):
@@ -138,7 +160,7 @@ def _steps(color):
 
 def chart(title, targets, unit, text="", width=12):
     panel = (
-        _panel(timeseries, title, text, targets, width, 8)
+        new_panel(timeseries, title, text, targets, width, 8)
         .unit(unit)
         .span_nulls(False)
         .axis_soft_min(0)
@@ -147,54 +169,3 @@ def chart(title, targets, unit, text="", width=12):
         .tooltip(common.VizTooltipOptions().mode("multi").sort("desc"))
     )
     return panel.axis_soft_max(100) if unit == "percent" else panel
-
-
-def column(heading, unit=None, decimals=None, words=None, link=None):
-    """`words` maps a value, or None for no value, to its text and colour."""
-    settings = {"displayName": heading, "unit": unit, "decimals": decimals}
-    if words:
-        shown = {value: {"text": text, "color": color} for value, (text, color) in words.items()}
-        null = shown.pop(None, None)
-        settings["mappings"] = [{"type": "value", "options": {str(v): shown[v] for v in shown}}]
-        if null:
-            special = {"match": "null+nan", "result": null}
-            settings["mappings"].append({"type": "special", "options": special})
-        settings["custom.cellOptions"] = {"type": "color-text"}
-    if link:
-        settings["links"] = [{"title": "Host and GPU", "url": link}]
-    return [DynamicConfigValue(key, value) for key, value in settings.items() if value is not None]
-
-
-def listing(title, targets, columns, text="", height=10, by=(), empty="-"):
-    """A table of these columns. Targets are joined on the columns that all of them have.
-
-    Rows are sorted `by` columns, downwards for a name that starts with a minus.
-    """
-    panel = _panel(table, title, text, targets, 24, height).filterable(True).no_value(empty)
-    if targets[1:] and "Time" in columns:  # only the first target's, or no rows would join
-        others = {"id": "byRefId", "options": "/^[B-Z]$/"}
-        _step(panel, "filterFieldsByName", others, exclude={"names": ["Time"]})
-    _step(panel, "filterFieldsByName", include={"names": list(columns)})
-    if targets[1:]:
-        _step(panel, "merge")
-    for name in reversed(by):  # one step sorts by one column
-        _step(panel, "sortBy", sort=[{"field": name.lstrip("-"), "desc": name.startswith("-")}])
-    _step(panel, "organize", indexByName={name: index for index, name in enumerate(columns)})
-    for name, settings in columns.items():
-        panel.override_by_name(name, settings)
-    return panel
-
-
-def totals(title, targets, keys, amounts):
-    """A table that adds up the `amounts` of all targets' rows with the same `keys`."""
-    panel = _panel(table, title, "", targets, 24, 10).filterable(True).no_value("-")
-    _step(panel, "merge")  # each target has a time of its own, so no two rows become one
-    groups = {name: {"operation": "groupby", "aggregations": []} for name in keys}
-    sums = {name: {"operation": "aggregate", "aggregations": ["sum"]} for name in amounts}
-    _step(panel, "groupBy", fields=groups | sums)
-    columns = keys | {f"{name} (sum)": settings for name, settings in amounts.items()}
-    _step(panel, "sortBy", sort=[{"field": list(columns)[len(keys)], "desc": True}])
-    _step(panel, "organize", indexByName={name: index for index, name in enumerate(columns)})
-    for name, settings in columns.items():
-        panel.override_by_name(name, settings)
-    return panel

@@ -1,68 +1,86 @@
 """Who used what. Every figure is a plain sum of ledger fields."""
 
-from grafana.source.influxql import CHOSEN, GPUS, PROCESSES, board, lines
-from grafana.source.jobs import ended_jobs
-from grafana.source.panels import chart, column, folded, number, totals
-from grafana.source.sums import summed, variables
+from gpumon.model.catalogue import GPU, PROCESS
+from grafana.source.panels import chart, folded, number
+from grafana.source.tables import column, listing, place_columns, totals
 
 HOUR, KWH = 3600, 3_600_000
 TOTALS = {
-    "GPU-hours": (PROCESSES, "held_seconds", HOUR, "Held by any process. Sharers split the time."),
-    "Idle-held hours": (PROCESSES, "idle_seconds", HOUR, "The part of that time spent idle."),
-    "Unheld hours": (GPUS, "unheld_seconds", HOUR, "No process held the GPU."),
-    "Unattributed hours": (GPUS, "unattributed_seconds", HOUR, "Processes could not be listed."),
-    "Energy": (GPUS, "energy_delta_joules", KWH, "Of the boards, held or not."),
-    "Energy while unheld": (GPUS, "unheld_energy_delta_joules", KWH, "Booked to no user."),
+    "GPU-hours": (PROCESS, "held_seconds", HOUR, "Held by any process. Sharers split the time."),
+    "Idle-held hours": (PROCESS, "idle_seconds", HOUR, "The part of that time spent idle."),
+    "Unheld hours": (GPU, "unheld_seconds", HOUR, "No process held the GPU."),
+    "Unattributed hours": (GPU, "unattributed_seconds", HOUR, "Processes could not be listed."),
+    "Energy": (GPU, "energy_delta_joules", KWH, "Of the boards, held or not."),
+    "Energy while unheld": (GPU, "unheld_energy_delta_joules", KWH, "Booked to no user."),
 }
 SUMS = {
-    "hours": column("GPU-hours", decimals=2),
-    "idle": column("Idle-held hours", decimals=2),
-    "kwh": column("kWh", decimals=2),
+    "hours": ("held_seconds", HOUR),
+    "idle": ("idle_seconds", HOUR),
+    "kwh": ("energy_delta_joules", KWH),
+}
+SUM_COLUMNS = {
+    "hours": column("GPU-hours", decimals=2, width=130),
+    "idle": column("Idle-held hours", decimals=2, width=150),
+    "kwh": column("kWh", decimals=2, width=90),
+}
+JOB_TAGS = {"user": "User", "job_id": "Job", "command": "Command", "container": "Container"}
+JOB_TAGS |= {"pod_namespace": "Namespace", "pod_name": "Pod"}
+JOB_TEXTS = {
+    "job_id": column("ID", width=124),
+    "user": column("User"),
+    "job_name": column("Name"),
+    "command": column("Command"),
+    "job_gpus": column("GPUs", width=86),
+}
+JOB_NUMBERS = {
+    "duration_seconds": column("Time", "s", width=96),
+    "run_utilization_percent": column("Use", "percent", 0, width=76),
+    "job_idle_seconds": column("Idle", "s", width=96),
 }
 
 
-def _total(title, source, field, divisor, text):
-    targets = summed(f'sum("{field}") / {divisor} AS "total"', source)
+def _total(queries, title, measurement, field, divisor, text):
     unit = "suffix:kWh" if divisor == KWH else "suffix:h"
     empty = "0" if field in ("held_seconds", "unattributed_seconds") else "-"
+    targets = queries.total(measurement, field, divisor)
     return number(title, text, targets, unit, empty=empty, decimals=2)
 
 
-def _by(title, **headings):
-    values = (
-        f'sum("held_seconds") / {HOUR} AS "hours", sum("idle_seconds") / {HOUR} AS "idle",'
-        f' sum("energy_delta_joules") / {KWH} AS "kwh"'
-    )
-    targets = summed(values, PROCESSES, " GROUP BY " + ", ".join(f'"{tag}"' for tag in headings))
+def _by(queries, title, headings):
     keys = {tag: column(heading) for tag, heading in headings.items()}
-    return totals(title, targets, keys, SUMS)
+    return totals(title, queries.held_by(list(headings), SUMS), keys, SUM_COLUMNS)
 
 
-def _running(title, field):
-    query = (
-        f'SELECT cumulative_sum(sum("{field}")) / {HOUR} FROM {PROCESSES}'
-        f' WHERE $timeFilter AND {CHOSEN} GROUP BY time($__interval), "user" fill(0)'
-    )
-    return chart(title, [lines(query, "$tag_user")], "suffix:h", "Since the period's start.")
+def _ended_jobs(store):
+    rows = store.usage.ended_jobs([*JOB_TEXTS, "verdict"], [*JOB_NUMBERS, "run_energy_joules"])
+    columns = {"time": column("Ended", "dateTimeAsIso", width=110), **place_columns(store, False)}
+    columns |= JOB_TEXTS | JOB_NUMBERS | {"kwh": SUM_COLUMNS["kwh"], "verdict": column("Verdict")}
+    text = "The newest 1,000, with a row for each of a job's hosts. gpumon job ID merges them."
+    kwh = {"kwh": ("run_energy_joules", KWH)}
+    return listing("Jobs that ended", rows, columns, text, by=["-time"], divided=kwh)
 
 
-def build():
+def build(store):
+    queries = store.usage
+    over_time = {"GPUs held": "held_seconds", "GPUs held but idle": "idle_seconds"}
     content = [
-        *(_total(title, *rest) for title, rest in TOTALS.items()),
-        _by("By user", user="User"),
-        _by(
-            "By job", user="User", job_id="Job", command="Command", container="Container", pod="Pod"
-        ),
-        ended_jobs(),
+        *(_total(queries, title, *rest) for title, rest in TOTALS.items()),
+        _by(queries, "By user", {"user": "User"}),
+        _by(queries, "By job", JOB_TAGS),
+        _ended_jobs(store),
         folded(
             "Over time, from raw points",
             [
-                _running("GPU-hours so far", "held_seconds"),
-                _running("Idle-held hours so far", "idle_seconds"),
+                chart(
+                    title,
+                    [queries.gpus_by_user(field)],
+                    "none",
+                    "By user, as a mean over each step.",
+                )
+                for title, field in over_time.items()
             ],
         ),
     ]
     question = "Who used how many GPU-hours and kWh, and how much of it idle?"
-    return board(
-        "gpumon-usage", "Usage", question, content, variables(), period="24h", refresh="5m"
-    ).build()
+    options = {"more_variables": queries.variables(), "period": "24h", "refresh": "5m"}
+    return store.board("usage", "Usage", question, content, **options)

@@ -212,7 +212,9 @@ def test_a_jobs_account_comes_from_slurm_and_only_without_it_from_the_environmen
 
     monkeypatch.setenv("PATH", str(tmp_path))
     assert account_of(70) == "forged"
-    (tmp_path / "squeue").write_text("#!/bin/sh\necho '9|9|other|x'; echo '71|71|physics|my|job'\n")
+    (tmp_path / "squeue").write_text(
+        "#!/bin/sh\necho '9|9|other|u|x'; echo '71|71|physics|u|my|job'\n"
+    )
     (tmp_path / "squeue").chmod(0o755)
     assert account_of(71) == "physics"
     assert of(PROCESS, daemon.full)[0].tag("job_name") == "my|job"

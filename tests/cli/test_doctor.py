@@ -1,3 +1,4 @@
+import contextlib
 import time
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, GPU
 from gpumon.model.points import Point
 from gpumon.storage.choice import open_store
+from tests.later_influx import LaterInflux
 from tests.support import free_port
 
 
@@ -67,7 +69,7 @@ def test_victoriametrics_is_recognised(gpumon, driver, victoria):
 def test_a_skewed_clock(gpumon, driver, scripted):
     reply = b"HTTP/1.1 204 OK\r\nConnection: close\r\nDate: Mon, 01 Jan 2024 00:00:00 GMT\r\n\r\n"
     scripted.answer = lambda request: lambda wire: wire.write(reply)
-    (problem,) = problems(gpumon("doctor", "--host", scripted.url))
+    problem, _ = problems(gpumon("doctor", "--host", scripted.url))
     assert "NTP" in problem
 
 
@@ -113,3 +115,19 @@ def test_no_login_in_a_url_is_shown():
     urls = {"host": "http://u:hunter2@127.0.0.1:1", "visdom": "http://u:hunter2@127.0.0.1:2"}
     text = str(list(check_settings(load_settings(urls))))
     assert "visdom = 127.0.0.1:2" in text and "hunter2" not in text
+
+
+@pytest.mark.parametrize("generation", [2, 3])
+def test_a_later_influxdb_is_written_read_and_found_sound(
+    gpumon, driver, influx, database, generation
+):
+    with contextlib.closing(LaterInflux(influx, generation)) as server:
+        login = ("--host", server.url, "--token=pw", "--database", database)
+        assert gpumon(*login, "--duration=0.1").returncode == 0
+        result = gpumon("doctor", *login)
+        assert problems(result) == [] and "top and report can read it" in result.stdout
+        assert "2 GPUs" in gpumon("top", *login).stdout
+        rules = server.answer
+        server.answer = lambda r: (400, {"error": "no"}, {}) if r.path == "/query" else rules(r)
+        (problem,) = problems(gpumon("doctor", *login))
+        assert "cannot read it" in problem

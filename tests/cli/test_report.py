@@ -111,13 +111,6 @@ def test_mistakes_get_one_message(gpumon, arguments, status, message):
     assert message in done.stderr
 
 
-@pytest.mark.parametrize("command", ["report", "top"])
-def test_a_store_without_influxql_is_named(gpumon, victoria, command):
-    done = gpumon(command, "--host", victoria.url)
-    assert done.returncode == 1
-    assert "does not answer InfluxQL" in done.stderr
-
-
 def test_a_missing_database_and_a_wrong_password(gpumon, influx, database):
     report = ("report", "--host", influx.url, "--database", database, "--username=admin")
     assert "Check --database" in gpumon(*report, "--password", influx.password).stderr

@@ -91,6 +91,7 @@ FLICKERING = {
 }
 # Our field -> the GPM id for `nvidia-smi dmon`, and as above.
 PROFILED = {
+    "graphics_active_percent": (1, 1, 5),
     "sm_active_percent": (2, 1, 5),
     "sm_occupancy_percent": (3, 1, 5),
     "tensor_active_percent": (5, 1, 5),

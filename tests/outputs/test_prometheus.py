@@ -1,7 +1,6 @@
 import contextlib
 import http.client
 import socket
-import sys
 import time
 
 import psutil
@@ -14,7 +13,7 @@ from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Labels, Point
-from gpumon.outputs.prometheus import Exporter
+from gpumon.outputs.prometheus.exporter import Exporter
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.demo import DemoSource
@@ -32,7 +31,9 @@ def scrape(port):
     ) as connection:
         connection.request("GET", "/metrics")
         text = connection.getresponse().read().decode()
-    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+    # The parser would add _total to the name of each counter.
+    families = text_string_to_metric_families(text.replace(" counter\n", " gauge\n"))
+    return [sample for family in families for sample in family.samples]
 
 
 @contextlib.contextmanager
@@ -43,7 +44,8 @@ def exporting(labels=LABELS):
         assert scrape(port) == []
 
         def serve(points, depth=Depth.FULL, age=0):
-            exporter.write(Tick(0, time.monotonic() - age, depth), points)
+            exporter.write_stored(tick := Tick(0, time.monotonic() - age, depth), points)
+            exporter.write(tick, points)
             return scrape(port)
 
         yield serve
@@ -62,7 +64,9 @@ def test_names_labels_and_values_are_those_of_victoriametrics(victoria):
     victoria.write("db", "".join(map(Encoder(LABELS).line, points)))
     with exporting() as serve:
         served = {
-            frozenset({"__name__": s.name, **s.labels}.items()): s.value for s in serve(points)
+            frozenset({"__name__": s.name, **s.labels}.items()): s.value
+            for s in serve(points)
+            if not s.name.endswith("_info")
         }
     stored = {
         frozenset(series["metric"].items() - {("db", "db")}): series["values"][0]
@@ -89,9 +93,15 @@ def test_nothing_is_served_once_sampling_has_stopped():
         assert values(serve([gpu(up=1)])) == {"lab_up": 1}
 
 
-def test_ledger_intervals_are_left_out():
+def test_ledger_intervals_become_totals_that_outlast_their_holder():
+    left = Point(PROCESS, (*TAGS, ("user", "vision")), {"held_seconds": 2.0}, 0)
     with exporting() as serve:
-        assert values(serve([gpu(up=1, energy_delta_joules=5.0)])) == {"lab_up": 1}
+        serve([gpu(up=1, energy_delta_joules=5.0), left])
+        assert values(serve([gpu(up=1, energy_delta_joules=4.0)])) == {
+            "lab_up": 1,
+            "lab_booked_energy_joules_total": 9,
+            "lab_process_booked_held_seconds_total": 2,
+        }
 
 
 def test_any_name_becomes_legal_and_values_stay_text():
@@ -104,12 +114,6 @@ def test_any_name_becomes_legal_and_values_stay_text():
 def test_tags_that_would_collide_are_refused(tags):
     with pytest.raises(UsageError, match="Rename it"):
         Exporter(("127.0.0.1", free_port()), Labels("lab", tags), 1)
-
-
-def test_without_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "prometheus_client", None)
-    with pytest.raises(UsageError, match=r'pip install "\.\[prometheus\]"'):
-        Exporter(("127.0.0.1", free_port()), LABELS, 1)
 
 
 def test_a_taken_port_gets_one_message(gpumon):

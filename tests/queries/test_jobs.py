@@ -17,6 +17,7 @@ from gpumon.model.points import make_tags
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.job import NoSuchJob, read_job
 from gpumon.queries.jobs import list_jobs
+from gpumon.queries.report import build_report
 from gpumon.queries.selection import Selection
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
@@ -171,3 +172,15 @@ def test_a_rolled_up_job_says_what_can_no_longer_be_told(tmp_path):
     assert "rolled up" in json.dumps(after["notes"]) and "rolled up" not in json.dumps(
         before["notes"]
     )
+
+
+def test_a_pod_is_billed_to_its_namespace_and_listed_by_its_name(store):
+    pod = {"pod": "1f0e2d3c-4b5a-6978-8796-a5b4c3d2e1f0", "pod_name": "a-0", "pod_namespace": "nlp"}
+    record(store, "node1", lambda _: [{}], owner=pod)
+    (job,) = listed(store, now=101, tags={"pod_namespace": ["nlp"]})
+    assert job.name == "a-0" and not listed(store, now=101, tags={"pod_namespace": ["other"]})
+    with store.reader() as reader:
+        report = build_report(reader, Period(at(0), at(101)), "pod_namespace", PRICES)
+    assert {key: row.cost for key, row in report.usage.held.items()} == {
+        ("nlp",): pytest.approx(100)
+    }

@@ -19,6 +19,7 @@ from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.demo import DemoSource
 from gpumon.views.json_shapes import as_json, report_shape
+from tests.servers import VictoriaServer
 from tests.stack import queries
 from tests.stores import Store, at, held_hour
 from tests.support import wait_for
@@ -46,7 +47,7 @@ def daemon(start, end, interval=300, fate="stopped", seed=0):
     return stored + {"stopped": sums.so_far(), "recovered": saved}.get(fate, [])
 
 
-def a_hosts_past(rng, seed):
+def a_hosts_past(rng, seed, twins_lag_ns):
     points, start = [], rng.randrange(7200)
     while start < HOURS * 3600:
         end = start + rng.choice([900, 4000, 15_000, 25_000]) + rng.randrange(600)
@@ -55,7 +56,8 @@ def a_hosts_past(rng, seed):
         if fate != "first release" and rng.random() < 0.3:
             twin_start = rng.randrange(start, end)
             twin = (twin_start, rng.randrange(twin_start, end), rng.choice([300, 450]))
-            points.append(daemon(*twin, rng.choice(["stopped", "killed"]), seed))
+            stored = daemon(*twin, rng.choice(["stopped", "killed"]), seed)
+            points.append([p._replace(time_ns=p.time_ns + twins_lag_ns) for p in stored])
         start = end + rng.choice([0, 0, 500, 9000])
     return points
 
@@ -79,10 +81,12 @@ def nearly(shape):
 @pytest.mark.parametrize("seed", [0, 1, 2, 4, 5])
 def test_the_fast_answer_equals_the_raw_one(store, tmp_path, seed):
     rng, raw = random.Random(seed), Store(tmp_path / "raw", store.server)
+    # Of two values at one time, VictoriaMetrics keeps either.
+    lag_ns = 10**6 if isinstance(store.server, VictoriaServer) else 0
     batches = [
         (f"node{number}", points[first : first + 400])
         for number in range(2)
-        for points in a_hosts_past(rng, number)
+        for points in a_hosts_past(rng, number, lag_ns)
         for first in range(0, len(points), 400)
     ]
     rng.shuffle(batches)

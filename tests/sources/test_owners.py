@@ -235,3 +235,24 @@ def test_short_lived_processes_leave_series_and_memory_bounded(tmp_path):
 )
 def test_a_command_keeps_no_argument_but_its_script(argv, expected):
     assert short_command(argv) == expected
+
+
+def test_a_pods_names_come_from_the_kubelets_file_names(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpumon.sources.processes.pods.RELIST_SECONDS", -1)
+    proc, logs = Proc(tmp_path), Path(os.environ["GPUMON_SYSTEM_ROOT"], "var/log")
+    for pid, container in ((7, ID), (8, OTHER_ID)):
+        proc.add(
+            pid, cgroup=f"0::/kubepods/kubepods-pod{POD_}.slice/cri-containerd-{container}.scope"
+        )
+    owners = Owners(proc.root)
+
+    def names(pid):
+        return [*map(resolve(owners, pid)[0].get, ("pod_namespace", "pod_name", "container_name"))]
+
+    assert names(7) == [None] * 3
+    (logs / "containers").mkdir(parents=True)
+    (logs / f"containers/train-0_vision_main-gpu-{ID}.log").symlink_to("nowhere")
+    assert names(7) == ["vision", "train-0", "main-gpu"]
+    for container in ("main-gpu", "sidecar"):
+        (logs / f"pods/vision_train-0_{POD}/{container}").mkdir(parents=True)
+    assert names(8) == ["vision", "train-0", None]

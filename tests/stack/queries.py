@@ -4,6 +4,8 @@ import json
 import re
 from pathlib import Path
 
+from gpumon.config.parsing import duration
+
 GRAFANA = Path(__file__).resolve().parents[2] / "grafana"
 INFLUXDB_DASHBOARDS = ("fleet", "host", "usage", "health")
 _VARIABLE = re.compile(r"\$\{(\w+)(?::(\w+))?\}|\$(\w+)")
@@ -33,7 +35,7 @@ def fill_variables(query, series, host=None, gpu=None, recent="1m", sums_lead=""
         if name not in values:
             return match[0]
         if isinstance(value := values[name], str):
-            return value
+            return re.sub(r"[\\^$*+?.()|[\]{}/]", r"\\\g<0>", value) if form == "regex" else value
         if value is None:
             return ".*"
         # With no format, this is PromQL, where the pattern is inside a string.
@@ -52,6 +54,8 @@ def expand(query, series, start, end, interval="10s", **variables):
         .replace("$timeFilter", f"time >= {start_ms}ms and time <= {end_ms}ms")
         .replace("${__from}", str(start_ms))
         .replace("${__to}", str(end_ms))
+        .replace("$__range", f"{round(end - start)}s")
+        .replace("$__interval_ms", str(round(1000 * duration(interval))))
         .replace("$__interval", interval)
         .replace("now()", f"{end_ms}ms")
     )

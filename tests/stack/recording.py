@@ -100,7 +100,9 @@ def _node1(second):
     if second == LOST_AT:
         points += [xid_event(79, gpu_tags("a", 3)), _event("gpu_lost", gpu_tags("a", 3))]
     if second == 3 * MINUTE:
-        points.append(point(EVENT, (("kind", "job_end"),), **everything(EVENT)))
+        job = {"job_id": "7", "duration_seconds": 180, "run_utilization_percent": 45}
+        job |= {"run_energy_joules": 1_800_000, "verdict": "starved"}
+        points.append(point(EVENT, (("kind", "job_end"),), **everything(EVENT) | job))
     if second in (MINUTE, 2 * MINUTE):
         points.append(_event("run_start" if second == MINUTE else "run_end"))
     return [*points, agent(points, spool_bytes=1000, dropped_points=3)]

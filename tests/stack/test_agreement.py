@@ -113,7 +113,8 @@ def test_every_view_agrees_on_every_state(gpumon, driver, influx, database, vict
     } == counts
     uses = {row["uuid"]: row["use"] for row in rows_of("fleet", "GPUs now") if "use" in row}
     assert [uses.get(gpu.uuid, GpuState.DOWN) for gpu in driver.gpus] == numbers
-    assert by_index(rows_of("health", "Needs attention"), "health") == [h for h in HEALTHS if h]
+    unwell = [row for row in rows_of("health", "Needs attention") if "health" in row]
+    assert by_index(unwell, "health") == [health for health in HEALTHS if health]
 
     def promql_counts():
         victoria.flush()

@@ -36,10 +36,12 @@ def mounts(service):
 @pytest.mark.parametrize("override", [None, "victoria", "mig", "demo"])
 def test_every_service_is_pinned_watched_and_closed_to_other_machines(project, override):
     services = project.services(override)
-    numbers = {"demo": (3001, 9837), "victoria": (3000, 8086)}.get(override, (3000, 8086, 9836))
+    numbers = (3001, 9837) if override == "demo" else (3000, 8086, 9836)
     assert ports(services) == [f"127.0.0.1:{number}" for number in numbers]
     for name, service in services.items():
         assert service["restart"] == "unless-stopped" and service["healthcheck"]["test"]
+        check = " ".join(service["healthcheck"]["test"])  # Docker passes its proxy to containers
+        assert re.search("wget -q -Y off|curl .*--noproxy|python", check)
         assert name in ("gpumon", "web") or re.search(r":v?\d+\.\d+\.\d+", service["image"])
         for kind, source in mounts({"volumes": [], **service}).values():
             assert kind == "volume" or os.path.exists(

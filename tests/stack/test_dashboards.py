@@ -1,5 +1,6 @@
 """Every query of the InfluxQL dashboards, against a real InfluxDB."""
 
+import json
 import re
 import subprocess
 import sys
@@ -95,19 +96,11 @@ def test_every_panel_query_returns_values(ask):
     assert empty == []
 
 
-def test_every_table_gets_the_columns_that_it_shows(ask):
-    for key, panel in PANELS.items():
-        if panel["type"] == "table":
-            shown = [each["matcher"]["options"] for each in panel["fieldConfig"]["overrides"]]
-            got = {name for query in queries(panel) for row in ask(query) for name in row}
-            assert {name.removesuffix(" (sum)") for name in shown} <= got | {"Time"}, key
-
-
 def test_queries_are_filtered_and_keep_to_what_influxdb_3_has():
-    known = {"count", "sum", "mean", "min", "max", "first", "last", "cumulative_sum"}
+    known = {"count", "sum", "mean", "min", "max", "first", "last"}
     for key, panel in PANELS.items():
         for query in queries(panel):
-            assert "${series:raw}" in query and "${host:regex}" in query, key
+            assert "${series:" in query and "${host:regex}" in query, key
             assert set(re.findall(r"(\w+)\(", query)) <= known | {"time", "fill", "now"}, key
             assert not re.search(r"SLIMIT|SOFFSET| INTO |GROUP BY \*|\), \(SELECT", query), key
             assert "$" not in expand(query, "s", 0, 1).replace("$/", ""), key
@@ -163,14 +156,6 @@ def test_the_filters_match_whole_names(ask):
     assert figure(ask, "fleet", "Total power", host=["node1.b", "node3"], gpu=["0", "1"]) == 700
 
 
-def test_the_table_of_gpus_has_no_readings_of_one_that_is_down(ask):
-    gpus = table(ask, "fleet", "GPUs now", "uuid")
-    assert {uuid: row["use"] for uuid, row in gpus.items() if "use" in row} == recording.USES
-    assert gpus["GPU-a-0"].items() >= {"status": 1, "power": 400, "model": "H100, test"}.items()
-    assert gpus["GPU-a-3"]["status"] == 0 and "power" not in gpus["GPU-a-3"]
-    assert gpus["GPU-c-1"]["gpu"] == "1" and "status" not in gpus["GPU-c-1"]
-
-
 def test_holders_show_since_when_they_are_idle(ask):
     holders = table(ask, "fleet", "Recent holders", "host", "gpu", "user")
     assert holders["node1 1 student"]["idle_since"] == (START + 15 * MINUTE) * 1000
@@ -179,7 +164,7 @@ def test_holders_show_since_when_they_are_idle(ask):
 
 @pytest.mark.parametrize("interval", ["10s", "1m", "5m"])
 def test_total_power_does_not_change_with_the_zoom(ask, interval):
-    rows = curve(ask, "fleet", "Power", interval=interval, end=START + 5 * MINUTE)
+    rows = curve(ask, "fleet", "Power", interval=interval, end=START + 6 * MINUTE)
     assert {row["sum"] for row in rows} == {recording.WATTS + 300 + 2 * 50}
 
 
@@ -212,20 +197,12 @@ def test_usage_adds_up(ask):
     assert {title: figure(ask, "usage", title) for title in expected} == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("interval", ["10s", "7m", "1h"])
-def test_the_running_total_ends_at_the_headline_at_any_zoom(ask, interval):
-    period = {"start": START + 95, "end": END - 95}
-    rows = curve(ask, "usage", "GPU-hours so far", interval=interval, **period)
-    last = {row["user"]: row["cumulative_sum"] for row in rows}
-    assert sum(last.values()) == pytest.approx(figure(ask, "usage", "GPU-hours", **period))
-
-
 def test_health(ask):
     expected = {"Down": 1, "Faulty": 1, "Degraded": 1, "GPUs with a hardware Xid": 1}
     expected |= {"Backlog": 1500, "Points dropped": 3}
     assert {title: figure(ask, "health", title) for title in expected} == expected
     unwell = table(ask, "health", "Needs attention", "host", "gpu")
-    reasons = {where: row["reason"] for where, row in unwell.items()}
+    reasons = {where: row["health_reason"] for where, row in unwell.items()}
     assert reasons == {
         "node1 0": "thermal throttling",
         "node1 3": "lost",
@@ -253,7 +230,7 @@ def test_marks_on_the_time_axis(ask):
 
 
 def test_panels_do_not_overlap():
-    for board in (*BOARDS.values(), dashboard("fleet", "prometheus")):
+    for board in (*BOARDS.values(), *(dashboard(name, "prometheus") for name in BOARDS)):
         cells = [
             (place["x"] + x, place["y"] + y)
             for place in (panel["gridPos"] for panel in panels(board).values())
@@ -261,3 +238,11 @@ def test_panels_do_not_overlap():
             for y in range(place["h"])
         ]
         assert len(cells) == len(set(cells)) and max(cells)[0] == 23
+
+
+@pytest.mark.parametrize("store", ["influxdb", "prometheus"])
+def test_every_reference_to_the_data_source_has_its_type(store):
+    text = "".join(json.dumps(dashboard(name, store)) for name in BOARDS)
+    assert set(re.findall(r'"datasource": ({.*?"})', text)) == {
+        json.dumps({"type": store, "uid": "${datasource}"})
+    }

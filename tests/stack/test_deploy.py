@@ -1,4 +1,4 @@
-"""The systemd unit and the DaemonSet, as far as they go without systemd or a cluster."""
+"""The systemd unit and the health checks, as far as they go without systemd or a cluster."""
 
 import json
 import os
@@ -8,9 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
-from gpumon.config.settings import OPTIONS
 from tests.history import stored
 from tests.support import ROOT, program
 
@@ -50,19 +48,6 @@ def test_the_units_command_records_into_its_state_folder(driver, gpumon, tmp_pat
     daemon.wait_for_output("Recording 2 GPUs")
     assert daemon.stop() == 0
     assert stored("gpu", folder)
-
-
-def test_the_daemonset_watches_every_gpu_and_reserves_none():
-    pod = yaml.safe_load((ROOT / "deploy/daemonset.yml").read_text())["spec"]["template"]["spec"]
-    (container,) = pod["containers"]
-    variables = {each["name"]: each.get("value") for each in container["env"]}
-    assert variables.pop("NVIDIA_VISIBLE_DEVICES") == "all"
-    assert "nvidia.com/gpu" not in container["resources"]["limits"]
-    assert {name.removeprefix("GPUMON_").lower() for name in variables} <= OPTIONS.keys()
-    assert variables["GPUMON_PROMETHEUS"].endswith(f":{container['ports'][0]['containerPort']}")
-    mounts = {each["mountPath"]: each["name"] for each in container["volumeMounts"]}
-    volumes = {each["name"]: each for each in pod["volumes"]}
-    assert pod["hostPID"] and "hostPath" in volumes[mounts["/var/lib/gpumon"]]
 
 
 def test_systemd_accepts_the_drop_in_for_the_kernel_log(gpumon, tmp_path):

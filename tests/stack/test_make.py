@@ -96,7 +96,7 @@ def test_the_agent_can_be_left_out(stack):
     status, _, calls = stack.make("run", "ARGS=--servers_only")
     assert (status, calls[-1]) == (
         0,
-        f"{UP} grafana vmauth vminsert vmselect vmstorage-1 vmstorage-2",
+        f"{UP} grafana vmauth vminsert vmselect vmstorage-1 vmstorage-2 web",
     )
 
 

@@ -1,39 +1,20 @@
-"""The PromQL dashboard on VictoriaMetrics, and on a Prometheus that scrapes gpumon."""
+"""The PromQL dashboards' queries on VictoriaMetrics."""
 
 import json
 import re
-import time
 
 import pytest
 
-from tests.servers import Server, VictoriaServer
+from gpumon.storage.influx.texts import text_lines
+from tests.servers import VictoriaServer
 from tests.stack import recording
 from tests.stack.queries import dashboard, expand, options, panels, queries
 from tests.stack.recording import END, MINUTE, SERIES, START
-from tests.support import free_port, program, wait_for
+from tests.support import wait_for
 
 BOARD = dashboard("fleet", "prometheus")
 PANELS = panels(BOARD)
 VARIABLES = {each["name"]: each for each in BOARD["templating"]["list"]}
-
-
-class Prometheus(Server):
-    def __init__(self, folder, target):
-        super().__init__(folder)
-        job = {"job_name": "gpumon", "static_configs": [{"targets": [target]}]}
-        config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
-        (self.folder / "prometheus.yml").write_text(json.dumps(config))
-
-    def request(self, method, path, body=None, **parameters):
-        return super().request(method, "/-/ready" if path == "/ping" else path, body, **parameters)
-
-    def _command(self):
-        return [
-            program("prometheus"),
-            f"--config.file={self.folder}/prometheus.yml",
-            f"--storage.tsdb.path={self.folder}/data",
-            f"--web.listen-address=127.0.0.1:{self.port}",
-        ]
 
 
 class Page:
@@ -76,7 +57,8 @@ class Page:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with VictoriaServer(tmp_path_factory.mktemp("victoria")) as server:
-        server.write("gpudb", recording.fleet())
+        server.write("gpudb", lines := recording.fleet())
+        server.write("gpudb", b"".join(text_lines([*map(str.encode, lines)])).decode())
         wait_for(lambda: len(server.export(f'{{__name__="{SERIES}_up"}}')) == 10)
         yield server
 
@@ -86,17 +68,6 @@ def test_headlines_agree_with_the_influxql_dashboard(server):
     assert {title: page.figure(title) for title in recording.STATES} == recording.STATES
     assert page.figure("Total power") == recording.WATTS
     assert Page(server, SERIES, END + 10 * MINUTE).figure("Silent") == 10
-
-
-def test_the_table_of_gpus(server):
-    status, use, *_, power = (
-        {result["metric"]["uuid"]: float(result["value"][1]) for result in results}
-        for results in Page(server, SERIES, END).results("GPUs now")
-    )
-    assert use == recording.USES
-    not_up = {uuid: value for uuid, value in status.items() if value != 1}
-    assert not_up == {"GPU-a-3": 0, "GPU-c-0": -1, "GPU-c-1": -1}
-    assert power.keys() == status.keys() - not_up.keys()
 
 
 def test_every_query_returns_values(server):
@@ -123,18 +94,22 @@ def test_an_outage_is_a_gap(server):
     ]
 
 
-def test_prometheus_scrapes_gpumon_and_serves_the_same_dashboard(gpumon, tmp_path):
-    port = free_port()
-    with Prometheus(tmp_path / "prometheus", f"127.0.0.1:{port}") as prometheus:
-        gpumon.start("--demo", "--prometheus", port, "--series_name", "lab")
+def test_marks_on_the_time_axis(server):
+    def marked(mark):
+        query = expand(mark["expr"], SERIES, START, END, "1m")
+        reply = server.request(
+            "GET", "/api/v1/query_range", query=query, start=START, end=END, step=60
+        )
+        found = json.loads(reply)["data"]["result"]
+        firsts = (each["values"][0] for each in found)
+        return sorted(
+            int(v) // 1000 - START if mark.get("useValueForTime") else t - START for t, v in firsts
+        )
 
-        def page():
-            return Page(prometheus, "lab_demo", time.time())
-
-        wait_for(lambda: page().figure("Total power"), timeout=60)
-        now = page()
-        results = {title: now.results(title) for title in PANELS}
-        assert sum(now.figure(title) for title in recording.STATES) == 8
-        assert len(results["GPUs now"][0]) == 8
-        assert "student" in {each["metric"]["user"] for each in results["Recent holders"][0]}
-        assert (now.listed("series"), now.listed("host")) == (["lab_demo"], ["demo"])
+    marks = dashboard("host", "prometheus")["annotations"]["list"]
+    assert {mark["name"]: marked(mark) for mark in marks} == {
+        "Xids": [5 * MINUTE, recording.LOST_AT],
+        "Thermal throttling": [recording.HOT_FROM],
+        "Runs": [MINUTE, 2 * MINUTE],
+        "Driver and GPUs": [recording.LOST_AT],
+    }

@@ -1,5 +1,6 @@
 """Where a notifier's hosts come from: the daemon's own samples, or the store."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterable
 
@@ -14,9 +15,10 @@ from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
 from gpumon.queries.fleet import CLOCK_SKEW_NS, HostNow, host_now
 from gpumon.sampling.sampler import Output, Tick
-from gpumon.storage.reader import Reader
+from gpumon.storage.choice import open_reader
 
 OWN_PAUSE, FLEET_PAUSE = 1.0, 2.0
+QUERY_SECONDS = 10
 MAX_CHANGES = 10_000
 
 
@@ -45,7 +47,7 @@ class MachineAlerts(Output):
         return [host._replace(fields=agents[0].fields)], self._changes
 
 
-def watch_fleet(settings: Settings, reader: Reader, fleet: Callable[[], list[HostNow]]) -> Notifier:
+def watch_fleet(settings: Settings, fleet: Callable[[], list[HostNow]]) -> Notifier:
     """`fleet` may be some seconds old, so changes of health are asked for apart."""
 
     def survey() -> tuple[list[HostNow] | None, Changes]:
@@ -53,7 +55,8 @@ def watch_fleet(settings: Settings, reader: Reader, fleet: Callable[[], list[Hos
         recent = Period(now_ns - 2 * CHANGE_LEAD_NS, now_ns + CLOCK_SKEW_NS)
         try:
             hosts = fleet()
-            events = reader.events(recent, MAX_CHANGES, [EventKind.HEALTH_CHANGED])
+            with contextlib.closing(open_reader(settings, timeout=QUERY_SECONDS)) as reader:
+                events = reader.events(recent, MAX_CHANGES, [EventKind.HEALTH_CHANGED])
         except Failure:
             return None, {}
         return hosts, _last_changes(events)

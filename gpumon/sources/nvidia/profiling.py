@@ -19,6 +19,7 @@ MIB = 2**20
 MIN_WINDOW = 0.11  # the driver needs over 100 ms between two samples
 # Metric -> GPM id, and our units in one of GPM's.
 ACTIVITY = {
+    "graphics_active_percent": (1, 1),
     "sm_active_percent": (2, 1),
     "sm_occupancy_percent": (3, 1),
     "tensor_active_percent": (5, 1),

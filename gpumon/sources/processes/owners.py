@@ -17,6 +17,7 @@ from gpumon.sources.processes.cgroups import stat_fields, workload
 from gpumon.sources.processes.commands import command_of
 from gpumon.sources.processes.cpu_load import CpuLoad
 from gpumon.sources.processes.membership import from_ancestors, from_environment
+from gpumon.sources.processes.pods import PodNames
 from gpumon.sources.processes.slurm import SlurmJobs
 from gpumon.sources.system import user_name
 
@@ -37,6 +38,7 @@ class _Process:
     cpu_ticks: int
     cpu_read_at: float
     cpu_load: CpuLoad | None = None
+    pod_names: Tags = ()
 
 
 def unknown_owners(holdings: list[Point]) -> list[Point]:
@@ -52,7 +54,7 @@ class Owners:
         self._known: dict[int, _Process] = {}
         self._held_since: dict[tuple[object, ...], float | None] = {}
         self._listed: Collection[Tags] = ()
-        self._slurm = SlurmJobs()
+        self._slurm, self._pods = SlurmJobs(), PodNames()
         self._hint = WarnOnce()
 
     def resolve(self, holdings: list[Point], listed: Collection[Tags], tick: Tick) -> list[Point]:
@@ -73,6 +75,7 @@ class Owners:
             tags = UNKNOWN
             if process := self._known.get(pid):
                 tags, fields = self._with_job(process, fields)
+                tags += self._pod_names(process)
                 if len(holdings) <= MAX_LOADS:
                     fields |= self._cpu_load(process, fields, tick)
             resolved.append(Point(PID, point.tags + tags, fields, point.time_ns))
@@ -98,6 +101,11 @@ class Owners:
         return process.tags + named, fields | dict(
             make_tags({"job_array_id": said.get("job_array_id")})
         )
+
+    def _pod_names(self, process: _Process) -> Tags:
+        if not process.pod_names and "pod" in (owner := dict(process.tags)):
+            process.pod_names = self._pods.of(owner)
+        return process.pod_names
 
     def _cpu_load(self, process: _Process, fields: Fields, tick: Tick) -> Fields:
         if fields.get("utilization_percent", 0) >= LOW_USE_PERCENT or tick.depth is not Depth.FULL:

@@ -1,4 +1,4 @@
-"""A Slurm job's name, account and place in an array, asked once for each job."""
+"""A Slurm job's user, name, account and place in an array, asked once for each job."""
 
 import shutil
 import subprocess
@@ -40,7 +40,13 @@ class SlurmJobs:
         self._answers = {job: said for job, said in self._answers.copy().items() if job in job_ids}
 
     def _ask(self, squeue: str, job_id: str) -> None:
-        command = [squeue, "--noheader", "--states=all", f"--jobs={job_id}", "--format=%A|%i|%a|%j"]
+        command = [
+            squeue,
+            "--noheader",
+            "--states=all",
+            f"--jobs={job_id}",
+            "--format=%A|%i|%a|%u|%j",
+        ]
         try:
             answer = subprocess.run(
                 command,
@@ -52,11 +58,14 @@ class SlurmJobs:
         except (OSError, subprocess.SubprocessError) as error:
             log.debug("squeue does not tell of the job %s: %s", job_id, error)
             return
-        rows = [line.split("|", 3) for line in answer.stdout.decode(errors="replace").split("\n")]
+        rows = [line.split("|", 4) for line in answer.stdout.decode(errors="replace").split("\n")]
         # An array's own ID lists all its tasks.
-        for _, shown, account, name in (row for row in rows if row[0] == job_id and len(row) == 4):
+        for _, shown, account, user, name in (
+            row for row in rows if row[0] == job_id and len(row) == 5
+        ):
             self._answers[job_id] = {
                 "job_name": name,
+                "user": user,
                 "job_account": "" if account == "(null)" else account,
                 "job_array_id": shown if "_" in shown else "",
             }

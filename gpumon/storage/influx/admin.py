@@ -1,13 +1,17 @@
 """What differs between servers: telling which one it is, creating a database, retention."""
 
 import math
+import re
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from gpumon.model.errors import Failure
+from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server
 
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
+VICTORIA, PROMETHEUS = "VictoriaMetrics", "Prometheus"
+_CLUSTER_PATH = re.compile(r"/(?:insert|select)/([^/]+)/(?:influx|prometheus)$")
 
 
 class Identity(NamedTuple):
@@ -27,11 +31,25 @@ def identify(server: Server) -> Identity:
         clock = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
     except ValueError:
         clock = None
-    if "X-Server-Hostname" in reply.headers:
-        return Identity("VictoriaMetrics", "", clock)
+    if is_victorias(reply) or _CLUSTER_PATH.search(server.endpoint.url):
+        return Identity(VICTORIA, "", clock)
     if version := reply.headers.get("X-Influxdb-Version") or reply.json().get("version"):
         return Identity("InfluxDB", str(version).lstrip("v"), clock)
+    if reply.status == 404:  # Prometheus has no /ping
+        match server.request("GET", "/api/v1/status/buildinfo").json():
+            case {"data": {"version": str(version)}}:
+                return Identity(PROMETHEUS, version, clock)
     return Identity("an unknown server", "", clock)
+
+
+def is_victorias(reply: Reply) -> bool:
+    """Its replies to writes also claim to be InfluxDB's."""
+    return "X-Server-Hostname" in reply.headers
+
+
+def query_url(url: str) -> str:
+    """A VictoriaMetrics cluster is read under another path than it is written."""
+    return _CLUSTER_PATH.sub(r"/select/\1/prometheus", url)
 
 
 def quote_name(name: str) -> str:
@@ -54,25 +72,27 @@ def set_retention(server: Server, retention: float) -> None:
     """Of the database's default policy, where gpumon's points go."""
     name, identity = server.endpoint.database, identify(server)
     seconds = 0 if math.isinf(retention) else round(retention)
+    shard = HOUR if retention < 2 * DAY else DAY if retention < 180 * DAY else 7 * DAY
     if identity.generation == "1":
         server.query(f"CREATE DATABASE {quote_name(name)}")
         (policies,) = server.query(f"SHOW RETENTION POLICIES ON {quote_name(name)}")
         rows = [dict(zip(policies["columns"], row, strict=True)) for row in policies["values"]]
         default = next((row["name"] for row in rows if row["default"]), "autogen")
-        shard = "1h" if retention < 2 * DAY else "1d" if retention < 180 * DAY else "7d"
         server.query(
             f"ALTER RETENTION POLICY {quote_name(default)} ON {quote_name(name)}"
-            f" DURATION {seconds}s SHARD DURATION {shard}"
+            f" DURATION {seconds}s SHARD DURATION {shard}s"
         )
     elif identity.generation == "2":
         if not _bucket_ids(server):
             create_database(server)
-        rules = {"retentionRules": [{"type": "expire", "everySeconds": seconds}]}
+        rule = {"type": "expire", "everySeconds": seconds, "shardGroupDurationSeconds": shard}
         for bucket in _bucket_ids(server)[:1]:
-            _api(server, "PATCH", f"/api/v2/buckets/{bucket}", rules)
+            _api(server, "PATCH", f"/api/v2/buckets/{bucket}", {"retentionRules": [rule]})
     elif identity.generation == "3":
         period = {"retention_period": f"{seconds}s"} if seconds else {}
-        _api(server, "POST", "/api/v3/configure/database", {"db": name, **period})
+        path, body = "/api/v3/configure/database", {"db": name, **period}
+        if _by_token(server).request("POST", path, body=body).status != 200:  # as when it exists
+            _api(server, "PUT", path, body)
     else:
         raise Failure(f"gpumon cannot set the retention of {identity.kind}.")
 

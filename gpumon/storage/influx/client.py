@@ -115,12 +115,14 @@ class Client:
         parameters: Mapping[str, str] = {},
         body: object = b"",
         headers: Mapping[str, str] = {},
+        form: Mapping[str, str] = {},
     ) -> Reply:
-        """A body that is not bytes is sent as JSON."""
+        """A body that is not bytes is sent as JSON. A form is sent in its place."""
         import urllib3
         from influxdb_client.rest import ApiException
 
         kind = "text/plain; charset=utf-8" if isinstance(body, bytes) else "application/json"
+        kind = "application/x-www-form-urlencoded" if form else kind
         try:
             response = self._client.api_client.call_api(
                 path,
@@ -128,6 +130,7 @@ class Client:
                 query_params=list(parameters.items()),
                 header_params={"Content-Type": kind, **headers},
                 body=body,
+                post_params=list(form.items()),
                 _preload_content=False,
                 _return_http_data_only=True,
             )

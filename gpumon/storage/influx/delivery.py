@@ -9,6 +9,7 @@ from gpumon.model.errors import Failure, log
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.client import Reply, Unreachable
 from gpumon.storage.influx.server import Server
+from gpumon.storage.influx.texts import text_lines
 
 MAX_RETRY_AFTER = 60
 SMALL_BATCH = 200
@@ -62,6 +63,7 @@ class Delivery:
         self._retention = retention
         self._retention_is_set = False
         self._refuse = refuse
+        self._is_victoria = False
 
     def send(self, lines: list[bytes], sound_line: bytes | None) -> int:
         """Returns how many lines were stored. Raises Failure if the batch must be kept.
@@ -92,9 +94,20 @@ class Delivery:
                     refusals.append((part, 1, self._server.explain(reply)))
                 else:
                     parts += [part[len(part) // 2 :], part[: len(part) // 2]]
+        if self._is_victoria:
+            self._send_texts(lines)
         for refusal in refusals:  # only now: a batch that is kept will be refused again
             self._refuse(*refusal)
         return len(lines) - sum(count for _, count, _ in refusals)
+
+    def _send_texts(self, lines: list[bytes]) -> None:
+        if not (texts := text_lines(lines)):
+            return
+        reply = self._server.write(texts)
+        if classify(reply) is Outcome.TRY_LATER:
+            raise self._try_later(reply)
+        if reply.status != 204:  # the points are stored, and only their texts are lost
+            self._refuse(texts, 0, self._server.explain(reply))
 
     def _write(self, lines: list[bytes]) -> Reply:
         try:
@@ -103,6 +116,7 @@ class Delivery:
             if error.cut_off and len(lines) > SMALL_BATCH:
                 return Reply(413, {}, b"")  # some hang up on a large body before they answer
             raise
+        self._is_victoria |= reply.status == 204 and admin.is_victorias(reply)
         if reply.status == 404 and re.search(rb"database not found|dbrp|bucket", reply.body):
             name = self._server.endpoint.database
             try:

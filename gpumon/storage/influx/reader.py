@@ -1,35 +1,31 @@
 """Reads InfluxDB through InfluxQL. The server does the sums."""
 
-import contextlib
-import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
-from gpumon.config.settings import Endpoint
 from gpumon.model.catalogue import CATALOGUE, GPU, HOST
 from gpumon.model.errors import Failure
 from gpumon.model.periods import Period
 from gpumon.model.points import Labels, Point, printable
 from gpumon.storage.influx.admin import quote_name
 from gpumon.storage.influx.client import Reply
-from gpumon.storage.influx.server import Server
+from gpumon.storage.influx.server import Server, ServerPool
 from gpumon.storage.reader import Reader, Reduce
 
-MAX_REPLY_BYTES = 256 * 2**20
+# InfluxDB 3 puts no newline between chunks. Within a text, the quotes would be escaped.
+_CHUNK_BORDER = re.compile(rb'(?=\{"results":)')
 PARALLEL_QUERIES = 2
 _ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 
 
 class InfluxReader(Reader):
-    def __init__(self, endpoint: Endpoint, series: str, timeout: float) -> None:
-        super().__init__(series, repr(endpoint))
-        self._endpoint, self._timeout = endpoint, timeout
+    def __init__(self, servers: ServerPool, series: str, generation: str) -> None:
+        super().__init__(series, repr(servers.endpoint))
+        self._servers, self._endpoint, self._generation = servers, servers.endpoint, generation
         self._threads = ThreadPoolExecutor(PARALLEL_QUERIES)
-        # One for each request in flight, so that `close` can break them all off.
-        self._servers: list[Server] = []
-        self._free_servers: list[Server] = []
 
     def newest(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
@@ -55,8 +51,7 @@ class InfluxReader(Reader):
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for server in list(self._servers):
-            server.close()
+        self._servers.close()
 
     def tag_names(self, measurement: str) -> list[str]:
         name = self._name(measurement)
@@ -146,20 +141,20 @@ class InfluxReader(Reader):
         return chain.from_iterable(_points(measurement, series, types, by) for series in found)
 
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
-        """Asks for chunks, a JSON line each: the server's max-row-limit cuts others off unseen."""
+        """Asks for chunks: the server's max-row-limit cuts others off unseen."""
         if self.is_overdue():
             raise Failure(f"{self.place} takes too long. {_ASK_FOR_LESS}")
-        database = self._endpoint.database
-        parameters = {"db": database, "epoch": "ns", "chunked": "true", "q": influxql}
-        with self._borrowed_server() as server:
-            reply = server.request("POST", "/query", parameters)
+        parameters = {"db": self._endpoint.database, "epoch": "ns", "chunked": "true"}
+        with self._servers.borrow() as server:
+            reply = server.request("POST", "/query", parameters, form={"q": influxql})
         return self._series_in(reply, server, name)
 
     def _series_in(self, reply: Reply, server: Server, name: str) -> Iterator[dict[str, Any]]:
         url = self._endpoint.url
-        lines: Iterable[bytes] = io.BytesIO(reply.body) if reply.status == 200 else [reply.body]
-        result: dict[str, Any] = {"partial": True}
-        for chunk in (reply._replace(body=line) for line in lines):
+        # InfluxDB 3 sends an empty result as no chunk at all.
+        result: dict[str, Any] = {"partial": reply.status != 200 or self._generation != "3"}
+        bodies = _CHUNK_BORDER.split(reply.body) if reply.status == 200 else [reply.body]
+        for chunk in (reply._replace(body=body) for body in bodies if body or reply.status != 200):
             result = chunk.result()
             if reply.status != 200 or not result or "error" in result:
                 answer = server.explain(chunk)
@@ -167,24 +162,12 @@ class InfluxReader(Reader):
             for series in result.get("series", []):
                 if series.get("name") != name:
                     raise Failure(
-                        f"{url} does not answer InfluxQL; it may be VictoriaMetrics. Read it"
-                        " through Grafana's Prometheus data source, or name an InfluxDB."
+                        f"{url} does not answer InfluxQL. For VictoriaMetrics, give the URL of a"
+                        " single node, or one that ends in /select/0/prometheus."
                     )
                 yield series
         if result.get("partial"):
             raise Failure(f"The answer of {url} was cut short. {_ASK_FOR_LESS}")
-
-    @contextlib.contextmanager
-    def _borrowed_server(self) -> Iterator[Server]:
-        try:
-            server = self._free_servers.pop()
-        except IndexError:
-            server = Server(self._endpoint, self._timeout, MAX_REPLY_BYTES)
-            self._servers.append(server)
-        try:
-            yield server
-        finally:
-            self._free_servers.append(server)
 
 
 def _points(
@@ -217,6 +200,8 @@ def _remedy(server: Server, status: int, answer: str) -> str:
         return "This login may only write, or not even that. Ask an admin for one that may read."
     if "database not found" in answer:
         return "Check --database; gpumon record creates it."
+    if "query-file-limit" in answer:
+        return "Ask for a shorter period, or raise the server's --query-file-limit."
     return _ASK_FOR_LESS if "limit" in answer else "Check the URL's port and path."
 
 

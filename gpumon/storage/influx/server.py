@@ -1,12 +1,17 @@
 """Writes to and queries of InfluxDB 1, 2 or 3, or VictoriaMetrics."""
 
+import contextlib
 import gzip
 import re
+from collections.abc import Iterator
 from typing import Any
 
+from gpumon.config.settings import Endpoint
 from gpumon.model.errors import Failure
 from gpumon.model.points import printable
 from gpumon.storage.influx.client import Client, Reply
+
+MAX_READ_BYTES = 256 * 2**20
 
 
 class Server(Client):
@@ -17,8 +22,8 @@ class Server(Client):
 
     def query(self, influxql: str) -> list[dict[str, Any]]:
         """The series of one statement, with times in ns."""
-        parameters = {"db": self.endpoint.database, "epoch": "ns", "q": influxql}
-        reply = self.request("POST", "/query", parameters)
+        parameters = {"db": self.endpoint.database, "epoch": "ns"}
+        reply = self.request("POST", "/query", parameters, form={"q": influxql})
         result = reply.result()
         if reply.status != 200 or not result or "error" in result:
             remedy = f" {self.endpoint.login_remedy}" if reply.status == 401 else ""
@@ -35,3 +40,28 @@ class Server(Client):
         for secret in filter(None, (self.endpoint.password, self.endpoint.token)):
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", str(text))
         return printable(f"HTTP {reply.status}: {text}"[:400].rstrip(": ."))
+
+
+class ServerPool:
+    """For readers. Each request in flight has a Server, so that `close` can break them all off."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float) -> None:
+        self.endpoint, self._timeout = endpoint, timeout
+        self._servers: list[Server] = []
+        self._free: list[Server] = []
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[Server]:
+        try:
+            server = self._free.pop()
+        except IndexError:
+            server = Server(self.endpoint, self._timeout, MAX_READ_BYTES)
+            self._servers.append(server)
+        try:
+            yield server
+        finally:
+            self._free.append(server)
+
+    def close(self) -> None:
+        for server in list(self._servers):
+            server.close()

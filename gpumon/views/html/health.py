@@ -21,7 +21,7 @@ LEVELS = {Health.HEALTHY: "good", Health.DEGRADED: "warn", Health.FAULTY: "bad",
 
 
 def health_values(
-    hosts: Sequence[HostNow], now_ns: int, troubles: Sequence[Point]
+    hosts: Sequence[HostNow], now_ns: int, troubles: Sequence[Point] | None
 ) -> dict[str, Any]:
     attention = needing_attention(hosts, now_ns)
     healths = [gpu.health for host in hosts for gpu in host.gpus]
@@ -30,7 +30,7 @@ def health_values(
         "subtitle": f"{healths.count(Health.HEALTHY):,} of {counted(len(healths), 'GPU')} healthy",
         "attention": attention,
         "unjudged": healths.count(None),
-        "events": event_rows(troubles),
+        "events": None if troubles is None else event_rows(troubles),
         "boards": [
             (Link(host.name, host_address(host.name)), list(_boards(host)))
             for host in sorted(hosts, key=lambda host: by_numbers(host.name))

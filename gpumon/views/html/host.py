@@ -44,7 +44,7 @@ def host_values(past: HostPast) -> dict[str, Any]:
         "step": short_duration(step),
         "has_throttling": past.throttling is not None,
         "tenures": [_tenure_cells(each, past.name) for each in held],
-        "events": event_rows(past.troubles),
+        "events": None if past.troubles is None else event_rows(past.troubles),
     }
 
 
@@ -53,12 +53,12 @@ def _name(point: Point) -> str:
 
 
 def _marks(past: HostPast) -> Iterator[Mark]:
-    for fault in events.faults(past.troubles):
+    for fault in events.faults(past.troubles or ()):
         text = f"GPU {fault.gpu}: {fault.message}" if fault.gpu else fault.message
         yield from (
             Mark(t / 1e9, text, "bad" if fault.is_grave else "warn") for t in fault.times_ns
         )
-    for each in past.troubles:
+    for each in past.troubles or ():
         if (kind := each.tag("kind")) not in FAULT_KINDS:
             is_bad = each.fields.get("code") or kind == EventKind.JOB_HANG
             message = each.fields.get("message", "")

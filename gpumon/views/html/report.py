@@ -67,7 +67,8 @@ def _figures(report: Report) -> Iterator[Figure]:
         yield Figure("To invoice", money(cost), with_unheld)
     faults = sum(len(fault.times_ns) for fault in report.faults)
     mild = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
-    yield Figure("Faults", f"{faults:,}", f"{mild:,} harmless to the GPUs" if faults else "")
+    if report.knows_faults:
+        yield Figure("Faults", f"{faults:,}", f"{mild:,} harmless to the GPUs" if faults else "")
     yield Figure("Data covers", share(report.coverage.percent), "of the period")
 
 

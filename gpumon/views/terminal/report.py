@@ -187,7 +187,7 @@ def _blocks(report: Report, simulated: str | None, cells: Cells) -> Iterator[Ren
         colour = HEALTH_COLOURS.get(change.fields["code"], "")
         yield _indented(Text(change.fields["message"], colour))
     yield from _more(len(report.health_changes))
-    if report.faults or not report.boards:
+    if report.faults or (report.knows_faults and not report.boards):
         yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
     for fault in report.faults[:MAX_LISTED]:
         when = local_time(fault.times_ns[-1])

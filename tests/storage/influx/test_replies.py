@@ -1,6 +1,6 @@
 """Replies of InfluxDB 2 and 3, newer VictoriaMetrics and proxies, from a scripted server."""
 
-import json
+import contextlib
 import re
 import subprocess
 import sys
@@ -12,6 +12,7 @@ from gpumon.config.settings import load_settings
 from gpumon.storage.influx import spool
 from gpumon.storage.influx.client import Unreachable
 from gpumon.storage.influx.server import Server
+from tests.later_influx import LaterInflux
 from tests.support import wait_for
 
 
@@ -167,43 +168,12 @@ def test_a_token_and_a_path_reach_the_server_and_no_message(scripted, writer, ca
     assert "Token ***" in caplog.text and "t0k3n" not in caplog.text
 
 
-def test_influxdb_2_gets_a_bucket_with_its_retention(scripted, writer):
-    buckets = []
-
-    def answer(request):
-        match request.method, request.path:
-            case "GET", "/ping":
-                return 204, "", {"X-Influxdb-Version": "v2.9.1"}
-            case "POST", "/write":
-                return None if buckets else (404, {"message": "no dbrp mapping found"}, {})
-            case _ if request.headers["Authorization"] != "Token pw":
-                return 401, {"message": "unauthorized"}, {}
-            case "GET", "/api/v2/orgs":
-                return 200, {"orgs": [{"id": "o1"}]}, {}
-            case "POST", "/api/v2/buckets":
-                buckets.append({"id": "b1"} | json.loads(request.body))
-            case "PATCH", "/api/v2/buckets/b1":
-                buckets[0] |= json.loads(request.body)
-        return 200, {"buckets": buckets}, {}
-
-    scripted.answer = answer
-    client = writer(scripted.url, retention_duration="2h")
-    client.write(1)
-    client.drain()
-    rules = [{"type": "expire", "everySeconds": 7200}]
-    assert buckets == [{"id": "b1", "orgID": "o1", "name": "gpudb", "retentionRules": rules}]
-    assert numbers(scripted) == [1]
-
-
-def test_influxdb_3_is_given_its_retention_before_the_first_point(scripted, writer):
-    replies = {
-        "/ping": (200, {"version": "3.10.1"}, {}),
-        "/api/v3/configure/database": (200, "", {}),
-    }
-    scripted.answer = lambda r: replies.get(r.path, None if r.body else (400, "empty write", {}))
-    client = writer(scripted.url, retention_duration="2h")
-    client.write(1)
-    client.drain()
-    created, written = (request for request in scripted.requests if request.body)
-    assert json.loads(created.body) == {"db": "gpudb", "retention_period": "7200s"}
-    assert written.path == "/write"
+@pytest.mark.parametrize("generation", [2, 3])
+def test_later_servers_get_each_retention_in_turn(influx, database, writer, caplog, generation):
+    with contextlib.closing(LaterInflux(influx, generation)) as server:
+        for text, seconds in {"2h": 7200, "INF": 0, "3d": 3 * 86_400}.items():
+            client = writer(server.url, database=database, retention_duration=text)
+            client.write(1)
+            client.drain()
+            assert server.retentions == {database: seconds}
+        assert numbers(server) == [1, 1, 1] and "stays as it is" not in caplog.text

@@ -1,9 +1,9 @@
 """Sums of the ledger in InfluxQL: whole hours from the hourly sums, the rest from raw points."""
 
+from gpumon.model.catalogue import SUMS_OF
 from grafana.source import panels
-from grafana.source.influxql import CHOSEN, GPUS, PROCESSES, rows
+from grafana.source.influxql.language import CHOSEN, SOURCES, rows
 
-SUMS_OF = {GPUS: '"${series:raw}_gpu_sums"', PROCESSES: '"${series:raw}_process_sums"'}
 # The variable counts back from the year 2100, so that with no value the sums never begin.
 YEAR_2100 = 4_102_444_800
 BEGIN = f"({YEAR_2100} - 0${{sums_lead}} * $use_sums) * 1000000000"
@@ -32,6 +32,8 @@ def summed(values, source, group=""):
         (source, f"time >= {BEGIN} AND time >= {FIRST_HOUR} AND time >= {LAST_HOUR}"),
     ]
     return [
-        rows(f"SELECT {values} FROM {name} WHERE $timeFilter AND {when} AND {CHOSEN}{group}")
+        rows(
+            f"SELECT {values} FROM {SOURCES[name]} WHERE $timeFilter AND {when} AND {CHOSEN}{group}"
+        )
         for name, when in parts
     ]

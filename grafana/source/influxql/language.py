@@ -1,19 +1,17 @@
-"""What the InfluxQL dashboards share. Queries keep to what InfluxDB 3 has too."""
+"""What the InfluxQL queries share."""
 
+from gpumon.model import catalogue
 from grafana.source import panels
 
-GPUS, MIG, PROCESSES, HOSTS, EVENTS, AGENTS = (
-    f'"${{series:raw}}{suffix}"' for suffix in ("", "_mig", "_process", "_host", "_event", "_agent")
-)
+KIND, SUFFIX = "influxdb", ""
+# As a pattern, since before the first sample the series is empty, and "" is no name.
+GPUS = "/^${series:regex}$/"
+SOURCES = {name: f'"${{series:raw}}_{name}"' for name in catalogue.STORED} | {catalogue.GPU: GPUS}
+PROCESSES, EVENTS, AGENTS = (SOURCES[name] for name in ("process", "event", "agent"))
 HOST = '"host" =~ /^${host:regex}$/'
 CHOSEN = HOST + ' AND "gpu" =~ /^${gpu:regex}$/'
 RECENT = "time > now() - $recent AND time <= now()"
 LAST_DAY = "time > now() - 24h AND time <= now()"
-
-_LINK = "/d/gpumon-host?${__url_time_range}&${datasource:queryparam}&${series:queryparam}"
-_LINK += "&var-host=${__data.fields.host:percentencode}"
-HOST_COLUMN = panels.column("Host", link=_LINK)
-GPU_COLUMN = panels.column("GPU", link=_LINK + "&var-gpu=${__data.fields.gpu:percentencode}")
 
 
 def rows(query):
@@ -24,14 +22,17 @@ def lines(query, alias):
     return {"query": query, "rawQuery": True, "resultFormat": "time_series", "alias": alias}
 
 
-def over_time(values, source=GPUS, where=CHOSEN, by=("host", "gpu"), alias=None):
+def curves(function, measurement, fields, by):
     """An interval with no sample stays empty, so that a gap shows."""
+    values = ", ".join(f'{function}("{field}") AS "{field}"' for field in fields)
+    where = CHOSEN if "gpu" in catalogue.TAGS[measurement] else HOST
     tags = "".join(f', "{tag}"' for tag in by)
-    return lines(
-        f"SELECT {values} FROM {source} WHERE $timeFilter AND {where}"
-        f" GROUP BY time($__interval){tags} fill(null)",
-        alias or " ".join(f"$tag_{tag}" for tag in by),
+    alias = " ".join([*(f"$tag_{tag}" for tag in by), *(["$col"] if fields[1:] else [])])
+    query = (
+        f"SELECT {values} FROM {SOURCES[measurement]} WHERE $timeFilter AND {where}"
+        f" GROUP BY time($__interval){tags} fill(null)"
     )
+    return [lines(query, alias or "all GPUs")]
 
 
 def each_gpu_now(values, by='"host", "uuid"'):
@@ -41,7 +42,7 @@ def each_gpu_now(values, by='"host", "uuid"'):
     )
 
 
-def board(uid, title, question, content, more_variables=(), **options):
+def board(name, title, question, content, more_variables=(), **options):
     # No $timeFilter here: Grafana must parse the statement to know which column to list.
     tag_values = f"SHOW TAG VALUES FROM {GPUS} WITH KEY = "
     variables = [
@@ -50,4 +51,4 @@ def board(uid, title, question, content, more_variables=(), **options):
         panels.filter_variable("gpu", "GPU", tag_values + f'"gpu" WHERE {HOST}'),
         *more_variables,
     ]
-    return panels.board(uid, title, question, "influxdb", variables, content, **options)
+    return panels.board(f"gpumon-{name}", title, question, KIND, variables, content, **options)

@@ -1,0 +1,73 @@
+{{- $agent := .Values.agent -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}
+  labels:
+    app.kubernetes.io/name: {{ .Release.Name }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: {{ .Release.Name }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: {{ .Release.Name }}
+    spec:
+      {{- include "gpumon.pod" . | nindent 6 }}
+      nodeSelector:
+        {{ $agent.nodeLabel }}: "true"
+      tolerations: {{- toYaml $agent.tolerations | nindent 8 }}
+      {{- with $agent.runtimeClassName }}
+      runtimeClassName: {{ . }}
+      {{- end }}
+      hostPID: true
+      containers:
+        - name: gpumon
+          image: {{ .Values.image }}
+          args: [record{{ if $agent.dcgmNames }}, --dcgm_names{{ end }}]
+          {{- include "gpumon.settings" $agent | nindent 10 }}
+            - name: GPUMON_HOSTNAME
+              valueFrom:
+                fieldRef: { fieldPath: spec.nodeName }
+            - { name: GPUMON_PROMETHEUS, value: "0.0.0.0:9835" }
+            # Sees every GPU and reserves none.
+            - { name: NVIDIA_VISIBLE_DEVICES, value: all }
+            {{- if $agent.mig }}
+            - { name: NVIDIA_MIG_MONITOR_DEVICES, value: all }
+            {{- else }}
+            # It sees no MIG instance: that takes the chart's agent.mig.
+            {{- end }}
+          ports:
+            - { name: metrics, containerPort: 9835 }
+          livenessProbe:
+            httpGet: { path: /metrics, port: metrics }
+            initialDelaySeconds: 30
+            periodSeconds: 30
+            timeoutSeconds: 10
+          resources: {{- toYaml $agent.resources | nindent 12 }}
+          securityContext:
+            runAsUser: 0  # the kubelet makes the spool's folder for root alone
+            {{- if $agent.mig }}
+            privileged: true
+            {{- else }}
+            {{- include "gpumon.confined" . | nindent 12 }}
+            {{- end }}
+          volumeMounts:
+            - { name: spool, mountPath: /var/lib/gpumon }
+            - { name: verdict, mountPath: /run/gpumon }
+            - { name: users, mountPath: /etc/passwd, readOnly: true }
+            # Only the links' names are read, for pods' names. The logs are not mounted.
+            - { name: pod-names, mountPath: /var/log/containers, readOnly: true }
+      volumes:
+        - name: spool
+          hostPath: { path: /var/lib/gpumon-pod, type: DirectoryOrCreate }
+        - name: verdict
+          hostPath: { path: /run/gpumon, type: DirectoryOrCreate }
+        - name: users
+          hostPath: { path: /etc/passwd, type: File }
+        - name: pod-names
+          hostPath: { path: /var/log/containers, type: DirectoryOrCreate }

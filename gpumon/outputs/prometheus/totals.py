@@ -1,0 +1,44 @@
+"""Running totals of what a scrape would miss: the ledger's intervals, and Xids."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpumon.model.catalogue import EVENT, GPU, PROCESS
+from gpumon.model.events import EventKind
+from gpumon.model.exposition import TOTALS
+from gpumon.model.gpus import gpu_tags
+from gpumon.model.periods import MINUTE
+from gpumon.model.points import Fields, Point, Tags
+
+KEEP_NS = 5 * MINUTE  # after a holder has left, so that its last seconds are scraped too
+
+
+class RunningTotal(NamedTuple):
+    since_ns: int
+    seen_ns: int
+    sums: Fields
+
+
+class Totals:
+    """Its dicts are replaced and never changed, so that any thread may read them."""
+
+    def __init__(self) -> None:
+        self.booked: dict[tuple[str, Tags], RunningTotal] = {}
+        self.xids: Counter[tuple[Tags, int]] = Counter()
+        self.last_xids: dict[Tags, int] = {}
+
+    def add(self, time_ns: int, points: Iterable[Point]) -> None:
+        changes = {}
+        for point in points:
+            measurement, tags, fields, _ = point
+            if measurement == EVENT and point.tag("kind") == EventKind.XID:
+                self.xids = self.xids + Counter([(gpu_tags(tags), fields["code"])])
+                self.last_xids = self.last_xids | {gpu_tags(tags): fields["code"]}
+            elif measurement in (GPU, PROCESS) and (names := fields.keys() & TOTALS[measurement]):
+                old = self.booked.get((measurement, tags), RunningTotal(time_ns, time_ns, {}))
+                sums = old.sums | {name: old.sums.get(name, 0) + fields[name] for name in names}
+                changes[measurement, tags] = RunningTotal(old.since_ns, time_ns, sums)
+        if changes:
+            kept = {k: t for k, t in self.booked.items() if time_ns - t.seen_ns < KEEP_NS}
+            self.booked = kept | changes

@@ -1,0 +1,1 @@
+"""Reads VictoriaMetrics and Prometheus. Points reach the first as they reach InfluxDB."""

@@ -1,0 +1,212 @@
+"""What both readers share: selectors, requests, and reductions over windows of time."""
+
+import re
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from gpumon.model import catalogue
+from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.errors import Failure
+from gpumon.model.periods import DAY, MINUTE, Period
+from gpumon.model.points import Labels, Tags, printable
+from gpumon.storage.influx.client import Reply
+from gpumon.storage.influx.server import ServerPool
+from gpumon.storage.promql.language import Windows, label_name, moment, one_of, windows
+from gpumon.storage.reader import Reader
+
+LEAST_SPLIT_MS = 600_000
+# VictoriaMetrics fills a range query's last minutes with older values, so it is asked earlier.
+SHIFT_MS = 3_600_000
+# Every point has one of these, and asking for all fields would find far more series.
+_KEY_FIELDS = {
+    GPU: ("up",),
+    catalogue.PROCESS: ("processes", "held_seconds"),
+    catalogue.GPU_SUMS: ("interval_seconds",),
+    catalogue.PROCESS_SUMS: ("held_seconds",),
+    catalogue.EVENT: ("code",),
+}
+_LIMIT = re.compile(rb"-search\.max\w+|too many samples|maximum resolution|not enough memory")
+_SERIES_MARKS = ("_host_memory_total_bytes", "_host_cpu_percent", "_agent_driver_up")
+_ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
+
+Series = tuple[dict[str, str], list[tuple[int, float]]]  # its labels; windows' starts and values
+Found = TypeVar("Found")
+
+
+class OverALimit(Failure):
+    pass
+
+
+class PromqlReader(Reader):
+    keeps_nanoseconds = False
+
+    def __init__(self, servers: ServerPool, series: str, is_victoria: bool) -> None:
+        super().__init__(series, repr(servers.endpoint))
+        self._servers, self._is_victoria = servers, is_victoria
+
+    def close(self) -> None:
+        self._servers.close()
+
+    def has_points(self) -> bool:
+        return bool(self.tag_values(GPU, "host", _always()))
+
+    def tag_names(self, measurement: str) -> list[str]:
+        names = self._list("labels", self._key_selector(measurement), _always())
+        return [name for name in names if self._is_tag(name)]
+
+    def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
+        path = f"label/{quote(self._label(tag), safe='')}/values"
+        return self._list(path, self._key_selector(measurement), period)
+
+    def series_names(self) -> list[str]:
+        selector = f'{{__name__=~".+({"|".join(_SERIES_MARKS)})",{self._source()}}}'
+        names = self._list("label/__name__/values", selector, _always())
+        marked = ((name, mark) for name in names for mark in _SERIES_MARKS if name.endswith(mark))
+        return sorted({name.removesuffix(mark) for name, mark in marked})
+
+    def extent(self, period: Period) -> Period | None:
+        if (first := self._edge_ns(period, is_first=True)) is None:
+            return None
+        last = self._edge_ns(Period(first, period.end_ns), is_first=False)
+        return Period(first, (last or first) + 1)
+
+    @abstractmethod
+    def _source(self) -> str:
+        """The condition that tells this store's series from others on the server."""
+
+    @abstractmethod
+    def _is_tag(self, label: str) -> bool: ...
+
+    @abstractmethod
+    def _edge_in(self, period: Period, is_first: bool) -> int | None:
+        """The time of its first or last GPU point."""
+
+    def _label(self, tag: str) -> str:
+        return tag
+
+    def _metric(self, measurement: str, field: str) -> str:
+        return f"{Labels(self.series, ()).name(measurement)}_{field}"
+
+    def _selector(self, measurement: str, fields: Iterable[str], *more: str) -> str | None:
+        """None if the filters leave nothing."""
+        if not all(self.filters.values()):
+            return None
+        names = one_of("__name__", [self._metric(measurement, field) for field in fields])
+        filters = (one_of(label_name(self._label(t)), v) for t, v in self.filters.items())
+        return f"{{{','.join([names, self._source(), *filters, *more])}}}"
+
+    def _key_selector(self, measurement: str) -> str | None:
+        numbers = (name for name, row in CATALOGUE[measurement].items() if row.type is not str)
+        return self._selector(measurement, _KEY_FIELDS.get(measurement, numbers))
+
+    def _tags(self, labels: Mapping[str, str], by: Sequence[str]) -> Tags:
+        return tuple((tag, printable(v)) for tag in by if (v := labels.get(self._label(tag))))
+
+    def _edge_ns(self, period: Period, is_first: bool) -> int | None:
+        """Looks a little way first: the server would read every sample of the period."""
+        start, end = period.start_ns, min(period.end_ns, time.time_ns() + 2 * DAY)
+        length, longest = MINUTE, max(DAY, (end - start) // 400)
+        while start < end:
+            if is_first:
+                part, start = Period(start, min(end, start + length)), start + length
+            else:
+                part, end = Period(max(start, end - length), end), end - length
+            if (time_ns := self._edge_in(part, is_first)) is not None:
+                return time_ns
+            length = min(4 * length, longest)
+        return None
+
+    def _evaluate(self, query: Callable[[str], str], when: Windows) -> list[Series]:
+        """`query` is given what follows a selector to make it a window."""
+        # Prometheus 2 takes in both ends of a window, VictoriaMetrics only the last.
+        window = f"[{when.length if self._is_victoria else max(1, when.length - 1)}ms]"
+        if when.number == 1:
+            found = self._results("query", query=query(window), time=moment(when.first_end))
+            return [(each["metric"], [(when.start, float(each["value"][1]))]) for each in found]
+        shift = SHIFT_MS if self._is_victoria else 0
+        found = self._results(
+            "query_range",
+            query=query(f"{window} offset -{shift}ms" if shift else window),
+            start=moment(when.first_end - shift),
+            end=moment(when.last_end - shift),
+            step=f"{when.length}ms",
+        )
+        back = when.length - 1 - shift
+        return [
+            (each["metric"], [(round(t * 1000) - back, float(v)) for t, v in each["values"]])
+            for each in found
+        ]
+
+    def _within_limits(
+        self, read: Callable[[Windows], list[Found]], when: Windows
+    ) -> Iterator[Found]:
+        """What is too much for the server at once is read in halves."""
+        try:
+            found = read(when)
+        except OverALimit:
+            if when.length * when.number < LEAST_SPLIT_MS:
+                raise
+            for half in when.halves():
+                yield from self._within_limits(read, half)
+        else:
+            yield from found
+
+    def _results(self, path: str, **form: str) -> list[dict[str, Any]]:
+        results: list[dict[str, Any]] = self._data(self._request("POST", path, form))["result"]
+        return results
+
+    def _list(self, path: str, selector: str | None, period: Period) -> list[str]:
+        if not selector or not (when := next(windows(period), None)):
+            return []
+        form = {"match[]": selector, "start": moment(when.start), "end": moment(when.last_end)}
+        # Prometheus takes no POST here.
+        reply = self._request("POST" if self._is_victoria else "GET", path, form)
+        return sorted(map(printable, self._data(reply)))
+
+    def _request(self, method: str, path: str, form: dict[str, str]) -> Reply:
+        if self.is_overdue():
+            raise Failure(f"{self.place} takes too long. {_ASK_FOR_LESS}")
+        # Its cache would hide a backlog that was sent late.
+        form = form | {"nocache": "1", "deny_partial_response": "1"} if self._is_victoria else form
+        with self._servers.borrow() as server:
+            if method == "GET":
+                reply = server.request(method, f"/api/v1/{path}", form)
+            else:
+                reply = server.request(method, f"/api/v1/{path}", form=form)
+            if reply.status == 200:
+                return reply
+            message = f"{server.endpoint.url} answered {server.explain(reply)}."
+            if limit := _LIMIT.search(reply.body):
+                raise OverALimit(
+                    f"The question is over a limit of {server.endpoint.url} ({limit[0].decode()})."
+                    " Raise that, or ask for one --hostname."
+                )
+            if b"missing route" in reply.body:  # vmauth's
+                raise Failure(f"{message} This login may only write. Give one that may read.")
+            remedies = {
+                401: server.endpoint.login_remedy,
+                503: "Check that every storage node is up.",
+            }
+            raise Failure(
+                f"{message} {remedies.get(reply.status, 'Check the URL and the server.')}"
+            )
+
+    def _data(self, reply: Reply) -> Any:
+        answer, url = reply.json(), self._servers.endpoint.url
+        if answer.get("isPartial") or answer.get("warnings"):
+            raise Failure(f"The answer of {url} is partial. Check that every storage node is up.")
+        if answer.get("status") != "success":
+            raise Failure(f"The answer of {url} was cut short. {_ASK_FOR_LESS}")
+        return answer.get("data") or []
+
+
+def typed(measurement: str, field: str, value: float | str, function: str = "") -> Any:
+    kind = {"sum": float, "count": int}.get(function, CATALOGUE[measurement][field].type)
+    return round(float(value)) if kind is int else kind(value)
+
+
+def _always() -> Period:
+    return Period(0, time.time_ns() + 2 * DAY)

@@ -1,0 +1,248 @@
+"""Reads the points that gpumon has written to VictoriaMetrics. The server does the sums."""
+
+import contextlib
+import copy
+import json
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice, pairwise
+
+from gpumon.health.xids import with_words
+from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
+from gpumon.model.errors import Failure
+from gpumon.model.periods import DAY, SECOND, Period
+from gpumon.model.points import Fields, Point, Tags, printable
+from gpumon.storage.influx import texts
+from gpumon.storage.influx.server import ServerPool
+from gpumon.storage.promql import language
+from gpumon.storage.promql.language import MILLISECOND, Windows, nanoseconds, windows
+from gpumon.storage.promql.reader import OverALimit, PromqlReader, Series, typed
+from gpumon.storage.reader import Reduce
+
+# The series of one write become visible one by one, so newer points may be only partly there.
+SETTLE_NS = 10 * SECOND
+PAGE_SAMPLES = 200_000
+MAX_NAMED_HOSTS = 50
+
+Rows = dict[tuple[int, Tags], Fields]  # by time and by all of a series's tags
+
+
+class VictoriaReader(PromqlReader):
+    def __init__(self, servers: ServerPool, series: str) -> None:
+        super().__init__(servers, series, is_victoria=True)
+        self._now_ns: int | None = None  # of a snapshot
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator["VictoriaReader"]:
+        view = copy.copy(self)
+        view._now_ns = self._now_ns or time.time_ns()
+        yield view
+
+    def newest(
+        self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
+    ) -> list[Point]:
+        latest = {
+            self._tags(dict(tags), by): (time_ns, tags)
+            for time_ns, tags in sorted(self._last_times(measurement, fields[0], period))
+        }
+        # Ticks lie on a grid, so a whole fleet has but a few of these times.
+        hosts = defaultdict(set)
+        for time_ns, tags in latest.values():
+            hosts[time_ns].add(dict(tags).get("host", ""))
+        rows: Rows = {}
+        for time_ns, names in hosts.items():
+            is_few = len(names) <= MAX_NAMED_HOSTS and all(names)
+            view = self.where({"host": names}) if is_few else self
+            rows |= view._export(measurement, fields, Windows(time_ns // MILLISECOND, 1))
+        return [
+            Point(measurement, group, _of(rows[row], fields), row[0])
+            for group, row in sorted(latest.items())
+            if fields[0] in rows.get(row, ())
+        ]
+
+    def extent(self, period: Period) -> Period | None:
+        return super().extent(self._settled(period))
+
+    def points(self, measurement: str, tags: Sequence[str], period: Period) -> Iterator[Point]:
+        return self._scan(measurement, tags, period, is_newest_first=False)
+
+    def _source(self) -> str:
+        return language.one_of("db", [self._servers.endpoint.database])
+
+    def _is_tag(self, label: str) -> bool:
+        return label not in ("__name__", "db") and not label.startswith(texts.LABEL)
+
+    def _settled(self, period: Period) -> Period:
+        end_ns = (self._now_ns or time.time_ns()) - SETTLE_NS
+        return Period(period.start_ns, max(period.start_ns, min(period.end_ns, end_ns)))
+
+    def _edge_in(self, period: Period, is_first: bool) -> int | None:
+        how = "min(tfirst" if is_first else "max(tlast"
+        seconds = self._number(how, self._selector(GPU, ["up"]), next(windows(period), None))
+        return None if seconds is None else nanoseconds(seconds)
+
+    def _number(self, how: str, selector: str | None, when: Windows | None) -> float | None:
+        if not (selector and when):
+            return None
+        found = self._evaluate(lambda w: f"{how}_over_time({selector}{w}) keep_metric_names)", when)
+        return found[0][1][0][1] if found else None
+
+    def _last_times(
+        self, measurement: str, field: str, period: Period
+    ) -> Iterator[tuple[int, Tags]]:
+        if CATALOGUE[measurement][field].type is str:
+            selector = self._selector(measurement, [texts.FIELD], _has_text(f"{field}="))
+        else:
+            selector = self._selector(measurement, [field])
+        read = partial(self._evaluate, lambda window: f"tlast_over_time({selector}{window})")
+        for when in windows(self._settled(period)) if selector else ():
+            for labels, ((_, seconds),) in self._within_limits(read, when):
+                yield nanoseconds(seconds), self._all_tags(labels)
+
+    def _all_tags(self, labels: Mapping[str, str]) -> Tags:
+        return tuple(sorted(item for item in labels.items() if self._is_tag(item[0])))
+
+    def _parts(
+        self,
+        measurement: str,
+        wanted: Mapping[str, Reduce],
+        period: Period,
+        by: Sequence[str],
+        step_ns: int,
+    ) -> Iterator[Point]:
+        groups = ",".join(["__name__", *map(language.label_name, by)])
+
+        def read(function: str, fields: Collection[str], when: Windows) -> list[Series]:
+            selector = self._selector(measurement, fields)
+            total = f"{'sum' if function == 'count' else function} by ({groups})"
+            query = f"{total} ({function}_over_time({selector}WINDOW) keep_metric_names)"
+            head, _, tail = query.rpartition("WINDOW")
+            try:
+                return self._evaluate(lambda window: head + window + tail, when) if selector else []
+            except OverALimit:
+                if len(fields) == 1:
+                    raise
+            singly = (self._within_limits(partial(read, function, [f]), when) for f in fields)
+            return [series for found in singly for series in found]
+
+        for function in {each.function for each in wanted.values()}:
+            names = defaultdict(list)
+            for name, each in wanted.items():
+                if each.function == function:
+                    names[self._metric(measurement, each.field)].append(name)
+            fields = {wanted[own[0]].field for own in names.values()}
+            for when in windows(self._settled(period), step_ns):
+                for labels, values in self._within_limits(partial(read, function, fields), when):
+                    own, tags = names[labels["__name__"]], self._tags(labels, by)
+                    for start_ms, value in values:
+                        start_ns = start_ms * MILLISECOND
+                        time_ns = start_ns - start_ns % step_ns if step_ns else period.start_ns
+                        value = typed(measurement, wanted[own[0]].field, value, function)
+                        yield Point(measurement, tags, dict.fromkeys(own, value), time_ns)
+
+    def _page(
+        self,
+        measurement: str,
+        tags: Sequence[str],
+        period: Period,
+        limit: int,
+        is_newest_first: bool = False,
+    ) -> list[Point]:
+        return list(islice(self._scan(measurement, tags, period, is_newest_first), limit))
+
+    def _scan(
+        self, measurement: str, tags: Sequence[str], period: Period, is_newest_first: bool
+    ) -> Iterator[Point]:
+        period = Period(period.start_ns, min(period.end_ns, time.time_ns() + 2 * DAY))
+        fields = list(CATALOGUE[measurement])
+        if self.texts:
+            conditions = (_has_text(f"{name}={text}\t") for name, text in self.texts.items())
+            counted = self._selector(measurement, [texts.FIELD], *conditions)
+        else:
+            counted = self._key_selector(measurement)
+        for whole in windows(period if measurement == EVENT else self._settled(period)):
+            for when in self._pages(counted, whole, PAGE_SAMPLES // len(fields), is_newest_first):
+                points = [
+                    _point(measurement, self._tags(dict(own), tags), row, time_ns)
+                    for (time_ns, own), row in self._export(measurement, fields, when).items()
+                    if all(row.get(name) == text for name, text in self.texts.items())
+                ]
+                yield from sorted(points, key=lambda p: p.time_ns, reverse=is_newest_first)
+
+    def _pages(
+        self, selector: str | None, when: Windows, most: int, is_newest_first: bool
+    ) -> Iterator[Windows]:
+        """Spans of time with at most about `most` samples of the selector, and none without."""
+        try:
+            if not (count := self._number("sum(count", selector, when)):
+                return
+            first, last = (
+                nanoseconds(self._number(how, selector, when) or 0) // MILLISECOND
+                for how in ("min(tfirst", "max(tlast")
+            )
+            when = Windows(first, last + 1 - first)
+        except OverALimit:
+            if when.length == 1:
+                raise
+            count = 2 * most
+        if when.length == 1 or count <= (1 if self.texts else most):
+            yield when
+            return
+        parts = 2 if self.texts else min(100, round(count // most) + 1)
+        edges = [when.start + when.length * number // parts for number in range(parts + 1)]
+        spans = [Windows(start, end - start) for start, end in pairwise(edges) if end > start]
+        for span in reversed(spans) if is_newest_first else spans:
+            yield from self._pages(selector, span, most, is_newest_first)
+
+    def _export(self, measurement: str, fields: Sequence[str], when: Windows) -> Rows:
+        metrics = CATALOGUE[measurement]
+        numbers = {self._metric(measurement, f): f for f in fields if metrics[f].type is not str}
+        names = [*numbers.values(), *([texts.FIELD] if len(numbers) < len(fields) else [])]
+        span = {"start": language.moment(when.start), "end": language.moment(when.last_end)}
+        form = {"match[]": self._selector(measurement, names) or "", **span}
+        rows: Rows = defaultdict(dict)
+        for line in self._request("POST", "export", form).body.splitlines():
+            try:
+                series = json.loads(line)
+                labels, samples = (
+                    series["metric"],
+                    zip(series["timestamps"], series["values"], strict=True),
+                )
+            except (ValueError, KeyError, TypeError):
+                raise Failure(f"The answer of {self.place} was cut short. Try again.") from None
+            tags, field = self._all_tags(labels), numbers.get(labels["__name__"])
+            unpacked = {} if field else _unpacked(measurement, labels)
+            for time_ms, value in samples:
+                if value is not None and when.start <= time_ms <= when.last_end:
+                    row = rows[time_ms * MILLISECOND, tags]
+                    row |= unpacked
+                    if field:
+                        row.setdefault(field, typed(measurement, field, value))
+        return rows
+
+
+def _has_text(beginning: str) -> str:
+    pattern = ".*" + re.escape(f"\t{beginning}").replace("\\\t", "\t") + ".*"
+    return f"{texts.LABEL}=~{language.quoted(pattern)}"
+
+
+def _unpacked(measurement: str, labels: Mapping[str, str]) -> Fields:
+    fields: Fields = {}
+    for name, text in texts.unpack(labels).items():
+        with contextlib.suppress(KeyError, ValueError):  # a later release's, or not gpumon's
+            fields[name] = (
+                int(text) if name == texts.TIME else typed(measurement, name, printable(text))
+            )
+    return fields
+
+
+def _of(row: Fields, fields: Sequence[str]) -> Fields:
+    return {name: row[name] for name in fields if name in row}
+
+
+def _point(measurement: str, tags: Tags, row: Fields, time_ns: int) -> Point:
+    point = Point(measurement, tags, row, row.pop(texts.TIME, time_ns))
+    return with_words(point) if measurement == EVENT and "message" not in row else point

@@ -1,0 +1,60 @@
+"""The Health page's queries."""
+
+from gpumon.model.catalogue import AGENT, EVENT, GPU
+from grafana.source.promql import language
+from grafana.source.promql.language import (
+    PER_GPU,
+    each,
+    instant,
+    last_seen,
+    metric,
+    newest_texts,
+    table,
+    with_labels,
+)
+
+UP, HEALTH = each(metric("up")), each(metric("health"))
+
+
+def at_level(level):
+    return instant(f"count({HEALTH} == {level} and {UP} == 1)")
+
+
+def of_agents(field):
+    return instant(f"sum({each(metric(field, AGENT), 'host')})")
+
+
+def with_hardware_xids():
+    """A Prometheus has no events, and so no value."""
+    return instant(
+        f"count({each(metric('hardware', EVENT), 'host, uuid', 'max', '$__range')} == 1)"
+    )
+
+
+def unwell():
+    """The level 3 is down."""
+    level, reason = f"({UP} == 0) + 3 or {HEALTH} > 0", ["health_reason"]
+    return table(
+        {"level": with_labels(level, newest_texts(GPU, reason, PER_GPU), reason, PER_GPU)}, PER_GPU
+    )
+
+
+def events():
+    kinds = 'kind!~"run_.*|job_start|job_end"'
+    return table({"time": language.events(kinds, ["message"], 500)}, "")
+
+
+def counters(names):
+    def last(field):
+        return each(metric(field), "host, gpu", period="24h")
+
+    return table({"up": last("up"), **{name: last(name) for name in names}}, "host, gpu")
+
+
+def agents():
+    names = ["gpumon_version", "host_health_reason"]
+    seen = last_seen(metric("gpus_up", AGENT), "host")
+    fields = ("gpus_up", "gpus_down", "spool_bytes", "dropped_points", "missed_ticks")
+    values = {"seen": with_labels(seen, newest_texts(AGENT, names, "host", "24h"), names, "host")}
+    values |= {field: each(metric(field, AGENT), "host", period="24h") for field in fields}
+    return table(values, "host")

@@ -1,0 +1,33 @@
+"""The Host page's figures and marks."""
+
+from gpumon.model.catalogue import EVENT
+from gpumon.storage.influx import texts
+from grafana.source.promql.language import each, instant, metric, with_texts
+
+
+def overall(function, field):
+    def total(how):
+        return f"{'max' if how == 'max' else 'sum'}({how}_over_time({metric(field)}[$__range]))"
+
+    return instant(total("max") if function == "max" else f"{total('sum')} / {total('count')}")
+
+
+def marks():
+    hot = each(metric("throttle_thermal"), "host, gpu", "max", "$__interval")
+    return {
+        "Xids": _events('kind="xid"'),
+        "Thermal throttling": _marks(f"{hot} > 0", "Slowed by heat", "{{host}} GPU {{gpu}}"),
+        "Runs": _events('kind=~"run_.*"'),
+        "Driver and GPUs": _events('kind=~"(gpu|driver)_.*"'),
+    }
+
+
+def _events(kinds):
+    found = f"last_over_time({metric(texts.FIELD, EVENT, kinds)}[$__interval])"
+    return _marks(with_texts(found, ["message"]), "{{kind}}", "{{message}}") | {
+        "useValueForTime": True
+    }
+
+
+def _marks(expression, title, text):
+    return {"expr": expression, "titleFormat": title, "textFormat": text, "tagKeys": "host,gpu"}

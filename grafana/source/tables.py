@@ -1,0 +1,123 @@
+"""The dashboards' tables."""
+
+from grafana_foundation_sdk.builders import table
+from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
+
+from grafana.source.panels import ABSENT, new_panel, step
+
+_LINK = "?${__url_time_range}&${datasource:queryparam}&${series:queryparam}"
+
+
+def column(heading, unit=None, decimals=None, words=None, width=None):
+    """`words` maps a value to its text and colour. Text takes the width that is left, and wraps."""
+    settings = {"displayName": heading, "unit": unit, "decimals": decimals}
+    settings |= {"custom.width": width} if width else {"custom.minWidth": 110}
+    settings["custom.wrapText"] = True
+    if words:
+        shown = {str(value): {"text": text, "color": c} for value, (text, c) in words.items()}
+        settings["mappings"] = [{"type": "value", "options": shown}]
+        settings["custom.cellOptions"] = {"type": "color-text"}
+    return settings
+
+
+def place_columns(store, with_gpu=True):
+    """They link to the Host page."""
+    to_host = f"/d/gpumon-host{store.SUFFIX}{_LINK}&var-host=${{__data.fields.host:percentencode}}"
+    to_gpu = to_host + "&var-gpu=${__data.fields.gpu:percentencode}"
+    columns = {"host": column("Host") | _link(to_host)}
+    return columns | ({"gpu": column("GPU", width=76) | _link(to_gpu)} if with_gpu else {})
+
+
+def _link(url):
+    return {"links": [{"title": "Host and GPU", "url": url}]}
+
+
+def _values(settings):
+    return [DynamicConfigValue(key, value) for key, value in settings.items() if value is not None]
+
+
+def _joined(title, text, height, rows, columns):
+    panel = new_panel(table, title, text, rows.targets, 24, height).no_value("-")
+    fields = [rows.names.get(name, name) for name in columns]
+    if rows.targets[1:] and "Time" in fields:  # only the first target's, or no rows would join
+        others = {"id": "byRefId", "options": "/^[B-Z]$/"}
+        step(panel, "filterFieldsByName", others, exclude={"names": ["Time"]})
+    parts = [name for names in rows.either.values() for name in names]
+    step(panel, "filterFieldsByName", include={"names": list(dict.fromkeys(fields + parts))})
+    if rows.targets[1:]:
+        step(panel, "merge")
+    for name, names in rows.either.items():
+        last = {"include": names, "reducer": "lastNotNull"}
+        step(panel, "calculateField", mode="reduceRow", reduce=last, alias=name)
+    if numbers := [name for name in ("gpu", *rows.numbers) if name in columns]:  # 2 before 10
+        conversions = [{"targetField": name, "destinationType": "number"} for name in numbers]
+        step(panel, "convertFieldType", conversions=conversions)
+    return panel
+
+
+def _sort(panel, rows, by):
+    for name in reversed(by):  # one step sorts by one column
+        field = rows.names.get(name.lstrip("-"), name.lstrip("-"))
+        step(panel, "sortBy", sort=[{"field": field, "desc": name.startswith("-")}])
+
+
+def _arrange(panel, columns, hidden=()):
+    order = {name: index for index, name in enumerate(columns)}
+    step(panel, "organize", indexByName=order, excludeByName=dict.fromkeys(hidden, True))
+    for name, settings in columns.items():
+        panel.override_by_name(name, _values(settings))
+    return panel.filterable(True)
+
+
+def listing(title, rows, columns, text="", height=10, by=(), divided={}):  # noqa: B006
+    """Rows are sorted `by` columns, downwards for a name that starts with a minus.
+
+    `divided` gives, for a column, the field and the number that it is the quotient of.
+    """
+    sources = [field for field, _ in divided.values()]
+    panel = _joined(title, text, height, rows, [*columns, *sources])
+    for name, (field, divisor) in divided.items():
+        left = {"matcher": {"id": "byName", "options": field}}
+        binary = {"left": left, "operator": "/", "right": {"fixed": str(divisor)}}
+        step(panel, "calculateField", mode="binary", binary=binary, alias=name)
+    _sort(panel, rows, by)
+    if rows.has_absent:
+        panel.mappings([{"type": "value", "options": {str(ABSENT): {"text": "-"}}}])
+    hidden = [*sources, *(name for names in rows.either.values() for name in names)]
+    return _arrange(panel, {rows.names.get(n, n): each for n, each in columns.items()}, hidden)
+
+
+def grid(title, text, rows, words, link):
+    """A row for each host, and a coloured cell for each of its GPUs."""
+    panel = _joined(title, text, 10, rows, ["host", "uuid", "gpu", "state"]).no_value(" ")
+    _sort(panel, rows, ["gpu"])
+    value = rows.names.get("state", "state")
+    step(
+        panel,
+        "groupingToMatrix",
+        rowField="host",
+        columnField="gpu",
+        valueField=value,
+        emptyValue="null",
+    )
+    step(panel, "sortBy", sort=[{"field": "host\\gpu"}])
+    cells = column(None, words=words) | {"custom.minWidth": 66, "custom.align": "center"}
+    cells["custom.cellOptions"] = {"type": "color-background", "mode": "basic"}
+    cells["color"] = {"mode": "fixed", "fixedColor": "transparent"}
+    url = link["links"][0]["url"].replace("__data.fields.host", "__value.raw")
+    panel.override_by_regexp(r"/^\d+$/", _values(cells | {"custom.wrapText": False}))
+    return panel.override_by_name("host\\gpu", _values(column("Host", width=220) | _link(url)))
+
+
+def totals(title, rows, keys, amounts):
+    """A table that adds up the `amounts` of all targets' rows with the same `keys`."""
+    if rows.names:  # the server has added them up
+        return listing(title, rows, keys | amounts, by=[f"-{next(iter(amounts))}"])
+    panel = new_panel(table, title, "", rows.targets, 24, 10).no_value("-")
+    step(panel, "merge")  # each target has a time of its own, so no two rows become one
+    groups = {name: {"operation": "groupby", "aggregations": []} for name in keys}
+    sums = {name: {"operation": "aggregate", "aggregations": ["sum"]} for name in amounts}
+    step(panel, "groupBy", fields=groups | sums)
+    columns = keys | {f"{name} (sum)": settings for name, settings in amounts.items()}
+    _sort(panel, rows, [f"-{list(columns)[len(keys)]}"])
+    return _arrange(panel, columns)

@@ -1,0 +1,214 @@
+"""What a user reads in each panel, on each store. With SCREENSHOTS set, pages are saved there."""
+
+import contextlib
+import os
+import time
+
+import pytest
+
+from gpumon.storage.influx.texts import text_lines
+from tests.panels.frames import influx_frames, promql_frames
+from tests.servers import InfluxServer, PrometheusServer, VictoriaServer
+from tests.stack import recording
+from tests.stack.queries import INFLUXDB_DASHBOARDS, dashboard, panels
+from tests.stack.recording import END, MINUTE, SERIES, START
+from tests.support import ROOT, free_port, program, wait_for
+
+pytestmark = pytest.mark.panels
+WIDTH = 1366
+UUID, MODEL = "GPU-0a1b2c3d-0a1b-0a1b-0a1b-0a1b2c3d4e%02d", "NVIDIA RTX PRO 6000 Blackwell Edition"
+CUT_CELLS = """() => [...document.querySelectorAll("[role=grid], [role=grid] :is(div, span, a)")]
+    .filter((each) => each.scrollWidth > each.clientWidth + 1 && each.clientWidth)
+    .map((each) => [each.closest("[data-panel]").dataset.panel, each.innerText.slice(0, 60)])"""
+
+
+def wide_host(second):
+    """Twelve GPUs with real lengths of names, and with no memory sensor and no utilization."""
+    points = []
+    for index in range(12):
+        tags = (("gpu", str(index)), ("uuid", UUID % index), ("model", MODEL))
+        (point,) = recording.gpu("w", index, 100, None, health=0, temperature_celsius=None)
+        points.append(point._replace(tags=tags))
+    return [*points, recording.agent(points)]
+
+
+@pytest.fixture(scope="module", params=["influxdb", "victoria"])
+def server(request, tmp_path_factory):
+    kind = InfluxServer if request.param == "influxdb" else VictoriaServer
+    lines = recording.fleet()
+    for host, seconds in (("wide", 600), ("late", 590)):  # one has not yet sent its last sample
+        lines += recording.record("other", host, wide_host, seconds, 10)
+    with kind(tmp_path_factory.mktemp("server")) as server:
+        if kind is InfluxServer:
+            server.query("CREATE DATABASE gpudb")
+        else:
+            lines += [line.decode().rstrip() for line in text_lines([*map(str.encode, lines)])]
+        server.write("gpudb", lines)
+        if kind is VictoriaServer:
+            server.flush()
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def look(browser, request):
+    """Returns what each panel of a dashboard says. A failing query or a cut cell fails the test."""
+
+    def look(server, name, series=SERIES, start=START, end=END, interval="10s", **variables):
+        is_influx = isinstance(server, InfluxServer)
+        every = list(panels(dashboard(name, "influxdb" if is_influx else "prometheus")).values())
+        view = {"series": series, "start": start, "end": end, "interval": interval, **variables}
+        for panel in every:
+            panel["frames"] = [
+                frame | {"refId": target["refId"]}
+                for target in panel["targets"]
+                for frame in (
+                    influx_frames(server, "gpudb", target, **view)
+                    if is_influx
+                    else promql_frames(server, target, not panel["targets"][1:], **view)
+                )
+            ]
+        # A table is drawn only while it is on the screen.
+        places = (panel["gridPos"] for panel in every if panel["type"] != "timeseries")
+        screen = {"width": WIDTH, "height": 38 * max(place["y"] + place["h"] for place in places)}
+        with contextlib.closing(browser.new_page(viewport=screen)) as page:
+            errors = []
+            page.on("pageerror", errors.append)
+            page.clock.set_fixed_time(end)
+            page.goto((ROOT / "tests/panels/page.html").as_uri())
+            assert errors == []
+            read = page.evaluate("(given) => draw(...given)", [every, 1000 * start, 1000 * end])
+            page.wait_for_selector("[data-panel]")
+            for title in (panel["title"] for panel in every if panel["type"] == "table"):
+                if any(frame[1:] for frame in read[title]):
+                    page.wait_for_selector(f'[data-panel="{title}"] [role=gridcell]')
+            page.evaluate("new Promise((done) => requestIdleCallback(done))")
+            if folder := os.environ.get("SCREENSHOTS"):
+                page.screenshot(path=f"{folder}/{request.node.name}-{name}.png", full_page=True)
+            assert (errors, page.evaluate(CUT_CELLS)) == ([], [])
+        return read
+
+    return look
+
+
+def rows(table, *columns):
+    """There must be one frame: with more, Grafana shows the first and a menu."""
+    ((header, *cells),) = table
+    return [tuple(row[header.index(name)] for name in columns) for row in cells]
+
+
+def test_the_fleet(look, server):
+    read = look(server, "fleet")
+    assert {title: int(*read[title]) for title in recording.STATES} == recording.STATES
+    assert read["Total power"] == ["1.38 kW"]
+    assert [[cell for cell in row if cell.strip()] for row in read["GPUs at a glance"][0]] == [
+        ["Host", "0", "1", "2", "3"],
+        ["node1", "busy", "idle", "free", "down"],
+        ["node1.b", "busy", "busy", "?", "faulty"],
+        ["node3", "silent", "silent"],
+    ]
+    gpus = rows(read["GPUs now"], "Host", "GPU", "State", "Use", "Power", "Last seen")
+    assert gpus[0] == ("node1", "0", "busy", "90%", "400 W", "a few seconds ago")
+    assert gpus[3][2:5] == ("down", "-", "-") and gpus[5][3] == "-"
+    assert gpus[-1] == ("node3", "1", "silent", "-", "-", "10 minutes ago")
+    holders = rows(read["Recent holders"], "Host", "GPU", "User", "Memory", "Idle since")
+    assert holders[:2] == [
+        ("node1", "0", "vision", "1.0 GiB", "-"),
+        ("node1", "1", "student", "1.0 GiB", "15 minutes ago"),
+    ]
+
+
+def test_a_fleet_that_is_all_silent_keeps_its_states(look, server):
+    read = look(server, "fleet", end=END + 10 * MINUTE)
+    assert rows(read["GPUs now"], "State") == [("silent",)] * 10
+    assert (read["Free"], read["Silent"], read["Total power"]) == (["0"], ["10"], ["-"])
+
+
+def test_many_gpus_with_long_names_and_few_readings(look, server):
+    # VictoriaMetrics is asked for what is older than its latency offset.
+    end = START + (600 if isinstance(server, InfluxServer) else 590)
+    read = look(server, "fleet", "other", end=end, host=["wide", "late"])
+    assert read["GPUs at a glance"][0][0] == ["Host", *map(str, range(12))]
+    listed = rows(read["GPUs now"], "GPU", "Model", "UUID")[:12]
+    assert listed == [(str(index), MODEL, UUID % index) for index in range(12)]
+    assert set(read["Power"]["all GPUs"]) == {2400}
+
+
+def test_health_has_the_gpu_that_is_down(look, server):
+    read = look(server, "health")
+    expected = {"Down": "1", "Faulty": "1", "Degraded": "1", "GPUs with a hardware Xid": "1"}
+    assert {title: read[title][0] for title in expected} == expected
+    assert rows(read["Needs attention"], "Host", "GPU", "Health", "Reason") == [
+        ("node1", "3", "down", "lost"),
+        ("node1.b", "3", "faulty", "needs a reset"),
+        ("node1", "0", "degraded", "thermal throttling"),
+    ]
+    counters = rows(read["Error counters"], "Host", "GPU", "ECC uncorrected")
+    assert counters[0] == ("node1.b", "3", "2") and ("node1", "3", "0") in counters
+    events = rows(read["Events"], "Time", "GPU", "Message")
+    xid = "Xid 79: the GPU has fallen off the bus. Likely the hardware. Reboot the machine."
+    assert ("2026-01-01 00:29:40", "3", xid) in events[:2] and len(events) == 3
+    assert rows(read["Agents"], "Host", "Last seen", "Version")[0] == (
+        "node3",
+        "10 minutes ago",
+        "text",
+    )
+
+
+def test_usage(look, server):
+    read = look(server, "usage", interval="1m")
+    assert (read["GPU-hours"], read["Idle-held hours"]) == (["2.24 h"], ["0.42 h"])
+    assert rows(read["By user"], "User", "GPU-hours", "Idle-held hours", "kWh")[1:] == [
+        ("speech", "0.75", "0.00", "0.23"),
+        ("student", "0.42", "0.42", "0.04"),
+    ]
+    assert rows(read["By job"], "User", "Job")[2] == ("student", "7")
+    ended = rows(read["Jobs that ended"], "Ended", "Host", "ID", "Time", "Use", "kWh", "Verdict")
+    assert ended == [("2026-01-01 00:03:00", "node1", "7", "3 mins", "45%", "0.50", "starved")]
+    assert read["GPUs held"]["student"][3] == pytest.approx(1)
+
+
+def test_every_chart_of_a_host_has_lines(look, server):
+    read = look(server, "host", interval="1m", host=["node1.b"])
+    assert [title for title, said in read.items() if not said] == ["Energy counter"]  # it has none
+    assert (read["Peak memory"], read["Mean utilization"]) == (["2.0 GiB"], ["23%"])
+    assert set(read["Power"]["node1.b 0"]) == {500}
+
+
+@pytest.mark.parametrize("name", INFLUXDB_DASHBOARDS)
+def test_before_the_first_sample_no_panel_shows_an_error_or_a_value(look, server, name):
+    read = look(server, name, series="")
+    figures = {
+        said[0]
+        for said in read.values()
+        if isinstance(said, list) and said and isinstance(said[0], str)
+    }
+    assert figures <= {"0", "-"} and not any(
+        isinstance(said, dict) and said for said in read.values()
+    )
+
+
+def test_a_prometheus_that_scrapes_the_demo(look, gpumon, tmp_path):
+    port = free_port()
+    with PrometheusServer(tmp_path / "prometheus", f"127.0.0.1:{port}") as server:
+        gpumon.start("--demo", "--prometheus", port, "--series_name", "lab")
+        query = "changes(lab_demo_process_booked_held_seconds_total[1m])"
+        wait_for(lambda: server.promql(f"{query} > 0 and on () lab_demo_health > 0"), 120)
+        now = {"series": "lab_demo", "start": int(time.time()) - 300, "end": time.time()}
+        fleet, health, usage, host = (
+            look(server, n, **now) for n in ("fleet", "health", "usage", "host")
+        )
+    assert len(rows(fleet["GPUs now"], "State")) == 8
+    assert "student" in {user for (user,) in rows(fleet["Recent holders"], "User")}
+    assert rows(health["Needs attention"], "GPU", "Reason") == [
+        ("3", "thermal throttling: check the cooling")
+    ]
+    assert rows(usage["By user"], "User")[0] == ("vision",)
+    assert host["Peak memory"] == ["68.4 GiB"]
