@@ -14,6 +14,7 @@ LONG = [
     soak.soak,
     fleet.fleet_influxdb,
     fleet.fleet_victoriametrics,
+    fleet.fleet_10000,
     fleet.fleet_spread,
     *(pages.fleet_page, pages.busy_pages, pages.message_delay),
 ]

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import statistics
 import subprocess
 import time
 
@@ -14,6 +15,9 @@ from gpumon.config.settings import load_settings
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.batcher import Batcher
 from gpumon.storage.choice import open_store
+from gpumon.storage.influx.delivery import Delivery
+from gpumon.storage.influx.lines import Encoder
+from gpumon.storage.influx.server import Server
 from tests.scripted import Scripted
 from tests.servers import InfluxServer, VictoriaServer
 from tests.stack import queries
@@ -73,6 +77,14 @@ def _dashboard(store, ask, end):
     print(f"  fleet dashboard: {seconds.total():.2f} s in all; {slowest:.2f} s for {title!r}")
 
 
+def _commands(server):
+    login = [f"--host={server.url}", "--username=admin", "--password=pw"]
+    for command in (["top", "--once"], ["report", "--since=1h"]):
+        run = [*GPUMON, *command, *login]
+        seconds = min(_timed(subprocess.run, run, check=True, capture_output=True) for _ in "abc")
+        print(f"  gpumon {' '.join(command)}: {seconds:.2f} s, the best of three")
+
+
 def _print_disk(files):
     size = sum(path.stat().st_size for path in files if path.is_file())
     print(f"  {size / 8 / (LONG_SECONDS / 86_400) / 1e6:.1f} MB on disk for each GPU and day")
@@ -85,11 +97,7 @@ def fleet_influxdb():
         _ingest(lab, server, end)
         print(f"  {len(server.query('SHOW SERIES', 'gpudb')):,} series")
         _dashboard("influxdb", lambda _, query: server.query(query, "gpudb"), end)
-        login = [f"--host={server.url}", "--username=admin", "--password=pw"]
-        for command in (["top", "--once"], ["report", "--since=1h"]):
-            run = [*GPUMON, *command, *login]
-            seconds = _timed(subprocess.run, run, check=True, capture_output=True)
-            print(f"  gpumon {' '.join(command)}: {seconds:.2f} s")
+        _commands(server)
     with Lab() as lab:
         config = {"data": {"cache-snapshot-write-cold-duration": "3s"}}
         server = lab.enter_context(InfluxServer(lab.folder(), config=config))
@@ -101,7 +109,7 @@ def fleet_influxdb():
 def fleet_victoriametrics():
     """The same into a single VictoriaMetrics."""
     with Lab() as lab:
-        server, end = lab.enter_context(VictoriaServer(lab.folder())), int(time.time())
+        server, end = lab.enter_context(VictoriaServer(lab.folder())), int(time.time()) + 120
         _ingest(lab, server, end)
         server.flush()
         (count,) = json.loads(server.request("GET", "/api/v1/series/count"))["data"]
@@ -115,6 +123,7 @@ def fleet_victoriametrics():
                 server.request("GET", "/api/v1/query", query=query, time=end)
 
         _dashboard("prometheus", ask, end)
+        _commands(server)
     with Lab() as lab:
         server = lab.enter_context(VictoriaServer(lab.folder()))
         play(lab, server, 1, LONG_SECONDS, None)
@@ -123,6 +132,35 @@ def fleet_victoriametrics():
         time.sleep(10)
         server.stop()
         _print_disk(server.folder.rglob("data/*/*/*/*.bin"))
+
+
+def fleet_10000():
+    """Two minutes of 10,000 GPUs into one VictoriaMetrics. The hosts are copies of one."""
+    with Lab() as lab:
+        flags = ["-memory.allowedBytes=8GiB"]
+        server = lab.enter_context(VictoriaServer(lab.folder(), True, flags))
+        settings = load_settings({"host": server.url, "hostname": "NAME"}, env_file=os.devnull)
+        encoder, delivery = (
+            Encoder(settings.labels),
+            Delivery(Server(settings.endpoint), None, print),
+        )
+        seconds, end, costs = 120, int(time.time()) + 280, []
+        for batch in flushes(seconds, 0, end):
+            text, cpu = "".join(map(encoder.line, batch)), cpu_seconds(server.pid)
+            for number in range(1250):
+                own = text.replace("=NAME", f"=node{number}").replace("=GPU-0", f"=GPU-{number}")
+                delivery.send(own.encode().splitlines(keepends=True), None)
+            costs.append((cpu_seconds(server.pid) - cpu) / 5)
+        server.flush()
+        (count,) = json.loads(server.request("GET", "/api/v1/series/count"))["data"]
+        print(f"  {count:,} series; the server has {resident_mib(server.pid):.0f} MiB")
+        print(f"  it needs {statistics.median(costs):.2f} cores for the writes")
+        wait_for(lambda: time.time() > end - 50, 300)  # the player is slower than a fleet
+        run = [*GPUMON, "top", "--once", f"--host={server.url}"]
+        for _ in range(2):
+            began = time.perf_counter()
+            head = subprocess.run(run, check=True, capture_output=True).stdout.splitlines()[0]
+            print(f"  gpumon top --once: {time.perf_counter() - began:.1f} s for {head.decode()}")
 
 
 def fleet_spread():

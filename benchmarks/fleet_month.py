@@ -1,6 +1,6 @@
-"""A month of 1,024 GPUs and 100,000 jobs in InfluxDB, and the reports on it.
+"""A month of 1,024 GPUs and 100,000 jobs in a server, and the reports on it.
 
-    python -m benchmarks.fleet_month [--folder FOLDER]
+    python -m benchmarks.fleet_month [--folder FOLDER] [--victoria]
 
 All hourly sums are stored. Raw points, at an interval of 5 s, are stored where a report reads them:
 in the period's first and last hour, and in an hour in which one host in four was restarted.
@@ -18,7 +18,7 @@ from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.periods import DAY, HOUR, SECOND, iso_time
 from gpumon.model.points import Labels, Point, make_tags, valid_fields
 from gpumon.storage.influx.lines import Encoder
-from tests.servers import InfluxServer
+from tests.servers import InfluxServer, VictoriaServer
 
 HOSTS, GPUS, JOBS, USERS, HOURS = 128, 8, 100_000, 200, 30 * 24
 JOB_NS = HOSTS * GPUS * HOURS * HOUR // JOBS
@@ -67,29 +67,39 @@ def load_host(server, host, start_ns):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--folder", type=Path, help="keep the data here, and use it again")
+    parser.add_argument("--victoria", action="store_true", help="in place of InfluxDB")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder = parser.parse_args().folder or Path(name)
-        with InfluxServer(folder, config={"data": {"index-version": "tsi1"}}) as server:
-            if not server.query("SHOW DATABASES"):
-                server.query("CREATE DATABASE gpudb")
+        folder, tsi = given.folder or Path(name), {"data": {"index-version": "tsi1"}}
+        large = ["-memory.allowedBytes=8GiB"]
+        with (
+            VictoriaServer(folder, True, large)
+            if given.victoria
+            else InfluxServer(folder, config=tsi) as server
+        ):
+            if not (mark := folder / "start").exists():
                 start_ns = time.time_ns() // HOUR * HOUR - 31 * DAY
+                server.request("POST", "/query", q="CREATE DATABASE gpudb")
                 # In a process of its own, because a child inherits its parent's peak memory.
                 loader = multiprocessing.get_context("fork").Process(
                     target=lambda: [load_host(server, host, start_ns) for host in range(HOSTS)]
                 )
                 loader.start()
                 loader.join()
-            (first,) = server.query("SELECT first(up) FROM gpu_measurements", "gpudb")
-            since_ns = first["time"] + HOUR // 2
+                mark.write_text(str(start_ns))
+            if given.victoria:
+                server.flush()
+            start_ns = int(mark.read_text())
+            since_ns = start_ns + HOUR // 2
             login = ("--host", server.url, "--username=admin", "--password=pw")
             month = ("--since", iso_time(since_ns), "--until", iso_time(since_ns + 30 * DAY))
             time_reports(*login, *month, server=server)
             print("Whole hours, as for a bill:")
             whole = (
                 "--since",
-                iso_time(first["time"] + HOUR),
+                iso_time(start_ns + HOUR),
                 "--until",
-                iso_time(first["time"] + 30 * DAY),
+                iso_time(start_ns + 30 * DAY),
             )
             time_reports(*login, *whole, server=server, forms=[["--json"]])
             print("Five minutes of it:")

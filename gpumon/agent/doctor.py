@@ -149,6 +149,8 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
         return
     reply = server.write([])  # proves the login and the right, and stores nothing
     answer = server.explain(reply)
+    if "missing route" in answer:  # vmauth's way to say 403
+        reply = reply._replace(status=403)
     if reply.status == 204 or (reply.status == 400 and identity.generation == "2"):
         yield Check(OK, f"The login is accepted, and may write to {endpoint.database}")
     elif reply.status == 401:

@@ -199,7 +199,10 @@ def test_the_sheet_follows_a_board_across_slots_and_hosts(gpumon, driver, store)
     serial = board.serial
     driver.install("geforce")  # the board has gone to the vendor
     driver.machine.reboot()
-    sheet = json.loads(gpumon("health", "GPU-7", "--json", *store.arguments).stdout)
+    # VictoriaMetrics is read as it was some seconds ago.
+    sheet = json.loads(
+        wait_for(lambda: gpumon("health", "GPU-7", "--json", *store.arguments).stdout)
+    )
     assert (sheet["host"], sheet["serial_number"], sheet["faults"][0]["code"]) == (
         "node1",
         serial,
