@@ -7,8 +7,15 @@ from benchmarks import daemon, fleet, library, pages, real_gpu, soak
 from gpumon.sources.nvidia.driver import has_gpu
 
 QUICK = [
-    *(daemon.cost, daemon.rate, daemon.start, library.collector, library.python_loop),
-    *(daemon.replay, daemon.growth, daemon.slow_driver),
+    *(
+        daemon.cost,
+        daemon.driver_time,
+        daemon.rate,
+        daemon.start,
+        library.collector,
+        library.python_loop,
+    ),
+    *(daemon.replay, daemon.growth, daemon.slow_driver, daemon.log_summary),
 ]
 LONG = [
     soak.soak,

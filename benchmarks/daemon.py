@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.harness import GPUMON, Lab, environment, resident_mib, steady_cost
 from benchmarks.simulation import flushes
 from gpumon.config.settings import load_settings
+from gpumon.outputs.csv_file import CsvFile
 from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.influx.spool import Spool, backlog_bytes, spool_folder
 from tests.history import stored
@@ -35,12 +36,28 @@ def cost():
         print(f"  {name:24}{cpu:6.2f} ms/s   1/{share:<5.1f} of nvitop   {memory:5.1f} MiB")
 
 
+def driver_time():
+    """Time in the driver for each GPU and second at 1 Hz, with an H100's call times, for 30 s."""
+    with Lab() as lab:
+        drivers = {name: lab.driver(real_times=True) for name in ("gpumon", "nvitop", "gpustat")}
+        running = {"gpumon": lab.daemon(drivers["gpumon"], server=lab.influx())}
+        for name in ("nvitop", "gpustat"):
+            running[name] = lab.start(
+                [sys.executable, "-m", "benchmarks.peers", name], drivers[name]
+            )
+        time.sleep(6)
+        before = {name: driver.spent_ns for name, driver in drivers.items()}
+        for name, (cpu, _) in steady_cost(running, 30, warm_up=0).items():
+            spent = (drivers[name].spent_ns - before[name]) / 1e6 / 30 / 8
+            print(f"  {name:10}{spent:5.2f} ms in the driver; {cpu / 10:.1f} % of a core in all")
+
+
 def rate():
-    """Samples that reach InfluxDB at --polling_interval=0.01, 8 GPUs, 30 s."""
+    """Samples that reach InfluxDB at --polling_interval=0.01: 8 GPUs with an H100's call times."""
     with Lab() as lab:
         server = lab.influx()
         options = ("--polling_interval=0.01", "--duration=30")
-        assert lab.daemon(lab.driver(), *options, server=server).wait(60) == 0
+        assert lab.daemon(lab.driver(real_times=True), *options, server=server).wait(60) == 0
         (row,) = server.query("SELECT count(power_watts) FROM gpu_measurements", "bench")
     print(f"  {100 * (row['count'] - 2 * 8) / (8 * 3000):.2f} % of 24,000")  # less first and last
 
@@ -124,3 +141,23 @@ def slow_driver():
     profiled = sum("sm_active_percent" in row for row in rows)
     print(f"  {sum(row['up'] for row in rows)} of {len(rows)} GPU points up, {profiled} profiled")
     print(f"  {agent['missed_ticks']} ticks missed")
+
+
+def log_summary():
+    """gpumon report on a log of 200,000 rows, and on one a tenth as long."""
+    with Lab() as lab:
+        batches = list(flushes(2500))
+        for copies in (1, 10):
+            log = CsvFile(path := lab.folder() / "log.csv", load_settings().labels)
+            for batch in batches * copies:
+                log.store(batch)
+            log.close(0)
+            began = time.perf_counter()
+            child = subprocess.Popen([*GPUMON, "report", path], stdout=subprocess.DEVNULL)
+            peak = 0
+            while child.poll() is None:
+                peak = max(peak, resident_mib(child.pid))
+                time.sleep(0.05)
+            print(
+                f"  {20_000 * copies:,} rows: {time.perf_counter() - began:.1f} s, {peak:.0f} MiB"
+            )

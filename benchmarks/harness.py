@@ -30,10 +30,12 @@ class Lab(contextlib.ExitStack):
         (folder := self._root / str(self._count)).mkdir()
         return folder
 
-    def driver(self, gpus=8, processes=None):
+    def driver(self, gpus=8, processes=None, real_times=False):
         """H100s with real processes spread over them, by default one on each."""
         driver = Driver(self.folder())
         driver.install(*["h100"] * gpus)
+        if real_times:
+            driver.take_real_times()
         pids = [self._job() for _ in range(processes or gpus)]
         for index, gpu in enumerate(driver.gpus):
             gpu.set_processes([Process(pid, 2**27, 1) for pid in pids[index::gpus]])

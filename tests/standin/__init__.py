@@ -16,7 +16,7 @@ import platform
 import threading
 from pathlib import Path
 
-from . import state
+from . import call_times, state
 from .gpu import Attributes, Faults, Gpu, Instance, Process, call_numbers, clear
 from .library import BUILDS, library
 from .machine import ROOT_VARIABLE, Machine
@@ -83,6 +83,14 @@ class Driver(Attributes, Faults):
             self._attached.standin_attach(None)
             self._attached = None
             _point_pynvml_at(None)
+
+    def take_real_times(self):
+        """Makes each call take as long as on an H100. `spent_ns` adds that time up."""
+        for name, micros in call_times.CALLS.items():
+            for number in call_numbers(name):
+                self._struct.call_costs_ns[number] = 1000 * micros
+        for field, micros in call_times.FIELDS.items():
+            self._struct.field_costs_ns[field] = round(1000 * micros)
 
     def fail_running_processes(self, code):
         """Fail every call, init included, in each process that has initialised before now."""

@@ -28,7 +28,7 @@ _KEY_FIELDS = {
     catalogue.PROCESS_SUMS: ("held_seconds",),
     catalogue.EVENT: ("code",),
 }
-_LIMIT = re.compile(rb"-search\.max\w+|too many samples|maximum resolution|not enough memory")
+_LIMIT = re.compile(rb"-search\.max[\w*]+|too many samples|maximum resolution|not enough memory")
 _SERIES_MARKS = ("_host_memory_total_bytes", "_host_cpu_percent", "_agent_driver_up")
 _ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 

@@ -61,8 +61,17 @@ static nvmlReturn_t apply_faults(State *state, Fault *faults, int call) {
     return one->code ? one->code : every->code;
 }
 
+/* The real driver spins while its firmware works, so the time is the caller's CPU time. */
+void spend(State *state, int64_t cost_ns) {
+    if (!cost_ns) return;
+    ADD(state->spent_ns, cost_ns);
+    int64_t end_ns = now_ns(CLOCK_MONOTONIC) + cost_ns;
+    while (now_ns(CLOCK_MONOTONIC) < end_ns) continue;
+}
+
 static nvmlReturn_t reach_driver(State *state, int call) {
     ADD(state->calls[call], 1);
+    spend(state, state->call_costs_ns[call]);
     TRY(apply_faults(state, state->faults, call));
     return first_generation && first_generation < state->generation ? state->stale_code : 0;
 }

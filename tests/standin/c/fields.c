@@ -52,6 +52,7 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
     REQUIRE(count > 0 && values, INVALID_ARGUMENT);
     int64_t now_us = now_ns(CLOCK_REALTIME) / 1000;
     for (nvmlFieldValue_t *out = values; out < values + count; out++) {
+        if (out->fieldId < MAX_ID) spend(at.state, at.state->field_costs_ns[out->fieldId]);
         out->timestamp = now_us;
         out->latencyUsec = 0;
         out->nvmlReturn = fill(at.gpu, out);

@@ -23,6 +23,7 @@ typedef struct {
 #define INDEX_OF(device) ((unsigned)((uintptr_t)(device) >> 8) - 1)
 #define SLOT_OF(device) ((int)((uintptr_t)(device) & 0xFF) - 1)
 
+void spend(State *state, int64_t cost_ns);
 int call_named(const char *symbol);
 nvmlReturn_t enter_driver(int call, Target *target);
 nvmlReturn_t enter_device(int call, nvmlDevice_t device, Target *target);
