@@ -19,12 +19,9 @@ class Average(NamedTuple):
         return self.low if self.low == self.high else self.area / self.seconds  # no rounding
 
     def plus(self, value: float, seconds: float) -> "Average":
-        return self.merged(Average(value * seconds, seconds, value, value))
+        area, known, low, high = self
+        return Average(area + value * seconds, known + seconds, min(low, value), max(high, value))
 
-    def merged(self, other: "Average") -> "Average":
-        return Average(
-            self.area + other.area,
-            self.seconds + other.seconds,
-            min(self.low, other.low),
-            max(self.high, other.high),
-        )
+    def merged(self, *others: "Average") -> "Average":
+        areas, seconds, lows, highs = zip(self, *others, strict=True)
+        return Average(sum(areas), sum(seconds), min(lows), max(highs))

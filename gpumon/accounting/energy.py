@@ -21,6 +21,7 @@ class Span(NamedTuple):
     joules: float | None  # None if the GPU reports neither energy nor power
     estimated: bool
     mismatch: bool | None  # None if the two methods could not be compared
+    from_power: float  # joules by power alone, which is read more often than the counter
 
 
 class Energy(NamedTuple):
@@ -60,12 +61,14 @@ def _rise(before: _Reading, now: _Reading) -> float | None:
 class EnergyMeter:
     """Counts from each answer of one GPU to its next, unless they are over `max_gap` apart.
 
+    Samples without the counter count by their power, until its next reading covers them.
     With `spans_pauses`, it also counts a longer time with no sample at all, if the counter has it.
     """
 
     def __init__(self, max_gap: float, spans_pauses: bool = False) -> None:
         self._max_gap, self._spans_pauses = max_gap, spans_pauses
         self._answer: _Reading | None = None  # the newest with the GPU up
+        self._anchor: _Reading | None = None  # the newest with the counter, with no gap since
         self._first: _Reading | None = None
         self._last: _Reading | None = None
         self.reset()
@@ -76,7 +79,10 @@ class EnergyMeter:
         self._counted: float | None = None
         self._integrated = 0.0  # from power, over the same steps as `_counted`
         self._filled: float | None = None  # from power, over steps with no usable counter
+        self._pending: float | None = None  # from power, since the counter's last reading
         self._least_watts, self._most_watts = math.inf, 0.0
+        if self._anchor is not self._answer:
+            self._anchor = None
 
     def add(self, monotonic: float, gpu: Fields, counts: bool = True) -> bool:
         """Takes a sample, and returns whether the step up to it was counted."""
@@ -87,24 +93,25 @@ class EnergyMeter:
         if not is_up:
             return False
         before, self._answer = self._answer, now
-        if not (counts and before and before.at <= now.at):
+        if not (counts and before and self._is_step(before, now, was_up)):
+            self._settle(now, None)
             return False
-        is_spanned = self._spans_pauses and was_up and _rise(before, now)
-        if now.at - before.at > self._max_gap and not is_spanned:
-            return False
-        self._count(before, now)
+        self._integrate(before, now)
+        if now.joules is not None:
+            self._settle(now, self._anchor and _rise(self._anchor, now))
         return True
 
     def span(self) -> Span:
+        filled = (self._filled or 0) + (self._pending or 0)
+        from_power = filled + self._integrated
         if not self._counted:  # a counter that has not moved does not mean 0 J
-            estimate = (self._filled or 0) + self._integrated
-            return Span(self._seconds, estimate or None, True, None)
+            return Span(self._seconds, from_power or None, True, None, from_power)
         mismatch = None
         is_steady = 0 < self._most_watts <= self._least_watts * MISMATCH
         if is_steady and self._seconds >= MIN_COMPARISON_SECONDS and self._integrated:
             mismatch = not 1 / MISMATCH <= self._counted / self._integrated <= MISMATCH
-        joules = self._counted + (self._filled or 0)
-        return Span(self._seconds, joules, self._filled is not None, mismatch)
+        is_estimated = self._filled is not None or self._pending is not None
+        return Span(self._seconds, self._counted + filled, is_estimated, mismatch, from_power)
 
     def over(self, start: float, end: float) -> Energy:
         """The span, with power times time from `start` to its first sample and after its last."""
@@ -123,18 +130,26 @@ class EnergyMeter:
             return Energy()
         return Energy(joules, span.estimated, bool(span.mismatch), covered < end - start - 1e-3)
 
-    def _count(self, before: _Reading, now: _Reading) -> None:
+    def _is_step(self, before: _Reading, now: _Reading, was_up: bool) -> bool:
+        is_spanned = bool(self._spans_pauses and was_up and _rise(before, now))
+        return before.at <= now.at and (now.at - before.at <= self._max_gap or is_spanned)
+
+    def _integrate(self, before: _Reading, now: _Reading) -> None:
         seconds = now.at - before.at
         self._seconds += seconds
-        powers = [watts for watts in (before.watts, now.watts) if watts is not None]
-        from_power = seconds * sum(powers) / len(powers) if powers else None
-        if (rise := _rise(before, now)) is not None:
+        if powers := [watts for watts in (before.watts, now.watts) if watts is not None]:
+            self._pending = (self._pending or 0) + seconds * sum(powers) / len(powers)
+        self._least_watts = min(self._least_watts, *powers or [0])
+        self._most_watts = max(self._most_watts, *powers or [0])
+
+    def _settle(self, now: _Reading, rise: float | None) -> None:
+        """Gives the steps since the anchor to the counter's `rise`, or else to power."""
+        if rise is not None:
             self._counted = (self._counted or 0) + rise
-            self._integrated += from_power or 0
-            self._least_watts = min(self._least_watts, *powers or [0])
-            self._most_watts = max(self._most_watts, *powers or [0])
-        elif from_power is not None:
-            self._filled = (self._filled or 0) + from_power
+            self._integrated += self._pending or 0
+        elif self._pending is not None:
+            self._filled = (self._filled or 0) + self._pending
+        self._anchor, self._pending = now, None
 
 
 class EnergyMeters(dict[GpuId, EnergyMeter]):

@@ -74,7 +74,7 @@ class _Tenure(NamedTuple):
     """A time in which no holder came or went."""
 
     seconds: float
-    joules: float
+    joules: float  # by power: the counter is read only for the whole interval
     shares: dict[Tags, Share] | None  # None if the processes could not be listed
 
 
@@ -127,7 +127,7 @@ class _Account:
         seconds = span.seconds - sum(tenure.seconds for tenure in self._tenures)
         if seconds < 1e-9 or not self._last:
             return
-        joules = max(0, (span.joules or 0) - sum(tenure.joules for tenure in self._tenures))
+        joules = max(0, span.from_power - sum(tenure.joules for tenure in self._tenures))
         split = None
         if self._holders is not None:
             held = {tags: readings.get(tags) or _lasting(f) for tags, f in self._holders.items()}
@@ -148,7 +148,6 @@ class _Account:
         board |= _board_entry(span, self._interval_use)
         metered = sum(tenure.joules for tenure in self._tenures)
         for tenure in self._tenures:
-            # The meter's estimate of a part can differ from its count of the whole.
             part = tenure.joules / metered if metered else tenure.seconds / span.seconds
             joules = None if span.joules is None else span.joules * part
             rest = "unattributed" if tenure.shares is None else "unheld"

@@ -26,6 +26,7 @@ from gpumon.sources.processes.membership import short_id
 
 FORMAT_VERSION = 1
 PROGRESS_SECONDS = 30
+REJUDGE_SHARE, REJUDGE_SECONDS = 0.1, 300  # a job is judged anew when it has grown by either
 BLIND_SECONDS = 300  # for which a job is kept while its GPUs' holders cannot be listed
 BUCKETS = 20  # of a timeline: enough for a verdict, and small
 _SUMS = (
@@ -58,6 +59,7 @@ class Jobs:
             self._jobs = self._files.load(_parse, name).get(name, {})
         self._traces: dict[JobKey, Trace] = {}
         self._progress_at = -float("inf")
+        self._judged_ns: dict[JobKey, int] = {}
 
     def follow(self, tick: Tick, points: list[Point]) -> list[Point]:
         """Takes booked points, departed holders too, and returns events."""
@@ -79,6 +81,7 @@ class Jobs:
             events += self._watch(key, own, tick, points)
         if events:
             self._progress_at = -float("inf")
+            self._judged_ns.clear()
         self._save()
         return events
 
@@ -87,7 +90,7 @@ class Jobs:
         if tick.depth is not Depth.FULL or tick.monotonic - self._progress_at < PROGRESS_SECONDS:
             return []
         self._progress_at = tick.monotonic
-        return self.progress()
+        return self.progress(only_grown=True)
 
     def with_hangs(self, points: list[Point]) -> list[Point]:
         """Marks the holders of the jobs that hang."""
@@ -101,9 +104,12 @@ class Jobs:
             for point in points
         ]
 
-    def progress(self) -> list[Point]:
-        for key in self._jobs:
-            self._judge(key)
+    def progress(self, only_grown: bool = False) -> list[Point]:
+        for key, job in self._jobs.items():
+            age, unjudged = job.seen_ns - job.started_ns, job.seen_ns - self._judged_ns.get(key, 0)
+            has_grown = unjudged >= min(REJUDGE_SHARE * age, REJUDGE_SECONDS * SECOND)
+            if has_grown or job.hang_since_seconds or not only_grown:
+                self._judge(key)
         self._save()
         # They share a series, so each takes a time of its own.
         return [
@@ -159,6 +165,7 @@ class Jobs:
     def _judge(self, key: JobKey) -> None:
         """After a restart, the old verdict stands until there is enough for a new one."""
         job = self._jobs[key]
+        self._judged_ns[key] = job.seen_ns
         if trace := self._traces.get(key):
             command = job.names.get("command", "")
             is_in_step = key.kind != PROGRAM or is_launcher(command) or len(job.pids) < 2
@@ -172,6 +179,7 @@ class Jobs:
         self._judge(key)
         job = self._jobs.pop(key)
         self._traces.pop(key, None)
+        del self._judged_ns[key]
         how = f"ended after {duration((job.seen_ns - job.started_ns) / SECOND)}"
         ended = _event(EventKind.JOB_END, job, f"{how}: {job.judged.get('verdict', 'not judged')}")
         # At the time that it was last seen, which after a restart may be long ago.

@@ -66,7 +66,8 @@ class Recorder:
     ) -> None:
         self.settings = settings
         self.subscription = Subscription(
-            self, settings.polling_interval, full_interval, settings.gpus, is_daemon
+            *(self, settings.polling_interval, full_interval, settings.gpus, is_daemon),
+            reads_energy=not is_daemon or bool(settings.csv),  # a log has it in each row
         )
         self.connection: Connection | None = None  # None in the demo
         self._batchers = [Batcher(store, flush_interval) for store, flush_interval in stores]

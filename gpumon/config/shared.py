@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 
 from gpumon.config import envfile
@@ -13,7 +14,12 @@ _OF_THE_SERVER = (*_LOGIN, "port", "ca_cert", "proxy", "database", "retention_du
 
 def system_path(path: str) -> Path:
     """Tests move the root, so that they neither read this machine's faults nor add to them."""
-    return Path(os.environ.get("GPUMON_SYSTEM_ROOT", "/"), path.lstrip("/"))
+    return _under(os.environ.get("GPUMON_SYSTEM_ROOT", "/"), path)
+
+
+@lru_cache
+def _under(root: str, path: str) -> Path:
+    return Path(root, path.lstrip("/"))
 
 
 def below(own: envfile.Found, names: Collection[str]) -> envfile.Found:

@@ -1,6 +1,7 @@
 """Means and peaks over time, in a space that does not grow with the length of the run."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from gpumon.accounting.averages import Average
@@ -35,11 +36,12 @@ class Stretch:
     def __init__(self, parts: Iterable["Stretch"] = ()) -> None:
         self.seconds = 0.0
         self.first, self.last = math.inf, -math.inf  # seconds into the run
-        self._averages: dict[str, Average] = {}
+        by_name = defaultdict(list)
         for part in parts:
             self._cover(part.seconds, part.first, part.last)
             for name, average in part._averages.items():
-                self._averages[name] = self._averages.get(name, _NOTHING).merged(average)
+                by_name[name].append(average)
+        self._averages: dict[str, Average] = {n: Average.merged(*a) for n, a in by_name.items()}
 
     def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
         self._cover(seconds, elapsed, elapsed)

@@ -67,7 +67,11 @@ GPU_FIELDS = _rows(
     ("fan_percent", FAN_PERCENT, GAUGE, MEAN, "Commanded fan speed: a jammed fan reads normal"),
     ("power_watts", WATTS, GAUGE, MEAN, "Board power, a 1 s mean on most recent cards"),
     ("power_limit_watts", WATTS, GAUGE, MEAN, "Power limit in force, out-of-band caps included"),
-    ("energy_joules", JOULES, COUNTER, MEAN, "The driver's energy counter; it restarts with the driver"),
+) | _rows(
+    FULL,
+    ("energy_joules", JOULES, COUNTER, MEAN, "The driver's energy counter; it restarts with the driver. With `--csv`, in `run`, from the library and in data of the first release, it is on every tick"),
+) | _rows(
+    TICK,
     ("sm_clock_mhz", MHZ, GAUGE, MEAN, "SM clock"),
     ("memory_clock_mhz", MHZ, GAUGE, MEAN, "Memory clock"),
     ("throttle_reasons", COUNT, GAUGE, MEAN, "NVML's bit mask of clock event reasons"),

@@ -23,6 +23,7 @@ class Tick(NamedTuple):
     depth: Depth
     gpus: frozenset[str] = frozenset()  # those wanted; empty means all
     follows_holders: bool = False  # between full samples too, list processes that have changed
+    reads_energy: bool = False  # between full samples too: it is by far the slowest reading
 
 
 class Source(Protocol):
@@ -69,8 +70,10 @@ class Subscription:
         full_interval: float = FULL_INTERVAL,
         gpus: frozenset[str] = frozenset(),
         is_daemon: bool = False,
+        reads_energy: bool = True,
     ) -> None:
         self.sink = sink
+        self.reads_energy = reads_energy  # on each of its ticks
         self.is_daemon = is_daemon  # it hears every poll, and of each change of holders
         self.schedule = Schedule(interval, full_interval)
         self.gpus = gpus
@@ -162,6 +165,7 @@ class Sampler:
             max(depths.values(), default=Depth.EVENTS),
             frozenset().union(*wanted) if all(wanted) else frozenset(),
             any(s.is_daemon for s in subscriptions),
+            any(s.reads_energy for s in depths),
         )
         points = self._read(tick) + events
         for subscription in depths:

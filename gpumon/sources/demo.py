@@ -97,6 +97,8 @@ class DemoSource:
                 values |= _details(job, values, self._throttled_seconds[index])
                 if job:
                     points.append(_holding(job, index, tags, load, now, tick))
+            elif not tick.reads_energy:
+                del values["energy_joules"]
             points.append(Point(GPU, tags, valid_fields(GPU, values), tick.time_ns))
         return [*points, Point(HOST, (), valid_fields(HOST, _host(noise)), tick.time_ns)]
 

@@ -7,6 +7,7 @@ from gpumon.model.catalogue import HOST
 from gpumon.model.points import Fields, Point, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
+from gpumon.sources.system import read_start
 
 MIN_CPU_TICKS = 5  # the kernel counts in steps of 10 ms
 _MEMORY = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): +(\d+)")
@@ -19,7 +20,8 @@ class HostSource:
     def read(self, tick: Tick) -> list[Point]:
         if tick.depth is Depth.EVENTS:
             return []
-        sizes = {name: 1024 * int(kib) for name, kib in _MEMORY.findall(_head("/proc/meminfo"))}
+        lines = _MEMORY.findall(read_start("/proc/meminfo", 1024))
+        sizes = {name: 1024 * int(kib) for name, kib in lines}
         total, swap_total = sizes[b"MemTotal"], sizes[b"SwapTotal"]
         used, swap_used = total - sizes[b"MemAvailable"], swap_total - sizes[b"SwapFree"]
         readings = {
@@ -50,11 +52,6 @@ class HostSource:
 
 def _cpu_ticks() -> tuple[int, int, int]:
     """Busy, waiting for a disk, and in all; over all cores."""
-    ticks = [int(word) for word in _head("/proc/stat").split(maxsplit=9)[1:9]]
+    ticks = [int(word) for word in read_start("/proc/stat", 1024).split(maxsplit=9)[1:9]]
     idle, waiting_for_io = ticks[3:5]
     return sum(ticks) - idle - waiting_for_io, waiting_for_io, sum(ticks)
-
-
-def _head(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.read(1024)

@@ -56,7 +56,7 @@ def _create(prefix: str, document: object) -> tuple[int, Path]:
     try:
         os.fchmod(descriptor, 0o644)
         with open(descriptor, "w", closefd=False) as file:
-            json.dump({"boot_id": boot_id(), "content": document}, file)
+            file.write(json.dumps({"boot_id": boot_id(), "content": document}))
     except OSError:
         os.close(descriptor)
         os.unlink(name)

@@ -49,19 +49,17 @@ class Probe:
         self.errors: set[int] = set()  # other failures, until the caller clears them
         self.answers = 0  # values that sweeps have read, likewise
 
-    def ask(self, name: str, *arguments: Any, empty: Any = None) -> Any:
-        """None if the device cannot say, `empty` if it finds nothing. Raises if it is gone."""
-        key = (name, arguments) if empty is None else name
+    def ask(self, name: str, *arguments: Any) -> Any:
+        """None if the device cannot say, or finds nothing. Raises if it is gone."""
+        key = (name, arguments)
         if key in self.unsupported:
             return None
         heartbeat()
         try:
             return getattr(pynvml, name)(self.handle, *arguments)
         except pynvml.NVMLError as error:
-            # The binding raises "success" when a sizing call finds nothing.
-            if error.value in (NOT_FOUND, 0):
-                return empty
-            self.note(key, error.value)
+            if error.value != NOT_FOUND:
+                self.note(key, error.value)
             return None
         except UnicodeDecodeError:
             return None

@@ -10,6 +10,7 @@ from gpumon.sources.driver import (
 )
 
 NO_PERMISSION, NOT_FOUND, NOT_LOADED, TIMEOUT, NO_LIBRARY = 4, 6, 9, 10, 12
+INSUFFICIENT_SIZE = 7
 RESET_REQUIRED, VERSION_MISMATCH, NO_GPU, UNKNOWN = 16, 18, 28, 999
 # Invalid argument, not supported, no such function, struct version, deprecated.
 UNSUPPORTED = {2, 3, 13, 25, 26, NO_PERMISSION}

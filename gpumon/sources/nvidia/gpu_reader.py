@@ -85,9 +85,11 @@ class _AnsweringGpu:
         values["up"] = 1
         if probe.errors and not probe.answers:
             raise nvml_error(min(probe.errors))
+        is_full = tick.depth is Depth.FULL
+        if is_full or tick.reads_energy:
+            values |= self._readings.energy()
         if self._profiler:
             values |= self._profiler.read()
-        is_full = tick.depth is Depth.FULL
         if is_full:
             self._read_full(values)
         instances = self._mig.read(tick, self._tags)
@@ -113,7 +115,7 @@ class _AnsweringGpu:
             self._profiler.close()
 
     def _read_full(self, values: Fields) -> None:
-        values |= self._readings.full(values.get("throttle_reasons"))
+        values |= self._readings.full(values)
         values |= self._constants
         if self._mig.refresh(bool(values.get("mig_enabled"))):
             self._probed_at = -math.inf

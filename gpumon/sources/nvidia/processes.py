@@ -1,50 +1,55 @@
 """The processes on one GPU, as the driver lists them."""
 
+import ctypes
+import struct
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gpumon.model.points import Fields
-from gpumon.sources.nvidia.calls import Probe
+from gpumon.sampling.watchdog import heartbeat
+from gpumon.sources.nvidia.calls import Probe, driver_function
+from gpumon.sources.nvidia.errors import INSUFFICIENT_SIZE, NOT_FOUND
 
 MAX_PID = 2**22
-NO_INSTANCE = 0xFFFFFFFF
+NO_INSTANCE, NO_MEMORY = 2**32 - 1, 2**64 - 1
+ROOM = 1024  # records. With room to spare, no call is needed to ask how many there are
+_PROCESS = struct.Struct("IQI4x")  # nvmlProcessInfo_t: PID, memory, GPU instance
+_SAMPLE = struct.Struct("IQ4I")  # nvmlProcessUtilizationSample_t: PID, time, then _SHARES
+_WIDEST_RECORD_BYTES = 32  # early R535 drivers write this much for a process
 _LISTS = {
     "is_compute": "nvmlDeviceGetComputeRunningProcesses",
     "is_graphics": "nvmlDeviceGetGraphicsRunningProcesses",
     "is_mps_client": "nvmlDeviceGetMPSComputeRunningProcesses",
 }
-_SHARES = {
-    "utilization_percent": "smUtil",
-    "memory_utilization_percent": "memUtil",
-    "encoder_utilization_percent": "encUtil",
-    "decoder_utilization_percent": "decUtil",
-}
+_SHARES = (
+    *("utilization_percent", "memory_utilization_percent"),
+    *("encoder_utilization_percent", "decoder_utilization_percent"),
+)
+_NO_SHARES = dict.fromkeys(_SHARES, 0)
+
+Records = list[tuple[int, ...]]
 
 
 def list_processes(probes: Sequence[Probe], memory_total: int | None) -> list[Fields] | None:
     """The processes on a GPU or on its MIG devices; None if there is no list to trust."""
     found: dict[tuple[int, int], Fields] = {}
     for probe in probes:
-        lists = {kind: _ask(probe, name) for kind, name in _LISTS.items()}
+        lists = {kind: _listed(probe, name) for kind, name in _LISTS.items()}
         if lists["is_compute"] is None:
             return None
-        listed = [(kind, entry) for kind, entries in lists.items() for entry in entries or ()]
-        for kind, entry in listed:
-            memory, on = entry.usedGpuMemory, entry.gpuInstanceId
-            # Early R535 drivers write records of another size, which garbles all but the first.
-            if not 0 < entry.pid <= MAX_PID or (memory and memory_total and memory > memory_total):
-                return None
-            new = {"pid": entry.pid, "mig_instance": None if on == NO_INSTANCE else on}
-            process = found.setdefault((entry.pid, on), new)
-            # A process in two lists has its memory in both.
-            process |= {kind: 1, "memory_used_bytes": process.get("memory_used_bytes") or memory}
+        for kind, records in lists.items():
+            for pid, used, on in records or ():
+                memory = None if used == NO_MEMORY else used
+                # Records of another size garble all but the first.
+                if not 0 < pid <= MAX_PID or (memory and memory_total and memory > memory_total):
+                    return None
+                new = {"pid": pid, "mig_instance": None if on == NO_INSTANCE else on}
+                process = found.setdefault((pid, on), new)
+                process[kind] = 1
+                # A process in two lists has its memory in both.
+                process["memory_used_bytes"] = process.get("memory_used_bytes") or memory
     return list(found.values())
-
-
-def _ask(probe: Probe, name: str) -> Any:
-    entries = probe.ask(f"{name}_v3")
-    return probe.ask(f"{name}_v2") if entries is None else entries
 
 
 class ProcessActivity:
@@ -55,18 +60,53 @@ class ProcessActivity:
         self._seen_until = 0  # the driver's own stamp: its clock differs between platforms
 
     def add_to(self, processes: list[Fields], gpu_work: float | None) -> None:
-        answer = self._probe.ask("nvmlDeviceGetProcessUtilization", self._seen_until, empty=())
+        since = ctypes.c_uint64(self._seen_until)
+        answer = _records(
+            *(self._probe, "nvmlDeviceGetProcessUtilization", _SAMPLE),
+            lambda count, array: (array, count, since),
+        )
         if answer is None:
             return
         samples = defaultdict(list)
-        for sample in answer:
-            if sample.timeStamp > self._seen_until:
-                samples[sample.pid].append(sample)
+        for pid, stamp, *shares in answer:
+            if stamp > self._seen_until:
+                samples[pid].append(shares)
         if samples:
-            self._seen_until = max(sample.timeStamp for sample in answer)
+            self._seen_until = max(stamp for _, stamp, *_ in answer)
         elif gpu_work != 0:
             return  # no news yet; on a busy GPU that does not mean idle
         for process in processes:
-            own = samples[process["pid"]]  # the driver leaves idle processes out
-            for name, member in _SHARES.items():
-                process[name] = sum(getattr(sample, member) for sample in own) / (len(own) or 1)
+            process |= _NO_SHARES  # the driver leaves idle processes out
+            if own := samples.get(process["pid"]):
+                means = [sum(each) / len(own) for each in zip(*own, strict=True)]
+                process.update(zip(_SHARES, means, strict=True))
+
+
+def _listed(probe: Probe, name: str) -> Records | None:
+    for version in ("v3", "v2"):
+        records = _records(probe, f"{name}_{version}", _PROCESS, lambda *both: both)
+        if records is not None:
+            return records
+    return None
+
+
+def _records(
+    probe: Probe, symbol: str, record: struct.Struct, arguments: Callable[[Any, Any], Any]
+) -> Records | None:
+    """None if the device cannot say. `arguments` puts the count and the array in their order."""
+    if symbol in probe.unsupported or not (function := driver_function(symbol)):
+        return None
+    count = ctypes.c_uint(ROOM)
+    for _ in range(2):
+        array = ctypes.create_string_buffer(count.value * _WIDEST_RECORD_BYTES)
+        heartbeat()
+        code = function(probe.handle, *arguments(ctypes.byref(count), array))
+        if code != INSUFFICIENT_SIZE:
+            break
+        count.value += ROOM  # more may start meanwhile
+    if code == NOT_FOUND:  # for samples, that is the answer "none"
+        return [] if record is _SAMPLE else None
+    if code:
+        probe.note(symbol, code)
+        return None
+    return list(record.iter_unpack(memoryview(array)[: count.value * record.size]))

@@ -42,7 +42,6 @@ EVERY_TICK = (
     Call("nvmlDeviceGetFanSpeed", "fan_percent"),
     Call("nvmlDeviceGetPowerUsage", "power_watts", per_unit=MILLI),
     Call("nvmlDeviceGetEnforcedPowerLimit", "power_limit_watts", per_unit=MILLI),
-    Call("nvmlDeviceGetTotalEnergyConsumption", "energy_joules", "Q", per_unit=MILLI),
     Call("nvmlDeviceGetClockInfo", "sm_clock_mhz", arguments=(SM,)),
     Call("nvmlDeviceGetClockInfo", "memory_clock_mhz", arguments=(MEMORY,)),
     Call(
@@ -52,13 +51,13 @@ EVERY_TICK = (
         older=Call("nvmlDeviceGetCurrentClocksThrottleReasons", "throttle_reasons", "Q"),
     ),
 )
+ENERGY = Call("nvmlDeviceGetTotalEnergyConsumption", "energy_joules", "Q", per_unit=MILLI)
 TICK_FIELDS = {"memory_temperature_celsius": 82}
 
 FULL_SAMPLE = (
     Call("nvmlDeviceGetClockInfo", "graphics_clock_mhz", arguments=(GRAPHICS,)),
     Call("nvmlDeviceGetClockInfo", "video_clock_mhz", arguments=(VIDEO,)),
     Call("nvmlDeviceGetPerformanceState", "pstate"),
-    Call("nvmlDeviceGetPowerManagementLimit", "power_limit_configured_watts", per_unit=MILLI),
     Call(
         "nvmlDeviceGetMarginTemperature",
         "thermal_headroom_celsius",
@@ -80,6 +79,9 @@ FULL_SAMPLE = (
             version=_version(2, 36),
         ),
     ),
+)
+CONFIGURED_LIMIT = Call(
+    "nvmlDeviceGetPowerManagementLimit", "power_limit_configured_watts", per_unit=MILLI
 )
 # An Xid tells when these change, so each Readings asks only once.
 REPAIRS = (
@@ -163,6 +165,8 @@ class Readings:
         self._tick, self._tick_fields = Sweep(probe, EVERY_TICK), fields(TICK_FIELDS)
         self._full, self._counters = Sweep(probe, FULL_SAMPLE), fields(COUNTERS)
         self._nanoseconds = fields(NANOSECOND_COUNTERS | newer)
+        self._energy = Sweep(probe, [ENERGY])
+        self._limit, self._limit_values = Sweep(probe, [CONFIGURED_LIMIT]), Fields()
         self._per_link: dict[int, FieldSweep] = {}
         self._repairs: Fields | None = None
 
@@ -172,14 +176,25 @@ class Readings:
         values |= throttle_summary(values.get("throttle_reasons"))
         return values
 
-    def full(self, throttle_reasons: int | None) -> Fields:
-        values = self._full.read() | self._counters.read() | throttle_details(throttle_reasons)
+    def energy(self) -> Fields:
+        return self._energy.read()
+
+    def full(self, tick_values: Fields) -> Fields:
+        values = self._full.read() | self._counters.read()
+        values |= throttle_details(tick_values.get("throttle_reasons"))
+        values |= self._configured_limit(tick_values.get("power_limit_watts"))
         values |= {name: time / NANO for name, time in self._nanoseconds.read().items()}
         if 0 < (links := values.get("nvlink_links", 0)) <= MAX_NVLINKS:
             values |= self._nvlink(links)
         if self._repairs is None:
             self._repairs = _with_repair_flag(Sweep(self._probe, REPAIRS).read())
         return _with_fabric_flag(values) | self._repairs
+
+    def _configured_limit(self, in_force: float | None) -> Fields:
+        """A slow call. While this limit is the one in force, a change would show in that."""
+        if in_force is None or in_force not in self._limit_values.values():
+            self._limit_values = self._limit.read()
+        return self._limit_values
 
     def _nvlink(self, links: int) -> Fields:
         values: Fields = {}

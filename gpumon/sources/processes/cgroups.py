@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpumon.sources.system import read_start
+
 _JOB = re.compile(r"/(?:slurm[^/]*/uid_\d+|[^/]*slurmstepd\.scope)/job_(\d+)")
 _PBS_OR_LSF_JOB = re.compile(
     r"(?:\.(?:service|slice)/jobid|/pbspro|/torque)/(\d+(?:\[\d+\])?)|/lsf/[^/]+/job\.(\d+(?:\[\d+\])?)"
@@ -33,10 +35,9 @@ def workload(cgroup: str, process: Path) -> dict[str, str | None]:
     }
 
 
-def stat_fields(process: Path) -> tuple[str, list[str]]:
+def stat_fields(process: Path | str) -> tuple[str, list[str]]:
     """The name in /proc/PID/stat, which may hold anything, and the fields after it."""
-    with open(f"{process}/stat", "rb", buffering=0) as file:
-        before, _, after = file.read(4096).decode(errors="replace").rpartition(")")
+    before, _, after = read_start(f"{process}/stat").decode(errors="replace").rpartition(")")
     return before.partition("(")[2], after.split()
 
 

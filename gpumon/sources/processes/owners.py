@@ -66,14 +66,14 @@ class Owners:
         usage = {pid: self._look_up(pid, known.pop(pid, None), tick.monotonic) for pid in pids}
         resolved = []
         for point in holdings:
-            pid = point.fields["pid"]
+            process = self._known.get(pid := point.fields["pid"])
             started = usage[pid].get("started_seconds")
             first_seen = tick.time_ns / 1e9 if point.tags in self._listed else started
-            key = (point.tags, pid, self._known[pid].identity[0] if pid in self._known else None)
+            key = (point.tags, pid, process and process.identity[0])
             since = self._held_since[key] = held_before.get(key, first_seen)
             fields = point.fields | valid_fields(PID, usage[pid] | {"held_since_seconds": since})
             tags = UNKNOWN
-            if process := self._known.get(pid):
+            if process:
                 tags, fields = self._with_job(process, fields)
                 tags += self._pod_names(process)
                 if len(holdings) <= MAX_LOADS:
@@ -111,7 +111,7 @@ class Owners:
         if fields.get("utilization_percent", 0) >= LOW_USE_PERCENT or tick.depth is not Depth.FULL:
             return {}
         process.cpu_load = process.cpu_load or CpuLoad()
-        load = process.cpu_load.read(self._proc / str(fields["pid"]), tick.monotonic)
+        load = process.cpu_load.read(self._proc, fields["pid"], tick.monotonic)
         return valid_fields(PID, {"cpu_load_percent": load})
 
     def hint_at_namespace(self) -> None:
@@ -121,12 +121,12 @@ class Owners:
         )
 
     def _look_up(self, pid: int, known: _Process | None, now: float) -> Fields:
-        folder = self._proc / str(pid)
         try:
-            name, stat = stat_fields(folder)
+            name, stat = stat_fields(f"{self._proc}/{pid}")
             identity = (stat[_START_TIME], name)
             cpu_ticks = int(stat[_USER_TIME]) + int(stat[_SYSTEM_TIME])
             if not known or known.identity != identity:
+                folder = self._proc / str(pid)
                 if not self.sees_host and not _has_gpu_open(folder):
                     return {}  # the driver may mean a host process with the same number
                 known = _Process(identity, *_identify(folder, name), cpu_ticks, now)

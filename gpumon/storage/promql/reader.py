@@ -179,9 +179,9 @@ class PromqlReader(Reader):
             if reply.status == 200:
                 return reply
             message = f"{server.endpoint.url} answered {server.explain(reply)}."
-            if limit := _LIMIT.search(reply.body):
+            if limit := max(_LIMIT.findall(reply.body), key=len, default=None):
                 raise OverALimit(
-                    f"The question is over a limit of {server.endpoint.url} ({limit[0].decode()})."
+                    f"The question is over a limit of {server.endpoint.url} ({limit.decode()})."
                     " Raise that, or ask for one --hostname."
                 )
             if b"missing route" in reply.body:  # vmauth's
