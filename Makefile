@@ -37,7 +37,9 @@ manifests: servers ## Copy the rules into the Helm chart, and render deploy/daem
 	cp grafana/prometheus/rules.json deploy/chart/
 	PATH="$$PATH:.tools/bin" helm template gpumon deploy/chart >deploy/daemonset.yml
 
+# Compiled first: the tests start gpumon a thousand times, and Python may be told not to cache it.
 test: lint servers ## Check style and types, and run the tests
+	@$(python) -m compileall -q gpumon
 	$(python) -m pytest -n 4 $(ARGS)
 
 test-all: test $(call installed,frameworks) ## Then also the framework tests (a large download)

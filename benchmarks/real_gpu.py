@@ -1,5 +1,9 @@
-"""On a real GPU: what each NVML call costs, and how much the daemon slows a training loop."""
+"""On a real GPU: what each NVML call costs, and how much the daemon slows a job."""
 
+import contextlib
+import ctypes
+import importlib.util
+import os
 import signal
 import statistics
 import subprocess
@@ -15,6 +19,7 @@ from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia.gpu_reader import NvidiaGpu
 from gpumon.sources.nvidia.session import NvmlSession
+from tests.history import stored
 
 TICKS = 30
 ROUNDS, ROUND_SECONDS = 12, 2
@@ -43,7 +48,7 @@ def call_costs():
     for number in range(TICKS):
         depth = Depth.READINGS if number % 2 else Depth.FULL
         began = time.perf_counter()
-        device.read(Tick(time.time_ns(), time.monotonic(), depth))
+        device.read(Tick(time.time_ns(), time.monotonic(), depth, reads_energy=False))
         sweeps[depth.name.lower()].append(time.perf_counter() - began)
         time.sleep(0.25)
     print(dict(device.tags)["model"], session.versions)
@@ -54,8 +59,7 @@ def call_costs():
         print(f"  {name:52}{statistics.median(times) * 1e6:8.0f} µs  ({len(times)} calls)")
 
 
-def training_slowdown(interval):
-    """Rounds with the daemon running and frozen alternate, so that drift cancels out."""
+def training():
     import torch
 
     layer = torch.nn.TransformerEncoderLayer(1024, 16, batch_first=True)
@@ -63,29 +67,76 @@ def training_slowdown(interval):
     optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randn(32, 256, 1024, device="cuda")
 
-    def step_seconds():
-        began, steps = time.perf_counter(), 0
-        while time.perf_counter() - began < ROUND_SECONDS:
-            with torch.autocast("cuda", torch.bfloat16):
-                loss = model(batch).square().mean()
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            loss.item()
-            steps += 1
-        return (time.perf_counter() - began) / steps
+    def step():
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(batch).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        loss.item()
 
+    return step
+
+
+def cuda_call(name, *arguments):
+    if code := getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments):
+        raise RuntimeError(f"{name} failed with {code}")
+
+
+@contextlib.contextmanager
+def cuda_context():
+    context = ctypes.c_void_p()
+    cuda_call("cuInit", 0)
+    cuda_call("cuCtxCreate_v2", ctypes.byref(context), 0, 0)
+    yield
+    cuda_call("cuCtxDestroy_v2", context)
+
+
+def allocate():
+    address = ctypes.c_uint64()
+    cuda_call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(2**28))
+    cuda_call("cuMemFree_v2", address)
+
+
+def create_context():
+    with cuda_context():
+        pass
+
+
+def step_seconds(step):
+    began, steps = time.perf_counter(), 0
+    while time.perf_counter() - began < ROUND_SECONDS:
+        step()
+        steps += 1
+    return (time.perf_counter() - began) / steps
+
+
+def slowdown(name, step):
+    for interval in (1, 0.1):
+        ratios, alone, cpu, memory, points = beside_the_daemon(step, interval)
+        error = statistics.stdev(ratios) / ROUNDS**0.5
+        print(
+            f"  polling every {interval} s: {name} ({alone * 1e3:.2f} ms) takes"
+            f" {statistics.mean(ratios):+.2f} % ± {error:.2f} longer; the daemon stored"
+            f" {points} GPU points with {100 * cpu:.1f} % of a core and {memory:.0f} MiB"
+        )
+
+
+def beside_the_daemon(step, interval):
+    """Rounds with the daemon running and frozen alternate, so that drift cancels out."""
     with tempfile.TemporaryDirectory() as folder:
         options = ["--quiet", f"--state_dir={folder}", f"--polling_interval={interval}"]
-        daemon = subprocess.Popen([sys.executable, "-m", "gpumon", *options])
+        plain = {name: value for name, value in os.environ.items() if "GPUMON_" not in name}
+        command = [sys.executable, "-m", "gpumon", f"--env_file={os.devnull}", *options]
+        daemon = subprocess.Popen(command, env=plain)
         try:
-            step_seconds()
+            step_seconds(step)
             usage, ratios = psutil.Process(daemon.pid), []
             cpu_before = sum(usage.cpu_times()[:2])
             for _ in range(ROUNDS):
-                watched = step_seconds()
+                watched = step_seconds(step)
                 daemon.send_signal(signal.SIGSTOP)
-                alone = step_seconds()
+                alone = step_seconds(step)
                 daemon.send_signal(signal.SIGCONT)
                 ratios.append(100 * (watched / alone - 1))
             cpu = (sum(usage.cpu_times()[:2]) - cpu_before) / (ROUNDS * ROUND_SECONDS)
@@ -94,19 +145,19 @@ def training_slowdown(interval):
             daemon.send_signal(signal.SIGCONT)
             daemon.terminate()
             daemon.wait()
-    error = statistics.stdev(ratios) / ROUNDS**0.5
-    print(
-        f"  polling every {interval} s: a {alone * 1e3:.1f} ms training step takes"
-        f" {statistics.mean(ratios):+.2f} % ± {error:.2f} longer;"
-        f" the daemon uses {100 * cpu:.1f} % of a core and {memory:.0f} MiB"
-    )
+        points = sum(point["up"] for point in stored("gpu", folder))
+    assert points, "the daemon stored no reading, so its cost was not measured"
+    return ratios, alone, cpu, memory, points
 
 
 def real_gpu():
-    """On this machine's GPU 0: the slowdown of a torch training loop, and each call's cost."""
-    try:
-        for interval in (1, 0.1):
-            training_slowdown(interval)
-    except ImportError:
-        print("  Install torch to measure the slowdown of a training loop.")
+    """On this machine's GPU 0: each call's cost, and how much the daemon slows three loads."""
     call_costs()
+    # These two wait for the GPU's lock, which the daemon's slow calls hold.
+    slowdown("creating a context", create_context)
+    with cuda_context():
+        slowdown("allocating 256 MiB", allocate)
+    if importlib.util.find_spec("torch"):
+        slowdown("a training step", training())
+    else:
+        print("  Install torch to measure the slowdown of a training loop.")

@@ -73,7 +73,20 @@ class LiveLog(Log, Watched):
 
 @contextlib.contextmanager
 def log_context(log_file: str | os.PathLike[str], interval_seconds: float = 1) -> Iterator[LiveLog]:
-    """Writes every GPU's readings to `log_file`, in place of an older log, until the block ends."""
+    """Writes every GPU's readings to a CSV file until the block ends.
+
+    Args:
+        log_file: Where to write. An older log there is replaced; any other file is refused.
+        interval_seconds: The time between samples.
+
+    Yields:
+        The log. Call it for a pandas DataFrame; it also has `plot()` and `energy_joules`.
+
+    Example:
+        with gpumon.file.log_context("gpus.csv") as log:
+            train()
+        print(log.energy_joules)
+    """
     settings = local_settings(interval_seconds)
     store = CsvFile(Path(log_file).expanduser().absolute(), settings.labels, replace=True)
     log = LiveLog(store)
@@ -82,9 +95,17 @@ def log_context(log_file: str | os.PathLike[str], interval_seconds: float = 1) -
 
 
 def open_log(path: str | os.PathLike[str], columns: str | None = None) -> Log:
-    """A log of gpumon, gpu_monitor or nvidia-smi: its table, `dmon` or `--query-gpu`.
+    """Opens a log of gpumon, gpu_monitor or nvidia-smi (its table, `dmon` or `--query-gpu`).
 
-    For one made with `noheader`, `columns` is the list that --query-gpu was given.
+    Args:
+        path: The log.
+        columns: For one made with `noheader`, the list that --query-gpu was given.
+
+    Returns:
+        The log. Call it for a pandas DataFrame, or use its `plot()`.
+
+    Example:
+        frame = gpumon.file.open_log("gpus.csv")()
     """
     if not (found := Path(path).expanduser().absolute()).exists():
         raise UsageError(f"Cannot read {path}: No such file. Name a log.")

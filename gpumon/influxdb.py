@@ -33,7 +33,32 @@ def log_context(
     env_file: str | Path | None = None,
     **tags: object,
 ) -> Iterator[Watched]:
-    """What is not given comes from the environment, then from .env. Other keywords are tags."""
+    """Writes every GPU's readings to InfluxDB until the block ends.
+
+    What is not given comes from the environment, then from .env. While the server is down,
+    points wait on disk.
+
+    Args:
+        ip_or_url: The server: a name, name:port or a URL.
+        username, password, token: Its login, or an API token in place of both.
+        database: Default: gpudb. It is created if it is missing.
+        series_name: The name and prefix of the measurements. Default: gpu_measurements.
+        port: Default: 8086, or the URL's.
+        polling_interval: Seconds between samples, or a duration such as "5s". Default: 1.
+        retention_duration: Such as "30d". The database then deletes all that is older.
+        ca_cert: A PEM file of the CA that signed the server.
+        hostname: The host tag. Default: this machine's name.
+        legacy_fields: Also write gpu_monitor's six fields and its GPU tag.
+        env_file: A file to read in place of .env.
+        **tags: Extra tags on every point.
+
+    Yields:
+        An object with the block's `energy_joules`, and its `problems`.
+
+    Example:
+        with gpumon.influxdb.log_context("localhost", "admin", "pw", "gpudb", experiment="a"):
+            train()
+    """
     arguments = {
         "host": ip_or_url,
         "username": username,

@@ -13,7 +13,19 @@ __all__ = ["log_context"]
 
 @contextlib.contextmanager
 def log_context(url: str = "localhost", interval_seconds: float = 2) -> Iterator[Watched]:
-    """`url` is a name, name:port or a URL. If it ends in /env/NAME, the windows go there."""
+    """Draws live charts of every GPU on a Visdom server until the block ends.
+
+    Args:
+        url: A name, name:port or a URL. If it ends in /env/NAME, the windows go there.
+        interval_seconds: The time between samples.
+
+    Yields:
+        An object with the block's `energy_joules`, and its `problems`.
+
+    Example:
+        with gpumon.visdom.log_context("localhost:8097"):
+            train()
+    """
     try:
         address = parsing.address(str(url))
     except ValueError as error:

@@ -30,8 +30,10 @@ _KEYS = {
 class GpuStatsCallback(TrainerCallback):  # type: ignore[misc]
     """Adds the visible GPUs' use since the last log, and their energy so far, to each log.
 
-    `interval` is the time between samples, in seconds. For example:
+    Args:
+        interval: Seconds between samples.
 
+    Example:
         Trainer(model, args, callbacks=[GpuStatsCallback()])
     """
 

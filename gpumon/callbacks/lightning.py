@@ -57,7 +57,15 @@ class MisconfigurationException(
 
 
 class PyTorchGpuMonitorCallback(EpochAverages, _Callback):
-    """Prints each GPU's averages, and the energy, after every training epoch."""
+    """Prints each GPU's averages, and the energy, after every training epoch.
+
+    Args:
+        delay: Seconds between samples.
+        display_options: gpustat's, such as `{"show_power": True}`.
+
+    Example:
+        Trainer(callbacks=[PyTorchGpuMonitorCallback()])
+    """
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.local_rank == 0:  # one report for each machine
@@ -74,7 +82,18 @@ class PyTorchGpuMonitorCallback(EpochAverages, _Callback):
 
 
 class GPUStatsMonitor(_Callback):
-    """Logs the trainer's GPUs around training batches, and their energy after each epoch."""
+    """Logs the trainer's GPUs around training batches, and their energy after each epoch.
+
+    Args:
+        memory_utilization: Log the used and free memory, and how busy it is.
+        gpu_utilization, fan_speed, temperature: Log these readings.
+        intra_step_time: Log how long each batch takes.
+        inter_step_time: Log the time between two batches.
+        interval: Seconds between samples. A batch gets the newest, and never waits for one.
+
+    Example:
+        Trainer(logger=CSVLogger("logs"), callbacks=[GPUStatsMonitor(temperature=True)])
+    """
 
     def __init__(
         self,

@@ -16,7 +16,15 @@ __all__ = ["TFGpuMonitorCallback"]
 
 
 class TFGpuMonitorCallback(EpochAverages, Callback):  # type: ignore[misc]
-    """Prints each GPU's averages, and the energy, after every epoch."""
+    """Prints each GPU's averages, and the energy, after every epoch.
+
+    Args:
+        delay: Seconds between samples.
+        display_options: gpustat's, such as `{"show_power": True}`.
+
+    Example:
+        model.fit(x, y, callbacks=[TFGpuMonitorCallback()])
+    """
 
     # No batch hook: one would turn off Keras's asynchronous dispatch.
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:

@@ -1,6 +1,7 @@
 """The gpumon command. Each subcommand's module is imported only when it runs."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -15,12 +16,17 @@ from gpumon.model.errors import Failure, UsageError
 FIRST_COMMANDS = ("record", "top", "run", "report", "doctor")
 COMMANDS = (*FIRST_COMMANDS, "health", "export", "jobs", "job", "serve")
 UNKNOWN_HEALTH = 3  # for gpumon health, whose statuses 1 and 2 are verdicts
+COMPLETION_VARIABLE = "_GPUMON_COMPLETE"
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if arguments is None else arguments)
     name = "record"
     never_fail_to_encode()
+    if instruction := os.environ.get(COMPLETION_VARIABLE):
+        from gpumon.cli.completion import complete
+
+        sys.exit(complete(instruction))
     try:
         if words[:1] == ["--version"]:
             click.echo(f"gpumon {__version__}")
@@ -29,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             name = words.pop(0)
         else:
             refuse_misspelt_command(words)
-        command = importlib.import_module(f"gpumon.cli.{name}").command
+        command = load_command(name)
         prog_name = "gpumon [record]" if name == "record" else f"gpumon {name}"
         sys.exit(command.main(words, prog_name, standalone_mode=False, obj=is_named) or 0)
     except click.UsageError as error:
@@ -40,6 +46,11 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _exit(name, 1, str(error))
     except click.Abort:
         sys.exit(130)
+
+
+def load_command(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"gpumon.cli.{name}").command
+    return command
 
 
 def refuse_misspelt_command(words: Sequence[str]) -> None:

@@ -5,13 +5,14 @@ from typing import Any
 
 import click
 
-from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
+from gpumon.cli.help import READ_OPTIONS, Command
+from gpumon.cli.options import settings_from, settings_options
 from gpumon.model.errors import UsageError, log
 
 
-@click.command(context_settings=CONTEXT)
+@click.command(cls=Command)
 @click.option("--send_test", is_flag=True, help="Send a test message to each --notify URL.")
-@settings_options(*STORE_OPTIONS, "gpus", "notify")
+@settings_options("hostname", *READ_OPTIONS, "gpus", "notify")
 def command(send_test: bool, **options: Any) -> int:
     """Check the driver, each GPU, the settings and the server. Exits 1 on a problem."""
     from gpumon.agent.doctor import examine

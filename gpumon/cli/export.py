@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
+from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import (
-    CONTEXT,
-    READ_OPTIONS,
     period_from,
     period_options,
     selection_from,
@@ -18,7 +17,7 @@ from gpumon.cli.output import print_text
 from gpumon.model.catalogue import GPU, STORED
 
 
-@click.command(context_settings=CONTEXT)
+@click.command(cls=Command)
 @click.option(
     "--measurement",
     type=click.Choice(STORED, case_sensitive=False),

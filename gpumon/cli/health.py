@@ -7,14 +7,15 @@ from typing import Any
 import click
 
 from gpumon.cli import UNKNOWN_HEALTH
-from gpumon.cli.options import CONTEXT, READ_OPTIONS, settings_from, settings_options
+from gpumon.cli.help import READ_OPTIONS, Command
+from gpumon.cli.options import completes, settings_from, settings_options
 from gpumon.model.errors import UsageError, log
 
 # The statuses for healthy, degraded and faulty.
 _EXIT_CODES = {"nagios": (0, 1, 2), "node-problem-detector": (0, 0, 1)}
 
 
-@click.command(context_settings=CONTEXT)
+@click.command(cls=Command)
 @click.argument("gpu", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--hostname", "only_host", metavar="NAME", help="Ask the store about this host.")
@@ -23,6 +24,7 @@ _EXIT_CODES = {"nagios": (0, 1, 2), "node-problem-detector": (0, 0, 1)}
     "--exit_codes",
     metavar="CONVENTION",
     default="nagios",
+    shell_complete=completes(*_EXIT_CODES),
     help="nagios, or node-problem-detector: 1 if faulty, and 0 if only degraded.",
 )
 @click.option("--system_daemon", is_flag=True, help="Believe no daemon of an ordinary user.")

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpumon.cli.options import CONTEXT, READ_OPTIONS, settings_from, settings_options
+from gpumon.cli.help import READ_OPTIONS, Command
+from gpumon.cli.options import FILES, settings_from, settings_options
 from gpumon.cli.output import html_option, print_view, write_text
 from gpumon.config.settings import Settings
 from gpumon.model.errors import UsageError, log
@@ -16,9 +17,9 @@ if TYPE_CHECKING:
     from gpumon.jobs.summary import RunSummary
 
 
-@click.command(context_settings=CONTEXT)
-@click.argument("name", metavar="ID|LOG")
-@click.argument("other", required=False)
+@click.command(cls=Command)
+@click.argument("name", metavar="ID|LOG", shell_complete=FILES)
+@click.argument("other", required=False, shell_complete=FILES)
 @click.option("--columns", metavar="LIST", help="Of a LOG with no header, as for --query-gpu.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @html_option

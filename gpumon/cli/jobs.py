@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
+from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import (
-    CONTEXT,
-    READ_OPTIONS,
     period_from,
     period_options,
     selection_from,
@@ -19,13 +18,14 @@ from gpumon.cli.output import print_text, row_count
 SORTS = ("start", "duration", "hours", "idle", "use", "energy", "cost")
 
 
-@click.command(context_settings=CONTEXT)
+@click.command(cls=Command)
 @period_options
 @click.option(
     "--sort",
     type=click.Choice(SORTS, case_sensitive=False),
     default="start",
-    help="The newest or the most first; by use, the least.",
+    metavar="KEY",
+    help=f"{', '.join(SORTS)}. The newest or the most first; by use, the least.",
 )
 @click.option("--rows", metavar="N", type=row_count, default="25", help="Most rows, or all.")
 @click.option("--json", "as_json", is_flag=True, help="Print all as JSON.")

@@ -17,34 +17,41 @@ from gpumon.model.periods import Period
 if TYPE_CHECKING:
     from gpumon.queries.selection import Selection
 
-# The options by which a command finds the stored points.
-STORE_OPTIONS = (
-    *("host", "username", "password", "token", "database", "port", "ca_cert", "proxy"),
-    *("series_name", "state_dir", "hostname", "debug"),
-)
-READ_OPTIONS = tuple(name for name in STORE_OPTIONS if name != "hostname")  # that is a filter
-PERIOD_OPTIONS = ("since", "until", "users", "job", "only_gpus", "only_host", "where")
-CONTEXT: dict[str, Any] = {
-    "help_option_names": ["-h", "--help"],
-    "token_normalize_func": lambda name: name.replace("-", "_"),  # --a-b is --a_b
-    "max_content_width": 100,
-}
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def completes(*words: str, kind: str = "plain") -> Callable[..., Any]:
+    """For an option's `shell_complete`: these words, or with a `kind` of file or dir, paths."""
+
+    def offer(_context: object, _option: object, typed: str) -> Any:
+        from click.shell_completion import CompletionItem
+
+        if kind != "plain":
+            return [CompletionItem(typed, kind)]
+        return [word for word in words if word.startswith(typed)]
+
+    return offer
+
+
+FILES = completes(kind="file")
+_PATHS = {"FILE": FILES, "FOLDER": completes(kind="dir")}
+
+
 def settings_options(*names: str) -> Callable[[Function], Function]:
-    """Adds these settings as options, and --env_file. `settings_from` takes what they give."""
+    """Adds these settings, --debug and --env_file as options, for `settings_from`."""
 
     def decorate(function: Function) -> Function:
-        function = click.option("--env_file", metavar="FILE", help="Default: .env here.")(function)
-        for name in reversed(names):
+        function = click.option(
+            "--env_file", metavar="FILE", shell_complete=FILES, help="Default: .env here."
+        )(function)
+        for name in reversed([*names, "debug"]):
             _, metavar, text = OPTIONS[name]
             more: dict[str, Any] = {"is_flag": metavar is None, "default": None}
             if name == "notify":
                 more = {"multiple": True, "callback": lambda _, __, urls: " ".join(urls) or None}
-            option = click.option(f"--{name}", metavar=metavar, help=text, **more)
-            function = option(function)
+            if metavar in _PATHS:
+                more["shell_complete"] = _PATHS[metavar]
+            function = click.option(f"--{name}", metavar=metavar, help=text, **more)(function)
         return function
 
     return decorate
@@ -73,6 +80,7 @@ def period_options(function: Function) -> Function:
         click.option(
             "--since",
             metavar="WHEN",
+            shell_complete=completes("today", "yesterday", "monday"),
             help="Like 7d, monday, 'last month', 2026-05 or 2026-05-01. Default: 24h.",
         ),
         click.option(

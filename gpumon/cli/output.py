@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gpumon.cli.options import FILES
 from gpumon.model.errors import Failure, UsageError, log
 
 if TYPE_CHECKING:
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
 STDOUT = "-"
 
 
-def _html_file(text: str) -> str:
-    if text != STDOUT and not text.lower().endswith((".html", ".htm")):
+def _html_file(context: click.Context, _option: object, text: str | None) -> str | None:
+    if text is None or text == STDOUT or context.resilient_parsing:
+        return text
+    if not text.lower().endswith((".html", ".htm")):
         raise UsageError(f"--html would write to {text!r}. Give a name that ends in .html.")
     return text
 
@@ -25,8 +28,9 @@ html_option = click.option(
     "--html",
     is_flag=False,
     flag_value=STDOUT,
-    callback=lambda _context, _option, text: None if text is None else _html_file(text),
+    callback=_html_file,
     metavar="[FILE]",
+    shell_complete=FILES,
     help="Write a page with charts to FILE, or print it.",
 )
 

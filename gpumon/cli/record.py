@@ -6,14 +6,15 @@ from typing import Any
 import click
 
 from gpumon.cli import COMMANDS, refuse_misspelt_command
-from gpumon.cli.options import CONTEXT, settings_from, settings_options
+from gpumon.cli.help import Command
+from gpumon.cli.options import settings_from, settings_options
 from gpumon.config.parsing import closest
 from gpumon.config.settings import OPTIONS, PRICE_OPTIONS
 from gpumon.model.errors import UsageError, log
 
 POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
-_SETTINGS = [name for name in OPTIONS if name not in PRICE_OPTIONS]
-_OWN_OPTIONS = (*_SETTINGS, "tag", "env_file", "help", "version")
+_SETTINGS = [name for name in OPTIONS if name not in (*PRICE_OPTIONS, "debug")]
+_OWN_OPTIONS = (*_SETTINGS, "tag", "debug", "env_file", "help", "version")
 # Not near misses by their spelling, but no one means them as tags.
 _SYNONYMS = {
     "db": "database",
@@ -43,10 +44,13 @@ OPTIONS_OF_OTHERS = {
 }
 
 
-class RecordCommand(click.Command):
+class RecordCommand(Command):
     """Takes each unknown --KEY VALUE or --KEY=VALUE as a tag."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # the shell completes a line that is not yet whole
+            ctx.ignore_unknown_options = True
+            return super().parse_args(ctx, args)
         words, known = iter(args), []
         for word in words:
             if word == "--":
@@ -85,7 +89,7 @@ def _tag(key: str, value: str | None) -> str:
     return f"{key}={value}"
 
 
-@click.command(cls=RecordCommand, context_settings=CONTEXT)
+@click.command(cls=RecordCommand)
 @click.argument(
     "words", nargs=-1, metavar="[HOST [USERNAME [PASSWORD [DATABASE [PORT [SERIES]]]]]]"
 )

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from gpumon.cli.help import PERIOD_OPTIONS, READ_OPTIONS, Command
 from gpumon.cli.options import (
-    CONTEXT,
-    PERIOD_OPTIONS,
-    READ_OPTIONS,
+    FILES,
+    completes,
     period_from,
     period_options,
     selection_from,
@@ -20,11 +20,14 @@ from gpumon.config.settings import PRICE_OPTIONS
 from gpumon.model.errors import UsageError, log
 
 
-@click.command(context_settings=CONTEXT)
-@click.argument("log_file", required=False, metavar="[LOG]")
+@click.command(cls=Command)
+@click.argument("log_file", required=False, metavar="[LOG]", shell_complete=FILES)
 @period_options
 @click.option(
-    "--by", metavar="WHAT", help="user, job, gpu, host, group, account or any tag. Default: user."
+    "--by",
+    metavar="WHAT",
+    shell_complete=completes("user", "job", "gpu", "host", "group", "account"),
+    help="user, job, gpu, host, group, account or any tag. Default: user.",
 )
 @click.option(
     "--rows", metavar="N", type=row_count, help="Most rows of a table, or all. Default: 25."

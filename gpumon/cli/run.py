@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpumon.agent.run.command import run_watched
-from gpumon.cli.options import CONTEXT, STORE_OPTIONS, settings_from, settings_options
+from gpumon.cli.help import READ_OPTIONS, Command
+from gpumon.cli.options import FILES, settings_from, settings_options
 from gpumon.config import parsing, shared
 from gpumon.config.settings import OPTIONS, Settings
 from gpumon.model.errors import UsageError, log
@@ -22,15 +23,27 @@ if TYPE_CHECKING:
 _SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners", "notify", "quiet")
 
 
-@click.command(context_settings=CONTEXT | {"allow_interspersed_args": False})
-@click.argument("words", nargs=-1, metavar="-- COMMAND [ARGUMENT]...")
-@click.option("--json", "json_file", metavar="FILE", help="Also write the summary as JSON.")
-@click.option("--html", "html_file", metavar="FILE", help="Also write it as a page with charts.")
+@click.command(cls=Command, context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, metavar="-- COMMAND [ARGUMENT]...", shell_complete=FILES)
+@click.option(
+    "--json",
+    "json_file",
+    metavar="FILE",
+    shell_complete=FILES,
+    help="Also write the summary as JSON.",
+)
+@click.option(
+    "--html",
+    "html_file",
+    metavar="FILE",
+    shell_complete=FILES,
+    help="Also write it as a page with charts.",
+)
 @click.option(
     "--free", type=click.IntRange(1), metavar="N", help="Wait for N free GPUs, and use those."
 )
 @click.option("--name", metavar="TEXT", help="Its name in gpumon jobs.")
-@settings_options(*_SETTINGS, *STORE_OPTIONS)
+@settings_options(*_SETTINGS, "hostname", *READ_OPTIONS)
 @click.option("--tag", multiple=True, metavar="KEY=VALUE", help="An extra tag on what is stored.")
 def command(
     words: tuple[str, ...], json_file: str | None, html_file: str | None, **options: Any

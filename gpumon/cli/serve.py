@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from gpumon.cli.options import CONTEXT, READ_OPTIONS, settings_from, settings_options
+from gpumon.cli.help import READ_OPTIONS, Command
+from gpumon.cli.options import settings_from, settings_options
 from gpumon.config import parsing
 from gpumon.config.settings import PRICE_OPTIONS
 from gpumon.model.errors import UsageError
@@ -14,7 +15,7 @@ from gpumon.model.errors import UsageError
 _WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notify", "alert_rules")
 
 
-@click.command(context_settings=CONTEXT)
+@click.command(cls=Command)
 @click.argument("listener", required=False, metavar="[[ADDRESS:]PORT]")
 @settings_options(*_WEB_OPTIONS, *PRICE_OPTIONS, "demo", *READ_OPTIONS)
 def command(listener: str | None, **options: Any) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 
 import click
 
-from gpumon.cli.options import CONTEXT, READ_OPTIONS, settings_from, settings_options
+from gpumon.cli.help import READ_OPTIONS, Command
+from gpumon.cli.options import settings_from, settings_options
 from gpumon.config import parsing
 from gpumon.model.errors import UsageError, log
 
@@ -23,7 +24,7 @@ def _duration(text: str) -> float:
         raise click.BadParameter(f"{error}.") from None
 
 
-@click.command(context_settings=CONTEXT)
+@click.command(cls=Command)
 @click.option("--once", is_flag=True, help="Print every GPU once. The default in a pipe.")
 @click.option("--json", "as_json", is_flag=True, help="Print once, as JSON.")
 @click.option(

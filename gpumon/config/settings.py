@@ -48,7 +48,7 @@ class Endpoint(NamedTuple):
 @dataclass(frozen=True, repr=False)
 class Settings:
     host: SplitResult | None = _option(
-        None, parsing.address, "HOST", "InfluxDB server: a name, name:port or a URL."
+        None, parsing.address, "HOST", "The server: a name, name:port or a URL."
     )
     username: str | None = _option(None, str, "NAME", "User on the server.")
     password: str | None = _option(None, str, "TEXT", "Safer as GPUMON_PASSWORD: ps shows this.")

@@ -1,7 +1,6 @@
 """The rules that judge a GPU by its readings. A test holds docs/health.md to them."""
 
 # ruff: noqa: E501
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -149,6 +148,10 @@ def _links_down(gpu: Evidence) -> str | None:
     return f"{expected - links} of {expected} NVLinks are down: {RESET_LATER}, or reseat it"
 
 
+def _usual(values: Sequence[float]) -> float:
+    return sorted(values)[len(values) // 2]
+
+
 def _is_in_server(gpu: Evidence) -> bool:
     """Desktop slots differ in width, and desktop cards of one model in their power limits."""
     is_desktop_name = any(name in gpu.model for name in _DESKTOP_NAMES)
@@ -165,7 +168,7 @@ def _narrow_link(gpu: Evidence) -> str | None:
     others = [each["pcie_link_lanes"] for each in gpu.siblings if "pcie_link_lanes" in each]
     if not (lanes and others and _is_awake(gpu.fields) and _is_in_server(gpu)):
         return None
-    usual = statistics.median_high(others)
+    usual = _usual(others)
     if lanes >= min(usual, gpu.fields.get("pcie_link_max_lanes", usual)):
         return ""
     return f"its PCIe link has {lanes} lanes, and its siblings' {usual}: reseat the board"
@@ -188,7 +191,7 @@ def _low_power(gpu: Evidence) -> str | None:
     others = [each["power_limit_watts"] for each in gpu.siblings if "power_limit_watts" in each]
     if not (watts and others and _is_in_server(gpu)):
         return None
-    if watts >= LOW_POWER_SHARE * (usual := statistics.median_high(others)):
+    if watts >= LOW_POWER_SHARE * (usual := _usual(others)):
         return ""
     return (
         f"its power limit is {watts:.0f} W, and its siblings' {usual:.0f} W:"

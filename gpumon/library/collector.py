@@ -29,7 +29,21 @@ class _Scope(NamedTuple):
 
 
 class ResourceMetricCollector:
-    """Watches `devices` (default: all), the host, and the GPU processes under `root_pids`."""
+    """Gives the mean, least, greatest and last readings, and the energy, of named scopes.
+
+    Sampling runs in the background, so neither a scope nor `collect()` waits for the driver.
+
+    Args:
+        devices: The GPUs to watch, such as `CudaDevice.all()`. Default: all.
+        root_pids: Watch the GPU processes that are, or descend from, these. Default: this one.
+        interval: Seconds between samples.
+
+    Example:
+        collector = gpumon.ResourceMetricCollector()
+        with collector("train"):
+            train()
+            print(collector.collect()["train/gpu:0/gpu_utilization (%)/mean"])
+    """
 
     def __init__(
         self,
@@ -59,6 +73,7 @@ class ResourceMetricCollector:
 
     @contextmanager
     def context(self, tag: str) -> Iterator["ResourceMetricCollector"]:
+        """A scope for a `with` block. `collector(tag)` is the same."""
         scope = self._open(tag)
         try:
             yield self
@@ -158,7 +173,27 @@ def collect_in_background(
     start: bool = True,
     cumulative: bool = True,
 ) -> threading.Thread:
-    """Calls `on_collect` at once and then each interval, until it returns anything false."""
+    """Reports a collector's statistics from a thread of its own.
+
+    Args:
+        on_collect: Takes them at once and then each interval, until it returns anything false.
+        collector: Default: a new one, of all GPUs.
+        interval: Seconds between calls. Default: the collector's.
+        on_start, on_stop: Called with the collector, before the first call and after the last.
+        tag: The scope's name, with which each key starts.
+        start: If false, the caller starts the thread.
+        cumulative: If false, each call covers only the time since the last.
+
+    Returns:
+        The daemon thread, which has the `collector`.
+
+    Example:
+        def report(metrics):
+            print(metrics["metrics-daemon/duration (s)"])
+            return True
+
+        gpumon.collect_in_background(report, interval=5)
+    """
     if not callable(on_collect):
         raise UsageError("on_collect must be a function that takes a dict and returns True.")
     if not all(hook is None or callable(hook) for hook in (on_start, on_stop)):

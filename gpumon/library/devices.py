@@ -16,12 +16,20 @@ _no_driver, _uncertain_order = WarnOnce(), WarnOnce()
 
 
 def device_count() -> int:
-    """How many GPUs there are, whatever CUDA_VISIBLE_DEVICES says; 0 without a driver."""
+    """How many GPUs there are, whatever CUDA_VISIBLE_DEVICES says; 0 without a driver.
+
+    Example:
+        print(gpumon.device_count())
+    """
     return len(_boards_or_warning())
 
 
 def device_name() -> str | None:
-    """The model of the first GPU, or None without one."""
+    """The model of the first GPU, or None without one.
+
+    Example:
+        print(gpumon.device_name())
+    """
     return next((gpu.name for gpu in _boards_or_warning() if gpu.uuid), None)
 
 
@@ -49,10 +57,15 @@ class _DeviceType(type):
 
 
 class Device(metaclass=_DeviceType):
-    """A GPU by its NVML index or UUID, or a MIG device by (GPU, slot).
+    """A GPU for a collector to watch, with nvitop's common readings as methods.
 
-    It has nvitop's common readings as methods, such as `Device(0).gpu_utilization()`. Each waits
-    for the driver, so keep them out of a training step.
+    Each reading waits for the driver, so keep them out of a training step.
+
+    Args:
+        index: Its NVML index or UUID; for a MIG device, (GPU, slot).
+
+    Example:
+        print(gpumon.Device(0).gpu_utilization())
     """
 
     cuda: ClassVar[type["CudaDevice"]]
@@ -164,7 +177,14 @@ class Device(metaclass=_DeviceType):
 
 
 class CudaDevice(Device):
-    """A device by its CUDA ordinal, which follows CUDA_VISIBLE_DEVICES."""
+    """A `Device` as this process's CUDA numbers it, so by CUDA_VISIBLE_DEVICES.
+
+    Args:
+        index: Its CUDA ordinal, or its UUID.
+
+    Example:
+        collector = gpumon.ResourceMetricCollector(gpumon.CudaDevice.all())
+    """
 
 
 Device.cuda = CudaDevice

@@ -12,7 +12,18 @@ from gpumon.library.window import WindowSummary
 
 
 class GPUStatMonitor(threading.Thread):
-    """Starts at once. The thread only lets go of the sampler, so that `stop` need not wait."""
+    """Averages every GPU's readings from now until `stop()`.
+
+    Args:
+        delay: Seconds between samples.
+        display_options: gpustat's, such as `{"show_power": True}`, for the printed lines.
+
+    Example:
+        monitor = gpumon.GPUStatMonitor(delay=1)
+        train()
+        monitor.stop()
+        monitor.display_average_stats_per_gpu()
+    """
 
     def __init__(
         self,
@@ -37,6 +48,7 @@ class GPUStatMonitor(threading.Thread):
 
     @property
     def average_stats(self) -> Averages:
+        """Each GPU's averages so far."""
         return Averages(self._summary())
 
     @property
@@ -44,6 +56,7 @@ class GPUStatMonitor(threading.Thread):
         return self._summary().samples
 
     def stop(self) -> Averages:
+        """Ends the sampling without waiting for it, and returns each GPU's averages."""
         self._final = self._summary()
         self._end()
         return Averages(self._final)
@@ -53,9 +66,11 @@ class GPUStatMonitor(threading.Thread):
         self._feed.restart(self._window)
 
     def display_average_stats_per_gpu(self) -> None:
+        """Prints a line for each GPU, as gpustat does."""
         Display.parse(self.display_options).show(self.average_stats)
 
     def run(self) -> None:
+        # The thread only lets go of the sampler, so that `stop` need not wait.
         self._ending.get()
         self._feed.close(self._window)
         if self._owns_feed:

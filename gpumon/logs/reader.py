@@ -1,11 +1,14 @@
 """Reads a log line by line: finds its headers, and says where it cannot be read."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from gpumon.logs import table
+from gpumon.logs.blocks import BLOCK_LINES, Block, has_plain_header, plain_blocks
 from gpumon.logs.header import SPACES, Header, parse_header
 from gpumon.logs.kinds import OURS, QUERY
 from gpumon.logs.lines import Unreadable, read_lines
@@ -61,16 +64,47 @@ class LogReader:
         return [*self._warnings.values(), *flaws]
 
     def __iter__(self) -> Iterator[Row]:
+        with self._reading():
+            yield from self._rows_in(read_lines(self._path))
+
+    def rows_or_blocks(self) -> Iterator[Row | Block]:
+        """The same rows, but much faster where they can come as blocks, in no order."""
+        with self._reading():
+            lines = read_lines(self._path)
+            for row in self._rows_in(lines):
+                yield row
+                if self._parser and has_plain_header(self._parser):
+                    break
+            while batch := list(islice(lines, BLOCK_LINES)):
+                yield from self._blocks_in(batch) or self._rows_in(batch)
+
+    def _blocks_in(self, lines: list[str]) -> list[Block] | None:
+        is_among_rows = not (self._table or self._is_among_processes)
+        blocks = plain_blocks(self._parser, lines) if self._parser and is_among_rows else None
+        if not blocks or len(self._gpus) + len(blocks) > MAX_GPUS:
+            return None
+        self._gpus.update(block.gpu for block in blocks)
+        self._line_number += len(lines)
+        self._rows += len(lines)
+        return blocks
+
+    def _rows_in(self, lines: Iterable[str]) -> Iterator[Row]:
+        for line in lines:
+            self._line_number += 1
+            if row := self._take(line):
+                self._rows += 1
+                yield row
+            if len(self._above_header) > MAX_LINES_ABOVE_HEADER:
+                raise UsageError(self._no_header())
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
         try:
             if self._columns is not None:
                 self._start(_named_columns(self._columns), "")
-            for line in read_lines(self._path):
-                self._line_number += 1
-                if row := self._take(line):
-                    self._rows += 1
-                    yield row
-                if len(self._above_header) > MAX_LINES_ABOVE_HEADER:
-                    break
+            yield
+        except UsageError:
+            raise
         except OSError as error:
             raise UsageError(f"Cannot read {self.name}: {error.strerror}. Name a log.") from None
         except ValueError as error:

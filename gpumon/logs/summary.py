@@ -1,9 +1,11 @@
 """The least, mean and greatest value of each reading in a log, per GPU."""
 
 import os
+from collections import defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
+from gpumon.logs.blocks import Block
 from gpumon.logs.kinds import READINGS
 from gpumon.logs.reader import LogReader
 from gpumon.logs.rows import LoggedGpu, Row
@@ -38,11 +40,12 @@ class LogSummary(NamedTuple):
 def summarise_log(path: str | os.PathLike[str], columns: str | None = None) -> LogSummary:
     """Its memory does not grow with the log's length. Raises UsageError."""
     reader = LogReader(path, columns)
-    tallies: dict[LoggedGpu, _RunningSums] = {}
-    for row in reader:
-        if row.gpu not in tallies:
-            tallies[row.gpu] = _RunningSums()
-        tallies[row.gpu].add(row)
+    tallies = defaultdict[LoggedGpu, _RunningSums](_RunningSums)
+    for part in reader.rows_or_blocks():
+        if isinstance(part, Block):
+            tallies[part.gpu].add_block(part)
+        else:
+            tallies[part.gpu].add_row(part)
     if not tallies:
         raise UsageError(f"{reader.name} has a header but no samples. Name a log that has some.")
     gpus = sorted(tallies, key=lambda gpu: (gpu.host or "", gpu.number or 0))
@@ -57,22 +60,34 @@ class _RunningSums:
         self._end: datetime | None = None
         self._sums: dict[str, list[float]] = {}  # count, least, total, greatest
 
-    def add(self, row: Row) -> None:
+    def add_row(self, row: Row) -> None:
         self._samples += 1
         self._down += row.is_down
         if row.time:
-            self._start = min(self._start or row.time, row.time)
-            self._end = max(self._end or row.time, row.time)
+            self._cover(row.time, row.time)
         for name, value in row.readings.items():
-            if sums := self._sums.get(name):
-                sums[0] += 1
-                sums[2] += value
-                if value < sums[1]:
-                    sums[1] = value
-                elif value > sums[3]:
-                    sums[3] = value
-            else:
-                self._sums[name] = [1, value, value, value]
+            self._add(name, 1, value, value, value)
+
+    def add_block(self, block: Block) -> None:
+        self._samples += len(block.times)
+        self._down += len(block.times) - int(block.readings["up"].total)
+        self._cover(min(block.times), max(block.times))
+        for name, sums in block.readings.items():
+            self._add(name, *sums)
+
+    def _cover(self, start: datetime, end: datetime) -> None:
+        self._start, self._end = min(self._start or start, start), max(self._end or end, end)
+
+    def _add(self, name: str, count: int, least: float, total: float, greatest: float) -> None:
+        if not (sums := self._sums.get(name)):
+            self._sums[name] = [count, least, total, greatest]
+            return
+        sums[0] += count
+        sums[2] += total
+        if least < sums[1]:
+            sums[1] = least
+        if greatest > sums[3]:
+            sums[3] = greatest
 
     def summary(self, gpu: LoggedGpu) -> GpuSummary:
         readings = {}

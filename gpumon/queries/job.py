@@ -35,7 +35,7 @@ _MEANS = (
 )
 _PEAKS = (
     *("up", "memory_used_bytes", "memory_total_bytes", "sm_clock_max_mhz", "energy_joules"),
-    *("processes", "health"),
+    *("processes", "health", "energy_estimated"),
 )
 _WANTED = {
     GPU: {n: Reduce("mean", n) for n in _MEANS} | {n: Reduce("max", n) for n in _PEAKS},
@@ -158,6 +158,7 @@ def _trace(
 ) -> Trace:
     trace = Trace(parts[0].user or "", step_ns / SECOND)
     joules: defaultdict[GpuId, float] = defaultdict(float)
+    estimated = set()
     for time_ns, points in samples.items():
         points = [point for point in points if point.measurement != GPU or "up" in point.fields]
         elapsed = (min(time_ns + step_ns, period.end_ns) - period.start_ns) / SECOND
@@ -165,9 +166,11 @@ def _trace(
         for point in points:
             if "energy_delta_joules" in point.fields and _owns(parts[0], point):
                 joules[gpu_id(point.tags)] += point.fields["energy_delta_joules"]
+            if point.fields.get("energy_estimated"):
+                estimated.add(gpu_id(point.tags))
     for gpu in trace.gpus():  # the ledger knows it better than a few samples do
         if gpu.gpu.id in joules:
-            gpu.joules, gpu.is_energy_estimated = joules[gpu.gpu.id], False
+            gpu.joules, gpu.is_energy_estimated = joules[gpu.gpu.id], gpu.gpu.id in estimated
     return trace
 
 

@@ -138,3 +138,31 @@ def test_a_gap_is_not_filled_in():
         books.sample(now, energy_joules=100 * now, power_watts=100)
     assert books.total(GPU, "interval_seconds") == 13
     assert books.total(GPU, "energy_delta_joules") == 1300
+
+
+@given(st.lists(st.floats(50, 700), min_size=1, max_size=60), st.floats(0.5, 1.5))
+def test_a_counter_that_is_read_only_with_full_samples_is_booked_whole(watts, bias):
+    """`bias` is how far the power readings are from the truth."""
+    books, counter = Books(), 1e6
+    books.sample(0, energy_joules=counter, power_watts=watts[0] * bias)
+    for second, now in enumerate(watts, 1):
+        counter += now
+        if second % 5 and second < len(watts):
+            books.sample(second, None, Depth.READINGS, power_watts=now * bias)
+        else:
+            books.sample(second, {"a": use(50)}, energy_joules=counter, power_watts=now * bias)
+    assert books.total(GPU, "energy_delta_joules") == pytest.approx(sum(watts))
+    rest = books.total(GPU, "unheld_energy_delta_joules")
+    assert books.total(PROCESS, "energy_delta_joules") + rest == pytest.approx(sum(watts))
+    assert books.total(GPU, "energy_estimated") == 0
+
+
+def test_a_holder_that_comes_between_two_readings_of_the_counter_pays_by_power():
+    books = Books()
+    books.sample(0, energy_joules=0, power_watts=100)
+    for second in (1, 2, 3):
+        books.sample(second, None, Depth.READINGS, power_watts=100)
+    books.sample(4, {}, Depth.READINGS, power_watts=100)
+    gpu, users = books.sample(5, {"a": use(99)}, energy_joules=880, power_watts=700)
+    assert gpu["unheld_energy_delta_joules"] == pytest.approx(440)
+    assert users["a"]["energy_delta_joules"] == pytest.approx(440)

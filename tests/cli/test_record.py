@@ -55,12 +55,13 @@ def test_each_gpus_exact_values_arrive_in_utc(record, driver):
             "fan_percent": gpu.fan,
             "power_watts": gpu.power_mw / 1000,
             "power_limit_watts": gpu.power_limit_mw / 1000,
-            "energy_joules": pytest.approx(gpu.energy_mj / 1000, rel=0.01),
             "sm_clock_mhz": gpu.sm_clock,
             "memory_clock_mhz": gpu.memory_clock,
         }
         own = [row for row in rows() if row["gpu"] == str(gpu.index)]
         assert [{name: row.get(name) for name in expected} for row in own] == [expected] * len(own)
+        counted = [row.get("energy_joules") for row in (own[0], own[-1])]
+        assert counted == [pytest.approx(gpu.energy_mj / 1000, rel=0.01)] * 2
     times = sorted({row["time"] for row in rows()})
     assert len(rows()) == 3 * len(times) >= 6
     assert before < times[0] and times[-1] < time.time_ns()
@@ -270,3 +271,20 @@ def test_bad_usage_exits_2_with_one_line(gpumon, driver, arguments, message):
     assert result.returncode == 2
     (line,) = result.stderr.splitlines()
     assert message in line and "hunter2" not in line
+
+
+@pytest.mark.parametrize("with_log", [False, True])
+def test_the_energy_counter_is_read_with_full_samples_and_for_a_log(gpumon, driver, with_log):
+    driver.install("h100")
+    result = gpumon("--polling_interval=0.05", "--duration=2", *["--csv=log.csv"] * with_log)
+    assert result.returncode == 0, result.stderr
+    rows = stored("gpu")
+    counted = [row for row in rows if "energy_joules" in row]
+    assert counted == [row for row in rows if with_log or "health" in row]
+    assert driver.calls("nvmlDeviceGetTotalEnergyConsumption") == len(counted)
+    assert len(rows) > 5
+    rise = counted[-1]["energy_joules"] - counted[0]["energy_joules"]
+    assert sum(row.get("energy_delta_joules", 0) for row in rows) == pytest.approx(rise, rel=0.01)
+    if with_log:
+        with open("log.csv") as log:
+            assert all(row["energy_joules"] for row in csv.DictReader(log))

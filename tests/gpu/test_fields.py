@@ -196,6 +196,8 @@ def test_no_tick_is_missed_and_the_ledger_matches_the_power(recording):
         f"\nledger: {joules / seconds:.1f} W over {seconds:.2f} s; smi: {theirs['power_watts']} W"
     )
     assert seconds == pytest.approx(SECONDS, abs=0.5)
+    counted = [point["energy_joules"] for point in points if "energy_joules" in point]
+    assert joules == pytest.approx(counted[-1] - counted[0], rel=0.01)
     assert joules / seconds == pytest.approx(theirs["power_watts"], rel=0.1)
 
 

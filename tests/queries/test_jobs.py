@@ -92,6 +92,14 @@ def test_a_job_on_two_nodes_is_one_and_its_slow_node_is_named(store):
         opened(store, "7' OR 1=1")
 
 
+def test_a_jobs_energy_is_marked_where_the_ledger_had_only_power(store):
+    def gpus(second):
+        return [{"energy_joules": 600.0 * second}, {"energy_joules": None}]
+
+    record(store, "node1", gpus, owner={"job_id": 7})
+    assert [gpu["energy_estimated"] for gpu in opened(store, "7")["gpus"]] == [False, True]
+
+
 @pytest.mark.parametrize(("pid", "count"), [(100, 1), (101, 2)])
 def test_a_program_survives_a_restart_as_one_job(store, pid, count):
     events = record(store, "node1", between(0, 999, {}), end=40)

@@ -4,8 +4,9 @@ import logging
 
 import pytest
 
-from gpumon.model.catalogue import MIG
+from gpumon.model.catalogue import MIG, PID
 from gpumon.sampling.schedule import Depth
+from tests.standin import Process
 from tests.standin.profiles import BLACKWELL_LINK_ERRORS
 from tests.support import wait_for
 from tests.ticks import of
@@ -64,6 +65,29 @@ def test_a_plain_tick_leaves_out_the_slow_calls(driver, bench):
     assert "power_watts" in gpu and "ecc_corrected_errors" not in gpu
     assert driver.calls("nvmlDeviceGetPcieThroughput") == 0
     assert driver.calls("nvmlInit") == 1
+
+
+def test_the_configured_power_limit_is_asked_for_only_when_it_may_have_changed(driver, bench):
+    def limits(in_force, configured):
+        driver.gpus[0].set(power_limit_mw=1000 * in_force, management_limit_mw=1000 * configured)
+        gpu = bench.gpus()[0]
+        return gpu["power_limit_watts"], gpu["power_limit_configured_watts"]
+
+    assert limits(700, 700) == (700, 700)
+    before = driver.calls("nvmlDeviceGetPowerManagementLimit")
+    assert limits(700, 700) == (700, 700)
+    assert driver.calls("nvmlDeviceGetPowerManagementLimit") == before
+    for pair in ((500, 500), (300, 500), (300, 400), (400, 400)):
+        assert limits(*pair) == pair
+
+
+def test_more_processes_than_there_is_room_for_are_all_listed(driver, bench, monkeypatch):
+    monkeypatch.setattr("gpumon.sources.nvidia.processes.ROOM", 4)
+    driver.gpus[0].set_processes([Process(1000 + n, MIB * 100, utilization=1) for n in range(50)])
+    listed = of(PID, bench.read())
+    assert [(p.fields["pid"], p.fields["utilization_percent"]) for p in listed] == [
+        (1000 + n, 1) for n in range(50)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -180,6 +180,8 @@ class PromqlReader(Reader):
                 return reply
             message = f"{server.endpoint.url} answered {server.explain(reply)}."
             if limit := max(_LIMIT.findall(reply.body), key=len, default=None):
+                if b"number of matching timeseries" in reply.body:  # it names no flag for this
+                    limit = b"-search.maxUniqueTimeseries"
                 raise OverALimit(
                     f"The question is over a limit of {server.endpoint.url} ({limit.decode()})."
                     " Raise that, or ask for one --hostname."
