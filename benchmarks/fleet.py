@@ -77,12 +77,23 @@ def _dashboard(store, ask, end):
     print(f"  fleet dashboard: {seconds.total():.2f} s in all; {slowest:.2f} s for {title!r}")
 
 
-def _commands(server):
-    login = [f"--host={server.url}", "--username=admin", "--password=pw"]
-    for command in (["top", "--once"], ["report", "--since=1h"]):
-        run = [*GPUMON, *command, *login]
-        seconds = min(_timed(subprocess.run, run, check=True, capture_output=True) for _ in "abc")
-        print(f"  gpumon {' '.join(command)}: {seconds:.2f} s, the best of three")
+def _time_command(server, *command, tries=3):
+    run = [*GPUMON, *command, f"--host={server.url}", "--username=admin", "--password=pw"]
+    times = []
+    for _ in range(tries):
+        began = time.perf_counter()
+        text = subprocess.run(run, check=True, capture_output=True, text=True).stdout
+        times.append(time.perf_counter() - began)
+        assert "silent" not in text.partition("\n")[0], "the player fell behind the clock"
+    print(f"  gpumon {' '.join(command)}: {min(times):.2f} s, the best of {tries}")
+
+
+def _commands(lab, server):
+    _time_command(server, "report", "--since=1h")
+    end = int(time.time()) + 40  # so that the last minute is whole when top looks
+    play(lab, server, HOSTS, 70, end)
+    wait_for(lambda: time.time() > end - 10, 60)
+    _time_command(server, "top", "--once")
 
 
 def _print_disk(files):
@@ -93,11 +104,11 @@ def _print_disk(files):
 def fleet_influxdb():
     """15 minutes of the fleet; disk use from 6 hours of one host, after compaction."""
     with Lab() as lab:
-        server, end = lab.influx(), int(time.time()) + 120
+        server, end = lab.influx(), int(time.time())
         _ingest(lab, server, end)
         print(f"  {len(server.query('SHOW SERIES', 'gpudb')):,} series")
         _dashboard("influxdb", lambda _, query: server.query(query, "gpudb"), end)
-        _commands(server)
+        _commands(lab, server)
     with Lab() as lab:
         config = {"data": {"cache-snapshot-write-cold-duration": "3s"}}
         server = lab.enter_context(InfluxServer(lab.folder(), config=config))
@@ -109,7 +120,7 @@ def fleet_influxdb():
 def fleet_victoriametrics():
     """The same into a single VictoriaMetrics."""
     with Lab() as lab:
-        server, end = lab.enter_context(VictoriaServer(lab.folder())), int(time.time()) + 120
+        server, end = lab.enter_context(VictoriaServer(lab.folder())), int(time.time())
         _ingest(lab, server, end)
         server.flush()
         (count,) = json.loads(server.request("GET", "/api/v1/series/count"))["data"]
@@ -123,7 +134,7 @@ def fleet_victoriametrics():
                 server.request("GET", "/api/v1/query", query=query, time=end)
 
         _dashboard("prometheus", ask, end)
-        _commands(server)
+        _commands(lab, server)
     with Lab() as lab:
         server = lab.enter_context(VictoriaServer(lab.folder()))
         play(lab, server, 1, LONG_SECONDS, None)
@@ -144,23 +155,28 @@ def fleet_10000():
             Encoder(settings.labels),
             Delivery(Server(settings.endpoint), None, print),
         )
-        seconds, end, costs = 120, int(time.time()) + 280, []
-        for batch in flushes(seconds, 0, end):
-            text, cpu = "".join(map(encoder.line, batch)), cpu_seconds(server.pid)
-            for number in range(1250):
-                own = text.replace("=NAME", f"=node{number}").replace("=GPU-0", f"=GPU-{number}")
-                delivery.send(own.encode().splitlines(keepends=True), None)
-            costs.append((cpu_seconds(server.pid) - cpu) / 5)
+
+        def play_a_minute(end):
+            """Returns the server's cores for each flush."""
+            costs = []
+            for batch in flushes(60, 0, end):
+                text, cpu = "".join(map(encoder.line, batch)), cpu_seconds(server.pid)
+                for n in range(1250):
+                    own = text.replace("=NAME", f"=node{n}").replace("=GPU-0", f"=GPU-{n}")
+                    delivery.send(own.encode().splitlines(keepends=True), None)
+                costs.append((cpu_seconds(server.pid) - cpu) / 5)
+            return costs
+
+        # The player is slower than a fleet, so the second minute is dated to when it will be done.
+        seconds = _timed(play_a_minute, int(time.time()))
+        end = int(time.time() + 1.1 * seconds + 20)
+        cores = statistics.median(play_a_minute(end))
         server.flush()
         (count,) = json.loads(server.request("GET", "/api/v1/series/count"))["data"]
         print(f"  {count:,} series; the server has {resident_mib(server.pid):.0f} MiB")
-        print(f"  it needs {statistics.median(costs):.2f} cores for the writes")
-        wait_for(lambda: time.time() > end - 50, 300)  # the player is slower than a fleet
-        run = [*GPUMON, "top", "--once", f"--host={server.url}"]
-        for _ in range(2):
-            began = time.perf_counter()
-            head = subprocess.run(run, check=True, capture_output=True).stdout.splitlines()[0]
-            print(f"  gpumon top --once: {time.perf_counter() - began:.1f} s for {head.decode()}")
+        print(f"  it needs {cores:.2f} cores for the writes")
+        wait_for(lambda: time.time() > end - 20, 300)
+        _time_command(server, "top", "--once", tries=1)
 
 
 def fleet_spread():

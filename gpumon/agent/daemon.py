@@ -22,6 +22,7 @@ from gpumon.sampling.sampler import Output, Tick
 from gpumon.storage.choice import open_store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+FAST_POLLING_SECONDS = 0.1
 
 # It gives the function that draws it again.
 Screen = Callable[[Recorder, Latest], contextlib.AbstractContextManager[Callable[[], None]]]
@@ -59,6 +60,10 @@ def _record(settings: Settings, screen: Screen | None) -> None:
         signal.signal(number, lambda received, _: signals.put(received))
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # under nohup it stays ignored
         signal.signal(signal.SIGHUP, lambda *_: signals.put(signal.SIGTERM))
+    if settings.endpoint and settings.polling_interval < FAST_POLLING_SECONDS:
+        from gpumon.storage.influx.client import Client
+
+        Client(settings.endpoint).close()  # loads its library now, and not during the first ticks
     first = _FirstSample(signals)
     outputs = further_outputs(settings)
     stores = [(open_store(settings), settings.flush_interval), *outputs]

@@ -61,7 +61,7 @@ def command(
     from gpumon.queries.fleet import free_uuids
     from gpumon.views import json_shapes
     from gpumon.views.terminal import top, top_screen
-    from gpumon.views.terminal.console import open_console
+    from gpumon.views.terminal.console import UNLIMITED_COLUMNS, open_console
 
     settings = replace(settings_from(options), polling_interval=LOCAL_PAUSE)
     if not settings.debug:
@@ -86,7 +86,10 @@ def command(
             hosts = look()
             lines = top.gpu_lines(hosts, time.time_ns(), console.width)
             console.print(top.summary(hosts, settings.demo), soft_wrap=True)
-            console.print(top_screen.clipped(lines))
+            if console.width >= UNLIMITED_COLUMNS and not console.is_terminal:
+                click.echo("\n".join(line.plain for line in lines))  # much faster, and the same
+            else:
+                console.print(top_screen.clipped(lines))
             for line in top.problem_lines(hosts):
                 console.print(line, soft_wrap=True)
         else:

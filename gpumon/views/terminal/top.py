@@ -181,9 +181,11 @@ def _line(cells: Sequence[Text], widths: Sequence[int]) -> Text:
     """The last cell takes the rest of the line. One with a width of 0 is left out."""
     line = Text()
     for cell, width in zip(cells, widths, strict=False):
-        if width:
+        if not width:
+            continue
+        if (room := width - cell.cell_len) < 0:
             cell = cell.copy()
             cell.truncate(width, overflow="ellipsis", pad=True)
-            line.append(cell).append(" ")
+        line.append_text(cell).append(" " * (1 + max(0, room)))
     line.append(cells[-1]).rstrip()
     return line
