@@ -31,6 +31,9 @@ def of_the_gpu(gpu: Fields, own: list[Fields], instances: list[Point]) -> Fields
         values["is_busy"] = values["utilization_percent"] >= limit.BUSY_PERCENT
     if values.get("is_busy"):
         values |= {name: values.get(reading) for name, reading in _WHILE_BUSY.items()}
+    if values.keys() >= {"power_watts", "power_limit_watts"}:  # a log often lacks the flag
+        most_watts = values["power_limit_watts"] * limit.AT_LIMIT_PERCENT / 100
+        values.setdefault("throttle_power_cap", values["power_watts"] >= most_watts)
     for name, flag in _THROTTLES.items():
         # A GPU with no work is not held back, whatever its flags say.
         if flag in values:

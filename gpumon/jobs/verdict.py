@@ -33,7 +33,8 @@ _NEEDED = {
     SMS: "SM activity",
     TENSOR: "tensor activity",
     "memory_full_percent": "free memory",
-    "is_capped": "throttling",
+    "is_capped": "power capping",
+    "is_hot": "thermal throttling",
 }
 
 

@@ -105,6 +105,15 @@ def test_evidence_has_the_measured_numbers():
     assert "1200 MHz, and GPU 0 had an SM clock of 1900 MHz" in evidence({}, {"sm_clock_mhz": 1200})
 
 
+@pytest.mark.parametrize(
+    ("watts", "flag", "verdict"),
+    [(699, None, "power-capped"), (600, None, "nothing found"), (699, 0, "nothing found")],
+)
+def test_without_the_flag_a_cap_is_told_by_the_power(watts, flag, verdict):
+    gpu = {"power_watts": watts, "throttle_power_cap": flag, "sm_clock_mhz": 800}
+    assert judge(steady(gpu)).short == verdict
+
+
 def test_a_short_run_says_so_but_throttling_is_reported():
     for gpu in ({}, WAITING, RESTING):
         assert judge(steady(gpu, seconds=15)).outcome == "too_short"

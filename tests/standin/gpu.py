@@ -100,10 +100,6 @@ class Device(Attributes):
             self._struct.gpm.supported[metric_id] = value is not None
             self._struct.gpm.values[metric_id] = value or 0
 
-    def get_gpm(self, metric_id):
-        gpm = self._struct.gpm
-        return gpm.values[metric_id] if gpm.supported[metric_id] else None
-
     def _load(self, profile):
         clear(self._struct)
         self.set(**profile.attributes)
