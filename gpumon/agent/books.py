@@ -6,7 +6,7 @@ from typing import IO
 
 from gpumon.accounting.ledger import Ledger
 from gpumon.agent.allocations import Allocations
-from gpumon.agent.health.authority import Authority, DemoAuthority
+from gpumon.agent.health.monitor import DemoHealthMonitor, HealthMonitor
 from gpumon.agent.jobs import Jobs
 from gpumon.agent.saved_sums import SavedSums
 from gpumon.config.settings import Settings
@@ -23,7 +23,7 @@ class Books:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._ledger = Ledger(settings.polling_interval)
-        self._authority: Authority | DemoAuthority | None = None
+        self._health: HealthMonitor | DemoHealthMonitor | None = None
         self._sums: SavedSums | None = None
         self._jobs: Jobs | None = None
         folder = settings.job_mapping_dir
@@ -44,11 +44,11 @@ class Books:
     def keep(self, tick: Tick, points: list[Point]) -> tuple[list[Point], list[Point]]:
         """The present, for every output; and entries about the past, for the stores alone."""
         with self._in_use:
-            if not (self._authority and self._sums) or self._is_closed:
+            if not (self._health and self._sums) or self._is_closed:
                 return [], []
             points = self._allocations.add_to(tick, points) if self._allocations else points
             points, departed = self._ledger.book(tick, points)
-            points = self._authority.decide(tick, points)
+            points = self._health.decide(tick, points)
             past = departed + self._sums.add(tick, points + departed)
             if not self._jobs:
                 return points, past
@@ -56,7 +56,7 @@ class Books:
             return self._jobs.with_hangs(points) + events, past + self._jobs.due_progress(tick)
 
     def host_fields(self) -> Fields:
-        return self._authority.host_fields() if self._authority else {}
+        return self._health.host_fields() if self._health else {}
 
     def finish(self) -> list[Point]:
         """Takes no more samples, and returns the last points to store."""
@@ -67,7 +67,7 @@ class Books:
 
     def close(self) -> None:
         with self._in_use:
-            for part in filter(None, (self._authority, self._jobs, self._allocations)):
+            for part in filter(None, (self._health, self._jobs, self._allocations)):
                 part.close()
         if self._lock:
             self._lock.close()
@@ -88,4 +88,4 @@ class Books:
         self._sums = SavedSums(settings.state_folder, self._name)
         self._jobs = None if settings.no_owners else Jobs(settings, self._name)
         name = fingerprint(path)
-        self._authority = DemoAuthority() if settings.demo else Authority(settings, name)
+        self._health = DemoHealthMonitor() if settings.demo else HealthMonitor(settings, name)

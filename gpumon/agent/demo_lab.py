@@ -67,7 +67,7 @@ class _LabDaemon:
             readings = self._with_fault(readings)
         points = self._books.keep(tick, readings)
         agent = {"driver_up": 1, "polling_interval_seconds": interval}
-        agent_fields = valid_fields(AGENT, agent | self._books.authority.host_fields())
+        agent_fields = valid_fields(AGENT, agent | self._books.health.host_fields())
         points += [*_crashes(points), Point(AGENT, (), agent_fields, time_ns)]
         points += self._books.jobs.due_progress(tick) if interval == LIVE_SECONDS else []
         return points + self._books.sums.add(time_ns, points)

@@ -11,7 +11,7 @@ from gpumon.jobs.hangs import hang_finding
 from gpumon.jobs.holdings import STORED_JOB, as_processes
 from gpumon.jobs.identity import PROGRAM, JobKey, job_key
 from gpumon.jobs.trace import Trace
-from gpumon.jobs.verdict import Circumstances, judge
+from gpumon.jobs.verdict import JobContext, judge
 from gpumon.model.catalogue import EVENT, GPU, HOST, JOB, POD_TAGS, PROCESS
 from gpumon.model.errors import log
 from gpumon.model.events import EventKind, event
@@ -169,7 +169,7 @@ class Jobs:
         if trace := self._traces.get(key):
             command = job.names.get("command", "")
             is_in_step = key.kind != PROGRAM or is_launcher(command) or len(job.pids) < 2
-            verdict = judge(trace, known=Circumstances(command=command, is_in_step=is_in_step))
+            verdict = judge(trace, known=JobContext(command=command, is_in_step=is_in_step))
             if verdict.outcome in ("findings", "nothing_found") or not job.judged:
                 job.judged = {"verdict": verdict.short, "findings": len(verdict.findings)}
             if verdict.outcome == "no_gpu":  # it came and went between two full samples

@@ -9,7 +9,7 @@ from pathlib import Path
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
 from gpumon.accounting.sums import HourlySums
-from gpumon.agent.health.authority import DemoAuthority
+from gpumon.agent.health.monitor import DemoHealthMonitor
 from gpumon.agent.jobs import Jobs
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import EVENT
@@ -29,13 +29,13 @@ class SimulatedBooks:
     """Turns the demo's readings into what a daemon would store, its agent points aside."""
 
     def __init__(self, interval: float) -> None:
-        self.authority, self.sums = DemoAuthority(), HourlySums()
+        self.health, self.sums = DemoHealthMonitor(), HourlySums()
         self.jobs = Jobs(Settings(demo=True, polling_interval=interval), None)
         self._ledger = Ledger(interval)
 
     def keep(self, tick: Tick, readings: list[Point]) -> list[Point]:
         points, departed = self._ledger.book(tick, by_owner(readings))
-        points = self.authority.decide(tick, points) + departed
+        points = self.health.decide(tick, points) + departed
         events = self.jobs.follow(tick, points)
         return [
             point._replace(time_ns=tick.time_ns + number) if point.measurement == EVENT else point

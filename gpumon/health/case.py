@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpumon.health.memory import Problem, Record
-from gpumon.health.persistence import FITFUL, CounterRates, Sightings
+from gpumon.health.persistence import INTERMITTENT, CounterRates, Debounce
 from gpumon.health.rules import (
     RESETTING_ACTIONS,
     RULES,
@@ -32,7 +32,7 @@ class Case:
         self.cure = ""  # why problems ended, for the next announcement
         self._is_patient = is_patient
         self._recent: dict[int, tuple[int, int, bool]] = {}  # time, health, from the kernel log
-        self._sightings: dict[str, Sightings] = {}
+        self._debounces: dict[str, Debounce] = {}
         self._rates = CounterRates()
         self._always_seen = set(RULES)
 
@@ -71,9 +71,9 @@ class Case:
         for key in [key for key in record.problems if key in RULES]:
             if RULES[key].may_be_meant:
                 record.accepted.append(key)
-            if RULES[key].may_be_meant or RULES[key].pace is FITFUL:
+            if RULES[key].may_be_meant or RULES[key].pace is INTERMITTENT:
                 del record.problems[key]
-                self._sightings.pop(key, None)
+                self._debounces.pop(key, None)
                 self._always_seen.discard(key)
 
     def examine(self, tick: Tick, fields: Fields, model: str, siblings: Sequence[Fields]) -> None:
@@ -96,14 +96,14 @@ class Case:
     def _note_sighting(self, key: str, rule: Rule, text: str, tick: Tick) -> None:
         if key in self.record.accepted:
             return
-        sightings = self._sightings.setdefault(key, Sightings(rule.pace, tick.monotonic))
-        sightings.add(tick.monotonic)
+        debounce = self._debounces.setdefault(key, Debounce(rule.pace, tick.monotonic))
+        debounce.add(tick.monotonic)
         is_from_the_start = key in self._always_seen and not (
-            self._is_patient and rule.pace is FITFUL
+            self._is_patient and rule.pace is INTERMITTENT
         )
         if known := self.record.problems.get(key):
             self.record.problems[key] = known._replace(text=text)
-        elif sightings.has_lasted or is_from_the_start:
+        elif debounce.has_lasted or is_from_the_start:
             self.record.problems[key] = Problem(rule.health, text, tick.time_ns)
 
     def _note_absence(self, key: str, rule: Rule, now: float) -> None:
@@ -112,13 +112,13 @@ class Case:
         self._always_seen.discard(key)
         if key in record.accepted:
             record.accepted.remove(key)
-        if key not in self._sightings and key not in record.problems:
+        if key not in self._debounces and key not in record.problems:
             return
         # With no sighting yet, it is remembered from before a restart.
-        sightings = self._sightings.setdefault(key, Sightings(rule.pace, now))
-        is_unproven = was_always_seen and not self._is_patient and not sightings.has_lasted
-        if sightings.is_over(now) or is_unproven:
-            del self._sightings[key]
+        debounce = self._debounces.setdefault(key, Debounce(rule.pace, now))
+        is_unproven = was_always_seen and not self._is_patient and not debounce.has_lasted
+        if debounce.is_over(now) or is_unproven:
+            del self._debounces[key]
             record.problems.pop(key, None)
 
     def _look_for_reset(self, now_ns: int, fields: Fields) -> None:

@@ -12,17 +12,17 @@ _COUNTERS = [name for name, metric in CATALOGUE[GPU].items() if metric.kind is C
 
 
 class Pace(NamedTuple):
-    sightings: int
+    samples: int
     begin_seconds: float
-    end_seconds: float  # also the longest pause between sightings that belong together
+    end_seconds: float  # also the longest pause between samples that belong together
 
 
 AT_ONCE = Pace(1, 0, 0)
 STEADY = Pace(2, 9, 9)  # a state of the hardware, which may blink while the driver works on it
-FITFUL = Pace(3, 9, 120)  # comes and goes with the load
+INTERMITTENT = Pace(3, 9, 120)  # comes and goes with the load
 
 
-class Sightings:
+class Debounce:
     """The latest run of samples in which one condition was seen."""
 
     def __init__(self, pace: Pace, now: float) -> None:
@@ -36,7 +36,7 @@ class Sightings:
     @property
     def has_lasted(self) -> bool:
         pace = self._pace
-        return self._count >= pace.sightings and self._last - self._first >= pace.begin_seconds
+        return self._count >= pace.samples and self._last - self._first >= pace.begin_seconds
 
     def is_over(self, now: float) -> bool:
         return now - self._last >= self._pace.end_seconds

@@ -4,7 +4,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.health.persistence import AT_ONCE, FITFUL, STEADY, Pace
+from gpumon.health.persistence import AT_ONCE, INTERMITTENT, STEADY, Pace
 from gpumon.health.xids import REBOOT, RESET, RESET_LATER
 from gpumon.model.points import Fields
 from gpumon.model.states import Health
@@ -227,10 +227,10 @@ RULES = {
     "pcie_narrow": Rule(DEGRADED, STEADY, _narrow_link, True),
     "pcie_slow": Rule(DEGRADED, STEADY, _slow_link, True),
     "power_limit": Rule(DEGRADED, STEADY, _low_power, True),
-    "heat": Rule(DEGRADED, FITFUL, _heat),
-    "slowdown": Rule(DEGRADED, FITFUL, _slowdown),
-    "pcie_replays": Rule(DEGRADED, FITFUL, _rising(MAX_REPLAYS_A_MINUTE, f"PCIe {_RISING}", "pcie_replays")),
-    "nvlink_errors": Rule(DEGRADED, FITFUL, _rising(MAX_LINK_ERRORS_A_MINUTE, f"NVLink {_RISING}", *_LINK_NOISE)),
-    "nvlink_retrains": Rule(DEGRADED, FITFUL, _rising(0, f"NVLink recovery {_RISING}", *_LINK_BREAKS)),
-    "corrected_ecc": Rule(DEGRADED, FITFUL, _rising(MAX_CORRECTED_A_MINUTE, "corrected ECC errors keep rising: watch for uncorrected ones", "ecc_corrected_errors")),
+    "heat": Rule(DEGRADED, INTERMITTENT, _heat),
+    "slowdown": Rule(DEGRADED, INTERMITTENT, _slowdown),
+    "pcie_replays": Rule(DEGRADED, INTERMITTENT, _rising(MAX_REPLAYS_A_MINUTE, f"PCIe {_RISING}", "pcie_replays")),
+    "nvlink_errors": Rule(DEGRADED, INTERMITTENT, _rising(MAX_LINK_ERRORS_A_MINUTE, f"NVLink {_RISING}", *_LINK_NOISE)),
+    "nvlink_retrains": Rule(DEGRADED, INTERMITTENT, _rising(0, f"NVLink recovery {_RISING}", *_LINK_BREAKS)),
+    "corrected_ecc": Rule(DEGRADED, INTERMITTENT, _rising(MAX_CORRECTED_A_MINUTE, "corrected ECC errors keep rising: watch for uncorrected ones", "ecc_corrected_errors")),
 }

@@ -9,7 +9,7 @@ from gpumon.accounting.prices import Prices
 from gpumon.jobs.endings import Ending
 from gpumon.jobs.timeline import Stretch, known
 from gpumon.jobs.trace import GpuTrace, Trace
-from gpumon.jobs.verdict import Circumstances, Verdict, judge
+from gpumon.jobs.verdict import JobContext, Verdict, judge
 from gpumon.model.gpus import Gpu
 from gpumon.model.points import Tags
 from gpumon.sources.processes.oom import OomKills
@@ -66,7 +66,7 @@ def summarise(
     gpus = trace.gpus(visible)
     each = [(gpu, _figures([gpu], prices)) for gpu in gpus]
     ending = Ending(run.exit_status, run.signal, run.oom_kills)
-    verdict = judge(trace, visible, Circumstances(ending, run.command, run.is_in_step))
+    verdict = judge(trace, visible, JobContext(ending, run.command, run.is_in_step))
     if prices.are_set and any(usage.cost is None for _, usage in each):
         verdict.notes.append(prices.why_unknown(gpu.gpu.model for gpu in gpus))
     return RunSummary(run, each, _figures(gpus, prices), verdict, prices)

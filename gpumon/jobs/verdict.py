@@ -53,7 +53,7 @@ class Verdict(NamedTuple):
         return "; ".join(titles) or OUTCOMES[self.outcome]
 
 
-class Circumstances(NamedTuple):
+class JobContext(NamedTuple):
     """What is known of a job beside its trace."""
 
     ending: Ending = Ending()
@@ -62,10 +62,10 @@ class Circumstances(NamedTuple):
 
 
 def judge(
-    trace: Trace, visible: Collection[Gpu] | None = None, known: Circumstances | None = None
+    trace: Trace, visible: Collection[Gpu] | None = None, known: JobContext | None = None
 ) -> Verdict:
     """`visible` has the GPUs that the job was allowed; None means all."""
-    ending, command, is_in_step = known or Circumstances()
+    ending, command, is_in_step = known or JobContext()
     gpus = trace.gpus(visible)
     # With another's work mixed into the readings, a finding could blame the wrong job.
     alone = [gpu for gpu in gpus if gpu.is_ours and not is_shared(gpu) and gpu.total.has(USE)]

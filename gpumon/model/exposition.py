@@ -7,7 +7,7 @@ from gpumon.model.metric import AMOUNT, LEDGER
 
 INFO = "info"  # a measurement's texts are the labels of this series
 SINCE = "counted_since"  # a ledger counter's label: with it, no series ever falls
-# The others change all the time, or tell of the store.
+# The others change all the time, or describe the store.
 INFO_FIELDS = {
     measurement: [
         name

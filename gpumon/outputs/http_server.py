@@ -43,7 +43,7 @@ class HttpServer:
                 f"{option}: cannot listen on {address}, port {port}: {cause}."
                 " Give a free port and an address of this machine."
             ) from None
-        logging.getLogger("waitress").setLevel(logging.CRITICAL)  # it tells of each bad client
+        logging.getLogger("waitress").setLevel(logging.CRITICAL)  # it reports each bad client
         self._sockets: dict[int, Any] = {}
         self._server = _EvictingServer(
             application,

@@ -48,7 +48,7 @@ def as_judged(host: HostNow) -> HostNow:
 
 
 def recent_troubles(reader: Reader, period: Period, with_jobs: bool) -> list[Point] | None:
-    """The events that tell of a problem or of its end, oldest first; None if none are kept."""
+    """The events that report a problem or its end, oldest first; None if none are kept."""
     if not reader.keeps_events:
         return None
     kinds = [*FAULT_KINDS, EventKind.HEALTH_CHANGED, EventKind.GPU_RECOVERED, EventKind.DRIVER_UP]

@@ -29,8 +29,8 @@ Values = tuple[dict[str, Any], int]  # for a template, and the time at which the
 def _fleet(questions: Questions) -> Values:
     hosts, time_ns = questions.fleet()
     free_gib = parameters.number("free_gib", 0, 10_000)
-    wish = fleet.Wish(parameters.text("model"), free_gib, bool(parameters.text("free")))
-    return fleet.fleet_values(hosts, time_ns, wish), time_ns
+    wanted = fleet.FleetFilter(parameters.text("model"), free_gib, bool(parameters.text("free")))
+    return fleet.fleet_values(hosts, time_ns, wanted), time_ns
 
 
 def _host(questions: Questions) -> Values:

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from gpumon.agent.health.authority import Authority
+from gpumon.agent.health.monitor import HealthMonitor
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import EVENT, GPU
 from gpumon.sampling.sampler import Tick
@@ -21,12 +21,15 @@ class Daemon:
         self.start()
 
     def start(self):
-        self.source, self.authority = GpuSource(NvidiaDriver()), Authority(load_settings(), "test")
+        self.source, self.monitor = (
+            GpuSource(NvidiaDriver()),
+            HealthMonitor(load_settings(), "test"),
+        )
 
     def stop(self):
         wait_for(self.source.connection.close)
         self.source.close()
-        self.authority.close()
+        self.monitor.close()
 
     def restart(self, meanwhile=lambda: None):
         self.stop()
@@ -37,7 +40,7 @@ class Daemon:
         """Returns each GPU's health."""
         self._now += seconds
         tick = Tick(time.time_ns(), self._now, depth)
-        points = self.authority.decide(tick, self.source.read(tick))
+        points = self.monitor.decide(tick, self.source.read(tick))
         self.events += [
             dict(each.tags) | each.fields | {"time_ns": each.time_ns} for each in of(EVENT, points)
         ]
@@ -58,7 +61,7 @@ class Daemon:
 
     @property
     def host(self):
-        fields = self.authority.host_fields()
+        fields = self.monitor.host_fields()
         return fields.get("host_health"), fields["host_health_reason"]
 
 

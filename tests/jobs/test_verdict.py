@@ -6,7 +6,7 @@ from gpumon.health.xids import xid_event
 from gpumon.jobs import thresholds
 from gpumon.jobs.endings import Ending
 from gpumon.jobs.findings import KINDS
-from gpumon.jobs.verdict import OUTCOMES, Circumstances, judge
+from gpumon.jobs.verdict import OUTCOMES, JobContext, judge
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import gpu_of
 from gpumon.model.periods import local_time
@@ -36,7 +36,7 @@ def found(verdict):
 
 
 def ended(trace, *ending, command="python train.py"):
-    return judge(trace, known=Circumstances(Ending(*ending), command))
+    return judge(trace, known=JobContext(Ending(*ending), command))
 
 
 HEALTHY_RUNS = {

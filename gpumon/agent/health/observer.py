@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from gpumon.agent.health.exchange import Bulletin, read_bulletins, trust_rank
-from gpumon.agent.health.surroundings import Surroundings
+from gpumon.agent.health.host_evidence import HostEvidence
 from gpumon.config.settings import Settings
 from gpumon.health.judge import Judge
 from gpumon.health.memory import Memory, Record
@@ -45,18 +45,18 @@ class Observer:
         self.has_own_verdicts = True  # on some GPU that no daemon watches
         self._settings, self._system_only = settings, system_only
         self._judge: Judge | None = None
-        self._surroundings: Surroundings | None = None
+        self._host_evidence: HostEvidence | None = None
 
     def complete(self, tick: Tick, points: list[Point]) -> list[Point]:
         """Adds health to the GPUs of a full sample."""
         judge = self._judge = self._judge or self._new_judge()
-        news = self._surroundings.read(tick, points) if self._surroundings else News()
+        news = self._host_evidence.read(tick, points) if self._host_evidence else News()
         judged, _ = judge.judge(tick, points, news)
         if tick.depth is not Depth.FULL:
             return points
         self.host = judge.host_verdict()
-        if self._surroundings:
-            self.host |= {"kernel_log_readable": int(not self._surroundings.kernel_log.problem)}
+        if self._host_evidence:
+            self.host |= {"kernel_log_readable": int(not self._host_evidence.kernel_log.problem)}
             self.live = [each for each in read_bulletins(self._system_only) if each.is_live]
         if any(each.covers_all_gpus for each in self.live):
             self.host = daemons_host([each for each in self.live if each.covers_all_gpus])
@@ -73,13 +73,13 @@ class Observer:
             return []
         who = "No daemon watches some of these GPUs" if self.live else "No daemon runs here"
         unknown = "error rates and brief throttling"
-        if self._surroundings and self._surroundings.kernel_log.problem:
+        if self._host_evidence and self._host_evidence.kernel_log.problem:
             unknown = f"earlier Xids (the kernel log cannot be read), {unknown}"
         return [f"{who}, so {unknown} are not known."]
 
     def close(self) -> None:
-        if self._surroundings:
-            self._surroundings.close()
+        if self._host_evidence:
+            self._host_evidence.close()
 
     def _new_judge(self) -> Judge:
         """It starts from what daemons have left behind."""
@@ -92,7 +92,7 @@ class Observer:
         bulletins = read_bulletins(self._system_only)
         for bulletin in reversed(bulletins):
             records |= bulletin.records
-        self._surroundings = Surroundings({os.getuid(), *(each.user_id for each in bulletins[:1])})
+        self._host_evidence = HostEvidence({os.getuid(), *(each.user_id for each in bulletins[:1])})
         return Judge(records, boot_id(), is_patient=False)
 
 

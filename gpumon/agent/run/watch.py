@@ -100,7 +100,7 @@ class Watch:
 
     def _find_visible(self) -> None:
         if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-            with contextlib.suppress(Failure):  # the sampler tells of a driver that fails
+            with contextlib.suppress(Failure):  # the sampler reports a driver that fails
                 self._visible = {gpu.board for gpu in visible_gpus(value, list_gpus())}
 
     def _record(self, start: Point) -> None:

@@ -142,5 +142,5 @@ class _AnsweringGpu:
         probe.errors.clear()
 
     def _new_profiler(self, instance: int | None = None) -> Profiler | None:
-        turns = self._session.profiling_turns
-        return Profiler(self._probe.handle, turns, instance) if self._can_profile else None
+        lock = self._session.profiling_lock
+        return Profiler(self._probe.handle, lock, instance) if self._can_profile else None

@@ -38,7 +38,7 @@ TRAFFIC = {
 _RESULT = struct.Struct(f"4xId{ctypes.sizeof(pynvml.c_nvmlGpmMetric_t) - 16}x")
 
 
-class Turns:
+class ProfilingLock:
     """Sampling several GPUs at once has crashed drivers. A hung holder is not waited for."""
 
     WAIT = 0.3
@@ -47,7 +47,7 @@ class Turns:
         self._lock = threading.Lock()
         self._taken_at = math.inf
 
-    def take(self) -> bool:
+    def acquire(self) -> bool:
         while not self._lock.acquire(blocking=False):
             if time.monotonic() - self._taken_at > self.WAIT:
                 return False
@@ -56,7 +56,7 @@ class Turns:
         self._taken_at = time.monotonic()
         return True
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         self._taken_at = math.inf
         self._lock.release()
 
@@ -69,8 +69,8 @@ def supports_profiling(handle: Any) -> bool:
 class Profiler:
     """Compares each sample of one GPU, or of one of its MIG instances, with the one before."""
 
-    def __init__(self, handle: Any, turns: Turns, instance: int | None = None) -> None:
-        self._turns = turns
+    def __init__(self, handle: Any, lock: ProfilingLock, instance: int | None = None) -> None:
+        self._lock = lock
         self._metrics = ACTIVITY | TRAFFIC if instance is None else ACTIVITY
         self._target = (handle,) if instance is None else (handle, instance)
         self._sample = driver_function(
@@ -89,7 +89,7 @@ class Profiler:
 
     def read(self) -> Fields:
         too_soon = self._sampled_at and time.monotonic() - self._sampled_at < MIN_WINDOW
-        if too_soon or not self._supported or not self._turns.take():
+        if too_soon or not self._supported or not self._lock.acquire():
             return {}
         try:
             return self._compare()
@@ -98,7 +98,7 @@ class Profiler:
             self._sampled_at = None
             return {}
         finally:
-            self._turns.give_back()
+            self._lock.release()
 
     def close(self) -> None:
         while self._samples:

@@ -11,7 +11,7 @@ from gpumon.sources.driver import DriverError
 from gpumon.sources.nvidia import errors
 from gpumon.sources.nvidia.calls import attempt, call
 from gpumon.sources.nvidia.processes import NO_INSTANCE
-from gpumon.sources.nvidia.profiling import Turns
+from gpumon.sources.nvidia.profiling import ProfilingLock
 
 # Xids 79 and 119 come as the second, and 154 as the third. Only the first carries its number.
 XID_EVENT, UNAVAILABLE_EVENT, RECOVERY_EVENT = 0x8, 0x4000, 0x8000
@@ -48,7 +48,7 @@ class NvmlSession:
             "cuda_version": f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
         }
         self.driver = tuple(int(part) for part in re.findall(r"\d+", driver or ""))
-        self.profiling_turns = Turns()
+        self.profiling_lock = ProfilingLock()
         self._events = attempt("nvmlEventSetCreate")
         self._watched: dict[int | None, Tags] = {}  # a failed GPU cannot be asked who it is
 

@@ -56,7 +56,7 @@ class SlurmJobs:
                 check=True,
             )
         except (OSError, subprocess.SubprocessError) as error:
-            log.debug("squeue does not tell of the job %s: %s", job_id, error)
+            log.debug("squeue does not know the job %s: %s", job_id, error)
             return
         rows = [line.split("|", 4) for line in answer.stdout.decode(errors="replace").split("\n")]
         # An array's own ID lists all its tasks.

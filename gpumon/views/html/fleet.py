@@ -18,7 +18,7 @@ MOST_LARGE_TILES = 64
 LATE_SECONDS = 20  # beyond its polling interval, from which a host's age is shown
 
 
-class Wish(NamedTuple):
+class FleetFilter(NamedTuple):
     model: str | None = None
     free_gib: float = 0
     only_free: bool = False
@@ -37,12 +37,12 @@ class Tile(NamedTuple):
     holders: list[Point]
     waited: str  # for how long it has been held, or idle
 
-    def fits(self, wish: Wish) -> bool:
+    def fits(self, wanted: FleetFilter) -> bool:
         is_usable = "faulty" not in (self.state, self.problem) and self.state != "down"
         return (
-            wish.model in (None, self.model)
-            and (self.state == "free" or not wish.only_free)
-            and (not wish.free_gib or (is_usable and (self.free_gib or 0) >= wish.free_gib))
+            wanted.model in (None, self.model)
+            and (self.state == "free" or not wanted.only_free)
+            and (not wanted.free_gib or (is_usable and (self.free_gib or 0) >= wanted.free_gib))
         )
 
     @property
@@ -65,14 +65,14 @@ class HostCard(NamedTuple):
             yield holder.tag("user") or "", Link(what, owner_address(holder, self.name))
 
 
-def fleet_values(hosts: Sequence[HostNow], now_ns: int, wish: Wish) -> dict[str, Any]:
+def fleet_values(hosts: Sequence[HostNow], now_ns: int, wanted: FleetFilter) -> dict[str, Any]:
     attention = needing_attention(hosts, now_ns)
     ranks = {each.host: int(each.level != "bad") for each in reversed(attention)}
     cards = [_card(host, now_ns) for host in hosts]
     cards.sort(key=lambda card: (ranks.get(card.name, 2), by_numbers(card.name)))
     tiles = [tile for card in cards for tile in card.tiles]
-    if wish != Wish():
-        cards = [c._replace(tiles=[tile for tile in c.tiles if tile.fits(wish)]) for c in cards]
+    if is_filtered := wanted != FleetFilter():
+        cards = [c._replace(tiles=[tile for tile in c.tiles if tile.fits(wanted)]) for c in cards]
         cards = [card for card in cards if card.tiles]
     shown = sum(len(card.tiles) for card in cards)
     free = Counter(tile.model for tile in tiles if tile.state == "free")
@@ -86,9 +86,9 @@ def fleet_values(hosts: Sequence[HostNow], now_ns: int, wish: Wish) -> dict[str,
         "subtitle": "Every host is silent, so no GPU is shown." if is_stale else subtitle,
         "figures": [] if is_stale else list(_figures(tiles, free)),
         "attention": attention,
-        "models": sorted({wish.model or "", *(tile.model for tile in tiles)} - {""}),
+        "models": sorted({wanted.model or "", *(tile.model for tile in tiles)} - {""}),
         "cards": cards,
-        "matches": None if wish == Wish() else f"{shown:,} of {len(tiles):,} fit the filter.",
+        "matches": f"{shown:,} of {len(tiles):,} fit the filter." if is_filtered else None,
         "is_compact": shown > MOST_LARGE_TILES,
     }
 

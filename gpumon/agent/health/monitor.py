@@ -5,7 +5,7 @@ import math
 import os
 
 from gpumon.agent.health.exchange import Bulletin, Publisher
-from gpumon.agent.health.surroundings import Surroundings
+from gpumon.agent.health.host_evidence import HostEvidence
 from gpumon.config.settings import Settings
 from gpumon.health.judge import Judge
 from gpumon.health.memory import MACHINE, Memory
@@ -26,7 +26,7 @@ _DECIDED = ("up", "health", "health_reason", "gpu_state")
 _PUBLISHED = {name for name, metric in CATALOGUE[GPU].items() if metric.written != LEDGER}
 
 
-class DemoAuthority:
+class DemoHealthMonitor:
     """It keeps simulated faults to itself."""
 
     def __init__(self) -> None:
@@ -43,14 +43,14 @@ class DemoAuthority:
         pass
 
 
-class Authority:
+class HealthMonitor:
     """`name` tells this daemon's file from those of its user's other daemons."""
 
     def __init__(self, settings: Settings, name: str) -> None:
         self._covers_all_gpus = not settings.gpus
         self._memory = Memory(settings.state_folder)
         self._judge = Judge(self._memory.load(), boot_id())
-        self._surroundings = Surroundings([os.getuid()])
+        self._host_evidence = HostEvidence([os.getuid()])
         self._publisher = Publisher(name)
         self._full: list[Point] = []  # the last full sample's GPUs and holders
         self._ups: dict[object, int] = {}
@@ -60,7 +60,7 @@ class Authority:
 
     def decide(self, tick: Tick, points: list[Point]) -> list[Point]:
         """Takes points that the ledger has booked."""
-        news = self._surroundings.read(tick, points)
+        news = self._host_evidence.read(tick, points)
         points, events = self._judge.judge(tick, points, news)
         points = with_states(tick, points)
         for each in events:
@@ -84,7 +84,7 @@ class Authority:
         return points + events
 
     def host_fields(self) -> Fields:
-        is_readable = self._surroundings.kernel_log.problem is None
+        is_readable = self._host_evidence.kernel_log.problem is None
         return self._judge.host_verdict() | {"kernel_log_readable": int(is_readable)}
 
     def close(self) -> None:
@@ -92,7 +92,7 @@ class Authority:
         self._memory.close()
         has_problems = any(record.problems for record in self._judge.records.values())
         self._publisher.close(keep=has_problems or self._has_seen_xids)
-        self._surroundings.close()
+        self._host_evidence.close()
 
     def _publish(self, now: float) -> None:
         self._published_at = now

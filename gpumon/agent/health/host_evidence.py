@@ -18,7 +18,7 @@ POLL_SECONDS, BUS_SECONDS = 0.9, 60.0
 SCAN_SECONDS = 0.5
 
 
-class Surroundings:
+class HostEvidence:
     """`user_ids` are those who may clear a fault, beside root."""
 
     def __init__(self, user_ids: Collection[int]) -> None:
