@@ -93,6 +93,8 @@ def check_settings(settings: Settings) -> Iterator[Check]:
     }
     if prices := settings.gpu_hour_price:
         shown["gpu_hour_price"] = ",".join(f"{model}={price:g}" for model, price in prices)
+    for name, address in {"web": settings.web, "prometheus": settings.prometheus}.items():
+        shown[name] = address and "{}, port {}".format(*address)
     for name, url in {"visdom": settings.visdom, "proxy": settings.proxy}.items():
         shown[name] = url and url.netloc.rpartition("@")[2]  # without its login
     if settings.web_url:
@@ -117,6 +119,8 @@ def check_store(settings: Settings) -> Iterator[Check]:
             history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
             yield Check(OK, f"No server is set, so points go to {history.status().destination}")
+            if not settings.state_dir and os.path.exists(folder := settings.service_folder or ""):
+                yield Check(OK, f"The service keeps its own history in {folder}")
     except Failure as error:
         yield Check(PROBLEM, str(error))
 

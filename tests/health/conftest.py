@@ -21,10 +21,8 @@ class Daemon:
         self.start()
 
     def start(self):
-        self.source, self.monitor = (
-            GpuSource(NvidiaDriver()),
-            HealthMonitor(load_settings(), "test"),
-        )
+        self.source = GpuSource(NvidiaDriver())
+        self.monitor = HealthMonitor(load_settings(), "test")
 
     def stop(self):
         wait_for(self.source.connection.close)

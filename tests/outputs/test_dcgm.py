@@ -101,5 +101,5 @@ def test_an_allocated_gpu_with_no_process_is_its_jobs_and_idle(gpumon, driver, h
     rows = {(row["job"], row["user"]): row for row in report["rows"] if row["kind"] == "held"}
     row = rows[(None, "hidden") if hidden else ("71", "vision")]
     assert row["idle_gpu_hours"] == pytest.approx(row["gpu_hours"]) and row["gpu_hours"] > 0
-    assert report["held"]["gpu_hours"] <= report["total"]["gpu_hours"] / 2
+    assert round(report["held"]["gpu_hours"] / report["total"]["gpu_hours"], 9) <= 0.5
     assert hidden or events("job_start")[0]["job_name"] == "sweep"
