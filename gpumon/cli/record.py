@@ -132,8 +132,8 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
     from gpumon.agent.daemon import run_daemon
 
     if sys.stdout.isatty() and not settings.quiet:
-        from gpumon.views.terminal.live import live_screen
+        from gpumon.views.terminal.live import is_in_background, live_screen
 
-        run_daemon(settings, live_screen)
+        run_daemon(settings, None if is_in_background() else live_screen)
     else:
         run_daemon(settings)

@@ -22,11 +22,11 @@ def problems(result):
 def test_a_sound_setup_shows_support_origins_and_the_server(gpumon, driver, influx, database):
     driver.install("h100", "geforce")
     influx.query(f"CREATE DATABASE {database}")
-    Path(".env").write_text(f"INFLUXDB_DB={database}\nINFLUXDB_USER=admin\n")
-    result = gpumon("doctor", "--host", influx.url, "--web=9836", env={"GPUMON_PASSWORD": "pw"})
+    Path(".env").write_text(f"INFLUXDB_DB={database}\nINFLUXDB_USER=admin\nGPUMON_WEB=9836\n")
+    result = gpumon("doctor", "--host", influx.url, env={"GPUMON_PASSWORD": "pw"})
     assert problems(result) == []
     for text in (
-        "web = 127.0.0.1, port 9836  [argument]",
+        "web = 127.0.0.1, port 9836  [GPUMON_WEB in .env]",
         driver.gpus[1].uuid,
         "GPU 0 does not report fan_percent\n",
         f"database = {database}  [INFLUXDB_DB in .env]",

@@ -1,13 +1,9 @@
-import contextlib
-import fcntl
 import json
 import os
-import pty
 import shlex
 import signal
 import subprocess
 import sys
-import termios
 from pathlib import Path
 
 import pytest
@@ -17,6 +13,7 @@ from gpumon.model.metric import LEDGER
 from tests.history import events, stored
 from tests.standin import Process
 from tests.support import TIMEOUT, free_port, wait_for
+from tests.terminals import in_terminal
 
 GIB = 2**30
 # Tells its PID, then waits for the file `go`.
@@ -58,26 +55,6 @@ def signals_heard(count):
 
     wait_for(lambda: Path("signals").exists() and len(lines()) >= count)
     return lines()
-
-
-@contextlib.contextmanager
-def in_terminal(*command):
-    keyboard, terminal = pty.openpty()
-    process = subprocess.Popen(
-        command,
-        stdin=terminal,
-        stdout=terminal,
-        start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-    )
-    try:
-        yield process, keyboard
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        os.close(keyboard)
-        os.close(terminal)
 
 
 @pytest.fixture(autouse=True)

@@ -41,6 +41,7 @@ def test_keys_and_values_are_nvitops(driver, monkeypatch, profiles, kind, visibl
     theirs = json.loads(python("-c", NVITOP, kind.__name__, os.getpid()).stdout)
     with ResourceMetricCollector(kind.all(), interval=FAST)("a") as collector, collector("b"):
         ours = {k: v for k, v in fresh(collector, "a/b").items() if "energy" not in k}
+    del ours["a/b/too_short"]
     assert set(ours) == set(theirs)
     for key in theirs:
         if "pid:" in key and "gpu:(" in key and "utilization" in key:

@@ -3,6 +3,7 @@ import io
 import os
 import pty
 import re
+import shlex
 import struct
 import subprocess
 import termios
@@ -16,6 +17,7 @@ from gpumon.outputs.latest import Latest
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.store import Status
 from gpumon.views.terminal.live import live_view
+from tests.terminals import in_terminal
 from tests.ticks import tick_at
 
 GPU_0 = (("gpu", "0"), ("uuid", "GPU-a"), ("model", "[bold]M"))
@@ -47,6 +49,15 @@ def test_a_terminal_shows_the_table_within_80_columns(gpumon):
     assert any(re.match(r"7 +─+ +0% .* free", line) for line in lines)
     assert any(re.match(r"5 .* student", line) for line in lines)
     assert max(map(len, lines[:-1])) <= 80  # the last may end within an escape code
+
+
+def test_a_daemon_in_the_background_leaves_the_terminal_alone(gpumon):
+    script = f"set -m; {shlex.join(map(str, gpumon.command))} --demo --duration=2 & wait; echo END"
+    with in_terminal("bash", "-c", f"exec 2>&1; {script}") as (_, screen):
+        output = b""
+        while b"END" not in output:
+            output += os.read(screen, 65_536)
+    assert b"Stored" in output and b"Held by" not in output and b"\x1b[?25l" not in output
 
 
 def test_owners_last_between_full_samples_but_not_past_a_gpus_loss():

@@ -1,6 +1,7 @@
 """The daemon's live table."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,14 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 _UNKNOWN = Text("-", "dim")
 
 
+def is_in_background() -> bool:
+    """As after `gpumon &`, where a table would draw over whatever the user does next."""
+    try:
+        return os.tcgetpgrp(sys.stdout.fileno()) != os.getpgrp()
+    except OSError:  # not this session's terminal
+        return False
+
+
 @contextlib.contextmanager
 def live_screen(recorder: Recorder, latest: Latest) -> Iterator[Callable[[], None]]:
     """Yields the function that draws the table."""
@@ -33,7 +42,7 @@ def live_screen(recorder: Recorder, latest: Latest) -> Iterator[Callable[[], Non
         title.append(" ").append(" SIMULATED GPUs ", "black on yellow")
 
     def refresh() -> None:
-        if latest.snapshot.tick:
+        if latest.snapshot.tick and not is_in_background():
             parts = (latest.snapshot, latest.trends, recorder.statuses(), live.console.width)
             live.update(live_view(title, *parts), refresh=True)
 
