@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -36,7 +37,8 @@ def _agent(lab, url, number):
 def play(lab, server, hosts, seconds, end):
     """Each flush is a request of its own, as in life, but there is no pause between them."""
     stores = [_agent(lab, server.url, number) for number in range(hosts)]
-    for batches in zip(*(flushes(seconds, n, end) for n in range(hosts)), strict=True):
+    recordings = [flushes(seconds, number, end) for number in range(hosts)]
+    for batches in itertools.zip_longest(*recordings, fillvalue=[]):
         for store, batch in zip(stores, batches, strict=True):
             store.store(batch)
             store.send()

@@ -76,10 +76,14 @@ def _block(parser: RowParser, rows: list[list[str]]) -> Block:
 
 
 def _sums(cells: Sequence[str], column: Column) -> ColumnSums:
-    if not (_WHOLE if column.is_whole else _DECIMAL).fullmatch("".join(cells)):
+    known = list(filter(None, cells))
+    samples, repeats = len(known), 1
+    if known.count(known[0]) == samples:  # most columns, such as limits and flags, rarely change
+        known, repeats = known[:1], samples
+    if not (_WHOLE if column.is_whole else _DECIMAL).fullmatch("".join(known)):
         raise ValueError
-    values, metric = list(map(float, filter(None, cells))), READINGS[column.reading]
-    sums = ColumnSums(len(values), min(values), sum(values), max(values))
+    values, metric = list(map(float, known)), READINGS[column.reading]
+    sums = ColumnSums(samples, min(values), sum(values) * repeats, max(values))
     if sums.least < metric.low or sums.greatest > metric.high:
         raise ValueError
     return sums
