@@ -60,10 +60,14 @@ class Store:
         lines = [line.encode() for line in map(Encoder(settings.labels).line, points)]
         with contextlib.closing(Server(settings.endpoint, timeout=60)) as server:
             assert Delivery(server, None, None).send(lines, None) == len(lines)
+        self.settle(max((point.time_ns for point in points), default=0))
+
+    def settle(self, newest_ns):
+        """Waits until readers see what was written up to then."""
         if isinstance(self.server, VictoriaServer):
             self.server.flush()
-            newest_ns = min(time.time_ns(), max((point.time_ns for point in points), default=0))
-            wait_for(lambda: time.time_ns() > newest_ns + SETTLE_NS)
+            visible_ns = min(time.time_ns(), newest_ns) + SETTLE_NS
+            wait_for(lambda: time.time_ns() > visible_ns)
 
     def tidy(self, now_ns, limit=10**12):
         settings = load_settings(self.options)

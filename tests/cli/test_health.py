@@ -184,6 +184,7 @@ def test_the_sheet_follows_a_board_across_slots_and_hosts(gpumon, driver, store)
     store.write([happening(month_ago_ns, "xid", 7, "Xid 79: gone.", 79)], "old-host")
     store.write([happening(month_ago_ns, "xid", 6, "Xid 48: a neighbour's.", 48)], "old-host")
     assert gpumon(*store.arguments, "--duration=0.1", "--hostname=node1").returncode == 0
+    store.settle(time.time_ns())
     for name in ("1", "gpu-7", board.serial, "1b:00.0"):
         result = gpumon("health", name, *store.arguments)
         assert result.returncode == 2
