@@ -26,7 +26,7 @@ class Bench:
     def __init__(self, owners=None):
         self.source = GpuSource(NvidiaDriver(), owners)
         self.events = []
-        self.now = time.monotonic()
+        self.now = float(round(time.monotonic()))  # whole seconds add up exactly
 
     def read(self, depth=Depth.FULL, seconds=1, gpus=()):
         self.now += seconds

@@ -17,7 +17,8 @@ class Daemon:
     """The daemon's source and judge on the stand-in driver, with a clock that the test moves."""
 
     def __init__(self):
-        self.events, self.gpus, self._now = [], [], time.monotonic()
+        self.events, self.gpus = [], []
+        self._now = float(round(time.monotonic()))  # whole seconds add up exactly
         self.start()
 
     def start(self):

@@ -116,10 +116,16 @@ def test_the_kernels_line_says_whether_a_link_error_is_fatal(driver, daemon, det
     assert (daemon.sample(), codes(daemon)) == ([health, 0], [149])
 
 
+def reset_just_now(driver):
+    """A counter that ran on would date the reset, by a few ms, to before the test's Xid."""
+    driver.gpus[0].freeze_energy()
+    driver.gpus[0].reset()
+
+
 @pytest.mark.parametrize(
     ("cure", "said"),
     [
-        (lambda driver: driver.gpus[0].reset(), "it was reset"),
+        (reset_just_now, "it was reset"),
         (lambda driver: driver.machine.reboot(), "the machine was restarted"),
         (
             lambda driver: driver.machine.log("NVRM: loading NVIDIA UNIX"),
