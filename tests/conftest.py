@@ -71,6 +71,8 @@ def isolated_session(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     isolate(tmp_path, tmp_path_factory.mktemp("root"), monkeypatch)
+    # An earlier test's burst of events would date this one's up to a second ahead.
+    monkeypatch.setattr("gpumon.model.events._event_clock._last_ms", 0)
 
 
 @pytest.fixture
