@@ -48,7 +48,8 @@ def test_a_terminal_shows_the_table_within_80_columns(gpumon):
     assert any("SIMULATED GPUs" in line and "gpumon on demo" in line for line in lines)
     assert any(re.match(r"7 +─+ +0% .* free", line) for line in lines)
     assert any(re.match(r"5 .* student", line) for line in lines)
-    assert max(map(len, lines[:-1])) <= 80  # the last may end within an escape code
+    # The first log line may come before the table, and the last line end within an escape code.
+    assert max(len(line) for line in lines[:-1] if not line.startswith("Recording")) <= 80
 
 
 def test_a_daemon_in_the_background_leaves_the_terminal_alone(gpumon):
