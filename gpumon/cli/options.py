@@ -20,21 +20,13 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def completes(*words: str, kind: str = "plain") -> Callable[..., Any]:
-    """For an option's `shell_complete`: these words, or with a `kind` of file or dir, paths."""
-
-    def offer(_context: object, _option: object, typed: str) -> Any:
-        from click.shell_completion import CompletionItem
-
-        if kind != "plain":
-            return [CompletionItem(typed, kind)]
-        return [word for word in words if word.startswith(typed)]
-
-    return offer
+def completes(*words: str) -> Callable[..., Any]:
+    """For an option's `shell_complete`: these words, though it takes others too."""
+    return lambda _context, _option, typed: [word for word in words if word.startswith(typed)]
 
 
-FILES = completes(kind="file")
-_PATHS = {"FILE": FILES, "FOLDER": completes(kind="dir")}
+FILES = click.Path().shell_complete
+_PATHS = {"FILE": FILES, "FOLDER": click.Path(file_okay=False).shell_complete}
 
 
 def settings_options(*names: str) -> Callable[[Function], Function]:
