@@ -149,6 +149,7 @@ def _links_down(gpu: Evidence) -> str | None:
 
 
 def _usual(values: Sequence[float]) -> float:
+    """The high median. Importing `statistics` for it would cost the daemon 0.6 MiB."""
     return sorted(values)[len(values) // 2]
 
 
