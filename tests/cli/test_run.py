@@ -40,10 +40,14 @@ def start_job(gpumon, *options, script=JOB, env=None):
     return running, int(Path("pid").read_text())
 
 
-def finish(running, driver):
-    """Ends the job after some more samples."""
+def wait_for_samples(running, driver):
+    """Whole ones: the first call of a sample says nothing of the later GPUs."""
     before = driver.calls("nvmlDeviceGetCount")
     running.wait_until(lambda: driver.calls("nvmlDeviceGetCount") > before + 8, "samples")
+
+
+def finish(running, driver):
+    wait_for_samples(running, driver)
     Path("go").touch()
     assert running.wait() == 0
     return read_summary()
@@ -179,12 +183,13 @@ def test_a_wrong_argument_is_refused_before_the_command_starts(gpumon, options):
 def test_an_orphaned_rank_is_the_job_and_the_run_is_stored(gpumon, driver):
     script = f"(setsid sh -c '{JOB}' &); until [ -e go ]; do sleep 0.05; done"
     options = ("--html", "out/run.html", "--gpu_hour_price", 3600, "--tag", "sweep=a")
+    driver.gpus[1].delay(0.2, "nvmlDeviceGetSerial")  # it is opened well after GPU 0
     try:
         running, rank = start_job(gpumon, *options, script=script)
         driver.gpus[0].set_processes([Process(os.getpid())])
         driver.gpus[1].set(utilization=91, throttle_reasons=0x20)
         driver.gpus[1].set_processes([Process(rank, 5 * GIB)])
-        running.wait_until(lambda: driver.calls("nvmlDeviceGetComputeRunningProcesses"), "sample")
+        wait_for_samples(running, driver)  # a GPU sends no Xid to those who have yet to open it
         driver.gpus[0].xid(79)
         driver.gpus[1].xid(31)
         summary = finish(running, driver)
@@ -221,8 +226,7 @@ def test_with_no_process_list_the_visible_gpus_stand_in(gpumon, driver):
 def test_a_lost_gpu_is_reported(gpumon, driver):
     running, pid = start_job(gpumon)
     driver.gpus[0].set_processes([Process(pid)])
-    before = driver.calls("nvmlDeviceGetCount")
-    wait_for(lambda: driver.calls("nvmlDeviceGetCount") > before + 5)
+    wait_for_samples(running, driver)
     driver.gpus[0].fail(15)
     [finding] = finish(running, driver)["findings"]
     assert (finding["kind"], finding["gpus"]) == ("gpu_lost", [0])
