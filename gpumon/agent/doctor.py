@@ -16,7 +16,7 @@ from gpumon.model.points import Point
 from gpumon.model.states import Health, word
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
 from gpumon.queries.fleet import GpuNow, read_fleet
-from gpumon.storage.choice import open_reader
+from gpumon.storage.choice import open_reader, service_folder
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.spool import backlog_bytes, spool_folder
@@ -119,7 +119,7 @@ def check_store(settings: Settings) -> Iterator[Check]:
             history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
             yield Check(OK, f"No server is set, so points go to {history.status().destination}")
-            if not settings.state_dir and os.path.exists(folder := settings.service_folder or ""):
+            if folder := service_folder(settings):
                 yield Check(OK, f"The service keeps its own history in {folder}")
     except Failure as error:
         yield Check(PROBLEM, str(error))

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from dataclasses import replace
+from pathlib import Path
 
 from gpumon.config.settings import Endpoint, Settings
 from gpumon.model.catalogue import AGENT
@@ -81,6 +82,12 @@ def _server_reader(endpoint: Endpoint, series: str, timeout: float) -> Reader:
     return scraped if not written.has_points() and scraped.has_points() else written
 
 
+def service_folder(settings: Settings) -> Path | None:
+    """Where this machine's service keeps its history, unless the user has named a folder."""
+    folder = None if settings.state_dir else settings.service_folder
+    return folder if folder and os.path.lexists(folder) else None
+
+
 def _own_history(settings: Settings) -> Reader | None:
     from gpumon.storage.sqlite.reader import HistoryReader
 
@@ -95,8 +102,8 @@ def _local_history(settings: Settings, period: Period) -> Reader:
     from gpumon.storage.sqlite.database import FILE_NAME
     from gpumon.storage.sqlite.reader import HistoryReader
 
-    folder, series = settings.service_folder, settings.labels.series
-    if settings.state_dir or not folder or not os.path.lexists(folder):
+    folder, series = service_folder(settings), settings.labels.series
+    if not folder:
         return HistoryReader(settings.state_folder, series)
     own, service = _own_history(settings), HistoryReader(folder, series)
     if not os.access(folder / FILE_NAME, os.R_OK):

@@ -144,6 +144,9 @@ def test_logs_are_judged_and_compared(gpumon):
     text = gpumon("job", "slow.csv", "fast.csv").stdout
     assert "+375%" in text and "Peak GiB" not in text
     assert gpumon("job", "slow.csv", "fast.csv", "--html").stdout.count("<h2>Verdict") == 2
+    for form in ([], ["--html"]):
+        same = gpumon("job", "slow.csv", "slow.csv", *form).stdout
+        assert "Nothing differs by 5% or more." in same and "Change" not in same
 
 
 def test_the_cgroups_oom_killer_is_named(gpumon, driver):

@@ -91,7 +91,8 @@ def test_a_login_that_may_only_write_is_told_so(gpumon, influx, tmp_path):
     influx.query(f"CREATE USER {name} WITH PASSWORD 'w'; GRANT WRITE ON {name} TO {name}")
     login = (f"--host={influx.url}", f"--database={name}", f"--username={name}", "--password=w")
     for command in ("top", "report", "export"):
-        assert "may only write" in gpumon(command, *login).stderr
+        said = gpumon(command, *login).stderr
+        assert f"not authorized, requires READ on {name}. This login may only write" in said
 
 
 @pytest.mark.parametrize(

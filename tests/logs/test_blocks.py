@@ -12,36 +12,10 @@ from gpumon.logs.summary import summarise_log
 from gpumon.model.errors import UsageError
 from tests.logs.test_log_reader import OURS
 
-cells = st.sampled_from(
-    [
-        *[
-            "1",
-            "97.5",
-            "1.250",
-            "1e1",
-            "-3",
-            "1_0",
-            "nan",
-            "inf",
-            "999",
-            "N/A",
-            "x",
-            "",
-            " 5",
-            "5 %",
-        ],
-        *[
-            '"4,5"',
-            '"',
-            "\0",
-            "GPU-c",
-            "2026-01-24 09:15:09",
-            "2026-01-24T09:15:09+02:00",
-            "0",
-            "2",
-        ],
-    ]
-)
+NUMBERS = ["1", "97.5", "1.250", "1e1", "-3", "1_0", "nan", "inf", "999", "0", "2", " 5", "5 %"]
+TEXTS = ["N/A", "x", "", '"4,5"', '"', "\0", "GPU-c"]
+TIMES = ["2026-01-24 09:15:09", "2026-01-24T09:15:09+02:00"]
+cells = st.sampled_from(NUMBERS + TEXTS + TIMES)
 
 
 @settings(max_examples=300)

@@ -12,6 +12,8 @@ from gpumon.model.points import printable
 from gpumon.storage.influx.client import Client, Reply
 
 MAX_READ_BYTES = 256 * 2**20
+# A refusal repeats the whole query, which would crowd out the right that it asks for.
+_QUOTED_QUERY = re.compile(r" to execute statement '.*'(?=, requires )")
 
 
 class Server(Client):
@@ -37,8 +39,9 @@ class Server(Client):
         if not text:
             text = reply.body[:2000].decode(errors="replace").strip()
             text = "a web page" if text.startswith("<") else text
+        text = _QUOTED_QUERY.sub("", str(text))
         for secret in filter(None, (self.endpoint.password, self.endpoint.token)):
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", str(text))
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return printable(f"HTTP {reply.status}: {text}"[:400].rstrip(": ."))
 
 

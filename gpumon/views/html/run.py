@@ -13,7 +13,7 @@ from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.links import Link, host_address
 from gpumon.views.html.page import Figure, render
 from gpumon.views.terminal import run as text
-from gpumon.views.terminal.jobs import comparison_cells
+from gpumon.views.terminal.jobs import comparison_cells, likeness
 
 # Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
 _CHARTS = (
@@ -52,7 +52,8 @@ def comparison_page(first: RunSummary, second: RunSummary) -> str:
 def comparison_values(first: RunSummary, second: RunSummary) -> dict[str, Any]:
     header, *rows = comparison_cells(first, second)
     jobs = [run_values(first), run_values(second)]
-    return {"title": "Two jobs", "subtitle": "", "header": header, "rows": rows, "jobs": jobs}
+    table = {"header": header, "rows": rows, "likeness": likeness(rows)}
+    return {"title": "Two jobs", "subtitle": "", "jobs": jobs, **table}
 
 
 def run_values(summary: RunSummary) -> dict[str, Any]:

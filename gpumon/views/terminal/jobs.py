@@ -111,12 +111,16 @@ def _texts(job: RunSummary) -> dict[str, str | None]:
     }
 
 
+def likeness(differences: Sequence[object]) -> str:
+    if differences:
+        return f"All else differs by under {LEAST_CHANGE:.0%}."
+    return f"Nothing differs by {LEAST_CHANGE:.0%} or more."
+
+
 def comparison_view(first: RunSummary, second: RunSummary) -> Group:
     header, *rows = comparison_cells(first, second)
-    alike = (
-        f"All else differs by under {LEAST_CHANGE:.0%}. gpumon job ID gives each one's evidence."
-    )
-    return Group(_table(header, rows), Text(alike, "dim"))
+    alike = f"{likeness(rows)} gpumon job ID gives each one's evidence."
+    return Group(_table(header, rows), Text(alike, "dim")) if rows else Group(Text(alike))
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
