@@ -1,6 +1,7 @@
-"""The mean of a value over time."""
+"""The mean of a value over time, and the sum of values that may be unknown."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 
@@ -25,3 +26,9 @@ class Average(NamedTuple):
     def merged(self, *others: "Average") -> "Average":
         areas, seconds, lows, highs = zip(self, *others, strict=True)
         return Average(sum(areas), sum(seconds), min(lows), max(highs))
+
+
+def known_sum(values: Iterable[float | None], unit: float = 1) -> float | None:
+    """None if none is known."""
+    known = [value for value in values if value is not None]
+    return sum(known) / unit if known else None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpumon.accounting.averages import known_sum
 from gpumon.model.catalogue import GPU
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.metric import WATTS
@@ -34,9 +35,8 @@ class Energy(NamedTuple):
 
 
 def total_energy(parts: Sequence[Energy]) -> Energy:
-    known = [part.joules for part in parts if part.joules is not None]
     return Energy(
-        sum(known) if known else None,
+        known_sum(part.joules for part in parts),
         any(part.estimated for part in parts),
         any(part.mismatch for part in parts),
         any(part.partial for part in parts),

@@ -1,6 +1,5 @@
 """What one run used, and its verdict."""
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -75,12 +74,9 @@ def summarise(
 def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
     total = Stretch(gpu.total for gpu in gpus)
     seconds_at = [sum(column) for column in zip(*(gpu.seconds_at for gpu in gpus), strict=True)]
-    # One GPU of unknown energy makes the sum unknown.
-    joules = (
-        sum(math.nan if gpu.joules is None else gpu.joules for gpu in gpus) if gpus else math.nan
-    )
+    amounts = [(gpu.amounts, gpu.gpu.model) for gpu in gpus]
     return RunFigures(
-        total.seconds,
+        sum((each.held_seconds for each, _ in amounts), 0.0),
         known(total.mean("utilization_percent")),
         _percentile(seconds_at, 0.1),
         _percentile(seconds_at, 0.9),
@@ -89,13 +85,18 @@ def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
         _bytes(total, "job_memory_bytes"),
         _bytes(total, "memory_total_bytes"),
         known(total.mean("power_watts")),
-        known(joules),
+        _whole([each.joules for each, _ in amounts]),
         any(gpu.is_energy_estimated for gpu in gpus),
-        prices.cost((gpu.total.seconds, gpu.joules, gpu.gpu.model) for gpu in gpus)
+        prices.cost((each.held_seconds, each.joules, model) for each, model in amounts)
         if gpus
         else None,
-        known(total.mean("is_idle") * total.seconds),
+        _whole([each.idle_seconds for each, _ in amounts]),
     )
+
+
+def _whole(parts: Sequence[float | None]) -> float | None:
+    """One unknown part makes the sum unknown."""
+    return sum(filter(None, parts), 0.0) if parts and None not in parts else None
 
 
 def _bytes(total: Stretch, name: str) -> int | None:

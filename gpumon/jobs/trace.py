@@ -9,7 +9,7 @@ from gpumon.accounting.energy import EnergyMeter
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.hangs import Hangs
 from gpumon.jobs.readings import of_the_gpu, of_the_host
-from gpumon.jobs.timeline import MAX_BUCKETS, Stretch, Timeline
+from gpumon.jobs.timeline import MAX_BUCKETS, Stretch, Timeline, known
 from gpumon.model.catalogue import EVENT, GPU, HOST, MIG, PID
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.gpus import Gpu, GpuId, gpu_id, gpu_of
@@ -27,6 +27,12 @@ class GpuFault(NamedTuple):
     repeats: int
 
 
+class Amounts(NamedTuple):
+    held_seconds: float
+    idle_seconds: float | None
+    joules: float | None
+
+
 class GpuTrace:
     """One GPU, over the time in which the job held it."""
 
@@ -42,6 +48,7 @@ class GpuTrace:
         self.own_user_seconds = 0.0  # beside a process of our own user that is not the job's
         self.joules: float | None = None
         self.is_energy_estimated = False
+        self.booked: Amounts | None = None  # what the ledger has of a stored job
         self.stall = (0.0, 0.0)  # the longest idle stretch after some work: length and start
         self._worked_at: float | None = None
         self._idle_seconds = 0.0
@@ -49,6 +56,11 @@ class GpuTrace:
     @property
     def is_ours(self) -> bool:
         return self.is_attributed or self.memory_moved
+
+    @property
+    def amounts(self) -> Amounts:
+        idle_seconds = known(self.total.mean("is_idle") * self.total.seconds)
+        return self.booked or Amounts(self.total.seconds, idle_seconds, self.joules)
 
     def add(self, elapsed: float, seconds: float, values: Fields) -> None:
         self.timeline.add(elapsed, seconds, values)

@@ -14,10 +14,11 @@ from gpumon.model.catalogue import GPU, GPU_TAGS, HOST, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.events import FAULT_KINDS, SAME_FAULT_NS, EventKind
 from gpumon.model.formats import duration
-from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.gpus import gpu_id
 from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Point, printable
 from gpumon.queries import agents
+from gpumon.queries.job_amounts import LEDGER_FIELDS, book
 from gpumon.queries.jobs import ENDED, RUNNING, JobPart, job_row, read_parts
 from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.sources.processes.commands import is_launcher
@@ -43,7 +44,7 @@ _WANTED = {
         n: Reduce("mean", n) for n in ("utilization_percent", "cpu_percent", "cpu_load_percent")
     }
     | {n: Reduce("max", n) for n in ("memory_used_bytes", "processes", "job_rank")}
-    | {n: Reduce("sum", n) for n in ("held_seconds", "energy_delta_joules")},
+    | {n: Reduce("sum", n) for n in LEDGER_FIELDS},
     HOST: {name: Reduce("mean", name) for name in ("cpu_percent", "cpu_iowait_percent")},
 }
 _BY = {GPU: GPU_TAGS, PROCESS: (*GPU_TAGS, *OWNER_TAGS), HOST: ()}
@@ -157,20 +158,18 @@ def _trace(
     parts: Sequence[JobPart], samples: dict[int, list[Point]], period: Period, step_ns: int
 ) -> Trace:
     trace = Trace(parts[0].user or "", step_ns / SECOND)
-    joules: defaultdict[GpuId, float] = defaultdict(float)
-    estimated = set()
     for time_ns, points in samples.items():
         points = [point for point in points if point.measurement != GPU or "up" in point.fields]
         elapsed = (min(time_ns + step_ns, period.end_ns) - period.start_ns) / SECOND
         trace.add(elapsed, as_processes(points, lambda holder: _owns(parts[0], holder)), STORED_JOB)
-        for point in points:
-            if "energy_delta_joules" in point.fields and _owns(parts[0], point):
-                joules[gpu_id(point.tags)] += point.fields["energy_delta_joules"]
-            if point.fields.get("energy_estimated"):
-                estimated.add(gpu_id(point.tags))
-    for gpu in trace.gpus():  # the ledger knows it better than a few samples do
-        if gpu.gpu.id in joules:
-            gpu.joules, gpu.is_energy_estimated = joules[gpu.gpu.id], gpu.gpu.id in estimated
+    stored = [point for points in samples.values() for point in points]
+    entries = [p for p in stored if p.measurement == PROCESS and _owns(parts[0], p)]
+    book(trace.gpus(), parts, entries)
+    metered = {gpu_id(entry.tags) for entry in entries if "energy_delta_joules" in entry.fields}
+    estimated = {gpu_id(point.tags) for point in stored if point.fields.get("energy_estimated")}
+    for gpu in trace.gpus():
+        if gpu.gpu.id in metered:
+            gpu.is_energy_estimated = gpu.gpu.id in estimated
     return trace
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpumon.accounting.averages import known_sum
 from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.jobs import thresholds
 from gpumon.jobs.identity import RUN
@@ -131,7 +132,7 @@ def job_row(parts: Sequence[JobPart], prices: Prices) -> JobRow:
     """The daemon's figures come before a run's, and a run's verdict before the daemon's."""
     runs = [part for part in parts if part.run]
     booked = [part for part in parts if not part.run]
-    counted = [part for part in booked or runs if part.held_seconds is not None]
+    counted = counted_parts(parts)
     states = {part.state for part in booked or runs}
     if RUNNING in states and any(run.kind == RUN and run.state == ENDED for run in runs):
         states = {ENDED}
@@ -151,15 +152,21 @@ def job_row(parts: Sequence[JobPart], prices: Prices) -> JobRow:
         len({(part.host, gpu) for part in booked or runs for gpu in part.gpus.split(",") if gpu}),
         start_ns,
         (max(part.end_ns for part in parts) - start_ns) / SECOND,
-        _total((part.held_seconds for part in counted), 3600),
-        _total((part.idle_seconds for part in counted), 3600),
+        known_sum((part.held_seconds for part in counted), 3600),
+        known_sum((part.idle_seconds for part in counted), 3600),
         used / rated_seconds if rated_seconds else None,
         max(filter(None, (part.peak_memory_bytes for part in parts)), default=None),
-        _total((part.joules for part in counted), JOULES_PER_KWH),
+        known_sum((part.joules for part in counted), JOULES_PER_KWH),
         prices.cost((p.held_seconds or 0, p.joules, p.model) for p in counted) if counted else None,
         max(statuses, default=None),
         _verdict([run for run in runs if run.verdict] or booked, rated),
     )
+
+
+def counted_parts(parts: Sequence[JobPart]) -> list[JobPart]:
+    """A run's own figures count only where no daemon has booked it."""
+    booked = [part for part in parts if not part.run]
+    return [part for part in booked or parts if part.held_seconds is not None]
 
 
 def _running(reader: Reader, period: Period, now_ns: int) -> Iterator[JobPart]:
@@ -265,8 +272,3 @@ def _is_named(part: JobPart, name: str) -> bool:
 
 def _first(texts: Iterable[str | None]) -> str | None:
     return next(filter(None, texts), None)
-
-
-def _total(values: Iterable[float | None], unit: float) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / unit if known else None

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpumon.accounting.averages import known_sum
 from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.points import Point
@@ -127,7 +128,7 @@ def usage_table(
 def added(rows: Iterable[Usage], like: Usage | None = None) -> Usage:
     """Use and peak are no sums: they are those of `like`."""
     columns = dict(zip(Usage._fields, zip(*rows, strict=True), strict=False))
-    sums = {name: _sum(values) for name, values in columns.items()}
+    sums = {name: known_sum(values) for name, values in columns.items()}
     if None in columns.get("cost", ()):
         sums["cost"] = None
     like = like or Usage(0)
@@ -219,8 +220,3 @@ def _place(is_of_boards: bool, key: Key, usage: Usage) -> tuple[float, str]:
     """Hardware in the order of its names, and owners with the most hours first."""
     names = (part.zfill(4) if part and part.isdigit() else part or "" for part in key)
     return 0 if is_of_boards else -round(usage.gpu_hours, 9), "\0".join(names)
-
-
-def _sum(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None

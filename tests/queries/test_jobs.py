@@ -182,6 +182,37 @@ def test_a_rolled_up_job_says_what_can_no_longer_be_told(tmp_path):
     )
 
 
+def assert_opens_as_listed(store, job, held, idle=0):
+    total = opened(store, job.id)["total"]
+    assert [total[name] for name in ("held_seconds", "cost", "idle_seconds")] == pytest.approx(
+        [held, held, idle], abs=0.01
+    )
+    assert [total["cost"], total["energy_joules"]] == pytest.approx(
+        [job.cost, job.energy_kwh * 3.6e6]
+    )
+
+
+def test_a_job_opens_with_the_time_and_cost_that_it_is_listed_with(store):
+    def gpus(second):
+        return [*between(10, 40, {})(second), *between(20, 40, RESTING)(second)]
+
+    record(store, "node1", gpus, owner={"job_id": 7})
+    assert [gpu["held_seconds"] for gpu in opened(store, "7")["gpus"]] == pytest.approx([30, 20])
+    assert_opens_as_listed(store, *listed(store), held=50, idle=20)
+
+
+def test_a_rolled_up_job_is_not_charged_for_the_next_run_of_its_script(tmp_path):
+    def gpus(second):
+        return [{} if 5 < second <= 25 or 35 < second <= 50 else FREE]
+
+    store = Store(tmp_path)
+    record(store, "node1", gpus)
+    store.tidy(at(0) + 3 * DAY)
+    second, first = listed(store)
+    assert_opens_as_listed(store, first, held=20)
+    assert_opens_as_listed(store, second, held=15)
+
+
 def test_a_pod_is_billed_to_its_namespace_and_listed_by_its_name(store):
     pod = {"pod": "1f0e2d3c-4b5a-6978-8796-a5b4c3d2e1f0", "pod_name": "a-0", "pod_namespace": "nlp"}
     record(store, "node1", lambda _: [{}], owner=pod)

@@ -1,0 +1,46 @@
+"""A stored job's time and energy on each GPU, so that they add up to its row in the list."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from gpumon.accounting.averages import known_sum
+from gpumon.jobs.trace import Amounts, GpuTrace
+from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.points import Point
+from gpumon.queries.jobs import RUNNING, JobPart, counted_parts
+
+LEDGER_FIELDS = ("held_seconds", "idle_seconds", "energy_delta_joules")  # in the order of Amounts
+
+
+def book(gpus: Sequence[GpuTrace], parts: Sequence[JobPart], entries: Iterable[Point]) -> None:
+    """`entries` are the job's in the ledger, which knows better than a few samples do."""
+    by_gpu: defaultdict[GpuId, list[Point]] = defaultdict(list)
+    for entry in entries:
+        by_gpu[gpu_id(entry.tags)].append(entry)
+    for gpu in gpus:
+        sums = (
+            known_sum(entry.fields.get(name) for entry in by_gpu[gpu.gpu.id])
+            for name in LEDGER_FIELDS
+        )
+        gpu.booked = Amounts._make(
+            sampled if booked is None else booked
+            for booked, sampled in zip(sums, gpu.amounts, strict=True)
+        )
+    for host in {part.host for part in parts}:
+        _scale(
+            [gpu for gpu in gpus if gpu.gpu.id.host in (host, None)],
+            [part for part in counted_parts(parts) if part.host == host],
+        )
+
+
+def _scale(gpus: Sequence[GpuTrace], parts: Sequence[JobPart]) -> None:
+    """Entries name an owner, not a job: a rolled-up one may hold the script's next run too."""
+    indices = {index for part in parts for index in part.gpus.split(",")}
+    if indices != {str(gpu.gpu.index) for gpu in gpus} or any(p.state == RUNNING for p in parts):
+        return  # the totals cover other GPUs, or are not up to date
+    for name in Amounts._fields:
+        total = known_sum(getattr(part, name) for part in parts)
+        found = known_sum(getattr(gpu.amounts, name) for gpu in gpus)
+        for gpu in gpus:
+            if total is not None and found and (own := getattr(gpu.amounts, name)):
+                gpu.booked = gpu.amounts._replace(**{name: total * own / found})
