@@ -1,53 +1,33 @@
 """One job, judged from the points that its hosts have stored."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from gpumon.accounting.prices import Prices
+from gpumon.jobs import thresholds
 from gpumon.jobs.holdings import STORED_JOB, as_processes
 from gpumon.jobs.identity import CONTAINER, ID_LENGTH, POD, PROGRAM, RUN, SCHEDULER, short_pod
 from gpumon.jobs.stored_verdict import parse_verdict
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
-from gpumon.model.catalogue import GPU, GPU_TAGS, HOST, OWNER_TAGS, PROCESS
+from gpumon.jobs.verdict import Verdict
+from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.events import FAULT_KINDS, SAME_FAULT_NS, EventKind
-from gpumon.model.formats import duration
+from gpumon.model.formats import duration, percent
 from gpumon.model.gpus import gpu_id
 from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Point, printable
-from gpumon.queries import agents
-from gpumon.queries.job_amounts import LEDGER_FIELDS, book
-from gpumon.queries.jobs import ENDED, RUNNING, JobPart, job_row, read_parts
+from gpumon.queries.job_amounts import book
+from gpumon.queries.job_samples import own_time, read_samples, step_of
+from gpumon.queries.jobs import ENDED, RUNNING, JobPart, JobRow, job_row, read_parts
 from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.sources.processes.commands import is_launcher
-from gpumon.storage.reader import Reader, Reduce
+from gpumon.storage.reader import Reader
 
-MAX_BUCKETS, MAX_SAMPLES = 1500, 20_000  # for one GPU, and for all
 MAX_FAULTS = 1000
+NO_READINGS = "No readings of its GPUs are stored."
 REUSE_NS = 30 * DAY  # a scheduler's IDs come round again
-_MEANS = (
-    *("utilization_percent", "memory_utilization_percent", "sm_active_percent", "power_watts"),
-    *("encoder_utilization_percent", "decoder_utilization_percent", "tensor_active_percent"),
-    *("memory_free_bytes", "power_limit_watts", "sm_clock_mhz", "temperature_celsius"),
-    *("throttle_power_cap", "throttle_thermal", "throttle_hardware_slowdown"),
-    *(f"{bus}_{way}_bytes_per_second" for bus in ("pcie", "nvlink") for way in ("tx", "rx")),
-)
-_PEAKS = (
-    *("up", "memory_used_bytes", "memory_total_bytes", "sm_clock_max_mhz", "energy_joules"),
-    *("processes", "health", "energy_estimated"),
-)
-_WANTED = {
-    GPU: {n: Reduce("mean", n) for n in _MEANS} | {n: Reduce("max", n) for n in _PEAKS},
-    PROCESS: {
-        n: Reduce("mean", n) for n in ("utilization_percent", "cpu_percent", "cpu_load_percent")
-    }
-    | {n: Reduce("max", n) for n in ("memory_used_bytes", "processes", "job_rank")}
-    | {n: Reduce("sum", n) for n in LEDGER_FIELDS},
-    HOST: {name: Reduce("mean", name) for name in ("cpu_percent", "cpu_iowait_percent")},
-}
-_BY = {GPU: GPU_TAGS, PROCESS: (*GPU_TAGS, *OWNER_TAGS), HOST: ()}
 
 
 class NoSuchJob(Failure):
@@ -59,8 +39,8 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
     row, runs = job_row(parts, prices), [part.run for part in parts if part.run]
     end_ns = now_ns if row.state == RUNNING else max(part.end_ns for part in parts)
     period = Period(row.start_ns, end_ns + 1)
-    step_ns = _step(reader, parts, period)
-    samples = _samples(reader, parts, period, step_ns)
+    step_ns = step_of(reader, parts, period)
+    samples = read_samples(reader, parts, period, step_ns)
     trace = _trace(parts, samples, period, step_ns)
     trace.add_events(_faults(reader, parts, period))
     command = next((part.command for part in parts if part.command), None) or "a job"
@@ -84,16 +64,32 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
         and len(row.hosts) == 1
         and period.seconds < 30 + ends[0].fields.get("duration_seconds", 0)
     )
+    gap = _lack_of_readings(reader, parts, period) if summary.gpus else NO_READINGS
+    if gap and row.utilization_percent is not None:
+        gap += f" Its use was {percent(row.utilization_percent)}."
     if is_one_run and (verdict := parse_verdict(ends[0].fields.get("run_verdict", ""))):
-        return summary._replace(verdict=verdict)
-    if not summary.gpus:
-        said = f" When it ended, the verdict was: {row.verdict}." if row.verdict else ""
-        note = f"No readings of its GPUs are stored.{said}"
-        return summary._replace(
-            verdict=summary.verdict._replace(outcome="not_judged", notes=[note])
-        )
-    summary.verdict.notes.extend(_limits(reader, period, step_ns, row.exit_status, row.state))
-    return summary
+        if gap and summary.gpus:
+            verdict.notes.append(gap)
+    elif gap:
+        verdict = _not_judged(summary.verdict, row, gap)
+    else:
+        verdict = summary.verdict
+        verdict.notes.extend(_limits(reader, period, step_ns, row.exit_status, row.state))
+    return summary._replace(verdict=verdict)
+
+
+def _lack_of_readings(reader: Reader, parts: Sequence[JobPart], period: Period) -> str | None:
+    seconds = reader.bucket_ns(period.start_ns) / SECOND
+    if own_time(reader, parts, period).seconds >= thresholds.PARTS * seconds:
+        return None
+    return f"Its points are rolled up into means over {duration(seconds)}, and it fills too few."
+
+
+def _not_judged(verdict: Verdict, row: JobRow, why: str) -> Verdict:
+    """Findings such as a fault stand; for the rest there is only what was stored at the time."""
+    if row.verdict:
+        why += f" When it ended, the verdict was: {row.verdict}."
+    return Verdict("findings" if verdict.findings else "not_judged", verdict.findings, [why])
 
 
 def _find(reader: Reader, name: str, now_ns: int) -> list[JobPart]:
@@ -108,50 +104,6 @@ def _find(reader: Reader, name: str, now_ns: int) -> list[JobPart]:
     raise NoSuchJob(
         f"There is no job or log {printable(name)!r} in {reader.place}. gpumon jobs lists the IDs."
     )
-
-
-def _step(reader: Reader, parts: Sequence[JobPart], period: Period) -> int:
-    first = reader.where({"host": [parts[0].host]})
-    counts = first.reduce(GPU, {"samples": Reduce("count", "up")}, period, ["gpu"])
-    samples = max((point.fields["samples"] for point in counts), default=0)
-    spacing = 0.9 * period.seconds / samples if samples else 0  # a step must have a sample
-    gpus = sum(len(part.gpus.split(",")) for part in parts)
-    buckets = max(50, min(MAX_BUCKETS, MAX_SAMPLES // gpus))
-    least = max(FULL_INTERVAL, spacing, agents.longest_interval(first, period))
-    return agents.step_for(reader, period, buckets, least)
-
-
-def _samples(
-    reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int
-) -> dict[int, list[Point]]:
-    """By time. The tag `host` is there only if the job has several."""
-    gpus: defaultdict[str, set[str]] = defaultdict(set)
-    for part in parts:
-        gpus[part.host] |= set(part.gpus.split(","))
-    by_host = ["host"] if len(gpus) > 1 else []
-    period = period._replace(
-        start_ns=period.start_ns - period.start_ns % (reader.bucket_ns(period.start_ns) or 1)
-    )
-    samples = defaultdict(list)
-    for source in reader.with_own_history():
-        hosts = source.where({"host": list(gpus)})
-        for measurement, wanted in _WANTED.items():
-            view = (
-                hosts if measurement == HOST else hosts.where({"gpu": set().union(*gpus.values())})
-            )
-            for point in view.reduce(
-                measurement, wanted, period, [*by_host, *_BY[measurement]], step_ns
-            ):
-                if (
-                    measurement == HOST
-                    or not by_host
-                    or point.tag("gpu") in gpus[point.tag("host") or ""]
-                ):
-                    samples[point.time_ns].append(point)
-        if any(p.measurement == GPU for points in samples.values() for p in points):
-            break
-        samples.clear()
-    return dict(sorted(samples.items()))
 
 
 def _trace(

@@ -42,5 +42,7 @@ def _scale(gpus: Sequence[GpuTrace], parts: Sequence[JobPart]) -> None:
         total = known_sum(getattr(part, name) for part in parts)
         found = known_sum(getattr(gpu.amounts, name) for gpu in gpus)
         for gpu in gpus:
-            if total is not None and found and (own := getattr(gpu.amounts, name)):
+            if total is not None and len(gpus) == 1:
+                gpu.booked = gpu.amounts._replace(**{name: total})
+            elif total is not None and found and (own := getattr(gpu.amounts, name)):
                 gpu.booked = gpu.amounts._replace(**{name: total * own / found})

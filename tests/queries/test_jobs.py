@@ -21,6 +21,7 @@ from gpumon.queries.report import build_report
 from gpumon.queries.selection import Selection
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
+from gpumon.views.html.run import run_page
 from gpumon.views.json_shapes import run_shape
 from tests.jobs.test_verdict import SPINNING
 from tests.stores import Store, agent, at
@@ -211,6 +212,32 @@ def test_a_rolled_up_job_is_not_charged_for_the_next_run_of_its_script(tmp_path)
     second, first = listed(store)
     assert_opens_as_listed(store, first, held=20)
     assert_opens_as_listed(store, second, held=15)
+
+
+@pytest.mark.parametrize(
+    ("days", "span", "use"),
+    [(3, (40, 80), None), (3, (100, 520), 94), (100, (3300, 3900), None)],
+)
+def test_a_rolled_up_job_is_not_judged_by_the_time_around_it(tmp_path, days, span, use):
+    store = Store(tmp_path)
+    record(store, "node1", between(*span, {}), span[0] - 40, span[1] + 60, owner={"job_id": 7})
+    store.tidy(at(0) + days * DAY)
+    job = opened(store, "7", now=5000)
+    assert job["total"]["utilization_percent"] == use
+    assert job["total"]["energy_joules"] == pytest.approx(550 * (span[1] - span[0]), rel=0.06)
+    assert job["verdict"] == ("nothing found" if use else "cannot be judged")
+    if not use:
+        assert "Its use was 94%. When it ended, the verdict was: nothing found." in job["notes"][0]
+    with store.reader() as reader:
+        assert job["verdict"] in run_page(read_job(reader, "7", at(5000), PRICES)).lower()
+
+
+def test_the_readings_after_a_job_has_left_are_not_its_own(store):
+    record(store, "node1", between(10, 40, {}), owner={"job_id": 7})
+    # Its last ledger entry is at 40 s, and it left at 37 s.
+    after = sample(0, HEALTHY | FREE)[0]
+    store.write([after._replace(time_ns=at(second)) for second in (38, 39)], "node1", {"rack": "1"})
+    assert opened(store, "7")["total"]["utilization_percent"] == 94
 
 
 def test_a_pod_is_billed_to_its_namespace_and_listed_by_its_name(store):

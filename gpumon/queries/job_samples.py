@@ -1,0 +1,103 @@
+"""The stored readings of one job's GPUs and hosts, in even steps."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from gpumon.model.catalogue import GPU, GPU_TAGS, HOST, OWNER_TAGS, PROCESS
+from gpumon.model.periods import SECOND, Period
+from gpumon.model.points import Point
+from gpumon.queries import agents
+from gpumon.queries.job_amounts import LEDGER_FIELDS
+from gpumon.queries.jobs import ENDED, JobPart
+from gpumon.sampling.schedule import FULL_INTERVAL
+from gpumon.storage.reader import Reader, Reduce
+
+MAX_BUCKETS, MAX_SAMPLES = 1500, 20_000  # for one GPU, and for all
+_MEANS = (
+    *("utilization_percent", "memory_utilization_percent", "sm_active_percent", "power_watts"),
+    *("encoder_utilization_percent", "decoder_utilization_percent", "tensor_active_percent"),
+    *("memory_free_bytes", "power_limit_watts", "sm_clock_mhz", "temperature_celsius"),
+    *("throttle_power_cap", "throttle_thermal", "throttle_hardware_slowdown"),
+    *(f"{bus}_{way}_bytes_per_second" for bus in ("pcie", "nvlink") for way in ("tx", "rx")),
+)
+_PEAKS = (
+    *("up", "memory_used_bytes", "memory_total_bytes", "sm_clock_max_mhz", "energy_joules"),
+    *("processes", "health", "energy_estimated"),
+)
+_WANTED = {
+    GPU: {n: Reduce("mean", n) for n in _MEANS} | {n: Reduce("max", n) for n in _PEAKS},
+    PROCESS: {
+        n: Reduce("mean", n) for n in ("utilization_percent", "cpu_percent", "cpu_load_percent")
+    }
+    | {n: Reduce("max", n) for n in ("memory_used_bytes", "processes", "job_rank")}
+    | {n: Reduce("sum", n) for n in LEDGER_FIELDS},
+    HOST: {name: Reduce("mean", name) for name in ("cpu_percent", "cpu_iowait_percent")},
+}
+_BY = {GPU: GPU_TAGS, PROCESS: (*GPU_TAGS, *OWNER_TAGS), HOST: ()}
+_PRESENCE = {name: Reduce("max", name) for name in ("up", "processes", "memory_total_bytes")}
+
+
+def step_of(reader: Reader, parts: Sequence[JobPart], period: Period) -> int:
+    first = reader.where({"host": [parts[0].host]})
+    counts = first.reduce(GPU, {"samples": Reduce("count", "up")}, period, ["gpu"])
+    samples = max((point.fields["samples"] for point in counts), default=0)
+    spacing = 0.9 * period.seconds / samples if samples else 0  # a step must have a sample
+    gpus = sum(len(part.gpus.split(",")) for part in parts)
+    buckets = max(50, min(MAX_BUCKETS, MAX_SAMPLES // gpus))
+    least = max(FULL_INTERVAL, spacing, agents.longest_interval(first, period))
+    return agents.step_for(reader, period, buckets, least)
+
+
+def own_time(reader: Reader, parts: Sequence[JobPart], period: Period) -> Period:
+    """The part of a job's period whose readings are not mixed with what came before or after."""
+    start_ns, end_ns = period
+    last = max(parts, key=lambda part: part.end_ns)
+    if last.state == ENDED and not last.run and period.seconds > 2 * FULL_INTERVAL:
+        end_ns -= round(FULL_INTERVAL * SECOND)  # it left some time before that full sample
+    start_ns += -start_ns % (reader.bucket_ns(start_ns) or 1)
+    end_ns -= end_ns % (reader.bucket_ns(end_ns) or 1)
+    return Period(start_ns, max(start_ns, end_ns))
+
+
+def read_samples(
+    reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int
+) -> dict[int, list[Point]]:
+    """By time. The tag `host` is there only if the job has several."""
+    for source in reader.with_own_history():
+        points = {
+            (point.time_ns, point.measurement, point.tags): point
+            for point in _points(source, parts, period, step_ns)
+        }
+        if any(point.measurement == GPU for point in points.values()):
+            samples = defaultdict(list)
+            for point in points.values():
+                samples[point.time_ns].append(point)
+            return dict(sorted(samples.items()))
+    return {}
+
+
+def _points(
+    reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int
+) -> Iterator[Point]:
+    """Each GPU comes bare for the whole period, then again with the readings that are the job's."""
+    gpus: defaultdict[str, set[str]] = defaultdict(set)
+    for part in parts:
+        gpus[part.host] |= set(part.gpus.split(","))
+    by_host = ["host"] if len(gpus) > 1 else []
+    own = own_time(reader, parts, period)
+    start_ns = period.start_ns - period.start_ns % (reader.bucket_ns(period.start_ns) or 1)
+    whole = period._replace(start_ns=start_ns)
+    hosts = reader.where({"host": list(gpus)})
+    boards = hosts.where({"gpu": set().union(*gpus.values())})
+    questions = [(GPU, _PRESENCE, whole), (PROCESS, _WANTED[PROCESS], whole)]
+    if own.seconds:
+        questions += [(GPU, _WANTED[GPU], own), (HOST, _WANTED[HOST], own)]
+    for measurement, wanted, span in questions:
+        view = hosts if measurement == HOST else boards
+        for point in view.reduce(measurement, wanted, span, [*by_host, *_BY[measurement]], step_ns):
+            if (
+                measurement == HOST
+                or not by_host
+                or point.tag("gpu") in gpus[point.tag("host") or ""]
+            ):
+                yield point
