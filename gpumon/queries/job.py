@@ -18,7 +18,7 @@ from gpumon.model.formats import duration, percent
 from gpumon.model.gpus import gpu_id
 from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Point, printable
-from gpumon.queries.job_amounts import book
+from gpumon.queries.job_amounts import as_listed, book
 from gpumon.queries.job_samples import own_time, read_samples, step_of
 from gpumon.queries.jobs import ENDED, RUNNING, JobPart, JobRow, job_row, read_parts
 from gpumon.sampling.schedule import FULL_INTERVAL
@@ -57,6 +57,8 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
         or all(p.processes < 2 for p in parts),
     )
     summary = summarise(run, trace, None if trace.has_readings else (), prices)
+    if not summary.gpus:
+        summary = summary._replace(total=as_listed(summary.total, row))
     ends = [part.run for part in parts if part.run and part.state == ENDED]
     # A run has seen more than it stores: every second, and the whole process tree.
     is_one_run = (

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gpumon.accounting.averages import known_sum
+from gpumon.accounting.prices import JOULES_PER_KWH
+from gpumon.jobs.summary import RunFigures
 from gpumon.jobs.trace import Amounts, GpuTrace
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.points import Point
-from gpumon.queries.jobs import RUNNING, JobPart, counted_parts
+from gpumon.queries.jobs import RUNNING, JobPart, JobRow, counted_parts
 
 LEDGER_FIELDS = ("held_seconds", "idle_seconds", "energy_delta_joules")  # in the order of Amounts
 
@@ -31,6 +33,21 @@ def book(gpus: Sequence[GpuTrace], parts: Sequence[JobPart], entries: Iterable[P
             [gpu for gpu in gpus if gpu.gpu.id.host in (host, None)],
             [part for part in counted_parts(parts) if part.host == host],
         )
+
+
+def as_listed(total: RunFigures, row: JobRow) -> RunFigures:
+    """For a job whose readings are gone."""
+
+    def times(value: float | None, unit: float) -> float | None:
+        return None if value is None else value * unit
+
+    return total._replace(
+        held_seconds=times(row.gpu_hours, 3600) or 0,
+        idle_seconds=times(row.idle_gpu_hours, 3600),
+        energy_joules=times(row.energy_kwh, JOULES_PER_KWH),
+        peak_memory_bytes=row.peak_memory_bytes,
+        cost=row.cost,
+    )
 
 
 def _scale(gpus: Sequence[GpuTrace], parts: Sequence[JobPart]) -> None:

@@ -202,6 +202,16 @@ def test_a_job_opens_with_the_time_and_cost_that_it_is_listed_with(store):
     assert_opens_as_listed(store, *listed(store), held=50, idle=20)
 
 
+def test_a_job_whose_readings_are_gone_keeps_its_totals(tmp_path):
+    events = record(Store(tmp_path / "whole"), "node1", between(10, 40, {}))
+    (store := Store(tmp_path)).write(events, "node1")
+    (job,) = listed(store)
+    assert_opens_as_listed(store, job, held=30)
+    assert (
+        "No readings of its GPUs are stored. Its use was 94%." in opened(store, job.id)["notes"][0]
+    )
+
+
 def test_a_rolled_up_job_is_not_charged_for_the_next_run_of_its_script(tmp_path):
     def gpus(second):
         return [{} if 5 < second <= 25 or 35 < second <= 50 else FREE]

@@ -1,7 +1,7 @@
 """What is particular to reading VictoriaMetrics, and a Prometheus that scrapes the daemon."""
 
 import json
-import time
+import signal
 
 import pytest
 from hypothesis import given
@@ -153,7 +153,9 @@ def test_a_scraping_prometheus_bills_what_the_ledger_has_across_a_restart(gpumon
             running, before = gpumon.start("--prometheus", port, "--flush_interval=0.1"), scraped()
             wait_for(lambda before=before: scraped() > before + 10, 90)
             top = json.loads(gpumon("top", "--json", *host).stdout)["hosts"][0]["gpus"]
-            wait_for(lambda: scraped() == pytest.approx(booked()) and time.time() % 5 < 4)
+            running.signal(signal.SIGUSR1)  # with no GPU, nothing more is booked before the kill
+            wait_for(lambda: stored("agent")[-1]["gpus_up"] == 0)
+            wait_for(lambda: scraped() == pytest.approx(booked()))
             running.kill()
         assert [(each["state"], len(each["holders"])) for each in top] == [
             ("busy", 1),
