@@ -177,7 +177,8 @@ class Trace:
         instance = trace.mig_instance = own[0].get("mig_instance") if own else None
         values = of_the_gpu(gpu.fields, own, [p for p in group if _is_instance(p, instance)])
         values |= of_the_host(own, [p.fields for p in group if p.measurement == HOST], job)
-        if own:
+        # Without the job's MIG instance, a neighbour cannot be told from someone in the same one.
+        if own and (instance is not None or not gpu.fields.get("mig_enabled")):
             rest = [p for p in holders if p.fields["pid"] not in job.pids]
             rest = [p for p in rest if p.fields.get("mig_instance") == instance]
             values |= self._sharing(trace, rest, values.get("memory_total_bytes"), seconds)

@@ -11,7 +11,7 @@ from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.points import Point
 from gpumon.queries.jobs import RUNNING, JobPart, JobRow, counted_parts
 
-LEDGER_FIELDS = ("held_seconds", "idle_seconds", "energy_delta_joules")  # in the order of Amounts
+LEDGER_FIELDS = ("held_seconds", "idle_seconds", "energy_delta_joules")
 
 
 def book(gpus: Sequence[GpuTrace], parts: Sequence[JobPart], entries: Iterable[Point]) -> None:
@@ -20,13 +20,13 @@ def book(gpus: Sequence[GpuTrace], parts: Sequence[JobPart], entries: Iterable[P
     for entry in entries:
         by_gpu[gpu_id(entry.tags)].append(entry)
     for gpu in gpus:
-        sums = (
-            known_sum(entry.fields.get(name) for entry in by_gpu[gpu.gpu.id])
-            for name in LEDGER_FIELDS
-        )
-        gpu.booked = Amounts._make(
-            sampled if booked is None else booked
-            for booked, sampled in zip(sums, gpu.amounts, strict=True)
+        own = by_gpu[gpu.gpu.id]
+        held, idle, joules = (known_sum(e.fields.get(name) for e in own) for name in LEDGER_FIELDS)
+        sampled = gpu.amounts
+        gpu.booked = Amounts(
+            sampled.held_seconds if held is None else held,
+            sampled.idle_seconds if idle is None else idle,
+            sampled.joules if joules is None else joules,
         )
     for host in {part.host for part in parts}:
         _scale(

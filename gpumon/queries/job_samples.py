@@ -1,9 +1,10 @@
 """The stored readings of one job's GPUs and hosts, in even steps."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
-from gpumon.model.catalogue import GPU, GPU_TAGS, HOST, OWNER_TAGS, PROCESS
+from gpumon.model.catalogue import GPU, HOST, MIG, PROCESS, TAGS
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
 from gpumon.queries import agents
@@ -20,21 +21,27 @@ _MEANS = (
     *("throttle_power_cap", "throttle_thermal", "throttle_hardware_slowdown"),
     *(f"{bus}_{way}_bytes_per_second" for bus in ("pcie", "nvlink") for way in ("tx", "rx")),
 )
-_PEAKS = (
-    *("up", "memory_used_bytes", "memory_total_bytes", "sm_clock_max_mhz", "energy_joules"),
-    *("processes", "health", "energy_estimated"),
+_PEAKS = ("memory_used_bytes", "sm_clock_max_mhz", "energy_joules", "health", "energy_estimated")
+# Each MIG instance has its own, and the board's are not its job's.
+_OF_INSTANCES = (
+    *("sm_active_percent", "tensor_active_percent"),
+    *("memory_used_bytes", "memory_free_bytes", "memory_total_bytes"),
 )
+
+
+def _each(function: Literal["sum", "mean", "max"], *names: str) -> dict[str, Reduce]:
+    return {name: Reduce(function, name) for name in names}
+
+
+_PRESENCE = _each("max", "up", "processes", "memory_total_bytes", "mig_enabled")
 _WANTED = {
-    GPU: {n: Reduce("mean", n) for n in _MEANS} | {n: Reduce("max", n) for n in _PEAKS},
-    PROCESS: {
-        n: Reduce("mean", n) for n in ("utilization_percent", "cpu_percent", "cpu_load_percent")
-    }
-    | {n: Reduce("max", n) for n in ("memory_used_bytes", "processes", "job_rank")}
-    | {n: Reduce("sum", n) for n in LEDGER_FIELDS},
-    HOST: {name: Reduce("mean", name) for name in ("cpu_percent", "cpu_iowait_percent")},
+    GPU: _PRESENCE | _each("mean", *_MEANS) | _each("max", *_PEAKS),
+    MIG: _each("mean", *_OF_INSTANCES),
+    PROCESS: _each("mean", "utilization_percent", "cpu_percent", "cpu_load_percent")
+    | _each("max", "memory_used_bytes", "processes", "job_rank")
+    | _each("sum", *LEDGER_FIELDS),
+    HOST: _each("mean", "cpu_percent", "cpu_iowait_percent"),
 }
-_BY = {GPU: GPU_TAGS, PROCESS: (*GPU_TAGS, *OWNER_TAGS), HOST: ()}
-_PRESENCE = {name: Reduce("max", name) for name in ("up", "processes", "memory_total_bytes")}
 
 
 def step_of(reader: Reader, parts: Sequence[JobPart], period: Period) -> int:
@@ -76,9 +83,7 @@ def read_samples(
     return {}
 
 
-def _points(
-    reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int
-) -> Iterator[Point]:
+def _points(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int) -> list[Point]:
     """Each GPU comes bare for the whole period, then again with the readings that are the job's."""
     gpus: defaultdict[str, set[str]] = defaultdict(set)
     for part in parts:
@@ -89,15 +94,29 @@ def _points(
     whole = period._replace(start_ns=start_ns)
     hosts = reader.where({"host": list(gpus)})
     boards = hosts.where({"gpu": set().union(*gpus.values())})
-    questions = [(GPU, _PRESENCE, whole), (PROCESS, _WANTED[PROCESS], whole)]
-    if own.seconds:
-        questions += [(GPU, _WANTED[GPU], own), (HOST, _WANTED[HOST], own)]
-    for measurement, wanted, span in questions:
-        view = hosts if measurement == HOST else boards
-        for point in view.reduce(measurement, wanted, span, [*by_host, *_BY[measurement]], step_ns):
-            if (
-                measurement == HOST
-                or not by_host
-                or point.tag("gpu") in gpus[point.tag("host") or ""]
-            ):
-                yield point
+
+    def read(measurement: str, wanted: Mapping[str, Reduce], span: Period) -> list[Point]:
+        view, by = hosts if measurement == HOST else boards, [*by_host, *TAGS[measurement]]
+        found = view.reduce(measurement, wanted, span, by, step_ns) if span.seconds else []
+        if measurement == HOST or not by_host:
+            return found
+        return [point for point in found if point.tag("gpu") in gpus[point.tag("host") or ""]]
+
+    points = read(GPU, _PRESENCE, whole) + read(GPU, _WANTED[GPU], own)
+    points += read(PROCESS, _WANTED[PROCESS], whole) + read(HOST, _WANTED[HOST], own)
+    if not any(point.fields.get("mig_enabled") for point in points):
+        return points
+    holders = boards.newest(PROCESS, ["mig_instances"], whole, [*by_host, *TAGS[PROCESS]])
+    return _by_instance(points, holders) + read(MIG, _WANTED[MIG], own)
+
+
+def _by_instance(points: list[Point], holders: list[Point]) -> list[Point]:
+    """Gives each owner its instance, which is text, and so in no reduction or roll-up."""
+    instances = {holder.tags: holder.fields for holder in holders}
+    for point in points:
+        if point.measurement == PROCESS:
+            point.fields.update(instances.get(point.tags, {}))
+        elif point.fields.get("mig_enabled"):
+            for name in _OF_INSTANCES:
+                point.fields.pop(name, None)
+    return points

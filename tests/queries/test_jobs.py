@@ -11,9 +11,9 @@ from gpumon.agent.alerts.conditions import alerts_of
 from gpumon.agent.jobs import Jobs
 from gpumon.config.settings import load_settings
 from gpumon.health.xids import xid_event
-from gpumon.model.catalogue import EVENT, PID
+from gpumon.model.catalogue import EVENT, MIG, PID
 from gpumon.model.periods import DAY, Period
-from gpumon.model.points import make_tags
+from gpumon.model.points import Point, make_tags
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.job import NoSuchJob, read_job
 from gpumon.queries.jobs import list_jobs
@@ -25,7 +25,7 @@ from gpumon.views.html.run import run_page
 from gpumon.views.json_shapes import run_shape
 from tests.jobs.test_verdict import SPINNING
 from tests.stores import Store, agent, at
-from tests.traces import HEALTHY, RESTING, sample, tags
+from tests.traces import GIB, HEALTHY, RESTING, sample, tags
 
 PRICES = Prices(gpu_hour=3600)
 FREE = RESTING | {"pid": None, "processes": 0}
@@ -248,6 +248,46 @@ def test_the_readings_after_a_job_has_left_are_not_its_own(store):
     after = sample(0, HEALTHY | FREE)[0]
     store.write([after._replace(time_ns=at(second)) for second in (38, 39)], "node1", {"rack": "1"})
     assert opened(store, "7")["total"]["utilization_percent"] == 94
+
+
+def record_two_slices(store):
+    jobs = Jobs(load_settings({"state_dir": "state/slices", "hostname": "node1"}), "daemon")
+    ledger, stored = Ledger(5), []
+    board = {"utilization_percent": None, "mig_enabled": 1, "other": ("student", 9, 0)}
+    for second in range(0, 425, 5):
+        tick = Tick(at(second), second, Depth.FULL)
+        gpu, own, other = sample(0, HEALTHY | board)
+        own.fields.update(mig_instance=7, memory_used_bytes=3 * GIB)
+        other.fields["mig_instance"] = 8
+        readings = {"memory_total_bytes": 10 * GIB, "sm_active_percent": 12.0}
+        points = [gpu, Point(MIG, (*tags(0), ("mig_instance", "7")), readings, 0), other]
+        points += [own] if second < 420 else []
+        points = [point._replace(time_ns=tick.time_ns) for point in points]
+        present, departed = ledger.book(tick, by_owner(points))
+        stored += [*present, *departed, agent(tick.time_ns)]
+        stored += [e for e in jobs.follow(tick, present + departed) if e.tag("kind") == "job_end"]
+    jobs.close()
+    store.write([*stored, xid_event(31, tags(0), 8)._replace(time_ns=at(100))], "node1")
+    (job,) = listed(store)
+    return job
+
+
+def test_a_stored_mig_job_gets_its_instances_figures_and_no_blame_for_a_neighbour(store):
+    job = opened(store, record_two_slices(store).id)
+    (gpu,) = job["gpus"]
+    assert (gpu["mig_instance"], gpu["memory_total_bytes"]) == (7, 10 * GIB)
+    assert (gpu["sm_active_percent"], gpu["tensor_active_percent"]) == (12, None)
+    assert job["findings"] == []
+
+
+def test_a_rolled_up_mig_job_is_not_given_the_boards_figures(tmp_path):
+    listing = record_two_slices(store := Store(tmp_path))
+    store.tidy(at(0) + 3 * DAY)
+    job = opened(store, listing.id)
+    (gpu,) = job["gpus"]
+    assert (gpu["sm_active_percent"], gpu["memory_total_bytes"]) == (None, None)
+    assert gpu["peak_memory_bytes"] == 3 * GIB
+    assert "shared" not in [finding["kind"] for finding in job["findings"]]
 
 
 def test_a_pod_is_billed_to_its_namespace_and_listed_by_its_name(store):
