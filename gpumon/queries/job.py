@@ -10,7 +10,7 @@ from gpumon.jobs.identity import CONTAINER, ID_LENGTH, POD, PROGRAM, RUN, SCHEDU
 from gpumon.jobs.stored_verdict import parse_verdict
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
-from gpumon.jobs.verdict import Verdict
+from gpumon.jobs.verdict import OUTCOMES, Verdict
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.events import FAULT_KINDS, SAME_FAULT_NS, EventKind
@@ -66,7 +66,8 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
         and len(row.hosts) == 1
         and period.seconds < 30 + ends[0].fields.get("duration_seconds", 0)
     )
-    gap = _lack_of_readings(reader, parts, period) if summary.gpus else NO_READINGS
+    own = own_time(reader, parts, period, step_ns)
+    gap = _lack_of_readings(reader, period, own) if summary.gpus else NO_READINGS
     if gap and row.utilization_percent is not None:
         gap += f" Its use was {percent(row.utilization_percent)}."
     if is_one_run and (verdict := parse_verdict(ends[0].fields.get("run_verdict", ""))):
@@ -80,18 +81,21 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
     return summary._replace(verdict=verdict)
 
 
-def _lack_of_readings(reader: Reader, parts: Sequence[JobPart], period: Period) -> str | None:
+def _lack_of_readings(reader: Reader, period: Period, own: Period) -> str | None:
     seconds = reader.bucket_ns(period.start_ns) / SECOND
-    if own_time(reader, parts, period).seconds >= thresholds.PARTS * seconds:
-        return None
-    return f"Its points are rolled up into means over {duration(seconds)}, and it fills too few."
+    if own.seconds < thresholds.PARTS * seconds:
+        return f"It fills too few of the roll-ups, which are means over {duration(seconds)}."
+    return None if own.seconds else "It was too brief for any reading to be surely its own."
 
 
 def _not_judged(verdict: Verdict, row: JobRow, why: str) -> Verdict:
     """Findings such as a fault stand; for the rest there is only what was stored at the time."""
-    if row.verdict:
+    outcome = "not_judged"
+    if row.verdict == OUTCOMES["too_short"]:
+        outcome = "too_short"
+    elif row.verdict:
         why += f" When it ended, the verdict was: {row.verdict}."
-    return Verdict("findings" if verdict.findings else "not_judged", verdict.findings, [why])
+    return Verdict("findings" if verdict.findings else outcome, verdict.findings, [why])
 
 
 def _find(reader: Reader, name: str, now_ns: int) -> list[JobPart]:

@@ -55,12 +55,13 @@ def step_of(reader: Reader, parts: Sequence[JobPart], period: Period) -> int:
     return agents.step_for(reader, period, buckets, least)
 
 
-def own_time(reader: Reader, parts: Sequence[JobPart], period: Period) -> Period:
+def own_time(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int) -> Period:
     """The part of a job's period whose readings are not mixed with what came before or after."""
     start_ns, end_ns = period
     last = max(parts, key=lambda part: part.end_ns)
-    if last.state == ENDED and not last.run and period.seconds > 2 * FULL_INTERVAL:
-        end_ns -= round(FULL_INTERVAL * SECOND)  # it left some time before that full sample
+    # It left some time before the full sample that ends it. Longer steps hardly show that.
+    if last.state == ENDED and not last.run and step_ns <= FULL_INTERVAL * SECOND:
+        end_ns = end_ns - step_ns if end_ns - start_ns > 2 * step_ns else start_ns
     start_ns += -start_ns % (reader.bucket_ns(start_ns) or 1)
     end_ns -= end_ns % (reader.bucket_ns(end_ns) or 1)
     return Period(start_ns, max(start_ns, end_ns))
@@ -89,7 +90,7 @@ def _points(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: i
     for part in parts:
         gpus[part.host] |= set(part.gpus.split(","))
     by_host = ["host"] if len(gpus) > 1 else []
-    own = own_time(reader, parts, period)
+    own = own_time(reader, parts, period, step_ns)
     start_ns = period.start_ns - period.start_ns % (reader.bucket_ns(period.start_ns) or 1)
     whole = period._replace(start_ns=start_ns)
     hosts = reader.where({"host": list(gpus)})

@@ -250,6 +250,13 @@ def test_the_readings_after_a_job_has_left_are_not_its_own(store):
     assert opened(store, "7")["total"]["utilization_percent"] == 94
 
 
+def test_a_job_of_a_few_seconds_is_given_no_reading_that_may_not_be_its_own(tmp_path):
+    record(store := Store(tmp_path), "node1", between(10, 15, {}), owner={"job_id": 7})
+    job = opened(store, "7")
+    assert (job["total"]["utilization_percent"], job["total"]["cost"]) == (None, 5)
+    assert job["verdict"] == "too short to judge" and "Its use was 94%." in job["notes"][0]
+
+
 def record_two_slices(store):
     jobs = Jobs(load_settings({"state_dir": "state/slices", "hostname": "node1"}), "daemon")
     ledger, stored = Ledger(5), []
