@@ -46,5 +46,7 @@ def _total(processes: list[Fields], anonymous: bool) -> Fields:
         total["cpu_load_percent"] = max(loads)
     if not anonymous:
         total |= {name: min(values) for name in JOB_FIELDS if (values := known(name))}
+        if runs := sorted(set(known("run_id"))):
+            total["run_id"] = ",".join(map(str, runs[:MAX_PIDS]))
         total["pids"] = ",".join(map(str, pids[:MAX_PIDS]))
     return total

@@ -9,7 +9,7 @@ from gpumon.config.state_files import StateFiles
 from gpumon.jobs import thresholds
 from gpumon.jobs.hangs import hang_finding
 from gpumon.jobs.holdings import STORED_JOB, as_processes
-from gpumon.jobs.identity import PROGRAM, JobKey, job_key
+from gpumon.jobs.identity import PROGRAM, SUMS, JobKey, by_job, job_key
 from gpumon.jobs.trace import Trace
 from gpumon.jobs.verdict import JobContext, judge
 from gpumon.model.catalogue import EVENT, GPU, HOST, JOB, POD_TAGS, PROCESS
@@ -29,10 +29,6 @@ PROGRESS_SECONDS = 30
 REJUDGE_SHARE, REJUDGE_SECONDS = 0.1, 300  # a job is judged anew when it has grown by either
 BLIND_SECONDS = 300  # for which a job is kept while its GPUs' holders cannot be listed
 BUCKETS = 20  # of a timeline: enough for a verdict, and small
-_SUMS = (
-    *("held_seconds", "idle_seconds", "energy_delta_joules"),
-    *("utilized_seconds", "utilization_known_seconds"),
-)
 
 
 @dataclass
@@ -70,7 +66,8 @@ class Jobs:
         holders = defaultdict(list)
         for point in points:
             if point.measurement == PROCESS:
-                holders[job_key(point)].append(point)
+                for key, part in by_job(point).items():
+                    holders[key].append(part)
         over = [key for key in self._jobs if self._is_over(key, holders.get(key), tick, points)]
         events = [self._end(key) for key in over]
         for key, own in holders.items():
@@ -149,7 +146,8 @@ class Jobs:
         near = (p for p in points if p.measurement == HOST or gpu_id(p.tags) in gpus)
         present = (p for p in near if p.measurement != PROCESS or "processes" in p.fields)
         elapsed = (tick.time_ns - job.started_ns) / SECOND
-        trace.add(elapsed, as_processes(present, lambda holder: holder in own), STORED_JOB)
+        owners = [holder.tags for holder in own]
+        trace.add(elapsed, as_processes(present, lambda holder: holder.tags in owners), STORED_JOB)
         hang = trace.hangs.current
         if not hang:
             job.hang_since_seconds = None
@@ -194,7 +192,7 @@ def _add(job: _OpenJob, own: list[Point], tick: Tick) -> None:
     job.seen_ns, job.pids = tick.time_ns, _pids(own) or job.pids
     job.gpus = sorted({*job.gpus, *(int(holder.tag("gpu") or 0) for holder in own)})
     for holder in own:
-        for name in holder.fields.keys() & _SUMS:
+        for name in holder.fields.keys() & SUMS:
             job.sums[name] = job.sums.get(name, 0) + holder.fields[name]
         if memory := holder.fields.get("memory_used_bytes"):
             job.sums["peak"] = max(memory, job.sums.get("peak", 0))

@@ -68,7 +68,7 @@ _HOLDING = _rows(
     ("cpu_percent", CORE_PERCENT, GAUGE, MEAN, "CPU use of these processes, repeated on each GPU that they hold"),
     ("host_memory_bytes", BYTES, GAUGE, MEAN, "Their resident RAM, repeated likewise"),
     ("cpu_load_percent", PERCENT, GAUGE, MEAN, "Of one core, the busiest of them and their children; only while they use the GPU little"),
-    ("run_id", TEXT, LABEL, NONE, "The `gpumon run` that they belong to"),
+    ("run_id", TEXT, LABEL, NONE, "The `gpumon run` that they belong to; several are joined by commas"),
     ("job_command", TEXT, LABEL, NONE, "The launcher that started them, with its script"),
     ("job_array_id", TEXT, LABEL, NONE, "Their task of a job array, as the scheduler writes it"),
     ("job_rank", COUNT, GAUGE, MAX, "The lowest `RANK` in their environments, where those can be read"),

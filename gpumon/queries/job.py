@@ -71,6 +71,7 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
     if gap and row.utilization_percent is not None:
         gap += f" Its use was {percent(row.utilization_percent)}."
     if is_one_run and (verdict := parse_verdict(ends[0].fields.get("run_verdict", ""))):
+        summary = _with_peak(summary, ends[0].fields.get("run_peak_memory_bytes"))
         if gap and summary.gpus:
             verdict.notes.append(gap)
     elif gap:
@@ -79,6 +80,14 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
         verdict = summary.verdict
         verdict.notes.extend(_limits(reader, period, step_ns, row.exit_status, row.state))
     return summary._replace(verdict=verdict)
+
+
+def _with_peak(summary: RunSummary, peak: int | None) -> RunSummary:
+    """A run's own peak is of its own processes, in every second; it does not say on which GPU."""
+    if peak is None or len(summary.gpus) != 1:
+        return summary
+    total = summary.total._replace(peak_memory_bytes=peak)
+    return summary._replace(gpus=[(summary.gpus[0][0], total)], total=total)
 
 
 def _lack_of_readings(reader: Reader, period: Period, own: Period) -> str | None:

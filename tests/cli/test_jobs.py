@@ -72,6 +72,21 @@ def test_a_run_beside_a_daemon_is_one_job_whose_verdict_opens_again(gpumon, driv
     assert "<svg" in gpumon("job", job["id"], "--html").stdout
 
 
+def test_two_runs_of_one_script_on_one_gpu_share_its_bill(gpumon, driver):
+    runs = [gpumon.start("run", "--polling_interval=0.1", sys.executable, "train.py") for _ in "ab"]
+    driver.gpus[0].set_processes([Process(pid, n * 2**30) for n, pid in enumerate(pids(2), 1)])
+    wait_for(lambda: len(events("run_start")) == 2)
+    assert gpumon("--duration=1").returncode == 0
+    Path("done").touch()
+    assert [run.wait() for run in runs] == [0, 0]
+    jobs = answer(gpumon, "jobs")["jobs"]
+    held = answer(gpumon, "report")["held"]
+    for name in ("gpu_hours", "energy_kwh"):
+        assert [job[name] for job in jobs] == pytest.approx([held[name] / 2] * 2)
+    peaks = [answer(gpumon, "job", job["id"])["total"]["peak_memory_bytes"] for job in jobs]
+    assert peaks == [job["peak_memory_bytes"] for job in jobs] and sorted(peaks) == [2**30, 2**31]
+
+
 def test_no_owners_hides_jobs(gpumon, driver):
     driver.gpus[0].set_processes([Process(os.getpid())])
     assert gpumon("--no_owners", "--duration=0.5").returncode == 0
