@@ -146,7 +146,8 @@ class Trace:
                 self._note_health(gpu)
                 if values := self._add_gpu(elapsed, max(seconds, 1e-6), gpu, group + host, job):
                     held[gpu_of(gpu.tags)] = values
-        if held:  # a job's last samples come after it has let go
+        # A job's last samples come after it has let go, or have no readings that are its own.
+        if any("utilization_percent" in values for values in held.values()):
             self.hangs.add(elapsed, seconds, held)
 
     def _note_health(self, point: Point) -> None:

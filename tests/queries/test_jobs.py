@@ -24,7 +24,7 @@ from gpumon.sampling.schedule import Depth
 from gpumon.views.html.run import run_page
 from gpumon.views.json_shapes import run_shape
 from tests.jobs.test_verdict import SPINNING
-from tests.stores import Store, agent, at
+from tests.stores import Store, agent, at, happening
 from tests.traces import GIB, HEALTHY, RESTING, sample, tags
 
 PRICES = Prices(gpu_hour=3600)
@@ -159,6 +159,18 @@ def test_the_daemon_tells_of_a_hang_once_and_names_the_rank(store):
         == listed(store, now=501)[0].verdict
         == "likely a hang"
     )
+
+
+def test_a_short_hang_is_found_if_the_job_then_failed(tmp_path):
+    def gpus(second):
+        return [FREE if second > 120 else SPINNING if second > 60 else {}]
+
+    store = Store(tmp_path)
+    for host in ("node1", "node2"):
+        record(store, host, gpus, end=130, owner={"job_id": 9})
+        names = {"job_id": "9", "job_kind": "scheduler", "run_id": host, "user": "vision"}
+        store.write([happening(at(119), "run_end", code=1, duration_seconds=119.0, **names)], host)
+    assert "hang" in [finding["kind"] for finding in opened(store, "9")["findings"]]
 
 
 def test_separate_runs_of_one_script_are_not_each_others_stragglers(tmp_path):
