@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from gpumon.accounting.ledger import Ledger
-from gpumon.agent.health.exchange import Bulletin
+from gpumon.agent.health.exchange import Bulletin, trust_rank
 from gpumon.agent.health.observer import Observer
 from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.errors import Failure
+from gpumon.model.gpus import gpu_id
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
@@ -19,6 +20,7 @@ from gpumon.queries.fleet import HostNow, host_now, only_gpus, read_fleet
 from gpumon.queries.report import why_empty
 from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth
+from gpumon.sources.processes.membership import own_job_id
 from gpumon.storage.choice import open_reader
 
 QUERY_SECONDS = 20
@@ -59,6 +61,7 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Loo
                 else "The driver lists no such GPU. Check --gpus; gpumon doctor lists them."
             )
         holders = [_with_daemons_time(each, observer.live) for each in snapshot.of(PROCESS)]
+        holders += _allocations(holders, observer.live)
         host = host_now(name, snapshot.tick.time_ns, gpus + holders + snapshot.of(MIG))
         return [host._replace(fields=observer.host, notes=observer.notes())]
 
@@ -96,3 +99,13 @@ def _with_daemons_time(holder: Point, daemons: Sequence[Bulletin]) -> Point:
         return holder
     since = max(min(since, own), holder.fields.get("held_since_seconds", 0))
     return holder._replace(fields=holder.fields | {"idle_since_seconds": since})
+
+
+def _allocations(holders: Sequence[Point], daemons: Sequence[Bulletin]) -> Iterator[Point]:
+    """Only a daemon knows that a GPU with no process is a job's. To that job itself, it is free."""
+    held = {gpu_id(holder.tags) for holder in holders}
+    trusted = [each for each in daemons if trust_rank(each) == trust_rank(daemons[0])]
+    for each in {point.tags: point for daemon in trusted for point in daemon.allocations}.values():
+        is_ours = (job_id := own_job_id()) and each.tag("job_id") in (job_id, None)  # or hidden
+        if gpu_id(each.tags) not in held and not is_ours:
+            yield each

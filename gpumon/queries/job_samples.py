@@ -21,7 +21,7 @@ _MEANS = (
     *("throttle_power_cap", "throttle_thermal", "throttle_hardware_slowdown"),
     *(f"{bus}_{way}_bytes_per_second" for bus in ("pcie", "nvlink") for way in ("tx", "rx")),
 )
-_PEAKS = ("memory_used_bytes", "sm_clock_max_mhz", "energy_joules", "health", "energy_estimated")
+_PEAKS = ("memory_used_bytes", "sm_clock_max_mhz", "energy_joules", "health")
 # Each MIG instance has its own, and the board's are not its job's.
 _OF_INSTANCES = (
     *("sm_active_percent", "tensor_active_percent"),
@@ -33,7 +33,7 @@ def _each(function: Literal["sum", "mean", "max"], *names: str) -> dict[str, Red
     return {name: Reduce(function, name) for name in names}
 
 
-_PRESENCE = _each("max", "up", "processes", "memory_total_bytes", "mig_enabled")
+_PRESENCE = _each("max", "up", "processes", "memory_total_bytes", "mig_enabled", "energy_estimated")
 _WANTED = {
     GPU: _PRESENCE | _each("mean", *_MEANS) | _each("max", *_PEAKS),
     MIG: _each("mean", *_OF_INSTANCES),

@@ -91,6 +91,11 @@ def test_an_allocated_gpu_with_no_process_is_its_jobs_and_idle(gpumon, driver, h
     Path("jobs/README").write_text("Not a GPU.")
     wait_for(lambda: any(point.get("idle_seconds") for point in stored("process")))
     assert [p["gpu_state"] for p in stored("gpu") if "gpu_state" in p][-2:] == [0, 2]
+    (host,) = json.loads(gpumon("top", "--json").stdout)["hosts"]
+    assert [each["state"] for each in host["gpus"]] == ["free", "idle"]
+    assert hidden or "vision" in gpumon("top").stdout
+    refusals = [gpumon("top", "--free=2", env={"PBS_JOBID": n}).returncode for n in (None, 71, 70)]
+    assert refusals == [1, 0, 0 if hidden else 1]
     with subprocess.Popen(["sleep", "60"], env=os.environ | {"SLURM_JOB_ID": "72"}) as other:
         driver.gpus[1].set_processes([Process(other.pid)])
         driver.gpus[1].memory_used = 2**30

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from gpumon.config.shared import system_path
 from gpumon.health.memory import Record, parse_gpu_tags, parse_record
-from gpumon.model.catalogue import AGENT, CATALOGUE, GPU
+from gpumon.model.catalogue import AGENT, CATALOGUE, GPU, PROCESS, TAGS
 from gpumon.model.errors import WarnOnce, log
-from gpumon.model.points import Fields, Point, printable, valid_fields
+from gpumon.model.points import Fields, Point, make_tags, printable, valid_fields
 from gpumon.sources.system import boot_id
 
 FORMAT_VERSION = 1
@@ -35,6 +35,7 @@ class Bulletin(NamedTuple):
     idle_since: Mapping[str, float]  # by UUID
     records: Mapping[str, Record]
     covers_all_gpus: bool
+    allocations: Sequence[Point] = ()  # holders with no process, from --job_mapping_dir
     user_id: int = 0
     is_system: bool = False  # root runs it, or has let it write to /run/gpumon
     is_live: bool = False
@@ -75,6 +76,7 @@ class Publisher:
 
     def publish(self, bulletin: Bulletin) -> None:
         document = bulletin._asdict() | {
+            "allocations": [[dict(each.tags), each.fields] for each in bulletin.allocations],
             "gpus": [[dict(gpu.tags), gpu.fields] for gpu in bulletin.gpus],
             "records": {key: record.as_json() for key, record in bulletin.records.items()},
         }
@@ -197,7 +199,13 @@ def _parse_bulletin(content: Any) -> Bulletin:
         {uuid: float(since) for uuid, since in content["idle_since"].items()},
         {key: parse_record(record) for key, record in content["records"].items()},
         bool(content["covers_all_gpus"]),
+        [_parse_holder(*each) for each in content.get("allocations", ())],
     )
+
+
+def _parse_holder(tags: Any, fields: Any) -> Point:
+    known = make_tags({name: tags.get(name) for name in TAGS[PROCESS]})
+    return Point(PROCESS, known, _fields(PROCESS, fields), 0)
 
 
 def _fields(measurement: str, given: Mapping[str, Any]) -> Fields:

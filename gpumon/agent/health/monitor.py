@@ -109,7 +109,8 @@ class HealthMonitor:
                 idle_since[identity.uuid] = max(p.fields["idle_since_seconds"] for p in holders)
         records = self._judge.records
         bulletin = Bulletin(self.host_fields(), gpus, idle_since, records, self._covers_all_gpus)
-        self._publisher.publish(bulletin)
+        empty = [p for p in self._full if p.measurement == PROCESS and not p.fields["processes"]]
+        self._publisher.publish(bulletin._replace(allocations=empty))
 
     def _log_standing_problems(self, events: list[Point]) -> None:
         """Those from before a restart, which are no change."""

@@ -4,7 +4,6 @@ import contextlib
 import os
 import threading
 import time
-from pathlib import Path
 
 from gpumon.accounting.prices import prices_of
 from gpumon.agent import shared_sampler
@@ -25,8 +24,7 @@ from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia.inventory import list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
-from gpumon.sources.processes.cgroups import workload
-from gpumon.sources.processes.membership import from_environment
+from gpumon.sources.processes.membership import own_job_id
 from gpumon.sources.processes.owners import Owners
 from gpumon.sources.processes.tree import ProcessTree
 from gpumon.sources.system import user_name
@@ -144,8 +142,6 @@ def _names(run: Run, no_owners: bool) -> Fields:
     names = {"run_id": run.id, "job_id": run.id, "job_kind": RUN, "job_name": run.name}
     if no_owners:
         return names
-    own = Path("/proc/self")
-    job_id = workload((own / "cgroup").read_text("latin-1"), own.resolve())["job_id"]
-    if job_id := job_id or from_environment(own).get("job_id"):
+    if job_id := own_job_id():
         names |= {"job_id": job_id, "job_kind": SCHEDULER}
     return names | {"user": user_name(os.getuid()), "command": run.command}

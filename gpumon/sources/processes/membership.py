@@ -7,7 +7,7 @@ from os.path import basename
 from pathlib import Path
 
 from gpumon.model.points import Fields
-from gpumon.sources.processes.cgroups import lineage, stat_fields
+from gpumon.sources.processes.cgroups import lineage, stat_fields, workload
 from gpumon.sources.processes.commands import is_launcher, short_command
 from gpumon.sources.system import boot_id
 
@@ -46,6 +46,13 @@ def from_environment(process: Path) -> dict[str, str]:
     return found | {
         "job_id": f"{number[0]}[{task}]" if task.isdecimal() and int(task[:9]) else number[0]
     }
+
+
+def own_job_id() -> str | None:
+    """The scheduler's job that this process is in."""
+    own = Path("/proc/self")
+    job_id = workload((own / "cgroup").read_text("latin-1"), own.resolve())["job_id"]
+    return job_id or from_environment(own).get("job_id")
 
 
 def from_ancestors(process: Path) -> Fields:
