@@ -4,7 +4,7 @@ import csv
 import re
 from typing import NamedTuple
 
-from gpumon.logs.kinds import DMON, KINDS, QUERY, Column, Kind
+from gpumon.logs.kinds import DMON, KINDS, OURS, QUERY, Column, Kind
 from gpumon.logs.lines import Unreadable
 
 SPACES = " "
@@ -89,6 +89,8 @@ def _check(header: Header) -> None:
         raise Unreadable(
             "this is nvidia-smi pmon, whose rows are processes, not GPUs. Log with nvidia-smi dmon"
         )
+    if header.kind is OURS and not {"command", "mig_instance"}.isdisjoint(keys):
+        raise Unreadable("its rows are not those of GPUs. Export with --measurement gpu")
     for position in (*header.labels.values(), *header.columns):
         # nvidia-smi repeats a field that is asked for twice, with the same values.
         if keys.count(keys[position]) > 1 and header.kind is not QUERY:

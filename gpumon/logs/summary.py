@@ -48,6 +48,11 @@ def summarise_log(path: str | os.PathLike[str], columns: str | None = None) -> L
             tallies[part.gpu].add_row(part)
     if not tallies:
         raise UsageError(f"{reader.name} has a header but no samples. Name a log that has some.")
+    # A GPU that is down at the start has only its index until it answers.
+    for gpu in list(tallies):
+        nameless = gpu._replace(id=None, model=None)
+        if gpu.id and gpu.number is not None and nameless in tallies:
+            tallies[gpu].add_all(tallies.pop(nameless))
     gpus = sorted(tallies, key=lambda gpu: (gpu.host or "", gpu.number or 0))
     summaries = [tallies[gpu].summary(gpu) for gpu in gpus]
     return LogSummary(reader.name, str(reader.kind), summaries, reader.warnings)
@@ -74,6 +79,14 @@ class _RunningSums:
         self._cover(min(block.times), max(block.times))
         for name, sums in block.readings.items():
             self._add(name, *sums)
+
+    def add_all(self, other: "_RunningSums") -> None:
+        self._samples += other._samples
+        self._down += other._down
+        if other._start and other._end:
+            self._cover(other._start, other._end)
+        for name, (count, *sums) in other._sums.items():
+            self._add(name, int(count), *sums)
 
     def _cover(self, start: datetime, end: datetime) -> None:
         self._start, self._end = min(self._start or start, start), max(self._end or end, end)

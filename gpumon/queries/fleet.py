@@ -132,7 +132,7 @@ def _read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
     if unjudged := ticks.keys() - fulls.keys():  # recorded by a run or the library alone
         counted = fresh(GPU, ("processes", "mig_enabled"))
         fulls |= {name: counted[name] for name in unjudged}
-    holders = fresh(PROCESS, HOLDER_FIELDS, *OWNER_TAGS)
+    holders = fresh(PROCESS, (*HOLDER_FIELDS, "held_seconds"), *OWNER_TAGS)
     if any(full.fields.get("mig_enabled") for group in fulls.values() for full in group):
         for name, instances in fresh(MIG, INSTANCE_FIELDS, "mig_instance").items():
             holders[name] += instances
@@ -165,6 +165,15 @@ def _stored_host(
         holder
         for holder in holders
         if (sample := full.get(gpu_id(holder.tags))) and holder.time_ns >= sample.time_ns
+    ]
+    # A run stores the same processes again, under other names if only one of the two hides them.
+    booked = {gpu_id(each.tags) for each in current if "held_seconds" in each.fields}
+    current = [
+        each
+        for each in current
+        if each.measurement == MIG
+        or "held_seconds" in each.fields
+        or gpu_id(each.tags) not in booked
     ]
     current = list({_without_index(each): each for each in sorted(current, key=_time)}.values())
     return host_now(name, max(tick.time_ns for tick in ticks), gpus + current)

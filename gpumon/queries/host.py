@@ -47,8 +47,8 @@ def read_host(reader: Reader, name: str, period: Period, with_owners: bool) -> H
         plan = Plan(host, period)
         least = max(FULL_INTERVAL, agents.longest_interval(host, period))
         raw = host.extent(period)
-        if plan.summed and (not raw or raw.start_ns >= plan.summed.start_ns + HOUR):
-            least = max(least, HOUR / SECOND)  # the raw points have been deleted
+        if plan.lacks_raw_start(raw):
+            least = max(least, HOUR / SECOND)
         step_ns = agents.step_for(host, period, BUCKETS, least)
         charted = {field: Reduce("mean", field) for field in CHARTED}
         means = plan.reduce(host, GPU, charted, ["gpu"], step_ns)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpumon.accounting.prices import Prices
-from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.catalogue import GPU, GPU_TAGS, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.events import FAULT_KINDS, RUN_KINDS, EventKind
 from gpumon.model.gpus import GpuId, gpu_id
@@ -28,9 +28,11 @@ CHARTED = ("utilization_percent", "memory_used_bytes", "power_watts", "temperatu
 _REPORTED_KINDS = (*FAULT_KINDS, *RUN_KINDS, EventKind.HEALTH_CHANGED)
 _MOVED = "The period was moved to whole minutes or hours, where it is rolled up."
 _TOO_MANY_EVENTS = f"Only the newest {MAX_EVENTS:,} events were read."
+_OTHER_JOBS = "--job takes a scheduler's job, a pod or a container; gpumon job ID takes any."
 _MISSING_HOLDERS = (
     "For some held time, no holder's points are stored, so it counts as unattributed. InfluxDB"
-    " refuses them past its limit max-values-per-tag; the daemon's log has the reason."
+    " refuses them past its limit max-values-per-tag, as the daemon's log then says, and a"
+    " Prometheus misses holders that left while it did not scrape."
 )
 
 
@@ -100,6 +102,9 @@ def _report(
         uuids = _held_uuids(plan, chosen.holders)
         seen = [board for board in seen if board.tag("uuid") in uuids]
         happened = [each for each in happened if each.tag("uuid") in uuids]
+    if chosen.picks_owners or not reader.filters.keys().isdisjoint(GPU_TAGS):
+        happened += _of_their_hosts(chosen, period, seen)
+        happened.sort(key=lambda event: event.time_ns)
     boards = [board for board in seen if is_booked(board.fields.get("seconds"))]
     if not boards and not happened:
         raise NothingRecorded(why_empty(chosen.holders, period))
@@ -129,6 +134,19 @@ def _report(
     )
 
 
+def _of_their_hosts(chosen: Views, period: Period, boards: Sequence[Point]) -> Iterator[Point]:
+    """Events that name no GPU, and so fit no filter on GPUs: a driver's outage, or a run."""
+    places = {(board.tag("host"), board.tag("gpu")) for board in boards}
+    hosts = chosen.hosts.where({"host": [host or "" for host, _ in places]})
+    for event in hosts.events(period, MAX_EVENTS, _REPORTED_KINDS):
+        if event.tag("kind") in RUN_KINDS:
+            used = ((event.tag("host"), gpu) for gpu in event.fields.get("job_gpus", "").split(","))
+            if not (chosen.picks_owners or places.isdisjoint(used)):
+                yield event
+        elif not event.tag("gpu"):
+            yield event
+
+
 def _held_uuids(plan: Plan, holders: Reader) -> set[str | None]:
     held = plan.reduce(holders, PROCESS, {"seconds": Reduce("sum", "held_seconds")}, ["uuid"])
     return {each.tag("uuid") for each in held if is_booked(each.fields.get("seconds"))}
@@ -146,9 +164,10 @@ def why_empty(reader: Reader, period: Period) -> str:
 
 def _why_empty(reader: Reader, period: Period) -> str:
     if reader.filters.keys() - {"host"}:
+        hint = f" {_OTHER_JOBS}" if "job_id" in reader.filters else ""
         return (
             f"Nothing that fits {Selection(reader.filters)} was recorded from {period} in"
-            f" {reader.place}. Check the filters, or try an earlier --since."
+            f" {reader.place}. Check the filters, or try an earlier --since.{hint}"
         )
     if reader.extent(period):
         return (
@@ -215,7 +234,7 @@ def _chart_data(
     least = max((a.fields.get("polling_interval_seconds", 1) for a in newest), default=1)
     if hosts <= MAX_LINES:  # it reads every agent point
         least = max(least, agents.longest_interval(reader, plan.period))
-    if plan.summed and (not raw or raw.start_ns >= plan.summed.start_ns + HOUR):
+    if plan.summed and plan.lacks_raw_start(raw):
         extent = Period(plan.summed.start_ns, (raw or plan.summed).end_ns)
         least = HOUR / SECOND
     if not extent:

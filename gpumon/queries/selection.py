@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gpumon.config import parsing
 from gpumon.model.catalogue import GPU, GPU_SUMS, OWNER_TAGS, PROCESS, PROCESS_SUMS
 from gpumon.model.errors import UsageError
+from gpumon.model.exposition import legal_name
 from gpumon.model.periods import Period
 from gpumon.model.points import printable
 from gpumon.storage.reader import Reader
@@ -89,7 +90,8 @@ def stored_tag(reader: Reader, name: str, option: str) -> str | None:
     if name.lower() in (GROUP, ACCOUNT):
         return "job_account" if name.lower() == ACCOUNT else None
     known = sorted({*stored, *OWNER_TAGS, GROUP, ACCOUNT})
-    if len(alike := [tag for tag in known if tag.lower() == name.lower()]) == 1:
+    # Prometheus has _ for each character that it does not allow.
+    if len(alike := [tag for tag in known if tag.lower() in (name.lower(), legal_name(name))]) == 1:
         return alike[0]
     raise UsageError(
         f"{option}: no such tag is stored. Give one of: {printable(', '.join(known))}."

@@ -51,6 +51,10 @@ class Plan:
             elif rest := sorted({*self._reader.tag_values(GPU, "host", edge)} - alone):
                 yield Gap(edge, rest)
 
+    def lacks_raw_start(self, raw: Period | None) -> bool:
+        """Whether the first hours are kept only as sums. `raw` is the extent of the raw points."""
+        return bool(self.summed and (not raw or raw.start_ns >= self.summed.start_ns + HOUR))
+
     def is_outdated(self) -> bool:
         """Sums that arrive between two queries could be counted twice, or not at all."""
         return bool(self._arrivals) and self._arrivals != self._count_arrivals()

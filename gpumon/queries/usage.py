@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpumon.accounting.averages import known_sum
 from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
+from gpumon.model.errors import UsageError
 from gpumon.model.points import Point
 from gpumon.queries.selection import GROUP, JOB_TAGS, stored_tag, unix_group
 from gpumon.queries.tallies import Key, Tally, is_booked, key_of
@@ -69,6 +70,8 @@ class UsageTable(NamedTuple):
 def grouping_for(reader: Reader, by: str) -> Grouping:
     if by.lower() in GROUPINGS:
         return GROUPINGS[by.lower()]
+    if by in ("kind", "mig_instance"):  # tags of events and instances, which have no ledger
+        raise UsageError(f"--by {by}: time is booked by whole GPUs and their owners. Try --by job.")
     if (tag := stored_tag(reader, by, f"--by {by}")) is None:
         return BY_UNIX_GROUP
     name = by if tag == "job_account" else tag

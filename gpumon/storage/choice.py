@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpumon.config.settings import Endpoint, Settings
-from gpumon.model.catalogue import AGENT
+from gpumon.model.catalogue import AGENT, GPU
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.periods import DAY, Period
-from gpumon.storage.reader import Reader
+from gpumon.storage.reader import Reader, Reduce
 from gpumon.storage.store import Store
 
 QUERY_SECONDS = 300.0
@@ -98,7 +98,7 @@ def _own_history(settings: Settings) -> Reader | None:
 
 
 def _local_history(settings: Settings, period: Period) -> Reader:
-    """The service's or the user's own, whichever spans more: both would count the GPUs twice."""
+    """The service's or the user's own, whichever has booked more: both would count twice."""
     from gpumon.storage.sqlite.database import FILE_NAME
     from gpumon.storage.sqlite.reader import HistoryReader
 
@@ -111,13 +111,17 @@ def _local_history(settings: Settings, period: Period) -> Reader:
         if not os.access(folder, os.X_OK) or os.path.exists(folder / FILE_NAME):
             own.remark = f"The service's history in {folder} is private; ask the admin."
         return own
-    if own and _span(own, period) > _span(service, period):
+    own_seconds = _booked_seconds(own, period) if own else 0
+    if own and own_seconds and own_seconds > _booked_seconds(service, period):
+        own.remark = "This is your own history, which has more of the period than the service's."
         return own
     service.own_history = own
     return service
 
 
-def _span(reader: Reader, period: Period) -> float:
-    """A history with nothing but runs in it has no daemon's points, and so no ledger."""
-    extent = reader.extent(period)
-    return extent.seconds if extent and reader.tag_values(AGENT, "host", period) else 0
+def _booked_seconds(reader: Reader, period: Period) -> float:
+    """Runs book nothing, and the look for a daemon's points is quicker than the sum."""
+    if not reader.tag_values(AGENT, "host", period):
+        return 0
+    sums = reader.reduce(GPU, {"seconds": Reduce("sum", "interval_seconds")}, period, [])
+    return sum(each.fields.get("seconds", 0) for each in sums)

@@ -62,6 +62,7 @@ def test_any_grouping(lab):
         got, report = figures(lab("--json", "--by", by))
         assert (got, report["total"]["gpu_hours"]) == (hours, 4)
     wrong = lab("--by=team")
+    assert "whole GPUs" in lab("--by=mig_instance").stderr
     assert wrong.returncode == 2 and "no such tag" in wrong.stderr and "rack" in wrong.stderr
 
 
@@ -82,6 +83,16 @@ def test_filters(lab):
         assert bool(report["faults"]) == words[0].startswith("--gpus")
     nobody = lab("--user=vsion")
     assert nobody.returncode == 1 and "Nothing that fits user=vsion" in nobody.stderr
+
+
+def test_a_filter_on_gpus_keeps_the_drivers_outages_and_the_runs_on_them(store, lab):
+    runs = [happening(at(7 + n), "run_end", run_id=f"r{n}", job_gpus=str(n)) for n in (0, 1)]
+    store.write([happening(at(6), "driver_down"), *runs])
+    for words, ids in ((["--gpus=0"], ["r0"]), (["--job=web"], [])):
+        _, report = figures(lab("--json", *words))
+        assert [fault["kind"] for fault in report["faults"]] == ["driver_down"]
+        assert [run["run_id"] for run in report["runs"]] == ids
+    assert figures(lab("--json", "--gpus=2"))[1]["faults"] == []
 
 
 def test_prices_by_model_co2_and_the_invoice(lab):
@@ -119,6 +130,8 @@ def test_export_gives_a_log_that_gpumon_reads(lab, gpumon, tmp_path):
     summary = json.loads(gpumon("report", "log.csv", "--json").stdout)
     assert sorted(each["samples"] for each in summary["gpus"]) == [1, 1, 2]
     text = lab("--measurement=process", "--user=vision", command="export").stdout
+    (tmp_path / "holders.csv").write_text(text)
+    assert "not those of GPUs" in gpumon("report", "holders.csv").stderr
     rows = sorted(csv.DictReader(io.StringIO(text)), key=lambda row: row["host"])
     assert [(r["rack"], r["job_id"], r["held_seconds"], r["pod"]) for r in rows] == [
         *[("a", "7", "3600.0", ""), ("b", "7", "3600.0", "")]

@@ -2,13 +2,15 @@
 
 import json
 import os
+import time
 
 import pytest
 
 from gpumon.config.settings import load_settings
+from gpumon.model.periods import HOUR
 from tests.history import events, stored
 from tests.standin import Process
-from tests.stores import Store
+from tests.stores import Store, agent, gpu, held_hour
 from tests.support import program, wait_for
 
 
@@ -47,6 +49,16 @@ def test_the_services_history_is_read_beside_the_users_own_runs(driver, gpumon, 
     folder.chmod(0)
     assert "is private" in report(gpumon)["notes"][-1]
     folder.chmod(0o755)
+
+
+def test_a_users_runs_do_not_make_their_history_outweigh_the_services(driver, gpumon, tmp_path):
+    service, own = Store(driver.machine.root / "var/lib/gpumon"), Store(tmp_path / "own")
+    own.options["state_dir"] = load_settings().state_folder
+    hours_ago = [time.time_ns() - hours * HOUR for hours in range(6)]
+    own.write([*held_hour(hours_ago[5], user="student"), agent(hours_ago[5]), gpu(hours_ago[0])])
+    service.write([*held_hour(hours_ago[2]), *held_hour(hours_ago[1]), agent(hours_ago[1])])
+    assert report(gpumon)["held"]["gpu_hours"] == 2
+    assert "your own history" in gpumon("report", "--until=3h").stdout
 
 
 def test_a_login_that_may_only_read_serves_everyone(driver, gpumon, shared_file, influx, tmp_path):

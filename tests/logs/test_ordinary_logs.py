@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpumon.file import open_log
+from gpumon.logs.summary import summarise_log
 from gpumon.model.errors import UsageError
 from tests.logs.test_log_reader import DMON, OURS, QUERY, local, read, rows
 
@@ -106,3 +107,13 @@ def test_a_list_of_processes_between_samples_is_no_sample():
 def test_one_flawed_line_costs_that_line_alone(content, kept, warning):
     found, (said,) = read(content)
     assert len(found) == kept and warning in said and "left out" in said
+
+
+def test_a_gpu_that_is_down_at_the_start_is_the_one_that_answers_later():
+    Path("log.csv").write_text(
+        "time,host,gpu,uuid,model,up,power_watts,format_version\n"
+        "2026-01-01T00:00:00+00:00,n,1,,,0,,1\n"
+        "2026-01-01T00:00:01+00:00,n,1,GPU-1,H100,1,70,1\n"
+    )
+    (only,) = summarise_log("log.csv").gpus
+    assert (only.gpu.id, only.samples, only.samples_down) == ("GPU-1", 2, 1)

@@ -263,3 +263,12 @@ def test_a_silent_host_shows_no_old_values(store):
         "slow": (False, 1, at(500)),
         "driverless": (False, 0, at(998)),
     }
+
+
+@pytest.mark.parametrize("users", [("hidden", "vision"), ("vision", "hidden")])
+def test_a_run_that_names_holders_otherwise_than_the_daemon_adds_none(store, users):
+    daemons, runs = holder(at(5), user=users[0], held_seconds=5), holder(at(6), user=users[1])
+    store.write([agent(at(5)), gpu(at(5), health=0, processes=1), daemons, runs])
+    with store.reader() as reader:
+        (host,) = read_fleet(reader, at(7), HOUR)
+    assert [each.tag("user") for each in host.gpus[0].holders] == [users[0]]

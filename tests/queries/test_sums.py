@@ -12,8 +12,11 @@ from gpumon.accounting.prices import Prices
 from gpumon.accounting.sums import HourlySums
 from gpumon.agent.saved_sums import SavedSums
 from gpumon.model.catalogue import GPU, GPU_SUMS, PROCESS, PROCESS_SUMS, RAW, SUMS, USER_SUMS
+from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, HOUR, Period
+from gpumon.queries.export import export
 from gpumon.queries.report import NothingRecorded, build_report
+from gpumon.queries.selection import Selection
 from gpumon.queries.sums import Plan
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
@@ -142,7 +145,7 @@ def test_charts_are_the_same_from_sums_and_from_a_rolled_up_history(tmp_path):
     assert charts[0].charts.step_ns == 3 * HOUR
 
 
-def test_the_sums_answer_once_the_raw_points_are_deleted(tmp_path, influx):
+def test_the_sums_answer_once_the_raw_points_are_deleted(tmp_path, influx, caplog):
     store, whole = Store(tmp_path, influx), Period(at(3600), at(8 * 3600))
     store.write(daemon(0, 9000) + daemon(9500, 9 * 3600))
     before = answer(store, whole)
@@ -150,6 +153,11 @@ def test_the_sums_answer_once_the_raw_points_are_deleted(tmp_path, influx):
         delete = f"DELETE FROM {name} WHERE time < '2026-01-01T06:00:00Z'"
         influx.query(delete, store.options["database"])
     assert answer(store, whole) == nearly(before)
+    with store.reader() as reader:
+        export(reader, "gpu", Period(at(-7200), whole.end_ns), Selection())
+        with pytest.raises(Failure, match="All of this period is kept only as sums"):
+            export(reader, "gpu", Period(at(-7200), at(5 * 3600)), Selection())
+    assert "The start of this period is kept only as sums" in caplog.text
     moved = answer(store, whole._replace(start_ns=at(3700)))
     assert moved["total"] == nearly(before["total"]) and "moved to whole" in moved["notes"][0]
 

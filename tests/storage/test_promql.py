@@ -169,3 +169,24 @@ def test_a_scraping_prometheus_bills_what_the_ledger_has_across_a_restart(gpumon
         pages = serve(gpumon, *host).port
         assert "keeps no events" in get(pages, "/health").text
         assert get(pages, "/usage").status == get(pages, "/").status == 200
+
+
+def test_a_count_that_the_scrape_labels_anew_is_billed_once(gpumon, victoria):
+    own = f'host="n",gpu="0",uuid="GPU-0",my_team="a",counted_since="{START_NS // SECOND}"'
+    lines = [
+        f"gpu_measurements_{name}{{{own}{more}}} {value} {at(second) // MILLISECOND}"
+        for second, more in ((60, ""), (120, ""), (180, ',env="prod"'), (180, ',env="twice"'))
+        for name, value in (("up", 1), ("booked_interval_seconds_total", second))
+    ]
+    victoria.request("POST", "/api/v1/import/prometheus", "\n".join(lines).encode())
+    words = (
+        "report",
+        "--host",
+        victoria.url,
+        "--since=2026-01-01T00:00Z",
+        "--until=2026-01-02T00:00Z",
+    )
+    victoria.flush()
+    for by in ("user", "my-team"):
+        done = gpumon(*words, "--json", "--by", by)
+        assert json.loads(done.stdout)["total"]["gpu_hours"] == pytest.approx(180 / 3600), by

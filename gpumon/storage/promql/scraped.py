@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
-from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU
+from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, TAGS
 from gpumon.model.exposition import INFO, INFO_FIELDS, SINCE, TOTALS, legal_name
 from gpumon.model.periods import DAY, MINUTE, SECOND, Period
 from gpumon.model.points import Fields, Point, Tags, printable
@@ -20,13 +21,22 @@ LOOK_BACK_NS = DAY  # for a counter's value before a period
 _NOT_TAGS = {"__name__", "instance", "job", SINCE}
 
 
+class _Total(NamedTuple):
+    start_ms: int
+    value: float
+    labels: dict[str, str]
+
+
 class ScrapedReader(PromqlReader):
     keeps_events = False
 
     def __init__(self, servers: ServerPool, series: str, is_victoria: bool) -> None:
         super().__init__(servers, legal_name(series), is_victoria)
         self.place = servers.endpoint.url
-        self.remark = "Scraped metrics have no events, so no fault or run is listed."
+        self.remark = (
+            "Scraped metrics have no events, so no fault or run is listed. Time in which nothing"
+            " was scraped counts at the next scrape."
+        )
 
     def newest(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
@@ -162,28 +172,27 @@ class ScrapedReader(PromqlReader):
         if not (selector := self._selector(measurement, [TOTALS[measurement][field]])):
             return
 
-        def values(how: str, span: Period, step: int = 0) -> dict[Tags, list[tuple[int, float]]]:
+        def values(how: str, span: Period, step: int = 0) -> dict[Tags, list[_Total]]:
             read = partial(self._evaluate, lambda window: f"{how}_over_time({selector}{window})")
-            found = defaultdict[Tags, list[tuple[int, float]]](list)
+            found = defaultdict[Tags, list[_Total]](list)
             for when in windows(span, step):
                 for labels, own in self._within_limits(read, when):
-                    found[_counter(labels)] += own
+                    found[_counter(measurement, labels)] += (_Total(*at, labels) for at in own)
             return found
 
         before = values("max", Period(period.start_ns - LOOK_BACK_NS, period.start_ns))
         least = None
         for counter, totals in values("max", period, step_ns).items():
-            labels = dict(counter)
             if counter in before:
-                last = max(value for _, value in before[counter])
-            elif float(labels.get(SINCE, 0)) * SECOND >= period.start_ns - RAW_NS:
+                last = max(total.value for total in before[counter])
+            elif float(dict(counter).get(SINCE, 0)) * SECOND >= period.start_ns - RAW_NS:
                 last = 0.0
             else:  # it began before the scraping did, or in a long outage
                 least = least or values("min", period)
-                last = min(value for _, value in least[counter])
-            for start_ms, total in sorted(totals):
-                yield labels, start_ms, max(0.0, total - last)
-                last = max(last, total)
+                last = min(total.value for total in least[counter])
+            for start_ms, value, labels in sorted(totals, key=lambda total: total[:2]):
+                yield labels, start_ms, max(0.0, value - last)
+                last = max(last, value)
 
     def _page(
         self,
@@ -196,8 +205,7 @@ class ScrapedReader(PromqlReader):
         return [] if measurement == EVENT else list(self.points(measurement, tags, period))
 
 
-def _counter(labels: Mapping[str, str]) -> Tags:
-    """Without the target's labels: a daemon that two jobs scrape must be billed once."""
-    return tuple(
-        sorted(item for item in labels.items() if item[0] == SINCE or item[0] not in _NOT_TAGS)
-    )
+def _counter(measurement: str, labels: Mapping[str, str]) -> Tags:
+    """Without the scrape's labels: a daemon scraped twice, or relabelled, is billed once."""
+    names = ("host", *TAGS[measurement], SINCE)
+    return tuple((name, labels[name]) for name in names if name in labels)
