@@ -35,7 +35,7 @@ is never 0 and never the last value. `gpumon doctor` shows what each GPU reports
 | Written | When |
 |---|---|
 | every tick | Each `--polling_interval`. Profiling fields need two samples over 100 ms apart |
-| full sample | At the start, at a clean stop, and at least every 5 s (with a longer interval, on every tick) |
+| full sample | At the start, at a clean stop, and at least every 5 s (with a longer interval, on every tick and after a change of health) |
 | ledger | With each full sample, by the daemon alone, for the time since the last one: see [accounting](accounting.md) |
 | hourly | By the daemon alone, when an hour ends and when it stops |
 

@@ -5,14 +5,23 @@ import os
 import time
 
 from gpumon.agent.health import exchange
-from gpumon.agent.health.observer import daemons_gpus, daemons_host
+from gpumon.agent.health.observer import daemons_gpus, daemons_host, who_may_clear
 from gpumon.config.settings import Settings
 from gpumon.health.memory import MACHINE
 from gpumon.model.errors import Failure
 from gpumon.model.gpus import is_selected
+from gpumon.model.states import word
 from gpumon.queries.fleet import SILENT_MEMORY_NS, HostNow, host_now, only_gpus, read_fleet
 from gpumon.queries.health import as_judged
-from gpumon.queries.sheet import Sheet, find_gpu, no_such_gpu, present_sheet, whole_sheet
+from gpumon.queries.sheet import (
+    Sheet,
+    find_gpu,
+    is_uuid,
+    no_such_gpu,
+    present_sheet,
+    whole_sheet,
+    with_stored_names,
+)
 from gpumon.sources.system import user_name
 from gpumon.storage.choice import open_reader
 
@@ -31,7 +40,17 @@ def this_machine(settings: Settings, system_only: bool = False) -> HostNow:
         return look_here(settings, 2, LOOK_SECONDS, system_only).host
     gpus = [gpu for gpu in daemons_gpus(whole).values() if is_selected(gpu.tags, settings.gpus)]
     host = host_now(settings.labels.host, whole[0].written_ns, gpus)
-    return host._replace(fields=daemons_host(whole))
+    notes = [] if whole[0].gpus else _last_words(whole[0])
+    return host._replace(fields=daemons_host(whole), notes=notes)
+
+
+def _last_words(bulletin: exchange.Bulletin) -> list[str]:
+    """Of a daemon that has let go of the driver, and so cannot see a reset."""
+    return [
+        f"GPU {dict(record.tags)['gpu']} was {word(record.health)} when last seen: {record.reason}."
+        for record in bulletin.records.values()
+        if record.tags and record.problems
+    ]
 
 
 def stored_host(settings: Settings, name: str) -> HostNow:
@@ -47,6 +66,7 @@ def stored_host(settings: Settings, name: str) -> HostNow:
 
 def sheet_of(settings: Settings, host: HostNow, name: str) -> Sheet:
     """`name` is one of the host's GPUs, or the UUID of a board anywhere."""
+    host = _with_names(settings, host, name)
     sheet = present_sheet(host, name)
     try:
         with contextlib.closing(open_reader(settings, timeout=QUERY_SECONDS)) as reader:
@@ -57,18 +77,30 @@ def sheet_of(settings: Settings, host: HostNow, name: str) -> Sheet:
         return sheet._replace(notes=[*sheet.notes, f"Its past is not known. {error}"])
 
 
+def _with_names(settings: Settings, host: HostNow, name: str) -> HostNow:
+    """A GPU that is lost, or read from the store, lacks its PCI address and serial number."""
+    if find_gpu(host, name) or is_uuid(name):
+        return host
+    with (
+        contextlib.suppress(Failure),
+        contextlib.closing(open_reader(settings, timeout=QUERY_SECONDS)) as reader,
+    ):
+        return with_stored_names(reader, host, time.time_ns())
+    return host
+
+
 def clear(settings: Settings, name: str, system_only: bool) -> None:
     """Returns when the daemon, if there is one, has done it."""
     host, live = this_machine(settings, system_only), _live(system_only)
-    gpu = find_gpu(host, name)
+    gpu = None if name.lower() == ALL else find_gpu(_with_names(settings, host, name), name)
     if not gpu and name.lower() != ALL:
         raise no_such_gpu(host, name)
     keys = [each.tags["uuid"] for each in ([gpu] if gpu else host.gpus) if "uuid" in each.tags]
     keys += [] if gpu else [MACHINE]
-    if live and os.getuid() not in (0, live[0].user_id):
-        raise Failure(
-            f"Only root or {user_name(live[0].user_id)}, who runs the daemon, can clear it."
-        )
+    allowed = {live[0].user_id} if live else who_may_clear(exchange.read_bulletins(system_only))
+    if os.getuid() not in (0, *allowed):
+        owner = f" or {user_name(max(allowed))}" if max(allowed) else ""
+        raise Failure(f"Only root{owner}, who runs the daemon, can clear it.")
     try:
         asked_ns = exchange.ask_to_clear(keys)
     except OSError as error:

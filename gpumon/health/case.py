@@ -1,5 +1,6 @@
 """The case against one GPU, or against the machine: what counts, and what cures it."""
 
+import math
 from collections.abc import Sequence
 
 from gpumon.health.memory import Problem, Record
@@ -20,6 +21,7 @@ from gpumon.model.states import Health
 from gpumon.sampling.sampler import Tick
 
 XID = "xid "  # how the keys of the problems that only a cure ends begin
+RESTING_SHARE = 0.1  # of its power limit: about what a GPU draws with no work
 _RESTARTING = ("energy_joules", "ecc_uncorrected_errors")
 
 
@@ -80,11 +82,15 @@ class Case:
         """Takes a full sample of a GPU that is up."""
         record = self.record
         self._look_for_reset(tick.time_ns, fields)
+        self.note_no_reset(tick.time_ns)
         record.most_links = max(record.most_links, usable_links(fields) or 0)
         record.has_wired_links = is_on_baseboard(fields, model)
-        has_contained_error = f"{XID}{CONTAINED_ECC}" in record.problems
+        if f"{XID}{CONTAINED_ECC}" in record.problems:
+            record.contained_errors = fields.get("ecc_uncorrected_errors", record.contained_errors)
         rates = self._rates.add(tick.monotonic, fields)
-        evidence = Evidence(fields, model, siblings, record.most_links, has_contained_error, *rates)
+        evidence = Evidence(
+            fields, model, siblings, record.most_links, record.contained_errors, *rates
+        )
         for key, rule in RULES.items():
             if (text := rule.test(evidence)) is None:
                 self._always_seen.discard(key)
@@ -121,6 +127,11 @@ class Case:
             del self._debounces[key]
             record.problems.pop(key, None)
 
+    def note_no_reset(self, now_ns: int) -> None:
+        """Whatever reset comes later cures the Xids that are known now."""
+        known_ns = (problem.last_ns for problem in self.record.problems.values())
+        self.record.not_reset_ns = max([now_ns, *known_ns])
+
     def _look_for_reset(self, now_ns: int, fields: Fields) -> None:
         if fields.get("reset_required"):
             return  # its counters may read anything
@@ -128,9 +139,17 @@ class Case:
         now = {name: fields[name] for name in (*_RESTARTING, "recovery_action") if name in fields}
         self.record.last_readings = before | now
         restarted = [n for n in _RESTARTING if n in now and now[n] < before.get(n, 0)]
-        if "energy_joules" in restarted and "power_watts" in fields:
-            # An Xid can also have come after the reset. The counter says about when that was.
-            now_ns -= round(now["energy_joules"] / fields["power_watts"] * SECOND)
         was_asked = before.get("recovery_action") in RESETTING_ACTIONS
         if restarted or (was_asked and now.get("recovery_action") == 0):
-            self.cure_xids(now_ns, "it was reset")
+            # An Xid can also have come after the reset, so take the earliest time that it can have.
+            reset_ns = max(self.record.not_reset_ns, _earliest_count_ns(now_ns, fields))
+            self.cure_xids(reset_ns, "it was reset")
+            self.record.contained_errors = 0
+
+
+def _earliest_count_ns(now_ns: int, fields: Fields) -> int:
+    """When the energy counter began, had the GPU been at rest ever since."""
+    if "energy_joules" not in fields or not (watts := fields.get("power_watts")):
+        return 0
+    watts = min(watts, RESTING_SHARE * fields.get("power_limit_watts", math.inf) or watts)
+    return now_ns - round(float(fields["energy_joules"] / watts) * SECOND)

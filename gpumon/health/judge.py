@@ -106,6 +106,9 @@ class Judge:
                 self._blind_because = None
             if kind in (EventKind.DRIVER_RELEASED, EventKind.DRIVER_RESUMED):
                 self.is_released = kind == EventKind.DRIVER_RELEASED
+            if kind == EventKind.DRIVER_RELEASED:  # a GPU cannot be reset while it is held open
+                for case in self._cases.values():
+                    case.note_no_reset(each.time_ns)
             if kind == EventKind.DRIVER_DOWN and each.fields.get("health"):
                 problems[_DRIVER] = Problem(Health.FAULTY, message, each.time_ns)
             elif kind == EventKind.DRIVER_UP:
@@ -210,6 +213,7 @@ class Judge:
                 self._stalled_since.pop(key, None)
                 self._case_of(key).record.problems.pop(_DOWN, None)
                 continue
+            self._case_of(key).note_no_reset(tick.time_ns)
             since = self._stalled_since.get(key)
             if since is None or not self._is_patient or tick.monotonic - since >= STALL_SECONDS:
                 how = "the driver has lost it" if since is None else "it does not answer"

@@ -32,6 +32,8 @@ class Record:
     most_links: int = 0
     has_wired_links: bool = False
     last_readings: dict[str, float] = field(default_factory=dict)  # those that show a reset
+    not_reset_ns: int = 0  # any reset that they show came after this
+    contained_errors: int = 0  # uncorrected ECC errors that Xid 94 accounts for
     cleared_ns: int = 0
     kernel_sequence: int = -1  # the machine's: the last entry judged
 

@@ -32,7 +32,7 @@ class Evidence(NamedTuple):
     model: str
     siblings: Sequence[Fields]  # the machine's other GPUs of this model
     most_links: int
-    has_contained_error: bool
+    contained_errors: int
     seconds: float  # since its last full sample
     rises: Mapping[str, float]  # of each counter, in that time
     per_minute: Mapping[str, float]  # and over the last minute
@@ -94,9 +94,9 @@ def _recovery(actions: Mapping[int, str], other: str = "") -> Test:
 
 
 def _uncorrected(gpu: Evidence) -> str | None:
-    if gpu.has_contained_error:  # it is counted too, but the GPU has fenced it off
-        return ""
-    return _flag(f"uncorrected ECC errors: {RESET}", "ecc_uncorrected_errors")(gpu)
+    """Those that the GPU has fenced off are counted too."""
+    text = f"uncorrected ECC errors: {RESET}"
+    return _reaches(gpu.contained_errors + 1, text, "ecc_uncorrected_errors")(gpu)
 
 
 def _heat(gpu: Evidence) -> str:

@@ -59,11 +59,25 @@ class Sheet(NamedTuple):
         ]
 
 
+def is_uuid(name: str) -> bool:
+    return name.upper().startswith("GPU-")
+
+
+def with_stored_names(reader: Reader, host: HostNow, now_ns: int) -> HostNow:
+    def named(gpu: GpuNow) -> GpuNow:
+        if "driver_version" in gpu.fields or "uuid" not in gpu.tags:
+            return gpu
+        board = stored_board(reader, gpu.tags["uuid"], now_ns)
+        return gpu._replace(fields=board.fields | gpu.fields) if board else gpu
+
+    return host._replace(gpus=[*map(named, host.gpus)])
+
+
 def present_sheet(host: HostNow, name: str) -> Sheet | None:
     """None for the UUID of a board that is elsewhere."""
     if gpu := find_gpu(host, name):
         return Sheet(host.name, gpu, host.seen_ns, gpu.health, notes=host.notes)
-    if not name.upper().startswith("GPU-"):
+    if not is_uuid(name):
         raise no_such_gpu(host, name)
     return None
 
@@ -99,6 +113,9 @@ def with_history(sheet: Sheet, reader: Reader, now_ns: int) -> Sheet:
     happened = own.events(
         Period(0, now_ns + DAY), MAX_EVENTS, (*FAULT_KINDS, EventKind.HEALTH_CHANGED)
     )
+    if not happened and not own.extent(Period(0, now_ns + DAY)):
+        unseen = f"Its past is not known: nothing is stored of it in {reader.place}."
+        return sheet._replace(notes=[*sheet.notes, unseen])
     notes = (
         [f"Only the newest {MAX_EVENTS:,} events were read."] if len(happened) == MAX_EVENTS else []
     )
@@ -112,11 +129,10 @@ def with_history(sheet: Sheet, reader: Reader, now_ns: int) -> Sheet:
 def find_gpu(host: HostNow, name: str) -> GpuNow | None:
     def is_named(gpu: GpuNow) -> bool:
         address = pci_address(gpu.fields.get("pci_bus_id", ""))
-        is_uuid = len(name) > len("GPU-") and gpu.tags.get("uuid", "").lower().startswith(
-            name.lower()
-        )
+        uuid = gpu.tags.get("uuid", "").lower()
+        begins_uuid = len(name) > len("GPU-") and uuid.startswith(name.lower())
         names = (gpu.tags.get("gpu"), gpu.fields.get("serial_number"))
-        return is_uuid or name in names or (bool(address) and address == pci_address(name))
+        return begins_uuid or name in names or (bool(address) and address == pci_address(name))
 
     # A GPU that is gone can have the index that another has now.
     named = sorted(filter(is_named, host.gpus), key=lambda gpu: -gpu.fields["up"])
@@ -126,6 +142,8 @@ def find_gpu(host: HostNow, name: str) -> GpuNow | None:
 
 
 def no_such_gpu(host: HostNow, name: str) -> UsageError:
+    if not host.gpus and (reason := host.fields.get("host_health_reason", "ok")) != "ok":
+        return UsageError(f"No GPU of {host.name} is being read: {reason}.")
     indices = ", ".join(gpu.tags["gpu"] for gpu in host.gpus) or "none"
     return UsageError(
         f"There is no GPU {name!r} on {host.name}, which has: {indices}. Give an index or a UUID."

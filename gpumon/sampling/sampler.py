@@ -80,6 +80,7 @@ class Subscription:
         self.sampled = threading.Event()  # set once the sink has had its first sample
         self.errors = PartErrors()  # of the sources and the sink
         self.past = Past()  # the sampler keeps it current
+        self.is_urgent = False  # it wants a full sample before its next tick
         self.leaving = False
         self.left = threading.Event()
 
@@ -185,6 +186,7 @@ class Sampler:
             return now_ns, {s: s.schedule.depth(now_ns, force_full=True) for s in off_grid}
         ticks = {s: at for s in subscriptions if (at := s.schedule.take(now_ns)) is not None}
         depths = {s: s.schedule.depth(at) for s, at in ticks.items()}
+        depths = depths or {s: Depth.FULL for s in subscriptions if s.is_urgent}
         return max(ticks.values(), default=now_ns), depths
 
     def _clock_offset_ns(self) -> int:
@@ -220,6 +222,8 @@ class Sampler:
             points = [point for point in points if point.measurement == EVENT]
             if not points and not to.is_daemon:
                 return
+        if depth is Depth.FULL:
+            to.is_urgent = False
         if to.gpus:
             points = [point for point in points if is_selected(point.tags, to.gpus)]
         try:

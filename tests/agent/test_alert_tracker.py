@@ -9,7 +9,8 @@ from gpumon.config.parsing import rule_changes
 from gpumon.model.alert_rules import chosen_rules
 from gpumon.model.periods import SECOND
 from gpumon.queries.fleet import HostNow, host_now
-from tests.stores import START_NS, at, gpu, holder
+from gpumon.views.html.attention import needing_attention
+from tests.stores import START_NS, at, gpu, happening, holder
 
 START = START_NS / SECOND
 SILENT = "silent"
@@ -69,3 +70,31 @@ def test_a_hang_and_a_loss_of_points():
     counts = {50: 7, 100: 9, 150: 12, 200: 0, 900: 0}  # the daemon restarts at 150
     loss = [(until, sound(), {"dropped_points": count}) for until, count in counts.items()]
     assert told(loss) == [(50, "Points lost"), (410, "Ended: Points lost")]
+
+
+@pytest.mark.parametrize("since", ["idle_since_seconds", "hang_since_seconds"])
+def test_a_holder_on_a_gpu_that_stalls_is_only_out_of_sight(since):
+    holding = sound(**{since: START - 3600})
+    said = told([(20, holding), (60, sick(2, up=0)), (100, holding)], "gpu-down=off")
+    assert len(said) == 1
+
+
+def test_a_change_is_dated_by_the_look_and_not_by_an_older_sample():
+    tracker, said = Tracker(chosen_rules([]), None), []
+    for seen, now, points in ((0, 10, sick(2)), (0, 50, sound()), (60, 60, sound())):
+        said += tracker.look([host_now("node1", at(seen), points)], {}, at(now))
+    assert "It was so for 40" in said[1].body
+
+
+def test_a_change_whose_words_cannot_be_read_yet_waits_for_them():
+    tracker, hosts = Tracker(chosen_rules([]), None), [host_now("node1", at(0), sound())]
+    for words, count in (("Health changed, with code 2.", 0), ("GPU 0 is faulty: why.", 1)):
+        change = happening(at(1), "health_changed", 0, words, 2)
+        assert len(tracker.look(hosts, {("node1", change.tag("uuid")): change}, at(2))) == count
+
+
+def test_the_pages_list_a_hung_job_once_and_a_loss_of_points():
+    ranks = [holder(0, index, hang_since_seconds=START) for index in range(3)]
+    host = host_now("node1", at(0), [gpu(0, index, health=0) for index in range(3)] + ranks)
+    hang, loss = needing_attention([host._replace(fields={"dropped_points": 7})], at(0))
+    assert "seems to hang" in hang.title and "It has lost 7 " in loss.text

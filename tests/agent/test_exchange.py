@@ -9,6 +9,7 @@ import pytest
 from gpumon.agent import health_command
 from gpumon.agent.health import exchange
 from gpumon.agent.health.exchange import Bulletin, Publisher, read_bulletins
+from gpumon.agent.health.observer import who_may_clear
 from gpumon.config.settings import load_settings
 from gpumon.config.shared import system_path
 from gpumon.model.errors import Failure
@@ -27,7 +28,7 @@ def publish():
         run = system_path("/run")
         if not as_system:
             run.rename(hidden := run.with_name("hidden"))
-        publishers.append(Publisher(str(len(publishers))))
+        publishers.append(Publisher(str(len(publishers)), "daemon"))
         point = gpu(0, health=health, health_reason="so it is \x1b[2J")
         publishers[-1].publish(Bulletin({}, [point], {}, {}, True))
         if not as_system:
@@ -73,6 +74,14 @@ def test_a_daemon_that_has_ended_or_hangs_is_not_live(publish):
     for path in system_path("/dev/shm").iterdir():
         os.utime(path, (0, 0))
     assert [each.is_live for each in read_bulletins()] == [False, False]
+
+
+def test_a_user_cannot_clear_what_the_systems_stopped_daemon_found(publish, driver, monkeypatch):
+    publish(2, as_system=True).close(keep=True)
+    monkeypatch.setattr(os, "getuid", lambda: OTHER_USER + 1)
+    with pytest.raises(Failure, match="who runs the daemon"):
+        health_command.clear(load_settings(), "0", system_only=False)
+    assert OTHER_USER + 1 not in who_may_clear(read_bulletins())
 
 
 def test_only_the_daemons_owner_or_root_clears(publish, monkeypatch):

@@ -72,7 +72,36 @@ def test_a_slow_polling_daemon_still_hears_the_kernel_log_and_a_clearing(gpumon,
     gpumon.start("--polling_interval=52w").wait_for_output("Recording")
     driver.gpus[0].log_xid(119)
     assert "Xid 119" in wait_for_status(gpumon, 2)
+    from_store = ("health", "--hostname", os.uname().nodename)
+    wait_for(lambda: gpumon(*from_store).returncode == 2)
     assert gpumon("health", "--clear", "all").returncode == 0
+    wait_for(lambda: gpumon(*from_store).returncode == 0)
+
+
+def test_a_cured_fault_does_not_come_back_from_a_daemon_with_other_settings(gpumon, driver):
+    gpu = driver.gpus[0]
+    gpu.freeze_energy()
+    daemon, energy_mj = start_daemon(gpumon), gpu.energy_mj
+    gpu.xid(119)
+    wait_for_status(gpumon, 2)
+    assert daemon.stop() == 0
+    gpu.reset()
+    assert "it was reset" in gpumon("--state_dir=daemon", "--duration=0.1").stderr
+    gpu.energy_mj = 2 * energy_mj
+    assert gpumon("health").returncode == 0
+
+
+def test_a_lost_gpu_is_found_by_its_address_or_serial_number(gpumon, driver):
+    board = driver.gpus[1]
+    gpumon.start("--polling_interval=0.2", "--flush_interval=0.1").wait_for_output("Recording")
+    wait_for(lambda: stored("agent"))
+    from_store = gpumon("health", board.serial, "--hostname", os.uname().nodename)
+    assert (from_store.returncode, board.uuid in from_store.stdout) == (0, True)
+    board.fail(15)
+    wait_for_status(gpumon, 2)
+    for name in (board.serial, board.pci_bus_id):
+        result = gpumon("health", name)
+        assert (result.returncode, board.uuid in result.stdout) == (2, True)
 
 
 def test_a_run_or_a_twin_overwrites_nothing_that_the_daemon_decided(gpumon, driver):
@@ -117,10 +146,14 @@ def test_a_daemon_for_some_gpus_leaves_the_rest_to_be_looked_at(gpumon, driver):
 
 def test_while_the_daemon_has_let_go_the_driver_is_left_alone(gpumon, driver):
     daemon = start_daemon(gpumon)
+    driver.gpus[1].xid(120)
+    wait_for_status(gpumon, 2)
     daemon.signal(signal.SIGUSR1)
     assert "Let go of the NVIDIA driver" in wait_for_status(gpumon, 3)
+    wait_for(lambda: "GPU 1 was faulty when last seen: Xid 120" in gpumon("health").stderr)
     calls = driver.calls()
     assert (gpumon("health").returncode, driver.calls()) == (3, calls)
+    assert "Let go of the NVIDIA driver" in gpumon("health", 1).stderr
 
 
 @pytest.mark.parametrize(
@@ -216,6 +249,12 @@ def test_a_sheet_is_given_without_its_past_when_the_server_is_down(gpumon, drive
     assert result.returncode == 0 and driver.gpus[0].serial in result.stdout
     assert "Its past is not known. Cannot reach" in result.stdout
     assert "No fault is stored" not in result.stdout
+
+
+def test_a_store_that_has_never_seen_a_board_does_not_vouch_for_it(gpumon, driver, store):
+    store.write([gpu(time.time_ns(), 7)])
+    result = gpumon("health", 0, *store.arguments)
+    assert "Its past is not known" in result.stdout and "No fault is stored" not in result.stdout
 
 
 def test_a_slow_driver_is_not_down_and_doctor_says_the_same_each_time(gpumon, driver):

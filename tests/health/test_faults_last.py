@@ -152,10 +152,10 @@ def test_a_fault_lasts_through_time_and_restarts_until_it_is_cured(driver, daemo
     ]
 
 
-def test_letting_go_of_the_driver_is_no_cure_but_a_reset_meanwhile_is(driver, daemon):
+def test_letting_go_of_the_driver_is_no_cure_but_a_reset_meanwhile_is(driver, daemon, caplog):
     def release(meanwhile):
         daemon.source.connection.release = True
-        assert daemon.sample() == []
+        assert daemon.run(15) == [[]] * 3
         meanwhile()
         daemon.source.connection.release = False
         return daemon.sample()
@@ -165,6 +165,7 @@ def test_letting_go_of_the_driver_is_no_cure_but_a_reset_meanwhile_is(driver, da
         gpu.xid(48)
     assert release(lambda: None) == [2, 2]
     assert release(driver.gpus[1].reset) == [2, 0]
+    assert "is faulty" in caplog.text and "still faulty" not in caplog.text
 
 
 @pytest.mark.parametrize(("field", "value"), [(230, 1), (4, 2)])
@@ -184,6 +185,41 @@ def test_an_xid_after_the_reset_is_not_cured_by_it(driver, daemon):
     daemon.sample()
     driver.gpus[0].energy_mj = 3 * driver.gpus[0].power_mw  # reset 3 s ago
     driver.gpus[0].xid(120)
+    assert daemon.sample() == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("joules", "watts", "xid_age", "health"),
+    [(70 * 60, 700, 30, 2), (70 * 60, 70, 90, 0), (700 * 60, 70, None, 0)],
+    ids=["after it, and then busy", "logged before it", "known before it, and then busy"],
+)
+def test_the_load_since_a_reset_does_not_decide_what_it_cured(
+    driver, daemon, monkeypatch, joules, watts, xid_age, health
+):
+    gpu, time_ns = driver.gpus[0], time.time_ns
+    gpu.freeze_energy()
+    gpu.energy_mj = 10**9
+    daemon.sample()
+    if xid_age is None:
+        gpu.xid(120)
+        daemon.sample()
+    daemon.stop()
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() + 100 * 10**9)
+    gpu.set(energy_mj=joules * 1000, power_mw=watts * 1000)  # it was reset a minute ago
+    if xid_age:
+        gpu.log_xid(120, seconds_ago=xid_age)
+    daemon.start()
+    assert (daemon.sample(), codes(daemon)) == ([health, 0], [120])
+
+
+def test_clearing_a_contained_ecc_error_makes_no_fault_of_its_count(driver, daemon):
+    daemon.sample()
+    driver.gpus[0].xid(94)
+    driver.gpus[0].set_field(4, 1)
+    assert daemon.sample() == [1, 0]
+    daemon.restart(lambda: ask_to_clear([driver.gpus[0].uuid]))
+    assert daemon.sample() == [0, 0]
+    driver.gpus[0].set_field(4, 2)
     assert daemon.sample() == [2, 0]
 
 

@@ -151,8 +151,8 @@ def test_the_daemon_tells_of_a_hang_once_and_names_the_rank(store):
     (hang,) = (event for event in events if event.tag("kind") == "job_hang")
     with store.reader() as reader:
         (host,) = read_fleet(reader, at(501), at(0))
-    (alert,) = {alert.key: alert for alert in alerts_of(host, {}) if not alert.uuid}.values()
-    assert (alert.rule, alert.since_ns) == ("job-hang", at(60))
+    (alert,) = {each.key: each for each in alerts_of(host, {}) if each.rule == "job-hang"}.values()
+    assert alert.since_ns == at(60)
     assert hang.time_ns == at(360) and "Rank 10, on GPU 2, did nothing" in hang.fields["message"]
     assert (
         opened(store, "9", now=501)["verdict"]

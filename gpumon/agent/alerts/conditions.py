@@ -24,7 +24,7 @@ class Alert(NamedTuple):
     details: list[str] = []  # noqa: RUF012
     since_ns: int | None = None
     page: str = "health"
-    uuid: str | None = None  # if it is about one GPU
+    uuid: str | None = None  # the GPU on which it is seen
 
 
 def with_changes(host: HostNow, changes: Changes) -> HostNow:
@@ -35,7 +35,8 @@ def with_changes(host: HostNow, changes: Changes) -> HostNow:
         if not change or change.time_ns < host.seen_ns - CHANGE_LEAD_NS:
             return {}
         reason = change.fields["message"].partition(": ")[2].rstrip(".")
-        return {name: change.fields["code"], f"{name}_reason": reason}
+        # VictoriaMetrics can show an event's code before its text.
+        return {name: change.fields["code"], f"{name}_reason": reason} if reason else {}
 
     gpus = [
         gpu._replace(fields=gpu.fields | verdict(gpu.tags.get("uuid", ""), "health"))
@@ -77,18 +78,15 @@ def can_tell(host: HostNow, alert: Alert) -> bool:
     if alert.rule in ("agent-silent", "points-lost"):
         return True
     if gpu := gpu_of(host, alert):
-        return gpu.health is not None and (alert.key.endswith(" health") or _lists_holders(gpu))
-    return bool(host.gpus) and (bool(alert.uuid) or all(map(_lists_holders, host.gpus)))
+        lists_holders = "processes" in gpu.fields and bool(gpu.fields["up"])
+        return gpu.health is not None and (alert.key.endswith(" health") or lists_holders)
+    return bool(host.gpus)
 
 
 def gpu_of(host: HostNow, alert: Alert) -> GpuNow | None:
     """One that has never answered is known by its index alone."""
     tag, value = ("uuid", alert.uuid) if alert.uuid else ("gpu", alert.names.get("gpu", ""))
     return next((gpu for gpu in host.gpus if gpu.tags.get(tag) == value), None)
-
-
-def _lists_holders(gpu: GpuNow) -> bool:
-    return "processes" in gpu.fields or not gpu.fields["up"]
 
 
 def _health_alert(host: HostNow, gpu: GpuNow, changes: Changes) -> Alert:
@@ -117,7 +115,7 @@ def _holder_alerts(host: HostNow, gpu: GpuNow, holder: Point) -> Iterator[Alert]
     page = f"host?{urlencode({'name': host.name})}"
     if since := fields.get("hang_since_seconds"):
         key = f"{host.name} {' '.join(job)} hang"
-        yield Alert("job-hang", key, names, details, round(since * SECOND), page)
+        yield Alert("job-hang", key, names, details, round(since * SECOND), page, uuid)
     is_large = fields.get("memory_used_bytes", float("inf")) > LEAST_IDLE_BYTES
     if is_large and (since := fields.get("idle_since_seconds")):
         key = f"{host.name} {uuid} {' '.join(job)} idle"

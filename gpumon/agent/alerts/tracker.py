@@ -22,7 +22,7 @@ class Tracker:
         self._told: dict[str, Alert] = {}
         self._losses: dict[str, list[int]] = {}  # by host: points dropped, and when that last rose
         self._noticed_ns: dict[str, int] = {}
-        self._gone_ns: dict[str, int] = {}
+        self._gone_ns: dict[str, tuple[int, int]] = {}  # by the host's last sample, and by us
 
     def memory(self) -> dict[str, Any]:
         return {"told": list(self._told.values()), "losses": self._losses}
@@ -82,10 +82,11 @@ class Tracker:
                 self._gone_ns.pop(alert.key, None)
                 return None
         seen_ns = host.seen_ns if host else now_ns
-        if abs(seen_ns - self._gone_ns.setdefault(alert.key, seen_ns)) < END_NS:
+        first_seen_ns, ended_ns = self._gone_ns.setdefault(alert.key, (seen_ns, now_ns))
+        if abs(seen_ns - first_seen_ns) < END_NS:
             return None
-        del self._told[alert.key]
-        ended_ns, rule = self._gone_ns.pop(alert.key), self._rules[alert.rule]
+        del self._told[alert.key], self._gone_ns[alert.key]
+        rule = self._rules[alert.rule]
         text = rule.ending or ""
         if host and "gpu" in alert.names and not conditions.gpu_of(host, alert):
             text = "GPU {gpu} of {host} is no longer listed."

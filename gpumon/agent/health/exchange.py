@@ -66,10 +66,14 @@ def _create(prefix: str, document: object) -> tuple[int, Path]:
 
 
 class Publisher:
-    """It holds a lock on its file for as long as it lives."""
+    """It holds a lock on its file for as long as it lives.
 
-    def __init__(self, name: str) -> None:
-        self._name = f"{_VERDICT}{os.getuid()}-{name}"
+    Daemons with the same `memory` know all that their stopped forerunners knew.
+    """
+
+    def __init__(self, memory: str, name: str) -> None:
+        self._prefix = f"{_VERDICT}{os.getuid()}-{memory}-"
+        self._name = self._prefix + name
         self._descriptor: int | None = None
         self._path: Path | None = None
         self._unwritable = WarnOnce()
@@ -96,6 +100,8 @@ class Publisher:
             )
             return
         self._unwritable.end("Other commands on this machine get this daemon's verdict again.")
+        if self._descriptor is None:
+            self._remove_forerunners()
         self._unlock()
         self._descriptor = descriptor
 
@@ -105,6 +111,13 @@ class Publisher:
             with contextlib.suppress(OSError):
                 self._path.unlink()
         self._unlock()
+
+    def _remove_forerunners(self) -> None:
+        """Or a fault that this daemon sees cured would come back from them."""
+        for path, _, is_locked, _ in _read_all(self._prefix):
+            if not is_locked:
+                with contextlib.suppress(OSError):
+                    path.unlink()
 
     def _unlock(self) -> None:
         if self._descriptor is not None:

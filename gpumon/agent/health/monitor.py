@@ -20,6 +20,7 @@ from gpumon.model.states import GpuState
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 from gpumon.sources.system import boot_id
+from gpumon.storage.locks import fingerprint
 
 SAVE_SECONDS = 300  # for the readings that will show a reset
 _DECIDED = ("up", "health", "health_reason", "gpu_state")
@@ -51,12 +52,13 @@ class HealthMonitor:
         self._memory = Memory(settings.state_folder)
         self._judge = Judge(self._memory.load(), boot_id())
         self._host_evidence = HostEvidence([os.getuid()])
-        self._publisher = Publisher(name)
+        self._publisher = Publisher(fingerprint(settings.state_folder), name)
         self._full: list[Point] = []  # the last full sample's GPUs and holders
         self._ups: dict[object, int] = {}
         self._published_at = self._saved_at = -math.inf
         self._cleared_ns: object = {}
         self._has_seen_xids = False
+        self._is_new = True
 
     def decide(self, tick: Tick, points: list[Point]) -> list[Point]:
         """Takes points that the ledger has booked."""
@@ -66,7 +68,8 @@ class HealthMonitor:
         for each in events:
             _log_event(each)
         if tick.depth is Depth.FULL:
-            if not self._full:
+            if self._is_new:
+                self._is_new = False
                 self._log_standing_problems(events)
             self._full = [point for point in points if point.measurement in (GPU, PROCESS)]
         has_changed = bool(events or news.kernel) or any(p.measurement == EVENT for p in points)

@@ -36,6 +36,12 @@ def daemons_host(live: Sequence[Bulletin]) -> Fields:
     return max(trusted, key=lambda host: host.get("host_health", 0))
 
 
+def who_may_clear(bulletins: Sequence[Bulletin]) -> set[int]:
+    """Beside root. What the system's daemon found stands for all users, also once it stops."""
+    owners = {each.user_id for each in bulletins[:1]}
+    return owners if bulletins and bulletins[0].is_system else {os.getuid(), *owners}
+
+
 class Observer:
     """It writes nothing. Other threads may read its attributes."""
 
@@ -92,7 +98,7 @@ class Observer:
         bulletins = read_bulletins(self._system_only)
         for bulletin in reversed(bulletins):
             records |= bulletin.records
-        self._host_evidence = HostEvidence({os.getuid(), *(each.user_id for each in bulletins[:1])})
+        self._host_evidence = HostEvidence(who_may_clear(bulletins))
         return Judge(records, boot_id(), is_patient=False)
 
 
