@@ -15,6 +15,7 @@ from gpumon.storage.reader import Reader
 
 CLOCK_SKEW_NS = 3600 * SECOND  # a host whose clock is ahead is still seen
 SILENT_MEMORY_NS = 2 * DAY  # for which a silent host is listed
+NO_REASON = "its reason is not stored"
 # The first of each is in every point that has any of them.
 TICK_FIELDS = (
     *("up", "utilization_percent", "memory_used_bytes", "memory_total_bytes"),
@@ -142,8 +143,14 @@ def _read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
             host = _stored_host(name, ticks[name], fulls[name], holders[name])
         else:
             host = HostNow(name, agents[name].time_ns, name not in live, [])
-        hosts.append(host._replace(fields=agents[name].fields if name in live else {}))
+        fields = _with_reason(agents[name].fields, "host_health") if name in live else {}
+        hosts.append(host._replace(fields=fields))
     return hosts
+
+
+def _with_reason(fields: Fields, verdict: str) -> Fields:
+    """VictoriaMetrics has no texts from the first release, and can show a new one late."""
+    return {f"{verdict}_reason": NO_REASON} | fields if fields.get(verdict) else fields
 
 
 def _stored_host(
@@ -153,7 +160,9 @@ def _stored_host(
     newest, full = _newest_of_each(ticks), _newest_of_each(fulls)
     gpus = [
         # The daemon's tags: a run in a job may have numbered the GPU otherwise.
-        gpu._replace(tags=full[key].tags, fields=full[key].fields | gpu.fields)
+        gpu._replace(
+            tags=full[key].tags, fields=_with_reason(full[key].fields, "health") | gpu.fields
+        )
         if key in full and _are_alike(full[key], gpu)
         else gpu
         for key, gpu in newest.items()

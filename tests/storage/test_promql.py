@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import pytest
 from hypothesis import given
@@ -19,7 +20,7 @@ from tests.queries.test_jobs import FREE, record
 from tests.queries.test_sums import daemon, nearly
 from tests.servers import PrometheusServer, VictoriaServer
 from tests.standin import Process
-from tests.stores import START_NS, Store, at, happening, holder
+from tests.stores import START_NS, Store, agent, at, gpu, happening, holder
 from tests.support import free_port, wait_for
 from tests.web.client import get, serve
 
@@ -100,6 +101,37 @@ def test_what_the_first_release_wrote_is_worded_from_its_codes(shared_victoria, 
     assert event.fields["message"].startswith("Xid 79: the GPU has fallen off the bus")
 
 
+def test_a_verdict_that_is_stored_without_its_reason_still_counts(gpumon, victoria, tmp_path):
+    store, then_ns = Store(tmp_path, victoria), time.time_ns() - 15 * SECOND
+    machine = agent(then_ns, 600)
+    machine.fields["host_health"] = 2
+    store.write([machine, gpu(then_ns, health=1, gpu_state=0, processes=0)])
+    health = gpumon("health", "--hostname=node1", *store.arguments)
+    assert (health.returncode, health.stdout.splitlines()) == (
+        2,
+        [f"{who}: its reason is not stored" for who in ("node1 is faulty", "GPU 0 is degraded")],
+    )
+    assert gpumon("top", "--once", *store.arguments).stdout.count("reason is not stored") == 2
+
+
+def test_a_question_that_is_asked_again_finds_a_new_series(victoria, tmp_path):
+    store = Store(tmp_path, victoria)
+    encoder = Encoder(Labels("gpu_measurements", (("host", "node1"),)))
+
+    def is_searchable(user):
+        match = f'{{user="{user}",unused!="{time.time_ns()}"}}'
+        return victoria.request("GET", "/api/v1/export", **{"match[]": match})
+
+    with store.reader() as reader:
+        for count, user in enumerate(("vision", "speech")):
+            assert len(reader.reduce(PROCESS, HELD, ALWAYS, ["user"])) == count
+            asked = int(time.time())
+            line = encoder.line(holder(at(5), user=user, held_seconds=2))
+            victoria.write(store.options["database"], line)  # a flush would empty its cache
+            wait_for(lambda user=user, asked=asked: is_searchable(user) and time.time() > asked + 1)
+        assert len(reader.reduce(PROCESS, HELD, ALWAYS, ["user"])) == 2
+
+
 def test_what_is_over_the_servers_limit_is_read_in_parts_or_refused(tmp_path):
     with VictoriaServer(tmp_path / "vm", flags=["-search.maxUniqueTimeseries=50"]) as server:
         store, days = Store(tmp_path, server), Period(at(0), at(8 * 86_400))
@@ -127,8 +159,9 @@ def test_a_daemon_is_read_back_from_victoriametrics(gpumon, driver, victoria):
     gpumon.start(victoria.url, "--hostname=n1").wait_for_output("Recording")
     driver.gpus[1].xid(120)
     ask = ("health", "--host", victoria.url, "--hostname=n1")
-    verdict = wait_for(lambda: (done := gpumon(*ask)).returncode == 2 and done.stdout, 90)
-    assert verdict == "GPU 1 is faulty: Xid 120, the GPU's firmware failed: reset the GPU\n"
+    verdict = wait_for(lambda: "Xid" in (done := gpumon(*ask)).stdout and done, 90)
+    assert verdict.returncode == 2
+    assert verdict.stdout == "GPU 1 is faulty: Xid 120, the GPU's firmware failed: reset the GPU\n"
     assert "top and report can read it" in gpumon("doctor", "--host", victoria.url).stdout
 
 

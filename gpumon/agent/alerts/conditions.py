@@ -9,7 +9,7 @@ from gpumon.model.alert_rules import LEAST_IDLE_BYTES
 from gpumon.model.periods import SECOND, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health
-from gpumon.queries.fleet import GpuNow, HostNow
+from gpumon.queries.fleet import NO_REASON, GpuNow, HostNow
 
 CHANGE_LEAD_NS = 30 * SECOND  # by which an event can be ahead of the full sample that shows it
 TIME_FORM = "%Y-%m-%d %H:%M:%S %Z"
@@ -92,7 +92,7 @@ def gpu_of(host: HostNow, alert: Alert) -> GpuNow | None:
 def _health_alert(host: HostNow, gpu: GpuNow, changes: Changes) -> Alert:
     uuid, index = gpu.tags.get("uuid"), gpu.tags.get("gpu", "")
     rule = "gpu-faulty" if gpu.fields["up"] else "gpu-down"
-    details = [f"Why: {gpu.fields.get('health_reason', 'not stored')}."]
+    details = [f"Why: {gpu.fields.get('health_reason', NO_REASON)}."]
     if uuid:
         details.append(f"Board: {gpu.tags.get('model')}, {uuid}.")
     if gpu.holders:

@@ -70,7 +70,11 @@ class VictoriaReader(PromqlReader):
         return self._scan(measurement, tags, period, is_newest_first=False)
 
     def _source(self) -> str:
-        return language.one_of("db", [self._servers.endpoint.database])
+        # For 10 s the server finds no new series for a selector that it has seen, so vary it.
+        second = (self._now_ns or time.time_ns()) // SECOND
+        return (
+            f'{language.one_of("db", [self._servers.endpoint.database])},gpumon_asked!="{second}"'
+        )
 
     def _is_tag(self, label: str) -> bool:
         return label not in ("__name__", "db") and not label.startswith(texts.LABEL)
