@@ -91,13 +91,10 @@ def _with_names(settings: Settings, host: HostNow, name: str) -> HostNow:
 
 def clear(settings: Settings, name: str, system_only: bool) -> None:
     """Returns when the daemon, if there is one, has done it."""
-    host, live = this_machine(settings, system_only), _live(system_only)
-    gpu = None if name.lower() == ALL else find_gpu(_with_names(settings, host, name), name)
-    if not gpu and name.lower() != ALL:
-        raise no_such_gpu(host, name)
-    keys = [each.tags["uuid"] for each in ([gpu] if gpu else host.gpus) if "uuid" in each.tags]
-    keys += [] if gpu else [MACHINE]
-    allowed = {live[0].user_id} if live else who_may_clear(exchange.read_bulletins(system_only))
+    keys = _keys_to_clear(settings, this_machine(settings, system_only), name)
+    bulletins = exchange.read_bulletins(system_only)
+    live = [bulletin for bulletin in bulletins if bulletin.is_live]
+    allowed = {live[0].user_id} if live else who_may_clear(bulletins)
     if os.getuid() not in (0, *allowed):
         owner = f" or {user_name(max(allowed))}" if max(allowed) else ""
         raise Failure(f"Only root{owner}, who runs the daemon, can clear it.")
@@ -112,6 +109,14 @@ def clear(settings: Settings, name: str, system_only: bool) -> None:
         if time.monotonic() > deadline:
             raise Failure("The daemon has not taken the request up yet. See its log.")
         time.sleep(0.05)
+
+
+def _keys_to_clear(settings: Settings, host: HostNow, name: str) -> list[str]:
+    if name.lower() == ALL:
+        return [*(gpu.tags["uuid"] for gpu in host.gpus if "uuid" in gpu.tags), MACHINE]
+    if not (gpu := find_gpu(_with_names(settings, host, name), name)):
+        raise no_such_gpu(host, name)
+    return [gpu.tags["uuid"]] if "uuid" in gpu.tags else []
 
 
 def _live(system_only: bool) -> list[exchange.Bulletin]:

@@ -12,9 +12,9 @@ from gpumon.agent.health.observer import Observer
 from gpumon.agent.numbering import Numbering
 from gpumon.agent.saved_clock import SavedClock
 from gpumon.config.settings import Settings
-from gpumon.model.catalogue import AGENT, EVENT, GPU, LATER_NAMES, SCHEMA_VERSION
+from gpumon.model.catalogue import AGENT, GPU, LATER_NAMES, SCHEMA_VERSION
 from gpumon.model.errors import log
-from gpumon.model.events import EventKind
+from gpumon.model.events import is_health_change
 from gpumon.model.points import Fields, Point, printable, valid_fields
 from gpumon.sampling.sampler import Output, Subscription, Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
@@ -122,7 +122,7 @@ class Recorder:
             stored = points + past
             if tick.depth is not Depth.FULL and self.settings.polling_interval > FULL_INTERVAL:
                 # Or the store would call a faulty GPU healthy until the next tick.
-                self.subscription.is_urgent |= any(map(_changes_health, points))
+                self.subscription.is_urgent |= any(map(is_health_change, points))
         else:
             if tick.depth is Depth.READINGS:
                 points = without_listing(points)
@@ -169,10 +169,6 @@ class Recorder:
             "gpumon_version": __version__,
         }
         return Point(AGENT, (), valid_fields(AGENT, readings | host), tick.time_ns)
-
-
-def _changes_health(point: Point) -> bool:
-    return point.measurement == EVENT and point.tag("kind") == EventKind.HEALTH_CHANGED
 
 
 def _without(points: list[Point], names: Set[str]) -> list[Point]:

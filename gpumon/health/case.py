@@ -1,6 +1,5 @@
 """The case against one GPU, or against the machine: what counts, and what cures it."""
 
-import math
 from collections.abc import Sequence
 
 from gpumon.health.memory import Problem, Record
@@ -151,5 +150,6 @@ def _earliest_count_ns(now_ns: int, fields: Fields) -> int:
     """When the energy counter began, had the GPU been at rest ever since."""
     if "energy_joules" not in fields or not (watts := fields.get("power_watts")):
         return 0
-    watts = min(watts, RESTING_SHARE * fields.get("power_limit_watts", math.inf) or watts)
+    if limit := fields.get("power_limit_watts"):
+        watts = min(watts, RESTING_SHARE * limit)
     return now_ns - round(float(fields["energy_joules"] / watts) * SECOND)

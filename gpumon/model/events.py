@@ -84,3 +84,7 @@ def event(kind: EventKind, message: str, tags: Tags = (), code: int = 0, **more:
     # Other kinds that two processes store at one moment are copies of one event.
     time_ns = _event_clock.next_ns(among_processes=kind in RUN_KINDS)
     return Point(EVENT, (*tags, ("kind", kind.value)), fields, time_ns)
+
+
+def is_health_change(point: Point) -> bool:
+    return point.measurement == EVENT and point.tag("kind") == EventKind.HEALTH_CHANGED

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumon.model.events import FAULT_KINDS, SAME_FAULT_NS, EventKind
+from gpumon.model.events import FAULT_KINDS, SAME_FAULT_NS, EventKind, is_health_change
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
 
@@ -71,4 +71,4 @@ def runs(events: Sequence[Point]) -> list[RunRecord]:
 
 def health_changes(events: Sequence[Point]) -> list[Point]:
     """The most recent first."""
-    return [each for each in reversed(events) if each.tag("kind") == EventKind.HEALTH_CHANGED]
+    return [each for each in reversed(events) if is_health_change(each)]

@@ -64,13 +64,7 @@ def is_uuid(name: str) -> bool:
 
 
 def with_stored_names(reader: Reader, host: HostNow, now_ns: int) -> HostNow:
-    def named(gpu: GpuNow) -> GpuNow:
-        if "driver_version" in gpu.fields or "uuid" not in gpu.tags:
-            return gpu
-        board = stored_board(reader, gpu.tags["uuid"], now_ns)
-        return gpu._replace(fields=board.fields | gpu.fields) if board else gpu
-
-    return host._replace(gpus=[*map(named, host.gpus)])
+    return host._replace(gpus=[_with_stored_fields(reader, gpu, now_ns) for gpu in host.gpus])
 
 
 def present_sheet(host: HostNow, name: str) -> Sheet | None:
@@ -86,8 +80,9 @@ def whole_sheet(reader: Reader, sheet: Sheet | None, name: str, now_ns: int) -> 
     """Adds what is stored to the present one, or makes one from the store alone."""
     if sheet and "uuid" not in sheet.gpu.tags:
         return sheet._replace(notes=["It has never said who it is, so its past is not known."])
-    uuid = sheet.gpu.tags["uuid"] if sheet else f"GPU{name[3:].lower()}"
-    if not (sheet := _with_stored_board(sheet, reader, uuid, now_ns)):
+    if sheet:
+        sheet = sheet._replace(gpu=_with_stored_fields(reader, sheet.gpu, now_ns))
+    elif not (sheet := _stored_sheet(reader, f"GPU{name[3:].lower()}", now_ns)):
         raise UsageError(f"There is no GPU {name!r} here, or in {reader.place}.")
     return with_history(sheet, reader, now_ns)
 
@@ -150,18 +145,21 @@ def no_such_gpu(host: HostNow, name: str) -> UsageError:
     )
 
 
-def _with_stored_board(sheet: Sheet | None, reader: Reader, uuid: str, now_ns: int) -> Sheet | None:
-    """For a board that is down or elsewhere, its names and counters as they last were."""
-    if sheet and "driver_version" in sheet.gpu.fields:
-        return sheet
+def _with_stored_fields(reader: Reader, gpu: GpuNow, now_ns: int) -> GpuNow:
+    """For a board that is down or read from the store, its names and counters as they last were."""
+    if "driver_version" in gpu.fields or "uuid" not in gpu.tags:
+        return gpu
+    board = stored_board(reader, gpu.tags["uuid"], now_ns)
+    return gpu._replace(fields=board.fields | gpu.fields) if board else gpu
+
+
+def _stored_sheet(reader: Reader, uuid: str, now_ns: int) -> Sheet | None:
+    """Of a board that is elsewhere."""
     if not (board := stored_board(reader, uuid, now_ns)):
-        return sheet
-    if not sheet:
-        place = reader.where({"host": [board.tag("host") or ""]})
-        for host in read_fleet(place, now_ns, SILENT_MEMORY_NS):
-            if gpu := find_gpu(host, uuid):
-                sheet = Sheet(host.name, gpu, host.seen_ns, gpu.health)
-    if not sheet:
-        gpu = GpuNow(dict(board.tags), board.fields, [])
-        return Sheet(gpu.tags.get("host", ""), gpu, board.time_ns, None)
-    return sheet._replace(gpu=sheet.gpu._replace(fields=board.fields | sheet.gpu.fields))
+        return None
+    name = board.tag("host") or ""
+    for host in read_fleet(reader.where({"host": [name]}), now_ns, SILENT_MEMORY_NS):
+        if gpu := find_gpu(host, uuid):
+            gpu = gpu._replace(fields=board.fields | gpu.fields)
+            return Sheet(host.name, gpu, host.seen_ns, gpu.health)
+    return Sheet(name, GpuNow(dict(board.tags), board.fields, []), board.time_ns, None)

@@ -9,7 +9,7 @@ from gpumon.agent.alerts.notifier import Notifier
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, EVENT
 from gpumon.model.errors import Failure
-from gpumon.model.events import EventKind
+from gpumon.model.events import EventKind, is_health_change
 from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
@@ -68,6 +68,6 @@ def _last_changes(events: Iterable[Point], host: str = "") -> Changes:
     return {
         (each.tag("host") or host, each.tag("uuid")): each
         for each in events
-        if each.tag("kind") == EventKind.HEALTH_CHANGED
+        if is_health_change(each)
         if each.tag("uuid") or not each.tag("gpu")  # or it would pass for the machine's
     }

@@ -12,7 +12,7 @@ from gpumon.health.memory import MACHINE, Memory
 from gpumon.health.states import with_states
 from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, PROCESS
 from gpumon.model.errors import log
-from gpumon.model.events import EventKind
+from gpumon.model.events import is_health_change
 from gpumon.model.gpus import gpu_id
 from gpumon.model.metric import LEDGER
 from gpumon.model.points import Fields, Point
@@ -125,7 +125,7 @@ class HealthMonitor:
 
 
 def _log_event(each: Point) -> None:
-    if each.tag("kind") == EventKind.HEALTH_CHANGED:
+    if is_health_change(each):
         level = logging.WARNING if each.fields["code"] else logging.INFO
         log.log(level, "%s", each.fields["message"])
     else:

@@ -33,12 +33,12 @@ Rows = dict[tuple[int, Tags], Fields]  # by time and by all of a series's tags
 class VictoriaReader(PromqlReader):
     def __init__(self, servers: ServerPool, series: str) -> None:
         super().__init__(servers, series, is_victoria=True)
-        self._now_ns: int | None = None  # of a snapshot
+        self._snapshot_ns: int | None = None
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator["VictoriaReader"]:
         view = copy.copy(self)
-        view._now_ns = self._now_ns or time.time_ns()
+        view._snapshot_ns = self._now_ns()
         yield view
 
     def newest(
@@ -69,18 +69,19 @@ class VictoriaReader(PromqlReader):
     def points(self, measurement: str, tags: Sequence[str], period: Period) -> Iterator[Point]:
         return self._scan(measurement, tags, period, is_newest_first=False)
 
+    def _now_ns(self) -> int:
+        return self._snapshot_ns or time.time_ns()
+
     def _source(self) -> str:
+        database = language.one_of("db", [self._servers.endpoint.database])
         # For 10 s the server finds no new series for a selector that it has seen, so vary it.
-        second = (self._now_ns or time.time_ns()) // SECOND
-        return (
-            f'{language.one_of("db", [self._servers.endpoint.database])},gpumon_asked!="{second}"'
-        )
+        return f'{database},gpumon_asked!="{self._now_ns() // SECOND}"'
 
     def _is_tag(self, label: str) -> bool:
         return label not in ("__name__", "db") and not label.startswith(texts.LABEL)
 
     def _settled(self, period: Period) -> Period:
-        end_ns = (self._now_ns or time.time_ns()) - SETTLE_NS
+        end_ns = self._now_ns() - SETTLE_NS
         return Period(period.start_ns, max(period.start_ns, min(period.end_ns, end_ns)))
 
     def _edge_in(self, period: Period, is_first: bool) -> int | None:

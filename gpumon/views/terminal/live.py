@@ -13,7 +13,7 @@ from rich.text import Text
 
 from gpumon.agent.recorder import Recorder
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
-from gpumon.model.events import EventKind
+from gpumon.model.events import EventKind, is_health_change
 from gpumon.model.formats import short_duration, short_model, short_size
 from gpumon.model.gpus import gpu_id
 from gpumon.model.points import Fields, Point, Tags
@@ -62,7 +62,7 @@ def live_view(
     width: int,
 ) -> Group:
     gpus = sorted(snapshot.of(GPU), key=lambda gpu: int(gpu.tag("gpu") or 0))
-    events = [each for each in snapshot.events if each.tag("kind") != EventKind.HEALTH_CHANGED]
+    events = [each for each in snapshot.events if not is_health_change(each)]
     return Group(
         Text.assemble(title, "  ", _host_summary(snapshot)),
         _gpu_table(gpus, snapshot.of(PROCESS), trends, width >= WIDE)
