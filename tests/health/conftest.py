@@ -55,6 +55,10 @@ class Daemon:
         return [event for event in self.events if event["kind"] == kind]
 
     @property
+    def xids(self):
+        return [event["code"] for event in self.said("xid")]
+
+    @property
     def reason(self):
         return self.gpus[0]["health_reason"]
 
