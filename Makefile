@@ -52,7 +52,7 @@ test-panels: $(call installed,test) servers ## Draw the dashboards with Grafana'
 
 test-server: $(call installed,test) ## Run the tests of every store on the InfluxDB at TEST_SERVER=URL
 	@test -n "$$TEST_SERVER" || { echo "Set TEST_SERVER=http://USER:PASSWORD@HOST:PORT."; exit 2; }
-	$(python) -m pytest -k at_test_server tests/storage tests/queries tests/cli $(ARGS)
+	$(python) -m pytest -k at_test_server tests/storage tests/queries tests/commands tests/daemon $(ARGS)
 
 # Tests change their working folder, so the commands they start need absolute paths.
 test-gpu: $(call installed,test) ## Test on a real GPU; add VENV= PYTHON=... to install nothing

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from benchmarks.history import time_reports
-from gpumon.accounting.sums import HourlySums
+from gpumon.accounting.rollups import HourlyRollups
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.periods import DAY, HOUR, SECOND, iso_time
 from gpumon.model.points import Labels, Point, make_tags, valid_fields
@@ -47,7 +47,7 @@ def entries(host, time_ns, start_ns, seconds):
 def load_host(server, host, start_ns):
     encoder = Encoder(Labels("gpu_measurements", (("host", f"node{host:03}"),)))
     restart = 5 * host + 3 if host % 4 == 0 else None
-    sums, lines = HourlySums(), []
+    sums, lines = HourlyRollups(), []
     for hour in range(HOURS + 1):
         is_raw = hour in (0, HOURS, restart)
         seconds = INTERVAL if is_raw else 3600
@@ -56,7 +56,7 @@ def load_host(server, host, start_ns):
             points = list(entries(host, time_ns, start_ns, seconds))
             due = []
             if (hour, offset) == (restart, 1800):
-                due, sums = sums.so_far(), HourlySums()
+                due, sums = sums.so_far(), HourlyRollups()
             due += sums.add(time_ns, points)
             # A point an hour keeps each job's raw series in the server's index.
             lines += map(encoder.line, due + points)

@@ -20,8 +20,8 @@ from pathlib import Path
 
 import psutil
 
-from gpumon.agent.simulation import simulate, simulate_history
 from gpumon.config.settings import load_settings
+from gpumon.demo.simulation import simulate, simulate_history
 from gpumon.model.catalogue import GPU, PROCESS, SUMMED
 from gpumon.model.catalogue import RAW as RAW_MEASUREMENTS
 from gpumon.model.periods import DAY, HOUR, SECOND, Period

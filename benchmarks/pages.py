@@ -20,7 +20,7 @@ def fleet_page():
     """The Fleet page of 1,024 GPUs in InfluxDB, until Chromium has loaded it."""
     from playwright.sync_api import sync_playwright
 
-    from gpumon.web.questions import FLEET_SECONDS
+    from gpumon.web.query_service import FLEET_SECONDS
 
     with Lab() as lab, sync_playwright() as playwright:
         server, port = lab.influx(), free_port()

@@ -3,7 +3,7 @@
 import itertools
 import time
 
-from gpumon.agent.simulation import simulate
+from gpumon.demo.simulation import simulate
 from gpumon.model.catalogue import AGENT
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point

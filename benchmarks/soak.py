@@ -7,9 +7,9 @@ import time
 import psutil
 
 from benchmarks.harness import Lab
-from gpumon.agent.recorder import Recorder
 from gpumon.config.settings import load_settings
 from gpumon.model.periods import SECOND
+from gpumon.recording.recorder import Recorder
 from gpumon.sampling.sampler import Clock, Sampler
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource

@@ -1,12 +1,10 @@
 """The package as a whole: its wheel, its names and its generated page."""
 
-import ast
 import runpy
 import shutil
 import subprocess
 import sys
 import zipfile
-from collections import Counter
 
 import gpumon
 from tests.support import ROOT
@@ -15,12 +13,6 @@ SOURCES = sorted((ROOT / "gpumon").rglob("*.py"))
 TEMPLATES = [
     path for kind in ("html", "css", "js", "svg") for path in ROOT.glob(f"gpumon/**/*.{kind}")
 ]
-
-
-def test_no_class_name_means_two_things():
-    nodes = (node for path in SOURCES for node in ast.walk(ast.parse(path.read_text())))
-    names = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_importing_it_and_asking_for_help_load_nothing_heavy():

@@ -70,7 +70,7 @@ def without_listing(points: list[Point]) -> list[Point]:
     ]
 
 
-class _Tenure(NamedTuple):
+class _Segment(NamedTuple):
     """A time in which no holder came or went."""
 
     seconds: float
@@ -117,7 +117,7 @@ class _Account:
 
     def _start_interval(self) -> None:
         self._meter.reset()
-        self._tenures: list[_Tenure] = []
+        self._tenures: list[_Segment] = []
         self._last_known: dict[Tags, Fields] = {}  # for the entry of a holder that leaves
         self._use = self._work = self._interval_use = Average()
 
@@ -137,7 +137,7 @@ class _Account:
         began = self._last.time_ns / 1e9 - seconds
         idle = (tags for tags, share in (split or {}).items() if share.is_idle)
         self._idle_since = {tags: self._idle_since.get(tags, began) for tags in idle}
-        self._tenures.append(_Tenure(seconds, joules, split))
+        self._tenures.append(_Segment(seconds, joules, split))
         self._interval_use = self._interval_use.merged(self._use)
         self._use = self._work = Average()
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpumon.config.parsing import OTHER_MODELS
 from gpumon.config.settings import Settings
+from gpumon.model.periods import HOUR_SECONDS
 
 JOULES_PER_KWH = 3.6e6
 UNKNOWN_COST = "The cost is not known where a GPU's energy is not."
@@ -39,7 +40,7 @@ class Prices(NamedTuple):
             if seconds and (hourly is None or (joules is None and self.kwh is not None)):
                 return None
             total += (self.kwh or 0) * (joules or 0) / JOULES_PER_KWH
-            total += (hourly or 0) * seconds / 3600
+            total += (hourly or 0) * seconds / HOUR_SECONDS
         return total
 
     def why_unknown(self, models: Iterable[str | None]) -> str:

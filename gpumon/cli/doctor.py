@@ -15,7 +15,7 @@ from gpumon.model.errors import UsageError, log
 @settings_options("hostname", *READ_OPTIONS, "gpus", "notify")
 def command(send_test: bool, **options: Any) -> int:
     """Check the driver, each GPU, the settings and the server. Exits 1 on a problem."""
-    from gpumon.agent.doctor import examine
+    from gpumon.commands.doctor import examine
     from gpumon.views.terminal.doctor import show_checks
 
     settings = settings_from(options)

@@ -43,10 +43,10 @@ def command(
     With GPU (an index, UUID, PCI address or serial number), print the sheet for that board's
     vendor. Exits with 0 if healthy, 1 if degraded, 2 if faulty and 3 if that is not known.
     """
-    from gpumon.agent import health_command
+    from gpumon.commands import health as health_command
     from gpumon.queries.health import overall_health
     from gpumon.views import json_shapes
-    from gpumon.views.terminal.health import show_host, show_sheet
+    from gpumon.views.terminal.health import show_board, show_host
 
     if exit_codes not in _EXIT_CODES:
         raise UsageError(f"--exit_codes: give {' or '.join(_EXIT_CODES)}.")
@@ -64,14 +64,14 @@ def command(
     else:
         host = health_command.stored_host(settings, only_host)
     if gpu and not clear:
-        sheet = health_command.sheet_of(settings, host, gpu)
-        health, shape = sheet.health, json_shapes.sheet_shape(sheet, time.time_ns())
+        sheet = health_command.board_report(settings, host, gpu)
+        health, shape = sheet.health, json_shapes.board_shape(sheet, time.time_ns())
     else:
         health, shape = overall_health(host), json_shapes.health_shape(host, time.time_ns())
     if as_json:
         click.echo(json_shapes.as_json(shape), nl=False)
     elif gpu and not clear:
-        show_sheet(sheet)
+        show_board(sheet)
     else:
         show_host(host)
     return UNKNOWN_HEALTH if health is None else _EXIT_CODES[exit_codes][health]

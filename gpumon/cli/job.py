@@ -48,7 +48,7 @@ def command(name: str, other: str | None, as_json: bool, html: str | None, **opt
 
 def _summary(settings: Settings, name: str, columns: str | None) -> "RunSummary":
     from gpumon.accounting.prices import prices_of
-    from gpumon.agent.reading import ask
+    from gpumon.commands.store import ask
     from gpumon.logs.job import judge_log
     from gpumon.queries.job import read_job
 

@@ -36,7 +36,7 @@ def command(sort: str, rows: int, as_json: bool, **options: Any) -> None:
     Who wasted the most this week? gpumon jobs --since monday --sort idle
     """
     from gpumon.accounting.prices import prices_of
-    from gpumon.agent.reading import ask
+    from gpumon.commands.store import ask
     from gpumon.queries.jobs import list_jobs
     from gpumon.views import json_shapes
     from gpumon.views.terminal.console import open_console

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gpumon.agent.log_output import log_to_stderr
+from gpumon.config.logging import log_to_stderr
 from gpumon.config.parsing import tag_pairs
 from gpumon.config.periods import parse_period
 from gpumon.config.settings import OPTIONS, Settings, load_settings

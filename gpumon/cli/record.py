@@ -129,7 +129,7 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
     if len(words) == 1 and not is_named and (meant := closest(words[0], COMMANDS, cutoff=0.85)):
         log.warning("Recording to a server named %s. Did you mean gpumon %s?", words[0], meant)
 
-    from gpumon.agent.daemon import run_daemon
+    from gpumon.daemon.main import run_daemon
 
     if sys.stdout.isatty() and not settings.quiet:
         from gpumon.views.terminal.live import is_in_background, live_screen

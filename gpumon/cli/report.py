@@ -58,7 +58,7 @@ def command(
         raise UsageError("--columns describes a LOG. Name one.")
 
     from gpumon.accounting.prices import prices_of
-    from gpumon.agent.reading import ask
+    from gpumon.commands.store import ask
     from gpumon.queries.report import build_report
     from gpumon.views import csv_tables, json_shapes
     from gpumon.views.terminal import report as words

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gpumon.agent.run.command import run_watched
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import FILES, settings_from, settings_options
+from gpumon.commands.run.command import run_watched
 from gpumon.config import parsing, shared
 from gpumon.config.settings import OPTIONS, Settings
 from gpumon.model.errors import UsageError, log
@@ -59,18 +59,18 @@ def command(
         raise UsageError("Name a command to run, as in: gpumon run -- python train.py")
     settings, store = _settings(options)
     if options["notify"]:  # so that a slip does not show only after a day's run
-        from gpumon.outputs.notifications.receivers import open_receivers
+        from gpumon.alerts.receivers import open_receivers
 
         open_receivers(settings.notify)
 
     def show(summary: "RunSummary") -> None:
-        from gpumon.views.run_outputs import show_run  # only now: the command starts sooner
+        from gpumon.commands.run.outputs import show_run  # only now: the command starts sooner
 
         show_run(summary, settings.quiet, *files)
 
     with contextlib.ExitStack() as claims:
         if options["free"]:
-            from gpumon.agent.run.free_gpus import take_free_gpus
+            from gpumon.commands.run.free_gpus import take_free_gpus
 
             for claim in take_free_gpus(settings, options["free"]):
                 claims.enter_context(claim)

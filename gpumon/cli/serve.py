@@ -23,8 +23,8 @@ def command(listener: str | None, **options: Any) -> None:
 
     With --notify, also report the whole fleet's faults and silent hosts.
     """
-    from gpumon.agent.log_output import logging_in_background
     from gpumon.config.exposure import DEFAULT_LISTENER
+    from gpumon.daemon.log_thread import logging_in_background
     from gpumon.web.server import serving
 
     settings = settings_from(options)

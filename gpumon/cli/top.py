@@ -56,9 +56,9 @@ def command(
 
     With a server set, this shows every host in the database; otherwise it reads this machine.
     """
-    from gpumon.agent import fleet
-    from gpumon.agent.run.claims import is_claimed
+    from gpumon.commands import top as fleet
     from gpumon.queries.fleet import free_uuids
+    from gpumon.sources.claims import is_claimed
     from gpumon.views import json_shapes
     from gpumon.views.terminal import top, top_screen
     from gpumon.views.terminal.console import UNLIMITED_COLUMNS, open_console

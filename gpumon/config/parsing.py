@@ -10,20 +10,18 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
 from gpumon.model.alert_rules import ALERT_RULES
-from gpumon.model.catalogue import CATALOGUE, LATER_NAMES, STORED, TAGS
+from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS
+from gpumon.model.reserved_tags import RESERVED_TAGS
 
 OTHER_MODELS = "other"
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": HOUR_SECONDS, "d": DAY_SECONDS, "w": 604_800}
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
 _HOST_NAME = re.compile(r"[\w.-]+|\[[0-9a-f:.]+(%[\w.-]+)?\]")
-_CENTURY = 100 * 365 * 86_400
-_RESERVED_TAGS = {"time", "host", "db", "format_version"}.union(
-    *TAGS.values(), *(CATALOGUE[measurement] for measurement in STORED)
-) - LATER_NAMES
+_CENTURY = 100 * 365 * DAY_SECONDS
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
@@ -50,7 +48,7 @@ def duration(text: str) -> float:
 def retention(text: str) -> float:
     if text.strip().lower() == "inf":
         return math.inf
-    if (seconds := duration(text)) < 3600:
+    if (seconds := duration(text)) < HOUR_SECONDS:
         raise ValueError(f"{text!r} is shorter than InfluxDB allows; give 1h or more, or INF")
     return seconds
 
@@ -203,7 +201,7 @@ database = _name("database name")
 
 
 def tag_key(text: str) -> str:
-    if (key := _name("tag")(text)).lower() in _RESERVED_TAGS:
+    if (key := _name("tag")(text)).lower() in RESERVED_TAGS:
         hint = "use --hostname" if key.lower() == "host" else f"rename it, say to my_{key}"
         raise ValueError(f"the tag {key!r} collides with a name that gpumon stores; {hint}")
     return key

@@ -4,10 +4,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.health.persistence import AT_ONCE, INTERMITTENT, STEADY, Pace
-from gpumon.health.xids import REBOOT, RESET, RESET_LATER
+from gpumon.health.debounce import AT_ONCE, INTERMITTENT, STEADY, DebouncePolicy
 from gpumon.model.points import Fields
 from gpumon.model.states import Health
+from gpumon.model.xids import REBOOT, RESET, RESET_LATER
 
 # The limits for replacement and the first two rates are those of NVIDIA's DCGM.
 MAX_RETIRED_PAGES, MAX_REMAPPED_ROWS = 63, 512
@@ -44,9 +44,9 @@ Test = Callable[[Evidence], str | None]
 
 class Rule(NamedTuple):
     health: Health
-    pace: Pace
+    pace: DebouncePolicy
     test: Test
-    may_be_meant: bool = False  # so clearing it accepts it
+    can_acknowledge: bool = False  # so clearing it accepts it
 
 
 def usable_links(gpu: Fields) -> int | None:

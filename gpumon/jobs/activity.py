@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding, clause
 from gpumon.jobs.stragglers import straggler_finding
-from gpumon.jobs.timeline import Stretch
+from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.trace import GpuTrace, gpus_of
 from gpumon.jobs.work import BUSY_SMS, BUSY_TENSOR, CPU_LOAD, USE, WORK, Work, gpus_at
 from gpumon.model.formats import duration
@@ -70,7 +70,7 @@ def waiting_notes(works: Sequence[Work]) -> Iterator[str]:
     """Low utilization is no finding without a cause, but it should not pass in silence."""
     low = [work for work in works if work.trace.total.mean(WORK) < limit.WAITING_PERCENT]
     if waiting := [work for work in low if work.whole.mean(WORK) < limit.WAITING_PERCENT]:
-        whole, names = Stretch(work.whole for work in waiting), gpu_names(gpus_at(waiting))
+        whole, names = Bucket(work.whole for work in waiting), gpu_names(gpus_at(waiting))
         cause = "The waiting was too slight or too uneven to name a cause."
         yield f"{names} worked only {whole.mean(USE):.0f}% of the time. {cause}"
     if late := [work for work in low if work not in waiting]:
@@ -79,12 +79,12 @@ def waiting_notes(works: Sequence[Work]) -> Iterator[str]:
         yield f"The job held {names} for {duration(seconds)} before and after the main work."
 
 
-def _waits(part: Stretch) -> bool:
+def _waits(part: Bucket) -> bool:
     return 0 < part.mean(WORK) < limit.STARVED_PERCENT
 
 
 def _waiting(works: Sequence[Work]) -> Finding:
-    whole = Stretch(work.whole for work in works)
+    whole = Bucket(work.whole for work in works)
     load = clause(", and the job's CPU was only {:.0f}% full.", whole.mean(CPU_LOAD))
     if not whole.mean(CPU_LOAD) < limit.CPU_FULL_PERCENT:
         load = "." if whole.has(CPU_LOAD) else ". How full the job's CPU was is not known."
@@ -97,7 +97,7 @@ def _waiting(works: Sequence[Work]) -> Finding:
 
 
 def _underused(gpus: Sequence[GpuTrace]) -> Finding:
-    total = Stretch(gpu.total for gpu in gpus)
+    total = Bucket(gpu.total for gpu in gpus)
     evidence = (
         f"By its name this is a server. It worked {total.mean(WORK):.0f}% of the time, and likely"
         " waited for requests in the rest."
@@ -105,13 +105,13 @@ def _underused(gpus: Sequence[GpuTrace]) -> Finding:
     return Finding("underused", gpus_of(gpus), evidence)
 
 
-def _is_starved(part: Stretch) -> bool:
+def _is_starved(part: Bucket) -> bool:
     # A full core alone proves nothing: CUDA spins on one while it waits for a busy GPU.
     return _waits(part) and part.mean(CPU_LOAD) >= limit.CPU_FULL_PERCENT
 
 
 def _starved(works: Sequence[Work]) -> Finding:
-    whole = Stretch(work.whole for work in works)
+    whole = Bucket(work.whole for work in works)
     evidence = (
         f"The GPU waited {100 - whole.mean(USE):.0f}% of the time while the job's CPU was"
         f" {whole.mean(CPU_LOAD):.0f}% full ({whole.mean('cpu_percent') / 100:.1f} cores in use)."
@@ -125,7 +125,7 @@ def _is_idle(gpu: GpuTrace) -> bool:
 
 
 def _idle(gpus: Sequence[GpuTrace]) -> Finding:
-    total = Stretch(gpu.total for gpu in gpus)
+    total = Bucket(gpu.total for gpu in gpus)
     evidence = (
         f"No kernel ran in {total.share('is_idle'):.0f}% of the"
         f" {duration(total.seconds / len(gpus))} that the job held the GPU."
@@ -146,20 +146,20 @@ def _stalled(gpus: Sequence[GpuTrace]) -> Finding:
     return Finding("idle", gpus_of(gpus), evidence)
 
 
-def _is_busy(part: Stretch) -> bool:
+def _is_busy(part: Bucket) -> bool:
     return part.share("is_busy") >= limit.BUSY_SHARE_PERCENT
 
 
-def _uses_few_sms(part: Stretch) -> bool:
+def _uses_few_sms(part: Bucket) -> bool:
     return _is_busy(part) and part.mean(BUSY_SMS) < limit.FEW_SMS_PERCENT
 
 
-def _uses_no_tensor_cores(part: Stretch) -> bool:
+def _uses_no_tensor_cores(part: Bucket) -> bool:
     return _is_busy(part) and part.mean(BUSY_TENSOR) < limit.NO_TENSOR_PERCENT
 
 
 def _busy(kind: str, works: Sequence[Work], name: str, template: str) -> Finding:
-    whole = Stretch(work.whole for work in works)
+    whole = Bucket(work.whole for work in works)
     evidence = (
         f"At {whole.mean('busy_percent'):.0f}% utilization, {template.format(whole.mean(name))}."
     )

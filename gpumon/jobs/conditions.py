@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding, clause
-from gpumon.jobs.timeline import Stretch
+from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.trace import GpuFault, GpuTrace, gpus_of
 from gpumon.model.events import EventKind
 from gpumon.model.formats import duration
@@ -50,16 +50,16 @@ def is_shared(gpu: GpuTrace) -> bool:
     return gpu.total.share("is_shared") >= limit.SHARED_SHARE_PERCENT
 
 
-def _total(gpus: Sequence[GpuTrace]) -> Stretch:
-    return Stretch(gpu.total for gpu in gpus)
+def _total(gpus: Sequence[GpuTrace]) -> Bucket:
+    return Bucket(gpu.total for gpu in gpus)
 
 
-def share_of_time(total: Stretch, flag: str) -> str:
+def share_of_time(total: Bucket, flag: str) -> str:
     share = total.share(flag)
     return f"{share:.0f}% of the time" if share >= 1 else "under 1% of the time"
 
 
-def _clock(total: Stretch, name: str) -> str:
+def _clock(total: Bucket, name: str) -> str:
     clocks = (total.mean(f"{name}_clock_mhz"), total.mean("sm_clock_max_mhz"))
     return clause(", with the SM clock at {:.0f} of {:.0f} MHz", *clocks)
 

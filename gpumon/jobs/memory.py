@@ -8,7 +8,7 @@ from gpumon.jobs import thresholds as limit
 from gpumon.jobs.conditions import share_of_time
 from gpumon.jobs.endings import Ending
 from gpumon.jobs.findings import Finding, clause
-from gpumon.jobs.timeline import Stretch
+from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.trace import GpuTrace, gpus_of
 from gpumon.model.formats import duration
 from gpumon.model.gpus import gpu_names
@@ -27,7 +27,7 @@ def memory_findings(gpus: Sequence[GpuTrace], ending: Ending) -> Iterator[Findin
     if growing := [gpu for gpu in gpus if _grows(gpu)]:
         yield Finding("memory_growth", gpus_of(growing), _growth(growing[0]))
     if full := [gpu for gpu in gpus if gpu not in exhausted and _is_full(gpu, has_crashed)]:
-        yield Finding("memory_limit", gpus_of(full), _fullness(Stretch(gpu.total for gpu in full)))
+        yield Finding("memory_limit", gpus_of(full), _fullness(Bucket(gpu.total for gpu in full)))
 
 
 def memory_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
@@ -39,12 +39,12 @@ def memory_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
         )
 
 
-def _parts(gpu: GpuTrace) -> list[Stretch]:
+def _parts(gpu: GpuTrace) -> list[Bucket]:
     parts = gpu.timeline.parts(gpu.total.first, gpu.total.last, limit.PARTS)
     return [part for part in parts if part.has(OWN)]
 
 
-def _rise(gpu: GpuTrace, before: Stretch, after: Stretch) -> float:
+def _rise(gpu: GpuTrace, before: Bucket, after: Bucket) -> float:
     """In percent of the GPU's memory."""
     return 100 * (after.peak(OWN) - before.peak(OWN)) / gpu.total.peak(TOTAL)
 
@@ -64,8 +64,8 @@ def _rose_to_the_end(gpu: GpuTrace) -> bool:
     parts = _parts(gpu)
     return (
         len(parts) > 2
-        and _rise(gpu, parts[-3], Stretch(parts[-2:])) >= limit.GROWTH_STEP_PERCENT
-        and Stretch(parts[-2:]).peak(FULL) >= limit.OOM_FULL_PERCENT
+        and _rise(gpu, parts[-3], Bucket(parts[-2:])) >= limit.GROWTH_STEP_PERCENT
+        and Bucket(parts[-2:]).peak(FULL) >= limit.OOM_FULL_PERCENT
     )
 
 
@@ -73,7 +73,7 @@ def _is_reserved(gpu: GpuTrace) -> bool:
     """It was full before the work began, or as it began."""
     buckets = gpu.timeline.buckets
     start = next((b.first for b in buckets if b.mean("is_busy") > 0), gpu.total.first)
-    early = Stretch(b for b in buckets if b.first <= start + gpu.total.seconds / limit.PARTS)
+    early = Bucket(b for b in buckets if b.first <= start + gpu.total.seconds / limit.PARTS)
     return (
         early.peak("is_memory_full") > 0
         and _rise(gpu, early, gpu.total) < limit.GROWTH_STEP_PERCENT
@@ -89,7 +89,7 @@ def _is_full(gpu: GpuTrace, has_crashed: bool) -> bool:
 
 
 def _exhaustion(gpus: Sequence[GpuTrace]) -> str:
-    total = Stretch(gpu.total for gpu in gpus)
+    total = Bucket(gpu.total for gpu in gpus)
     return (
         f"It failed while its memory was rising, at {total.peak(OWN) / GIB:.1f} of"
         f" {total.peak(TOTAL) / GIB:.1f} GiB. Its own output tells whether CUDA said so."
@@ -105,7 +105,7 @@ def _growth(gpu: GpuTrace) -> str:
     )
 
 
-def _fullness(total: Stretch) -> str:
+def _fullness(total: Bucket) -> str:
     return (
         f"Memory was up to {total.peak('memory_full_percent'):.0f}% full, and over"
         f" {limit.MEMORY_FULL_PERCENT}% full {share_of_time(total, 'is_memory_full')}."

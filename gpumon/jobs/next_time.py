@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding
 from gpumon.jobs.memory import GIB, OWN, TOTAL
-from gpumon.jobs.timeline import Stretch
+from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.trace import GpuTrace
 from gpumon.model.formats import counted
 
@@ -21,7 +21,7 @@ def next_time(gpus: Sequence[GpuTrace], findings: Sequence[Finding]) -> Iterator
     if not is_long or not kinds.isdisjoint({"out_of_memory", "memory_growth", "hang", "killed"}):
         return
     used = [gpu for gpu in gpus if not gpu.total.share("is_idle") >= limit.IDLE_SHARE_PERCENT]
-    total = Stretch(gpu.total for gpu in used)
+    total = Bucket(gpu.total for gpu in used)
     if not used:
         yield "No GPU, or one only for the part that needs it."
     elif len(used) < len(gpus):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.findings import Finding
-from gpumon.jobs.timeline import Stretch
+from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.trace import GpuTrace, gpus_of
 from gpumon.jobs.work import BUSY_CLOCK, BUSY_SMS, USE, Work, is_lasting
 from gpumon.model.gpus import gpu_names
 
-Parts = dict[GpuTrace, list[Stretch]]
+Parts = dict[GpuTrace, list[Bucket]]
 
 
 class _Sign(NamedTuple):
@@ -41,7 +41,7 @@ def straggler_finding(works: Sequence[Work]) -> Finding | None:
         return None
     first, last = max(w.whole.first for w in works), min(w.whole.last for w in works)
     together = {work.trace: work.trace.timeline.parts(first, last, limit.PARTS) for work in works}
-    if min(Stretch(parts).seconds for parts in together.values()) < limit.MIN_SECONDS:
+    if min(Bucket(parts).seconds for parts in together.values()) < limit.MIN_SECONDS:
         return None
     are_alike = len({gpu.model for gpu in gpus_of(together)}) == 1
     for sign in (_USE, _CLOCK, _SMS, _POWER) if are_alike else (_USE,):
@@ -55,7 +55,7 @@ def straggler_finding(works: Sequence[Work]) -> Finding | None:
 
 def _two_groups(together: Parts, sign: _Sign) -> tuple[Parts, Parts] | None:
     """Parted at the widest gap, if that lasts."""
-    means = {gpu: Stretch(parts).mean(sign.name) for gpu, parts in together.items()}
+    means = {gpu: Bucket(parts).mean(sign.name) for gpu, parts in together.items()}
     if not all(mean >= 0 for mean in means.values()):  # NaN is not
         return None
     _, cut = max((b - a, a) for a, b in pairwise(sorted(means.values())))
@@ -78,8 +78,8 @@ def _are_late(low: Parts, high: Parts) -> bool:
     return spin or len(low) < len(high)
 
 
-def _whole(group: Parts) -> Stretch:
-    return Stretch(part for parts in group.values() for part in parts)
+def _whole(group: Parts) -> Bucket:
+    return Bucket(part for parts in group.values() for part in parts)
 
 
 def _finding(sign: _Sign, slow: Parts, others: Parts, is_low: bool) -> Finding:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.prices import Prices
 from gpumon.jobs.endings import Ending
-from gpumon.jobs.timeline import Stretch, known
+from gpumon.jobs.timeline import Bucket, known
 from gpumon.jobs.trace import GpuTrace, Trace
 from gpumon.jobs.verdict import JobContext, Verdict, judge
 from gpumon.model.gpus import Gpu
@@ -72,7 +72,7 @@ def summarise(
 
 
 def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
-    total = Stretch(gpu.total for gpu in gpus)
+    total = Bucket(gpu.total for gpu in gpus)
     seconds_at = [sum(column) for column in zip(*(gpu.seconds_at for gpu in gpus), strict=True)]
     amounts = [(gpu.amounts, gpu.gpu.model) for gpu in gpus]
     return RunFigures(
@@ -99,7 +99,7 @@ def _whole(parts: Sequence[float | None]) -> float | None:
     return sum(filter(None, parts), 0.0) if parts and None not in parts else None
 
 
-def _bytes(total: Stretch, name: str) -> int | None:
+def _bytes(total: Bucket, name: str) -> int | None:
     return int(total.peak(name)) if total.has(name) else None
 
 

@@ -30,10 +30,10 @@ NAMES = (
 _NOTHING = Average()
 
 
-class Stretch:
+class Bucket:
     """A part of a run, with the average of each of NAMES that was known in it."""
 
-    def __init__(self, parts: Iterable["Stretch"] = ()) -> None:
+    def __init__(self, parts: Iterable["Bucket"] = ()) -> None:
         self.seconds = 0.0
         self.first, self.last = math.inf, -math.inf  # seconds into the run
         by_name = defaultdict(list)
@@ -77,31 +77,31 @@ class Timeline:
 
     def __init__(self, width: float, max_buckets: int = MAX_BUCKETS) -> None:
         self.width, self._max_buckets = width, max_buckets
-        self._buckets: dict[int, Stretch] = {}
+        self._buckets: dict[int, Bucket] = {}
 
     @property
-    def buckets(self) -> list[Stretch]:
+    def buckets(self) -> list[Bucket]:
         return list(self._buckets.values())
 
     def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
         while len(self._buckets) >= self._max_buckets:
             narrow, self._buckets, self.width = self._buckets, {}, 2 * self.width
             for number, bucket in narrow.items():
-                self._buckets[number // 2] = Stretch(
-                    [self._buckets.get(number // 2, Stretch()), bucket]
+                self._buckets[number // 2] = Bucket(
+                    [self._buckets.get(number // 2, Bucket()), bucket]
                 )
         if (number := int(elapsed // self.width)) not in self._buckets:
-            self._buckets[number] = Stretch()
+            self._buckets[number] = Bucket()
         self._buckets[number].add(elapsed, seconds, values)
 
-    def parts(self, first: float, last: float, count: int) -> list[Stretch]:
+    def parts(self, first: float, last: float, count: int) -> list[Bucket]:
         """The time from `first` to `last`, cut into equal parts."""
-        groups: list[list[Stretch]] = [[] for _ in range(count)]
+        groups: list[list[Bucket]] = [[] for _ in range(count)]
         for bucket in self._buckets.values():
             if first <= bucket.first <= last and first < last:
                 number = int(count * (bucket.first - first) / (last - first))
                 groups[min(number, count - 1)].append(bucket)
-        return [Stretch(group) for group in groups]
+        return [Bucket(group) for group in groups]
 
 
 def known(value: float) -> float | None:

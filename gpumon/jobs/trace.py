@@ -9,7 +9,7 @@ from gpumon.accounting.energy import EnergyMeter
 from gpumon.jobs import thresholds as limit
 from gpumon.jobs.hangs import Hangs
 from gpumon.jobs.readings import of_the_gpu, of_the_host
-from gpumon.jobs.timeline import MAX_BUCKETS, Stretch, Timeline, known
+from gpumon.jobs.timeline import MAX_BUCKETS, Bucket, Timeline, known
 from gpumon.model.catalogue import EVENT, GPU, HOST, MIG, PID
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.gpus import Gpu, GpuId, gpu_id, gpu_of
@@ -42,7 +42,7 @@ class GpuTrace:
         self.memory_moved = False
         self.mig_instance: int | None = None
         self.timeline = Timeline(interval, max_buckets)
-        self.total = Stretch()
+        self.total = Bucket()
         self.seconds_at = [0.0] * 101  # by utilization
         self.others: set[tuple[str, str]] = set()  # user and command
         self.own_user_seconds = 0.0  # beside a process of our own user that is not the job's

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpumon.jobs import thresholds as limit
-from gpumon.jobs.timeline import Stretch
+from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.trace import GpuTrace, gpus_of
 from gpumon.model.gpus import Gpu
 
@@ -18,10 +18,10 @@ class Work(NamedTuple):
     """A GPU from its first real work to its last, which leaves out loading and a final save."""
 
     trace: GpuTrace
-    parts: list[Stretch]
-    whole: Stretch
+    parts: list[Bucket]
+    whole: Bucket
 
-    def lasts(self, holds: Callable[[Stretch], bool]) -> bool:
+    def lasts(self, holds: Callable[[Bucket], bool]) -> bool:
         return is_lasting([holds(part) for part in self.parts])
 
 
@@ -33,7 +33,7 @@ def work_of(gpu: GpuTrace) -> Work | None:
     usual = sorted(bucket.mean(WORK) for bucket in busy)[len(busy) * 3 // 4]
     warm = [bucket for bucket in busy if bucket.mean(WORK) >= usual * limit.WARM_PERCENT / 100]
     parts = gpu.timeline.parts(warm[0].first, warm[-1].last, limit.PARTS)
-    whole = Stretch(parts)
+    whole = Bucket(parts)
     return Work(gpu, parts, whole) if whole.seconds >= limit.MIN_SECONDS else None
 
 

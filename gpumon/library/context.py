@@ -7,14 +7,14 @@ import time
 from collections.abc import Iterator
 
 from gpumon.accounting.energy import EnergyMeters
-from gpumon.agent.health.observer import Observer
-from gpumon.agent.recorder import Recorder
 from gpumon.config import parsing
 from gpumon.config.settings import Settings, load_settings
+from gpumon.health.client import HealthClient
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import UsageError, WarnOnce, log
 from gpumon.model.gpus import Gpu, GpuId, gpu_of
 from gpumon.model.points import Point
+from gpumon.recording.recorder import Recorder
 from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth, max_gap
 from gpumon.storage.store import Store, undelivered
@@ -63,7 +63,7 @@ def recording(
     flush_interval: float = 0,
     with_health: bool = False,
 ) -> Iterator[None]:
-    health = Observer(settings) if with_health else None
+    health = HealthClient(settings) if with_health else None
     watcher = _Watcher(watched, store, settings.polling_interval)
     recorder = Recorder(settings, [(store, flush_interval)], [watcher], observer=health)
     process = os.getpid()

@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gpumon.agent import shared_sampler
 from gpumon.library.window import Sample, Window, WindowSummary
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
+from gpumon.recording import shared_sampler
 from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth, max_gap
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from gpumon.library.feed import Feed
+from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Fields, Point
 
 FRESH_SECONDS = 0.02  # so that several readings in a row take one sample
-HOUR_SECONDS = 3600
 # nvitop's name -> our field, and nvitop's units in one of ours.
 _NUMBERS = {
     "gpu_utilization": ("utilization_percent", 1),

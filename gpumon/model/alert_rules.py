@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from gpumon.model.periods import HOUR_SECONDS, MINUTE_SECONDS
+
 Severity = Literal["info", "warning", "critical"]
 
-MINUTE, HOUR = 60, 3600
 LEAST_IDLE_BYTES = 256 * 2**20  # the first release stored display servers as holders
-LOSS_SECONDS = 5 * MINUTE  # points are being lost if some were in this time
+LOSS_SECONDS = 5 * MINUTE_SECONDS  # points are being lost if some were in this time
 _SEE_HEALTH = "gpumon health says why, and what to do."
 
 
@@ -34,14 +35,14 @@ ALERT_RULES = {
     "gpu-missing": AlertRule(
         "GPU missing",
         "critical",
-        5 * MINUTE,
+        5 * MINUTE_SECONDS,
         "{host} has fewer GPUs than in the last 24 hours, or no working driver.",
         "Run gpumon doctor there and compare with lspci. A GPU removed on purpose clears in a day.",
     ),
     "agent-silent": AlertRule(
         "Agent silent",
         "critical",
-        2 * MINUTE,
+        2 * MINUTE_SECONDS,
         "No sample has come from {host} for some time.",
         "Check the host, its clock, gpumon's log and the way to the server."
         " A host retired on purpose clears in a day or two.",
@@ -83,7 +84,7 @@ ALERT_RULES = {
     "held-but-idle": AlertRule(
         "Held but idle",
         "info",
-        HOUR,
+        HOUR_SECONDS,
         "{user} holds GPU {gpu} of {host} with {command}, which does no work on it.",
         "If it is no longer needed, its owner should stop the process or the notebook's kernel.",
         "{user} no longer holds GPU {gpu} of {host} idle.",
@@ -99,14 +100,14 @@ ALERT_RULES = {
     "backlog-growing": AlertRule(
         "Backlog growing",
         "warning",
-        5 * MINUTE,
+        5 * MINUTE_SECONDS,
         "The spool on {host} grows: the server takes points more slowly than they come.",
         "Check the server's load and disk, and gpumon's log. Points are lost at --spool_limit.",
     ),
     "store-down": AlertRule(
         "Store down",
         "critical",
-        2 * MINUTE,
+        2 * MINUTE_SECONDS,
         "gpumon serve cannot read the store, and so sees no fault.",
         "Check the server. The log of gpumon serve has the cause.",
         "gpumon serve reads the store again.",

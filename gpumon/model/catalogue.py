@@ -145,6 +145,8 @@ _EVENT = _rows(
     ("message", TEXT, LABEL, NONE, "What happened, in words"),
     ("hardware", FLAG, GAUGE, NONE, "`xid`: 1 if hardware is the likely cause, 0 if the application is; absent if unclear"),
     ("health", COUNT, GAUGE, NONE, "`xid`, `driver_down`: the health that it leaves behind"),
+    ("health_reason", TEXT, LABEL, NONE, "`health_changed`: why, and what to do"),
+    ("problem_reason", TEXT, LABEL, NONE, "`gpu_lost`, `gpu_stalled`: the driver's error"),
     ("mig_instance", COUNT, GAUGE, NONE, "`xid`: the MIG GPU instance that it hit"),
     ("run_id", TEXT, LABEL, NONE, "`run_start`, `run_end`: pairs the two"),
     ("duration_seconds", SECONDS, AMOUNT, NONE, "`run_end`, `job_end`: how long the command ran"),
@@ -215,18 +217,7 @@ _SUMS = _rows(
     ("sums_hour_seconds", EPOCH, GAUGE, NONE, "With the latter: when the hour began"),
 )
 
-# Users may have tags with these names, which the first release did not have. Then theirs stay.
-LATER_NAMES = frozenset({
-    "gpu_state", "repair_pending", "memory_unrepairable", "sram_threshold_exceeded", "nvlink_sleeping_links",
-    "nvlink_failed_recoveries", "nvlink_integrity_errors", "nvlink_packet_errors", "nvlink_symbol_errors",
-    "nvlink_effective_errors", "fabric_state", "fabric_failed", "fabric_health", "serial_number", "pci_bus_id",
-    "vbios_version", "host_health", "host_health_reason", "kernel_log_readable", "job_name", "job_account",
-    "infrastructure_memory_bytes", "infrastructure_utilization_percent", "mig_instances", *USE_FIELDS,
-    "failing_outputs", "part_errors", "problem_reason", "cpu_load_percent", "cpu_iowait_percent", "job_command",
-    "job_array_id", "job_rank", "job_kind", "job_gpus", "job_model", "job_held_seconds", "job_idle_seconds", "run_signal",
-    "run_verdict", "hang_since_seconds", "graphics_active_percent", *POD_TAGS,
-    *_SUMS, *({*_GPU_SUMS, *_PROCESS_SUMS} - {*GPU_FIELDS, *_PROCESS}),
-})
 SCHEMA_VERSION = 1
 CATALOGUE = {GPU: GPU_FIELDS, MIG: MIG_FIELDS, PROCESS: _PROCESS, HOST: _HOST, EVENT: _EVENT, AGENT: _AGENT, JOB: _JOB, PID: _PID}
 CATALOGUE |= {GPU_SUMS: _GPU_SUMS, PROCESS_SUMS: _PROCESS_SUMS, USER_SUMS: _PROCESS_SUMS, SUMS: _SUMS}
+STORED_NAMES = frozenset(name for each in STORED for name in (*TAGS[each], *CATALOGUE[each]))

@@ -1,7 +1,6 @@
 """How gpumon says that something is wrong: once, with the cause and the remedy."""
 
 import logging
-import re
 from collections import defaultdict
 
 log = logging.getLogger("gpumon")
@@ -15,21 +14,32 @@ class UsageError(ValueError):
 class Failure(RuntimeError):
     """The work cannot be done. Commands exit with status 1."""
 
+    def __init__(self, message: str, cause: object = None) -> None:
+        super().__init__(message)
+        self.cause = cause  # a code for logic to use, since no logic may read the message
+
+
+def cause_of(error: BaseException) -> tuple[object, ...]:
+    """Returns a code that is the same for two errors with the same cause."""
+    return type(error), getattr(error, "cause", None), getattr(error, "errno", None)
+
 
 class WarnOnce:
     """Logs each cause of a lasting problem once, and its end. `message` is None between."""
 
     def __init__(self) -> None:
         self.message: str | None = None
-        self._causes: set[str] = set()
+        self._causes: set[object] = set()
 
-    def begin(self, message: str) -> bool:
-        """Returns whether the problem is new."""
+    def begin(self, message: str, cause: object = None) -> bool:
+        """Logs the message unless this cause has been logged. Returns whether the problem is new.
+
+        `cause` is a code, such as an errno or an HTTP status. Without one, only the first message
+        of a problem is logged.
+        """
         is_new, self.message = self.message is None, message
         if is_new:
             self._causes = set()
-        # Counts and addresses change from time to time; a status or an error code says more.
-        cause = re.sub(r"0x\w+|(?<!HTTP )(?<!error )\b\d+", "", message)
         if cause not in self._causes and len(self._causes) < MAX_CAUSES:
             self._causes.add(cause)
             log.warning("%s", message)
@@ -58,7 +68,9 @@ class PartErrors:
         cause = (
             str(error).rstrip(".") if isinstance(error, Failure) else f"{name} failed: {error!r}"
         )
-        self._warnings[name].begin(f"{cause}. {self._rest}; --debug shows the details.")
+        self._warnings[name].begin(
+            f"{cause}. {self._rest}; --debug shows the details.", cause_of(error)
+        )
         if cause != self.last:
             log.debug("Details:", exc_info=error)
         self.count, self.last = self.count + 1, cause

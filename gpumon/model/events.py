@@ -12,6 +12,7 @@ from typing import Any
 from gpumon.model.catalogue import EVENT
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, Tags, printable, valid_fields
+from gpumon.model.released_texts import health_reason_in
 
 
 class EventKind(str, Enum):
@@ -37,6 +38,7 @@ class EventKind(str, Enum):
 # Copies of one fault come within this time: from each channel, the kernel log and each recorder.
 SAME_FAULT_NS = 5 * SECOND
 FAULT_KINDS = (EventKind.XID, EventKind.GPU_LOST, EventKind.GPU_STALLED, EventKind.DRIVER_DOWN)
+OUTAGE_KINDS = (EventKind.GPU_LOST, EventKind.GPU_STALLED, EventKind.GPU_RECOVERED)
 RUN_KINDS = (EventKind.RUN_START, EventKind.RUN_END)
 JOB_KINDS = (EventKind.JOB_START, EventKind.JOB_END)
 MAX_CLAIMS = 8
@@ -88,3 +90,15 @@ def event(kind: EventKind, message: str, tags: Tags = (), code: int = 0, **more:
 
 def is_health_change(point: Point) -> bool:
     return point.measurement == EVENT and point.tag("kind") == EventKind.HEALTH_CHANGED
+
+
+def health_change_reason(change: Point) -> str:
+    """Returns the reason of a `health_changed` event. It is empty if the store lacks the text."""
+    return str(change.fields.get("health_reason") or health_reason_in(change.fields["message"]))
+
+
+def outage_message(kind: str, index: str, cause: str | None) -> str:
+    """Returns the message of an event whose kind is in OUTAGE_KINDS."""
+    if kind == EventKind.GPU_RECOVERED:
+        return f"GPU {index} answers again."
+    return f"GPU {index} is {'stalled' if kind == EventKind.GPU_STALLED else 'lost'}: {cause}."

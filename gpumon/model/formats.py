@@ -1,5 +1,7 @@
 """Numbers as people read them, in messages, tables and pages alike."""
 
+from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS
+
 UNKNOWN = "-"
 
 
@@ -21,7 +23,7 @@ def money(cost: float | None, largest: float | None = None) -> str:
 
 
 def short_duration(seconds: float) -> str:
-    for unit, length, least in (("d", 86_400, 2), ("h", 3600, 2), ("m", 60, 1)):
+    for unit, length, least in (("d", DAY_SECONDS, 2), ("h", HOUR_SECONDS, 2), ("m", 60, 1)):
         if seconds >= least * length:
             return f"{seconds // length:.0f}{unit}"
     return f"{max(0, seconds):.0f}s"
@@ -69,7 +71,7 @@ def short_number(value: float) -> str:
 def energy(joules: float | None, is_estimate: bool = False) -> str:
     if joules is None:
         return UNKNOWN
-    watt_hours = joules / 3600
+    watt_hours = joules / HOUR_SECONDS
     value, unit = (watt_hours / 1000, "kWh") if watt_hours >= 1000 else (watt_hours, "Wh")
     digits = 2 if value < 10 else 1 if value < 100 else 0
     text = f"{value:.{digits}f} {unit}"

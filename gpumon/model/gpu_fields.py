@@ -86,6 +86,7 @@ GPU_FIELDS = _rows(
     FULL,
     ("health", COUNT, GAUGE, MAX, "0 healthy, 1 degraded, 2 faulty: the daemon's verdict"),
     ("health_reason", TEXT, LABEL, NONE, "Why `health` is what it is, and what to do"),
+    ("health_codes", TEXT, LABEL, NONE, "The same problems as codes, separated by commas, such as `xid 79,heat`; absent if there is none"),
     ("gpu_state", COUNT, GAUGE, MAX, "0 free, 1 busy, 2 idle, 3 MIG, 4 unknown, 5 faulty, 6 down"),
     ("processes", COUNT, GAUGE, MAX, "Processes that hold the GPU; absent when they cannot be listed"),
     ("infrastructure_memory_bytes", BYTES, GAUGE, MAX, "Memory of the display servers and other processes that are not holders; absent with none"),

@@ -4,8 +4,10 @@ from contextvars import ContextVar
 from datetime import datetime, timezone, tzinfo
 from typing import NamedTuple
 
+MINUTE_SECONDS, HOUR_SECONDS, DAY_SECONDS = 60, 3600, 86_400
+# These four are always in nanoseconds.
 SECOND = 1_000_000_000
-MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+MINUTE, HOUR, DAY = MINUTE_SECONDS * SECOND, HOUR_SECONDS * SECOND, DAY_SECONDS * SECOND
 
 # The zone of whoever a page is made for. None is this machine's.
 viewer_zone: ContextVar[tzinfo | None] = ContextVar("viewer_zone", default=None)

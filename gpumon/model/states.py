@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from gpumon.model.points import Fields, Point
+from gpumon.model.released_texts import health_codes_in
 
 WORK_FIELDS = ("utilization_percent", "encoder_utilization_percent", "decoder_utilization_percent")
 IDLE_PERCENT = 1.0
@@ -36,6 +37,13 @@ def word(value: Health | GpuState) -> str:
 
 def health_of(fields: Fields, name: str = "health") -> Health | None:
     return Health(fields[name]) if fields.get(name) in list(Health) else None
+
+
+def health_codes(gpu: Fields) -> list[str]:
+    """Returns the codes of a GPU's problems: `xid N`, `down`, or the name of a health rule."""
+    if "health_codes" in gpu:
+        return str(gpu["health_codes"]).split(",")
+    return health_codes_in(gpu.get("health_reason", "")) if gpu.get("health") else []
 
 
 def work_percent(fields: Fields) -> float | None:

@@ -9,8 +9,8 @@ from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.queries.report import why_empty
+from gpumon.queries.rollups import RollupPlan, has_only_sums
 from gpumon.queries.selection import Selection, views
-from gpumon.queries.sums import Plan, has_only_sums
 from gpumon.storage.reader import Reader
 
 _NOT_RAW = "{} of this period is kept only as sums, which gpumon report reads."
@@ -38,7 +38,7 @@ def export(reader: Reader, measurement: str, period: Period, selection: Selectio
     is_cut = is_cut and bool(
         (extent and reader.bucket_ns(extent.start_ns))
         or has_only_sums(reader, period.start_ns)
-        or Plan(chosen.hosts, period).lacks_raw_start(extent)
+        or RollupPlan(chosen.hosts, period).lacks_raw_start(extent)
     )
     if not (first := next(points, None)):
         if is_cut:

@@ -7,13 +7,17 @@ from typing import NamedTuple
 from gpumon.model.catalogue import GPU, GPU_TAGS, MIG, OWNER_TAGS, PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.gpus import GpuId, by_gpu, gpu_id, is_selected
-from gpumon.model.periods import DAY, SECOND, Period
+from gpumon.model.periods import (
+    DAY,
+    HOUR,
+    Period,
+)
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.states import GpuState, Health, health_of, instance_state, state_of, word
 from gpumon.queries.agents import newest_agents, silence_ns
 from gpumon.storage.reader import Reader
 
-CLOCK_SKEW_NS = 3600 * SECOND  # a host whose clock is ahead is still seen
+CLOCK_SKEW_NS = HOUR  # a host whose clock is ahead is still seen
 SILENT_MEMORY_NS = 2 * DAY  # for which a silent host is listed
 NO_REASON = "its reason is not stored"
 # The first of each is in every point that has any of them.

@@ -10,8 +10,8 @@ from gpumon.model.points import Point
 from gpumon.queries import agents
 from gpumon.queries.health import recent_troubles
 from gpumon.queries.report import CHARTED, NothingRecorded, why_empty
+from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import JOB_TAGS
-from gpumon.queries.sums import Plan
 from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.storage.reader import Reader, Reduce
 
@@ -44,7 +44,7 @@ class HeldPeriod(NamedTuple):
 
 def read_host(reader: Reader, name: str, period: Period, with_owners: bool) -> HostPast:
     with reader.where({"host": [name]}).snapshot() as host:
-        plan = Plan(host, period)
+        plan = RollupPlan(host, period)
         least = max(FULL_INTERVAL, agents.longest_interval(host, period))
         raw = host.extent(period)
         if plan.lacks_raw_start(raw):

@@ -8,6 +8,7 @@ from gpumon.accounting.prices import JOULES_PER_KWH
 from gpumon.jobs.summary import RunFigures
 from gpumon.jobs.trace import Amounts, GpuTrace
 from gpumon.model.gpus import GpuId, gpu_id
+from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Point
 from gpumon.queries.jobs import RUNNING, JobPart, JobRow, counted_parts
 
@@ -42,8 +43,8 @@ def as_listed(total: RunFigures, row: JobRow) -> RunFigures:
         return None if value is None else value * unit
 
     return total._replace(
-        held_seconds=times(row.gpu_hours, 3600) or 0,
-        idle_seconds=times(row.idle_gpu_hours, 3600),
+        held_seconds=times(row.gpu_hours, HOUR_SECONDS) or 0,
+        idle_seconds=times(row.idle_gpu_hours, HOUR_SECONDS),
         energy_joules=times(row.energy_kwh, JOULES_PER_KWH),
         peak_memory_bytes=row.peak_memory_bytes,
         cost=row.cost,

@@ -13,7 +13,13 @@ from gpumon.jobs.verdict import OUTCOMES
 from gpumon.model.catalogue import EVENT, GPU_TAGS, JOB, POD_TAGS, TAGS
 from gpumon.model.errors import UsageError
 from gpumon.model.events import RUN_KINDS, EventKind
-from gpumon.model.periods import DAY, SECOND, Period
+from gpumon.model.periods import (
+    DAY,
+    HOUR,
+    HOUR_SECONDS,
+    SECOND,
+    Period,
+)
 from gpumon.model.points import Point, Tags
 from gpumon.queries.agents import newest_agents, silence_ns
 from gpumon.queries.selection import Selection, stored_tag, unix_group
@@ -21,7 +27,7 @@ from gpumon.storage.reader import Reader
 
 RUNNING, ENDED, UNKNOWN = "running", "ended", "unknown"
 _PROGRESS_NS = 45 * SECOND  # a daemon stores each running job within this time
-_RECENT_NS = 3600 * SECOND
+_RECENT_NS = HOUR
 
 
 class JobPart(NamedTuple):
@@ -152,8 +158,8 @@ def job_row(parts: Sequence[JobPart], prices: Prices) -> JobRow:
         len({(part.host, gpu) for part in booked or runs for gpu in part.gpus.split(",") if gpu}),
         start_ns,
         (max(part.end_ns for part in parts) - start_ns) / SECOND,
-        known_sum((part.held_seconds for part in counted), 3600),
-        known_sum((part.idle_seconds for part in counted), 3600),
+        known_sum((part.held_seconds for part in counted), HOUR_SECONDS),
+        known_sum((part.idle_seconds for part in counted), HOUR_SECONDS),
         used / rated_seconds if rated_seconds else None,
         max(filter(None, (part.peak_memory_bytes for part in parts)), default=None),
         known_sum((part.joules for part in counted), JOULES_PER_KWH),

@@ -14,9 +14,9 @@ from gpumon.model.points import Point, printable
 from gpumon.queries import agents, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank, rank_boards
+from gpumon.queries.rollups import RollupPlan, has_only_sums
 from gpumon.queries.selection import Selection, Views, views
-from gpumon.queries.sums import Plan, has_only_sums
-from gpumon.queries.tallies import is_booked, read_boards, read_holders
+from gpumon.queries.totals import is_booked, read_boards, read_holders
 from gpumon.queries.usage import Grouping, UsageTable
 from gpumon.storage.reader import Reader, Reduce
 
@@ -80,7 +80,7 @@ def build_report(
     for _ in range(MAX_ATTEMPTS):
         with reader.snapshot() as snapshot:  # or the holders' sums could be newer than the boards'
             chosen = views(snapshot, selection or Selection(), asked)
-            plan = Plan(chosen.hosts, _snapped(chosen.hosts, asked))
+            plan = RollupPlan(chosen.hosts, _snapped(chosen.hosts, asked))
             report = _report(chosen, plan, usage.grouping_for(snapshot, by), prices, with_charts)
             if plan.is_outdated():
                 continue
@@ -91,7 +91,7 @@ def build_report(
 
 
 def _report(
-    chosen: Views, plan: Plan, grouping: Grouping, prices: Prices, with_charts: bool
+    chosen: Views, plan: RollupPlan, grouping: Grouping, prices: Prices, with_charts: bool
 ) -> Report:
     reader, period = chosen.boards, plan.period
     is_of_boards = not (grouping.is_of_owners or chosen.picks_owners)
@@ -147,12 +147,12 @@ def _of_their_hosts(chosen: Views, period: Period, boards: Sequence[Point]) -> I
             yield event
 
 
-def _held_uuids(plan: Plan, holders: Reader) -> set[str | None]:
+def _held_uuids(plan: RollupPlan, holders: Reader) -> set[str | None]:
     held = plan.reduce(holders, PROCESS, {"seconds": Reduce("sum", "held_seconds")}, ["uuid"])
     return {each.tag("uuid") for each in held if is_booked(each.fields.get("seconds"))}
 
 
-def _double_counted_hosts(plan: Plan, reader: Reader, gpus: int) -> list[str]:
+def _double_counted_hosts(plan: RollupPlan, reader: Reader, gpus: int) -> list[str]:
     gaps = plan.doubtful()
     found = (agents.double_counted_hosts(gap.view(reader), gap.period, gpus) for gap in gaps)
     return sorted({host for hosts in found for host in hosts})
@@ -225,7 +225,7 @@ def _ledger_notes(boards: Sequence[Point], table: UsageTable, prices: Prices) ->
 
 
 def _chart_data(
-    plan: Plan, reader: Reader, only: Sequence[Point] | None, gpus: int, hosts: int
+    plan: RollupPlan, reader: Reader, only: Sequence[Point] | None, gpus: int, hosts: int
 ) -> ChartData | None:
     if only is not None:
         reader = reader.where({"uuid": [board.tag("uuid") or "" for board in only]})

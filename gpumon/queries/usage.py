@@ -8,9 +8,10 @@ from gpumon.accounting.averages import known_sum
 from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.errors import UsageError
+from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Point
 from gpumon.queries.selection import GROUP, JOB_TAGS, stored_tag, unix_group
-from gpumon.queries.tallies import Key, Tally, is_booked, key_of
+from gpumon.queries.totals import Key, Totals, is_booked, key_of
 from gpumon.storage.reader import Reader
 
 LEAST_MISSING_SHARE = 1e-6  # of the held time; less is rounding
@@ -88,7 +89,7 @@ def holder_tags(grouping: Grouping, boards: Sequence[Point], prices: Prices) -> 
 
 def usage_table(
     grouping: Grouping,
-    holders: dict[Key, Tally],
+    holders: dict[Key, Totals],
     boards: Sequence[Point],
     prices: Prices,
     picks_owners: bool = False,
@@ -98,7 +99,7 @@ def usage_table(
     at = tags.index("model") if prices.gpu_hour_by_model else None
     is_of_boards = not (grouping.is_of_owners or picks_owners)
     members: defaultdict[Key, list[Key]] = defaultdict(list)
-    by_model: defaultdict[str | None, Tally] = defaultdict(Tally)
+    by_model: defaultdict[str | None, Totals] = defaultdict(Totals)
     for values, tally in holders.items():
         members[grouping.key(values[: len(grouping.tags)])].append(values)
         by_model[None if at is None else values[at]].add(tally.fields())
@@ -139,15 +140,15 @@ def added(rows: Iterable[Usage], like: Usage | None = None) -> Usage:
     return like._replace(**sums)  # type: ignore[arg-type]
 
 
-Parts = list[tuple[str | None, Tally]]  # each with its model
+Parts = list[tuple[str | None, Totals]]  # each with its model
 
 
 def _usage(parts: Parts, prices: Prices) -> Usage:
     whole = parts[0][1] if len(parts) == 1 else _merged(tally for _, tally in parts)
     kwh = None if whole.joules is None else whole.joules / JOULES_PER_KWH
     return Usage(
-        (whole.seconds or 0) / 3600,
-        None if whole.idle is None else max(0, whole.idle) / 3600,
+        (whole.seconds or 0) / HOUR_SECONDS,
+        None if whole.idle is None else max(0, whole.idle) / HOUR_SECONDS,
         _use(whole),
         whole.peak,
         kwh,
@@ -157,7 +158,7 @@ def _usage(parts: Parts, prices: Prices) -> Usage:
 
 
 def _with_boards(row: Usage, boards: Sequence[Point]) -> Usage:
-    whole = _merged(Tally().add(board.fields) for board in boards)
+    whole = _merged(Totals().add(board.fields) for board in boards)
     unheld = _usage(_rest("unheld", boards), Prices())
     if not row.gpu_hours:  # no one held them
         row = row._replace(idle_gpu_hours=0, energy_kwh=None if whole.joules is None else 0)
@@ -173,15 +174,15 @@ def _rest(name: str, boards: Sequence[Point]) -> Parts:
     return [
         (
             b.tag("model"),
-            Tally(max(0, b.fields.get(name, 0)), joules=b.fields.get(f"{name}_joules")),
+            Totals(max(0, b.fields.get(name, 0)), joules=b.fields.get(f"{name}_joules")),
         )
         for b in boards
     ]
 
 
-def _missing(boards: Sequence[Point], holders: dict[str | None, Tally], by_model: bool) -> Parts:
+def _missing(boards: Sequence[Point], holders: dict[str | None, Totals], by_model: bool) -> Parts:
     """Time that the boards booked as held, though no holder's point has it."""
-    held: defaultdict[str | None, Tally] = defaultdict(Tally)
+    held: defaultdict[str | None, Totals] = defaultdict(Totals)
     for board in boards:
         fields, tally = board.fields, held[board.tag("model") if by_model else None]
         rest = fields.get("unheld", 0) + fields.get("unattributed", 0)
@@ -191,28 +192,28 @@ def _missing(boards: Sequence[Point], holders: dict[str | None, Tally], by_model
             tally.add({"joules": fields["joules"] - rest})
     missing = []
     for model, booked in held.items():
-        found = holders.get(model, Tally())
+        found = holders.get(model, Totals())
         seconds = (booked.seconds or 0) - (found.seconds or 0)
         if seconds > LEAST_MISSING_SHARE * (1000 + (booked.seconds or 0)):
             joules = None if booked.joules is None else max(0, booked.joules - (found.joules or 0))
-            missing.append((model, Tally(seconds, joules=joules)))
+            missing.append((model, Totals(seconds, joules=joules)))
     return missing
 
 
-def _merged(tallies: Iterable[Tally]) -> Tally:
-    whole = Tally()
+def _merged(tallies: Iterable[Totals]) -> Totals:
+    whole = Totals()
     for tally in tallies:
         whole.add(tally.fields())
     return whole
 
 
-def _use(tally: Tally) -> float | None:
+def _use(tally: Totals) -> float | None:
     if not is_booked(tally.known):
         return None
     return round(min(100, max(0, 100 * (tally.utilized or 0) / (tally.known or 1))), 9)
 
 
-def _main_command(holders: dict[Key, Tally], at: int) -> str | None:
+def _main_command(holders: dict[Key, Totals], at: int) -> str | None:
     seconds: defaultdict[str | None, float] = defaultdict(float)
     for values, tally in holders.items():
         seconds[values[at]] += tally.seconds or 0

@@ -3,12 +3,12 @@
 import math
 from collections import deque
 
-from gpumon.health.xids import UNAVAILABLE
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.events import SAME_FAULT_NS, EventKind, event
 from gpumon.model.gpus import gpu_id
 from gpumon.model.points import Point
 from gpumon.model.states import Health
+from gpumon.model.xids import UNAVAILABLE
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
 from gpumon.sources.driver import (
     Driver,

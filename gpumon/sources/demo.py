@@ -4,9 +4,10 @@ import math
 import random
 from typing import NamedTuple
 
-from gpumon.health.xids import xid_event
 from gpumon.model.catalogue import GPU, HOST, PID
+from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
+from gpumon.model.xids import xid_event
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia import throttling
@@ -35,10 +36,10 @@ class Job(NamedTuple):
 
 
 JOBS = (
-    Job(0, "vision", "python pretrain.py", (0, 1, 2, 3), 68.4, 0.97, 180, 0.05, 8 * 3600),
-    Job(1, "speech", "python finetune.py", (4,), 31.2, 0.85, 7, 0.55, 3 * 3600),
-    Job(2, "student", "python ipykernel_launcher", (5,), 22.5, 0, 1, 1, 48 * 3600),
-    Job(3, "serving", "python serve.py", (6,), 40.1, 0.45, 47, 0.3, 3600, 0.25),
+    Job(0, "vision", "python pretrain.py", (0, 1, 2, 3), 68.4, 0.97, 180, 0.05, 8 * HOUR_SECONDS),
+    Job(1, "speech", "python finetune.py", (4,), 31.2, 0.85, 7, 0.55, 3 * HOUR_SECONDS),
+    Job(2, "student", "python ipykernel_launcher", (5,), 22.5, 0, 1, 1, 48 * HOUR_SECONDS),
+    Job(3, "serving", "python serve.py", (6,), 40.1, 0.45, 47, 0.3, HOUR_SECONDS, 0.25),
 )
 
 

@@ -3,9 +3,11 @@
 import os
 import re
 import time
+from enum import Enum, auto
+from typing import NamedTuple
 
 from gpumon.config.shared import system_path
-from gpumon.health.news import KernelEntry, Logged, pci_address
+from gpumon.sources.pci import pci_address
 
 MAX_RECORDS_PER_READ = 50_000
 _RECORD = re.compile(r"^\d+,(\d+),(\d+),[^;\n]*;((?:NVRM|nvidia-nvswitch).*)", re.MULTILINE)
@@ -16,6 +18,22 @@ _OFF_THE_BUS = re.compile(
     r"NVRM: (?:The NVIDIA )?GPU (?:at )?([\w:.]+?):?[ \\].*fallen off the bus"
 )
 _FATAL_LINK = re.compile(r" Fatal +XC\d i\d+ Link ")  # longer than a program's name can be
+
+
+class KernelEntryKind(Enum):
+    XID = auto()
+    SXID = auto()
+    DRIVER_LOADED = auto()
+
+
+class KernelEntry(NamedTuple):
+    kind: KernelEntryKind
+    time_ns: int
+    sequence: int
+    address: str = ""
+    code: int = 0
+    instance: int | None = None
+    is_fatal: bool = False
 
 
 class KernelLog:
@@ -55,12 +73,14 @@ def _entry(line: str, time_ns: int, sequence: int) -> KernelEntry | None:
     place = (time_ns, sequence)
     if xid := _XID.match(line):
         instance, is_fatal = int(xid[2]) if xid[2] else None, bool(_FATAL_LINK.search(line))
-        return KernelEntry(Logged.XID, *place, pci_address(xid[1]), int(xid[3]), instance, is_fatal)
+        return KernelEntry(
+            KernelEntryKind.XID, *place, pci_address(xid[1]), int(xid[3]), instance, is_fatal
+        )
     if sxid := _SXID.match(line):
         address, code = pci_address(sxid[1]), int(sxid[2])
-        return KernelEntry(Logged.SXID, *place, address, code, is_fatal=sxid[3] == "Fatal")
+        return KernelEntry(KernelEntryKind.SXID, *place, address, code, is_fatal=sxid[3] == "Fatal")
     if fallen := _OFF_THE_BUS.match(line):  # some drivers log it with no Xid
-        return KernelEntry(Logged.XID, *place, pci_address(fallen[1]), 79)
+        return KernelEntry(KernelEntryKind.XID, *place, pci_address(fallen[1]), 79)
     if line.startswith("NVRM: loading NVIDIA"):
-        return KernelEntry(Logged.DRIVER_LOADED, *place)
+        return KernelEntry(KernelEntryKind.DRIVER_LOADED, *place)
     return None

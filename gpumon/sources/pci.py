@@ -8,9 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpumon.config.shared import system_path
-from gpumon.health.news import Bus, pci_address
 
 NVIDIA, VGA_CONTROLLER, COMPUTE_CONTROLLER = "0x10de", "0x0300", "0x0302"
+
+
+class Bus(NamedTuple):
+    """The addresses of NVIDIA GPUs on the PCI bus that the driver does not list."""
+
+    missing: frozenset[str] = frozenset()
+    foreign: frozenset[str] = frozenset()  # of a VM, another container or another driver
 
 
 class _Card(NamedTuple):
@@ -18,6 +24,12 @@ class _Card(NamedTuple):
     chip: str
     is_for_display: bool
     driver: str | None
+
+
+def pci_address(text: str) -> str:
+    """NVML, sysfs and the kernel log each write one in their own way."""
+    match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(?:\.\d)?", text.lower())
+    return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else ""
 
 
 def scan_bus(listed: Collection[str]) -> Bus:

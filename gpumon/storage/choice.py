@@ -13,7 +13,8 @@ from gpumon.model.periods import DAY, Period
 from gpumon.storage.reader import Reader, Reduce
 from gpumon.storage.store import Store
 
-QUERY_SECONDS = 300.0
+# How long a query may take: for a report, for the whole fleet's present state, and for one host.
+QUERY_SECONDS, FLEET_QUERY_SECONDS, QUICK_QUERY_SECONDS = 300.0, 20.0, 10.0
 PROBE_SECONDS = 2.0
 
 

@@ -12,6 +12,7 @@ from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
 from gpumon.model.periods import Period, iso_time
 from gpumon.model.points import Point
 from gpumon.model.states import word
+from gpumon.queries.board import SHEET_NAMES, BoardReport
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.fleet import (
     FULL_FIELDS,
@@ -25,7 +26,6 @@ from gpumon.queries.fleet import (
 from gpumon.queries.health import overall_health
 from gpumon.queries.jobs import JobRow
 from gpumon.queries.report import Report
-from gpumon.queries.sheet import SHEET_NAMES, Sheet
 
 FORMAT_VERSION = 1
 Shape = dict[str, Any]
@@ -249,7 +249,7 @@ def health_shape(host: HostNow, now_ns: int) -> Shape:
     }
 
 
-def sheet_shape(sheet: Sheet, now_ns: int) -> Shape:
+def board_shape(sheet: BoardReport, now_ns: int) -> Shape:
     gpu = sheet.gpu
     return {
         "version": FORMAT_VERSION,

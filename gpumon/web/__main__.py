@@ -8,7 +8,7 @@ import select
 import signal
 import sys
 
-from gpumon.agent.log_output import log_to_stderr
+from gpumon.config.logging import log_to_stderr
 from gpumon.model.errors import Failure, WarnOnce, log
 
 RETRY_SECONDS = 5.0

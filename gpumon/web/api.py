@@ -7,11 +7,11 @@ from gpumon.queries.health import as_judged
 from gpumon.views import json_shapes
 from gpumon.views.json_shapes import Shape
 from gpumon.web import parameters
-from gpumon.web.questions import Questions, too_many_rows
-from gpumon.web.refusals import PageRefusal, bad_request, nothing_there
+from gpumon.web.errors import HttpError, bad_request, nothing_there
+from gpumon.web.query_service import QueryService, too_many_rows
 
 
-def blueprint(questions: Questions) -> Blueprint:
+def blueprint(questions: QueryService) -> Blueprint:
     routes, is_simulated = Blueprint("api", __name__), questions.settings.demo
 
     def chosen_hosts() -> tuple[list[HostNow], int]:
@@ -33,7 +33,7 @@ def blueprint(questions: Questions) -> Blueprint:
         if others:
             raise bad_request('There are several hosts. Name one as "hostname".')
         if gpu := parameters.text("gpu"):
-            return _json(json_shapes.sheet_shape(*questions.sheet(host, gpu)))
+            return _json(json_shapes.board_shape(*questions.sheet(host, gpu)))
         return _json(json_shapes.health_shape(as_judged(host), time_ns))
 
     @routes.get("/report")
@@ -57,8 +57,8 @@ def blueprint(questions: Questions) -> Blueprint:
             return _json(json_shapes.comparison_shape(first, questions.job(other)[0]))
         return _json(json_shapes.run_shape(first))
 
-    @routes.errorhandler(PageRefusal)
-    def refuse(error: PageRefusal) -> Response:
+    @routes.errorhandler(HttpError)
+    def refuse(error: HttpError) -> Response:
         shape = {"version": json_shapes.FORMAT_VERSION, "error": f"{error.title}. {error}"}
         return _json(shape, error.status)
 

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from gpumon.web.refusals import PageRefusal
+from gpumon.web.errors import HttpError
 
 FAILURE_SECONDS = 5.0
 
@@ -42,7 +42,7 @@ class Cache:
             self._fill(entry, work_out)
         elif (previous := entry.previous) and now < previous.expires + self._seconds:
             entry = previous
-        if isinstance(error := entry.result.exception(), PageRefusal):
+        if isinstance(error := entry.result.exception(), HttpError):
             raise error.with_traceback(None)
         value: Value = entry.result.result()
         return value

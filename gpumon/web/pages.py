@@ -17,8 +17,8 @@ from gpumon.views.html.links import Address
 from gpumon.views.html.page import render_served
 from gpumon.web import parameters
 from gpumon.web.cache import Cache
-from gpumon.web.questions import FLEET_SECONDS, MAX_ROWS, OTHER_SECONDS, Questions
-from gpumon.web.refusals import PageRefusal, bad_request
+from gpumon.web.errors import HttpError, bad_request
+from gpumon.web.query_service import FLEET_SECONDS, MAX_ROWS, OTHER_SECONDS, QueryService
 
 RENDERED_SECONDS, MAX_RENDERED = 1.0, 20
 DEFAULT_ROWS = 100
@@ -26,24 +26,24 @@ DEFAULT_ROWS = 100
 Values = tuple[dict[str, Any], int]  # for a template, and the time at which they held
 
 
-def _fleet(questions: Questions) -> Values:
+def _fleet(questions: QueryService) -> Values:
     hosts, time_ns = questions.fleet()
     free_gib = parameters.number("free_gib", 0, 10_000)
     wanted = fleet.FleetFilter(parameters.text("model"), free_gib, bool(parameters.text("free")))
     return fleet.fleet_values(hosts, time_ns, wanted), time_ns
 
 
-def _host(questions: Questions) -> Values:
+def _host(questions: QueryService) -> Values:
     past, time_ns = questions.host(parameters.required("name"))
     return host.host_values(past), time_ns
 
 
-def _jobs(questions: Questions) -> Values:
+def _jobs(questions: QueryService) -> Values:
     (rows, count, period), time_ns = questions.jobs()
     return jobs.jobs_values(rows[: _rows()], count, period, questions.prices.are_set), time_ns
 
 
-def _job(questions: Questions) -> Values:
+def _job(questions: QueryService) -> Values:
     names = [*parameters.texts("id"), *parameters.texts("other")] or [parameters.required("id")]
     if names[2:]:
         raise bad_request("Choose two jobs to compare.")
@@ -53,28 +53,28 @@ def _job(questions: Questions) -> Values:
     return run.served_job_values(first), time_ns
 
 
-def _usage(questions: Questions) -> Values:
+def _usage(questions: QueryService) -> Values:
     answer, time_ns = questions.report()
     return report.report_values(answer, None, _rows(), "The CSV has all."), time_ns
 
 
-def _health(questions: Questions) -> Values:
+def _health(questions: QueryService) -> Values:
     hosts, time_ns = questions.fleet()
     return health.health_values(hosts, time_ns, questions.troubles()), time_ns
 
 
-def _board(questions: Questions) -> Values:
+def _board(questions: QueryService) -> Values:
     uuid = parameters.required("uuid")
 
     def has_it(each: HostNow) -> bool:
         return any(gpu.tags.get("uuid") == uuid for gpu in each.gpus)
 
     sheet, time_ns = questions.sheet(next(filter(has_it, questions.whole_fleet()[0]), None), uuid)
-    return health.sheet_values(sheet), time_ns
+    return health.board_values(sheet), time_ns
 
 
 # By path: the title of a page with no answer, and where its values come from.
-PAGES: dict[str, tuple[str, Callable[[Questions], Values]]] = {
+PAGES: dict[str, tuple[str, Callable[[QueryService], Values]]] = {
     "": ("Fleet", _fleet),
     "host": ("Host", _host),
     "jobs": ("Jobs", _jobs),
@@ -85,7 +85,7 @@ PAGES: dict[str, tuple[str, Callable[[Questions], Values]]] = {
 }
 
 
-def blueprint(questions: Questions) -> Blueprint:
+def blueprint(questions: QueryService) -> Blueprint:
     routes, rendered = Blueprint("pages", __name__), Cache(RENDERED_SECONDS, MAX_RENDERED)
 
     def page(path: str) -> Response:
@@ -111,18 +111,18 @@ def blueprint(questions: Questions) -> Blueprint:
         text = (resources.files("gpumon.views.html") / "templates/style.css").read_bytes()
         return Response(text, mimetype="text/css")
 
-    @routes.errorhandler(PageRefusal)
-    def refuse(error: PageRefusal) -> Response:
+    @routes.errorhandler(HttpError)
+    def refuse(error: HttpError) -> Response:
         return Response(f"{error.title}. {error}\n", error.status, mimetype="text/plain")
 
     return routes
 
 
-def _render(questions: Questions, path: str) -> tuple[str, int]:
+def _render(questions: QueryService, path: str) -> tuple[str, int]:
     title, values_of = PAGES[path]
     try:
         (values, time_ns), refusal = values_of(questions), None
-    except PageRefusal as error:
+    except HttpError as error:
         values, time_ns, refusal = {"title": title, "subtitle": ""}, time.time_ns(), error
     refresh = FLEET_SECONDS if path in ("", "health") or refusal else OTHER_SECONDS
     is_final = bool(request.args.get("until")) or path == "usage" or values.get("is_final")

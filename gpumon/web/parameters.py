@@ -10,7 +10,7 @@ from gpumon.config.periods import parse_period
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, Period
 from gpumon.queries.selection import Selection, parse_selection
-from gpumon.web.refusals import bad_request
+from gpumon.web.errors import bad_request
 
 MAX_DAYS = 400
 MAX_LENGTH, MAX_VALUES = 300, 50

@@ -13,12 +13,12 @@ from gpumon.config.settings import Settings
 from gpumon.model.errors import log
 from gpumon.outputs.http_server import HttpServer
 from gpumon.web import api, guard, pages
-from gpumon.web.questions import Questions
+from gpumon.web.query_service import QueryService
 
 THREADS = 32
 
 
-def application(questions: Questions) -> Flask:
+def application(questions: QueryService) -> Flask:
     app = Flask("gpumon.web")
     guard.protect(app, questions.settings)
     app.register_blueprint(pages.blueprint(questions))
@@ -41,13 +41,13 @@ def serving(settings: Settings, option: str) -> Iterator[None]:
         # First, so that a busy port shows before the demo's past is made.
         stack.callback(HttpServer(when_ready, settings.web, option, THREADS).close)
         if settings.demo:
-            from gpumon.agent.demo_lab import demo_lab
+            from gpumon.demo.lab import demo_lab
 
             log.info("Simulating a lab and its last week, which takes some seconds")
             settings = stack.enter_context(demo_lab(settings))
-        questions = Questions(settings)
+        questions = QueryService(settings)
         if settings.notify:
-            from gpumon.agent.alerts.surveys import watch_fleet
+            from gpumon.alerts.inputs import watch_fleet
 
             stack.callback(watch_fleet(settings, lambda: questions.whole_fleet()[0]).close)
         ready.put(application(questions))

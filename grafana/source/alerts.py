@@ -2,21 +2,21 @@
 
 from typing import NamedTuple
 
-from gpumon.model.alert_rules import ALERT_RULES, LEAST_IDLE_BYTES, LOSS_SECONDS, MINUTE
+from gpumon.model.alert_rules import ALERT_RULES, LEAST_IDLE_BYTES, LOSS_SECONDS
+from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS, MINUTE_SECONDS
 from gpumon.model.states import Health
 
 SERIES, DATASOURCE = "gpuseries", "gpumon-influxdb"
-DAY = 86_400
 LABELS = ("host", "gpu", "user", "command")
 PER_GPU, PER_HOST = 'GROUP BY "host", "gpu", "uuid"', 'GROUP BY "host"'
 RETIRED = ("hardware-xid", "reset-needed", "thermal-throttling")  # Grafana would keep them
 # These queries also see what lasted a moment, so their rules wait at least this long.
-LEAST_SECONDS = {"gpu-down": MINUTE, "gpu-degraded": 5 * MINUTE}
+LEAST_SECONDS = {"gpu-down": MINUTE_SECONDS, "gpu-degraded": 5 * MINUTE_SECONDS}
 
 
 class Query(NamedTuple):
     text: str
-    looks_back: int = 2 * MINUTE
+    looks_back: int = 2 * MINUTE_SECONDS
     fires_if: tuple[str, float] = ("gt", 0)  # on the last value of each series
 
 
@@ -41,14 +41,14 @@ QUERIES = {
             "_agent",
             PER_HOST,
         ),
-        DAY,
+        DAY_SECONDS,
     ),
     "agent-silent": Query(
         # The newest minute may have only just begun, so three are taken together.
         _select(
             'moving_average(count("gpus_up"), 3)', "_agent", 'GROUP BY time(1m), "host" fill(0)'
         ),
-        DAY,
+        DAY_SECONDS,
         ("lt", 0.1),
     ),
     "gpu-faulty": Query(_gpus_at(Health.FAULTY)),
@@ -68,13 +68,13 @@ QUERIES = {
         )
     ),
     "points-lost": Query(_rise("dropped_points"), LOSS_SECONDS),
-    "backlog-growing": Query(_rise("spool_bytes"), 10 * MINUTE, ("gt", 100_000)),
+    "backlog-growing": Query(_rise("spool_bytes"), 10 * MINUTE_SECONDS, ("gt", 100_000)),
 }
 
 
 def pending(seconds):
     """As Grafana and Prometheus write a duration."""
-    for unit, length in (("h", 3600), ("m", MINUTE)):
+    for unit, length in (("h", HOUR_SECONDS), ("m", MINUTE_SECONDS)):
         if seconds and seconds % length == 0:
             return f"{seconds // length:.0f}{unit}"
     return f"{seconds:.0f}s"

@@ -1,6 +1,7 @@
 """The alert rules for Prometheus and vmalert, which read JSON as YAML."""
 
-from gpumon.model.alert_rules import LEAST_IDLE_BYTES, LOSS_SECONDS, MINUTE
+from gpumon.model.alert_rules import LEAST_IDLE_BYTES, LOSS_SECONDS
+from gpumon.model.periods import MINUTE_SECONDS
 from gpumon.model.states import Health
 from grafana.source.alerts import annotations, pending
 
@@ -27,7 +28,7 @@ EXPRESSIONS = {
     "points-lost": f"increase(SERIES_agent_dropped_points[{pending(LOSS_SECONDS)}]) > 0",
     "backlog-growing": "delta(SERIES_agent_spool_bytes[10m]) > 100000",
 }
-LEAST_SECONDS = {"gpu-down": MINUTE}  # a sound GPU can stall for a moment
+LEAST_SECONDS = {"gpu-down": MINUTE_SECONDS}  # a sound GPU can stall for a moment
 
 
 def _rule(name, rule, prefix):

@@ -1,21 +1,32 @@
 """Who used what. Every figure is a plain sum of ledger fields."""
 
 from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.periods import HOUR_SECONDS
 from grafana.source.panels import chart, folded, number
 from grafana.source.tables import column, listing, place_columns, totals
 
-HOUR, KWH = 3600, 3_600_000
+KWH = 3_600_000
 TOTALS = {
-    "GPU-hours": (PROCESS, "held_seconds", HOUR, "Held by any process. Sharers split the time."),
-    "Idle-held hours": (PROCESS, "idle_seconds", HOUR, "The part of that time spent idle."),
-    "Unheld hours": (GPU, "unheld_seconds", HOUR, "No process held the GPU."),
-    "Unattributed hours": (GPU, "unattributed_seconds", HOUR, "Processes could not be listed."),
+    "GPU-hours": (
+        PROCESS,
+        "held_seconds",
+        HOUR_SECONDS,
+        "Held by any process. Sharers split the time.",
+    ),
+    "Idle-held hours": (PROCESS, "idle_seconds", HOUR_SECONDS, "The part of that time spent idle."),
+    "Unheld hours": (GPU, "unheld_seconds", HOUR_SECONDS, "No process held the GPU."),
+    "Unattributed hours": (
+        GPU,
+        "unattributed_seconds",
+        HOUR_SECONDS,
+        "Processes could not be listed.",
+    ),
     "Energy": (GPU, "energy_delta_joules", KWH, "Of the boards, held or not."),
     "Energy while unheld": (GPU, "unheld_energy_delta_joules", KWH, "Booked to no user."),
 }
 SUMS = {
-    "hours": ("held_seconds", HOUR),
-    "idle": ("idle_seconds", HOUR),
+    "hours": ("held_seconds", HOUR_SECONDS),
+    "idle": ("idle_seconds", HOUR_SECONDS),
     "kwh": ("energy_delta_joules", KWH),
 }
 SUM_COLUMNS = {

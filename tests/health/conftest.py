@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from gpumon.agent.health.monitor import HealthMonitor
 from gpumon.config.settings import load_settings
+from gpumon.health.stage import HealthMonitor
 from gpumon.model.catalogue import EVENT, GPU
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth

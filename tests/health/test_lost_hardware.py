@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumon.agent.health.exchange import ask_to_clear
+from gpumon.health.status_file import ask_to_clear
 from tests.support import wait_for
 
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from gpumon.health.rules import RULES
-from gpumon.health.xids import XIDS
+from gpumon.model.xids import XIDS
 from tests.standin import PROFILES, Process
 from tests.support import ROOT
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gpumon.health.xids import XIDS
+from gpumon.model.xids import XIDS
 from gpumon.sampling.schedule import Depth
 
 FATAL_LINK = "NETIR_LINK_EVT  Fatal   XC0 i0 Link 01 (0x0 0x0)"

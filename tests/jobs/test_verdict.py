@@ -2,7 +2,6 @@ import re
 
 import pytest
 
-from gpumon.health.xids import xid_event
 from gpumon.jobs import thresholds
 from gpumon.jobs.endings import Ending
 from gpumon.jobs.findings import KINDS
@@ -10,6 +9,7 @@ from gpumon.jobs.verdict import OUTCOMES, JobContext, judge
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import gpu_of
 from gpumon.model.periods import local_time
+from gpumon.model.xids import xid_event
 from tests.support import ROOT
 from tests.traces import GIB, RESTING, noisy, steady, tags
 

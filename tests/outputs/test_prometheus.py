@@ -8,12 +8,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpumon.accounting.holders import by_owner
-from gpumon.agent.recorder import Recorder, listeners
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Labels, Point
 from gpumon.outputs.prometheus.exporter import Exporter
+from gpumon.recording.recorder import Recorder, listeners
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.demo import DemoSource

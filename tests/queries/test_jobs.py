@@ -7,13 +7,13 @@ import pytest
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
 from gpumon.accounting.prices import Prices
-from gpumon.agent.alerts.conditions import alerts_of
-from gpumon.agent.jobs import Jobs
+from gpumon.alerts.conditions import alerts_of
 from gpumon.config.settings import load_settings
-from gpumon.health.xids import xid_event
+from gpumon.jobs.tracker import JobTracker
 from gpumon.model.catalogue import EVENT, MIG, PID
 from gpumon.model.periods import DAY, Period
 from gpumon.model.points import Point, make_tags
+from gpumon.model.xids import xid_event
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.job import NoSuchJob, read_job
 from gpumon.queries.jobs import list_jobs
@@ -33,7 +33,7 @@ FREE = RESTING | {"pid": None, "processes": 0}
 
 def record(store, host, gpus, start=0, end=100, owner=None, **fields):
     """`gpus` gives, for a second, what differs from HEALTHY on each. Returns the events."""
-    jobs = Jobs(load_settings({"state_dir": f"state/{host}", "hostname": host}), "daemon")
+    jobs = JobTracker(load_settings({"state_dir": f"state/{host}", "hostname": host}), "daemon")
     ledger, stored = Ledger(5), []
     for second in range(start, end + 1, 5):
         tick, points = Tick(at(second), second, Depth.FULL), []
@@ -270,7 +270,7 @@ def test_a_job_of_a_few_seconds_is_given_no_reading_that_may_not_be_its_own(tmp_
 
 
 def record_two_slices(store):
-    jobs = Jobs(load_settings({"state_dir": "state/slices", "hostname": "node1"}), "daemon")
+    jobs = JobTracker(load_settings({"state_dir": "state/slices", "hostname": "node1"}), "daemon")
     ledger, stored = Ledger(5), []
     board = {"utilization_percent": None, "mig_enabled": 1, "other": ("student", 9, 0)}
     for second in range(0, 425, 5):

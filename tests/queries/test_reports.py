@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpumon.accounting.prices import Prices
-from gpumon.agent.simulation import simulate
+from gpumon.demo.simulation import simulate
 from gpumon.model.catalogue import GPU, HOST
 from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.model.points import Point

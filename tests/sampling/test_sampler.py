@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.agent import shared_sampler
 from gpumon.model.catalogue import EVENT, HOST
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
+from gpumon.recording import shared_sampler
 from gpumon.sampling.sampler import Clock, Sampler, Subscription
 from gpumon.sampling.schedule import Depth, Schedule
 from tests.support import wait_for

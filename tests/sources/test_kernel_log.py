@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon.config.shared import system_path
-from gpumon.health.news import Logged, pci_address
-from gpumon.sources.kernel_log import KernelLog
+from gpumon.sources.kernel_log import KernelEntryKind, KernelLog
+from gpumon.sources.pci import pci_address
 from tests.standin.machine import Machine
 
-XID, SXID = Logged.XID, Logged.SXID
+XID, SXID = KernelEntryKind.XID, KernelEntryKind.SXID
 
 
 def entries(*lines):

@@ -3,11 +3,11 @@
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
 from gpumon.health.states import with_states
-from gpumon.health.xids import xid_event
 from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, MIG, PID
 from gpumon.model.metric import LEDGER
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Labels, Point, make_tags, valid_fields
+from gpumon.model.xids import xid_event
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.influx.lines import Encoder

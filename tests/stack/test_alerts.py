@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from gpumon.accounting.holders import by_owner
-from gpumon.health.xids import xid_event
 from gpumon.model.points import Labels
+from gpumon.model.xids import xid_event
 from tests.stack.queries import GRAFANA, expand
 from tests.stack.recording import MINUTE, START, agent, down, gpu, gpu_tags, record
 from tests.support import ROOT, program

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_jobs import WAITS, answer, pids
+from tests.commands.test_jobs import WAITS, answer, pids
 from tests.history import stored
 from tests.standin import Process
 from tests.support import ROOT, Running, free_port, program, wait_for

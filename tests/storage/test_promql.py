@@ -17,7 +17,7 @@ from gpumon.storage.promql.language import MILLISECOND, windows
 from gpumon.storage.reader import Reduce
 from tests.history import stored
 from tests.queries.test_jobs import FREE, record
-from tests.queries.test_sums import daemon, nearly
+from tests.queries.test_rollups import daemon, nearly
 from tests.servers import PrometheusServer, VictoriaServer
 from tests.standin import Process
 from tests.stores import START_NS, Store, agent, at, gpu, happening, holder

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from gpumon.health.xids import xid_event
 from gpumon.jobs.findings import Finding
 from gpumon.jobs.verdict import Verdict
 from gpumon.model.points import printable
+from gpumon.model.xids import xid_event
 from gpumon.views.html.charts import Chart, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
 from gpumon.views.html.run import run_page

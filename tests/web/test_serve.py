@@ -33,7 +33,7 @@ def history(tmp_path):
 
 
 def client_of(store, **options):
-    return application(questions.Questions(load_settings(store.options | options))).test_client()
+    return application(questions.QueryService(load_settings(store.options | options))).test_client()
 
 
 def test_the_api_gives_what_the_commands_give(gpumon, store):
@@ -239,7 +239,7 @@ def test_a_busy_port_does_not_stop_the_recording_and_the_pages_end_with_it(gpumo
 def test_the_daemon_imports_nothing_of_the_pages(gpumon, driver):
     Path("flask.py").write_text("raise SystemExit('the working folder was searched')")
     plain = gpumon("--duration=0.1", env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "gpumon.agent.daemon" in plain.stderr
+    assert "gpumon.daemon.main" in plain.stderr
     assert not re.search(r"flask|jinja2|waitress|apprise|gpumon\.web|\.alerts", plain.stderr)
     daemon = gpumon.start("--web", free_port())
     daemon.wait_for_output("The pages are at")

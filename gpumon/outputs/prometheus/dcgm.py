@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpumon.health.xids import look_up
 from gpumon.model.catalogue import CATALOGUE, GPU, MIG, PROCESS
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Fields, Point, Tags
+from gpumon.model.xids import look_up
 from gpumon.outputs.prometheus.families import Exposed, MetricType
 
 MIB = 2**20

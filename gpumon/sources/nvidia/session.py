@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gpumon.health.xids import RECOVERY_ACTION, xid_event
 from gpumon.model.points import Point, Tags
+from gpumon.model.xids import RECOVERY_ACTION, xid_event
 from gpumon.sources.driver import DriverError
 from gpumon.sources.nvidia import errors
 from gpumon.sources.nvidia.calls import attempt, call

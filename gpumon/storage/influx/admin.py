@@ -6,10 +6,10 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
 from gpumon.model.errors import Failure
+from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS
 from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server
 
-HOUR, DAY = 3600, 86_400
 VICTORIA, PROMETHEUS = "VictoriaMetrics", "Prometheus"
 _CLUSTER_PATH = re.compile(r"/(?:insert|select)/([^/]+)/(?:influx|prometheus)$")
 
@@ -72,7 +72,13 @@ def set_retention(server: Server, retention: float) -> None:
     """Of the database's default policy, where gpumon's points go."""
     name, identity = server.endpoint.database, identify(server)
     seconds = 0 if math.isinf(retention) else round(retention)
-    shard = HOUR if retention < 2 * DAY else DAY if retention < 180 * DAY else 7 * DAY
+    shard = (
+        HOUR_SECONDS
+        if retention < 2 * DAY_SECONDS
+        else DAY_SECONDS
+        if retention < 180 * DAY_SECONDS
+        else 7 * DAY_SECONDS
+    )
     if identity.generation == "1":
         server.query(f"CREATE DATABASE {quote_name(name)}")
         (policies,) = server.query(f"SHOW RETENTION POLICIES ON {quote_name(name)}")

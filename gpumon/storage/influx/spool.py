@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from gpumon.config.locks import fingerprint, try_lock
 from gpumon.config.settings import Endpoint
 from gpumon.model.errors import WarnOnce
 from gpumon.storage.influx.segments import append_whole, pack, unpack
-from gpumon.storage.locks import fingerprint, try_lock
 
 FORMAT_VERSION = 1
 SEGMENT_BYTES = 1_000_000  # before compression: one request

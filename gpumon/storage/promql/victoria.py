@@ -10,11 +10,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, pairwise
 
-from gpumon.health.xids import with_words
 from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
 from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Fields, Point, Tags, printable
+from gpumon.model.xids import with_words
 from gpumon.storage.influx import texts
 from gpumon.storage.influx.server import ServerPool
 from gpumon.storage.promql import language

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpumon.agent.alerts.conditions import alerts_of, loss_alert
+from gpumon.alerts.conditions import alerts_of, loss_alert
 from gpumon.model.alert_rules import ALERT_RULES
 from gpumon.model.formats import short_duration
 from gpumon.queries.fleet import HostNow

@@ -9,8 +9,8 @@ from gpumon.model.periods import HOUR, Period, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health, word
 from gpumon.queries import events
+from gpumon.queries.board import BoardReport
 from gpumon.queries.fleet import HostNow
-from gpumon.queries.sheet import Sheet
 from gpumon.views.html.attention import needing_attention
 from gpumon.views.html.fleet import by_numbers
 from gpumon.views.html.links import Link, board_address, host_address
@@ -67,7 +67,7 @@ def event_rows(troubles: Sequence[Point]) -> list[list[Link | str]]:
     ]
 
 
-def sheet_values(sheet: Sheet) -> dict[str, Any]:
+def board_values(sheet: BoardReport) -> dict[str, Any]:
     verdict, _, reason = sheet_verdict(sheet).partition(": ")
     return {
         "title": f"{sheet.host} GPU {sheet.gpu.tags.get('gpu')}",

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from gpumon.model.periods import epoch_seconds, local_datetime
+from gpumon.model.periods import (
+    DAY_SECONDS,
+    HOUR_SECONDS,
+    epoch_seconds,
+    local_datetime,
+)
 
 MAX_TICKS = 9
-_DAY = 86_400
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600)
 
 
@@ -31,8 +35,8 @@ class TimeAxis(NamedTuple):
 def ticks(axis: TimeAxis) -> list[tuple[float, str]]:
     """Round local times, each with its label."""
     least = (axis.end - axis.start) / MAX_TICKS
-    step = next((s for s in (*_CLOCK_STEPS, _DAY // 2) if s >= least), None)
-    ticks = _clock_ticks(axis, step) if step else _date_ticks(axis, least / _DAY)
+    step = next((s for s in (*_CLOCK_STEPS, DAY_SECONDS // 2) if s >= least), None)
+    ticks = _clock_ticks(axis, step) if step else _date_ticks(axis, least / DAY_SECONDS)
     return [(moment, text) for moment, text in ticks if axis.start <= moment <= axis.end]
 
 
@@ -40,7 +44,7 @@ def _clock_ticks(axis: TimeAxis, step: int) -> Iterator[tuple[float, str]]:
     probe = min(step, 900)  # every zone is a multiple of 15 minutes from UTC
     for moment in range(int(axis.start) // probe * probe, int(axis.end) + 1, probe):
         local = local_datetime(moment)
-        if (seconds := 3600 * local.hour + 60 * local.minute + local.second) % step == 0:
+        if (seconds := HOUR_SECONDS * local.hour + 60 * local.minute + local.second) % step == 0:
             form = "%H:%M:%S" if step < 60 else "%H:%M" if seconds else "%b %d"
             yield moment, local.strftime(form)
 
@@ -63,5 +67,5 @@ def zones(axis: TimeAxis) -> str:
 
 
 def clock_text(moment: float, axis: TimeAxis) -> str:
-    form = "%H:%M:%S" if axis.end - axis.start < _DAY / 2 else "%b %d %H:%M"
+    form = "%H:%M:%S" if axis.end - axis.start < DAY_SECONDS / 2 else "%b %d %H:%M"
     return local_datetime(moment).strftime(form)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import click
 
-from gpumon.agent.doctor import NOTE, OK, PROBLEM, Check
+from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.formats import counted
 from gpumon.model.points import printable
 

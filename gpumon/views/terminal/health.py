@@ -6,9 +6,9 @@ from gpumon.model.formats import counted
 from gpumon.model.periods import local_time
 from gpumon.model.points import printable
 from gpumon.model.states import Health, word
+from gpumon.queries.board import BoardReport
 from gpumon.queries.fleet import HostNow
 from gpumon.queries.health import overall_health
-from gpumon.queries.sheet import Sheet
 
 _COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAULTY: "red", None: None}
 _NAMES = {
@@ -38,7 +38,7 @@ def show_host(host: HostNow) -> None:
         click.echo(printable(note), err=True)
 
 
-def sheet_facts(sheet: Sheet) -> dict[str, str]:
+def sheet_facts(sheet: BoardReport) -> dict[str, str]:
     tags, fields = sheet.gpu.tags, sheet.gpu.fields
     facts = {"Model": tags.get("model"), "UUID": tags.get("uuid")}
     facts |= {title: fields.get(name) for title, name in _NAMES.items()}
@@ -47,14 +47,14 @@ def sheet_facts(sheet: Sheet) -> dict[str, str]:
     return {title: value or "not known" for title, value in facts.items()}
 
 
-def sheet_verdict(sheet: Sheet) -> str:
+def sheet_verdict(sheet: BoardReport) -> str:
     if sheet.health is Health.HEALTHY:
         return _word(sheet.health)
     reason = sheet.gpu.fields.get("health_reason", "it is not being watched now")
     return f"{_word(sheet.health)}: {reason}"
 
 
-def show_sheet(sheet: Sheet) -> None:
+def show_board(sheet: BoardReport) -> None:
     for title, value in sheet_facts(sheet).items():
         _say(f"{title:15}{value}")
     _say(f"{'Health':15}{sheet_verdict(sheet)}", sheet.health)

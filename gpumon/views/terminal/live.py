@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.agent.recorder import Recorder
+from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
 from gpumon.model.events import EventKind, is_health_change
 from gpumon.model.formats import short_duration, short_model, short_size
@@ -35,15 +35,17 @@ def is_in_background() -> bool:
 
 
 @contextlib.contextmanager
-def live_screen(recorder: Recorder, latest: Latest) -> Iterator[Callable[[], None]]:
+def live_screen(
+    settings: Settings, latest: Latest, statuses: Callable[[], list[Status]]
+) -> Iterator[Callable[[], None]]:
     """Yields the function that draws the table."""
-    title = Text(f"gpumon on {recorder.settings.labels.host}", "bold")
-    if recorder.settings.demo:
+    title = Text(f"gpumon on {settings.labels.host}", "bold")
+    if settings.demo:
         title.append(" ").append(" SIMULATED GPUs ", "black on yellow")
 
     def refresh() -> None:
         if latest.snapshot.tick and not is_in_background():
-            parts = (latest.snapshot, latest.trends, recorder.statuses(), live.console.width)
+            parts = (latest.snapshot, latest.trends, statuses(), live.console.width)
             live.update(live_view(title, *parts), refresh=True)
 
     # A terminal that has gone away must not keep the last points from being stored.

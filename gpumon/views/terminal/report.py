@@ -17,7 +17,7 @@ from gpumon.model.states import Health, word
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank
 from gpumon.queries.report import Report
-from gpumon.queries.tallies import Key
+from gpumon.queries.totals import Key
 from gpumon.queries.usage import Usage, added
 
 MAX_LISTED = 10

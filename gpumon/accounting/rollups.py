@@ -1,0 +1,75 @@
+"""Adds up each hour's points, so that a report over months need not read them."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gpumon.model.catalogue import CATALOGUE, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
+from gpumon.model.periods import HOUR, MINUTE, SECOND
+from gpumon.model.points import Fields, Point, Tags
+
+_STEPS = {
+    measurement: [(function, field, row.name) for (function, field), row in summed.items()]
+    for measurement, summed in SUMMED.items()
+}
+
+
+class HourlyRollups:
+    """A reader takes an hour's sums only if one daemon alone opened it, and had the whole hour.
+
+    Each set of sums is written once, at a time of its own, so their order never matters.
+    """
+
+    def __init__(self) -> None:
+        self._hour_ns: int | None = None
+        self._time_ns = 0
+        self._has_the_start = False
+        self._sums: defaultdict[tuple[str, Tags], Fields] = defaultdict(dict)
+
+    def add(self, time_ns: int, points: Iterable[Point]) -> list[Point]:
+        """Takes a tick's points. Returns what is to be stored beside them."""
+        due = []
+        if (hour_ns := time_ns - time_ns % HOUR) != self._hour_ns:
+            goes_on = self._hour_ns == hour_ns - HOUR
+            due = self.so_far(is_whole=self._has_the_start and goes_on)
+            self._hour_ns, self._has_the_start = hour_ns, goes_on
+            self._time_ns = hour_ns + random.SystemRandom().randrange(MINUTE)
+            self._sums.clear()
+            due.append(Point(SUMS, (), {"sums_opened": 1}, self._time_ns))
+        for measurement, tags, fields, _ in points:
+            if measurement in _STEPS:
+                _add(self._sums[SUMS_OF[measurement], tags], fields, _STEPS[measurement])
+            if measurement == PROCESS:
+                _add(self._sums[USER_SUMS, _user_tags(tags)], fields, _STEPS[PROCESS])
+        return due
+
+    def so_far(self, is_whole: bool = False) -> list[Point]:
+        if self._hour_ns is None:
+            return []
+        points = [
+            Point(measurement, tags, _typed(measurement, sums), self._time_ns)
+            for (measurement, tags), sums in self._sums.items()
+            if sums
+        ]
+        mark = {"sums_whole": int(is_whole), "sums_hour_seconds": self._hour_ns / SECOND}
+        return [*points, Point(SUMS, (), mark, self._time_ns)]
+
+
+def _user_tags(tags: Tags) -> Tags:
+    """InfluxDB's time goes by series, so all hosts share these. Their times keep them apart."""
+    return (("host", "*"), *(tag for tag in tags if tag[0] in TAGS[USER_SUMS]))
+
+
+def _add(sums: Fields, fields: Fields, steps: list[tuple[str, str, str]]) -> None:
+    for function, field, name in steps:
+        if field not in fields:
+            continue
+        value = fields[field]
+        if function == "max":
+            sums[name] = max(value, sums[name]) if name in sums else value
+        else:
+            sums[name] = sums.get(name, 0) + (value if function == "sum" else 1)
+
+
+def _typed(measurement: str, sums: Fields) -> Fields:
+    return {name: CATALOGUE[measurement][name].type(value) for name, value in sums.items()}

@@ -1,1 +1,0 @@
-"""Wires the parts together: a recording, the daemon, doctor and a wrapped command."""

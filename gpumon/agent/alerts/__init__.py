@@ -1,1 +1,0 @@
-"""Decides when someone must be told."""

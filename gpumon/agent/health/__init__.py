@@ -1,1 +1,0 @@
-"""The daemon's verdict on this machine, and how every other process comes by it."""

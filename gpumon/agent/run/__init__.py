@@ -1,1 +1,0 @@
-"""gpumon run: the command, and the watch beside it."""

@@ -1,0 +1,1 @@
+"""Decides when an alert fires and ends, and delivers its messages."""

@@ -1,0 +1,1 @@
+"""What the commands do. Their arguments are parsed in cli/."""

@@ -1,0 +1,1 @@
+"""gpumon run: starts the user's command and monitors it."""

@@ -1,0 +1,96 @@
+"""Runs a command with a watch beside it. Whatever fails, the command goes on."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpumon.commands.run.child import Child
+from gpumon.config.settings import Settings
+from gpumon.model.errors import log
+from gpumon.model.points import MAX_TAG_LENGTH, printable
+from gpumon.sources.processes.oom import count_oom_kills
+
+if TYPE_CHECKING:
+    from gpumon.jobs.summary import RunSummary
+
+
+def run_watched(
+    words: Sequence[str],
+    name: str | None,
+    settings: Settings,
+    store: bool,
+    show: Callable[["RunSummary"], None],
+) -> int:
+    """Returns the command's exit status."""
+    start_ns, since = time.time_ns(), time.monotonic()
+    oom_kills = count_oom_kills()
+    try:
+        child = Child(words)
+    except OSError as error:
+        return _refuse(words[0], error)
+    watch = summary = None
+    with warn_on_failure("Monitoring"):
+        from gpumon.commands.run.watch import Watch
+        from gpumon.jobs.summary import Run
+        from gpumon.sources.processes.commands import short_command
+        from gpumon.sources.processes.membership import run_id
+
+        command = printable(short_command([os.path.basename(words[0]), *words[1:]]))
+        run = Run(run_id(Path("/proc/self")), command, settings.labels.host, start_ns, 0, 0)
+        run = run._replace(name=name and printable(name)[:MAX_TAG_LENGTH], tags=settings.tags)
+        watch = Watch(settings, run, since, store)
+    status = child.wait()
+    if watch:
+        seconds = time.monotonic() - since
+        with warn_on_failure("The summary"):
+            run = run._replace(duration_seconds=seconds, exit_status=status, signal=child.killed_by)
+            run = run._replace(oom_kills=count_oom_kills().since(oom_kills))
+            summary = watch.summary(run)
+            show(summary)
+        with warn_on_failure("Storing the run"):
+            watch.close(summary)
+    if summary and settings.notify:
+        with warn_on_failure("The message"):
+            _notify(summary, settings)
+    _let_go_of_stderr()
+    child.share_interrupt()
+    return status
+
+
+def _notify(summary: "RunSummary", settings: Settings) -> None:
+    from gpumon.alerts.delivery import run_message, send_now
+    from gpumon.alerts.receivers import open_receivers
+
+    problems = send_now(open_receivers(settings.notify), run_message(summary, settings))
+    for problem in problems.values():
+        log.warning("%s", problem)
+
+
+def _refuse(program: str, error: OSError) -> int:
+    if isinstance(error, FileNotFoundError):
+        log.error("Cannot run %r: not found. Check its name, the PATH and any #! line.", program)
+        return 127
+    log.error("Cannot run %r: %s. Check that it is an executable file.", program, error.strerror)
+    return 126
+
+
+@contextlib.contextmanager
+def warn_on_failure(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("%s failed: %s", what, printable(str(error) or repr(error)))
+        log.debug("Details:", exc_info=error)
+
+
+def _let_go_of_stderr() -> None:
+    """If no one reads it any more, Python's own last flush would turn our status into 120."""
+    try:
+        if sys.stderr:
+            sys.stderr.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())

@@ -1,0 +1,1 @@
+"""What only the daemon has: its stages, signals, outputs and the pages' process."""

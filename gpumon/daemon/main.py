@@ -1,0 +1,173 @@
+"""The daemon's main thread: signals, the screen, and the reasons to stop."""
+
+import contextlib
+import itertools
+import math
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from gpumon.config.settings import Settings
+from gpumon.daemon.log_thread import exit_if_output_is_stuck, in_background, logging_in_background
+from gpumon.model.catalogue import GPU
+from gpumon.model.errors import Failure, UsageError, log
+from gpumon.model.formats import counted, short_size
+from gpumon.model.gpus import is_selected
+from gpumon.model.points import Point
+from gpumon.outputs.latest import Latest
+from gpumon.recording.recorder import Recorder, further_outputs, listeners
+from gpumon.sampling.sampler import Output, Tick
+from gpumon.storage.choice import open_store
+from gpumon.storage.store import Status
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+FAST_POLLING_SECONDS = 0.1
+
+# It gives the function that draws it again.
+Screen = Callable[
+    [Settings, Latest, Callable[[], list[Status]]],
+    contextlib.AbstractContextManager[Callable[[], None]],
+]
+
+
+class _FirstSample(Output):
+    """Keeps the first sample, and wakes the main thread for it."""
+
+    def __init__(self, wake: "queue.SimpleQueue[int]") -> None:
+        self.tick: Tick | None = None
+        self.gpus: list[Point] = []
+        self._wake = wake
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        if self.tick is None and tick.depth:
+            self.gpus = [point for point in points if point.measurement == GPU]
+            self.tick = tick
+            self._wake.put(0)
+
+
+def run_daemon(settings: Settings, screen: Screen | None = None) -> None:
+    form = "%(message)s" if screen else "%(asctime)s %(levelname)s %(message)s"
+    try:
+        with logging_in_background(form):
+            _record(settings, screen)
+    except (Failure, UsageError) as error:
+        exit_if_output_is_stuck(1 if isinstance(error, Failure) else 2)
+        raise
+    exit_if_output_is_stuck(0)
+
+
+def _record(settings: Settings, screen: Screen | None) -> None:
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # the one queue that a handler may use
+    for number in (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda received, _: signals.put(received))
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # under nohup it stays ignored
+        signal.signal(signal.SIGHUP, lambda *_: signals.put(signal.SIGTERM))
+    if settings.endpoint and settings.polling_interval < FAST_POLLING_SECONDS:
+        from gpumon.storage.influx.client import Client
+
+        Client(settings.endpoint).close()  # loads its library now, and not during the first ticks
+    first = _FirstSample(signals)
+    outputs = further_outputs(settings)
+    stores = [(open_store(settings), settings.flush_interval), *outputs]
+    sinks, latest = [first, *listeners(settings), *_for_people(settings)], Latest()
+    if screen:
+        sinks.append(latest)
+    recorder = Recorder(settings, stores, sinks, is_daemon=True)
+    recorder.start()
+    try:
+        with _drawing(screen, recorder, latest) if screen else contextlib.nullcontext():
+            _watch(recorder, first, signals)
+    finally:
+        recorder.stop()
+    _raise_if_fatal(recorder)
+    _log_totals(recorder)
+
+
+def _for_people(settings: Settings) -> Iterator[Output]:
+    if settings.notify:
+        from gpumon.alerts.inputs import MachineAlerts
+
+        yield MachineAlerts(settings)
+    if settings.web:
+        from gpumon.daemon.pages_process import PagesProcess
+
+        yield PagesProcess(settings)
+
+
+@contextlib.contextmanager
+def _drawing(screen: Screen, recorder: Recorder, latest: Latest) -> Iterator[None]:
+    is_over = threading.Event()
+
+    def draw() -> None:
+        with screen(recorder.settings, latest, recorder.statuses) as refresh:
+            pause = 0.05
+            while not is_over.wait(pause):
+                pause = 1 if latest.snapshot.tick else pause
+                refresh()
+
+    with in_background(draw):
+        try:
+            yield
+        finally:
+            is_over.set()
+
+
+def _watch(recorder: Recorder, first: _FirstSample, signals: "queue.SimpleQueue[int]") -> None:
+    ends_at = math.inf
+    for rounds in itertools.count():
+        if (left := ends_at - time.monotonic()) <= 0:
+            return
+        try:  # only a refused login at the start needs a quick look
+            received = signals.get(timeout=min(left, 1 if rounds < 5 else 5))
+        except queue.Empty:
+            received = None
+        if received in STOP_SIGNALS:
+            return
+        if received in (signal.SIGUSR1, signal.SIGUSR2) and recorder.connection:
+            recorder.connection.release = received == signal.SIGUSR1
+        if received == 0 and first.tick:
+            ends_at = first.tick.monotonic + (recorder.settings.duration or math.inf)
+            _announce(recorder, first.gpus)
+        _raise_if_fatal(recorder)
+
+
+def _announce(recorder: Recorder, gpus: list[Point]) -> None:
+    settings = recorder.settings
+    absent = [name for name in settings.gpus if not any(is_selected(g.tags, [name]) for g in gpus)]
+    if absent and (settings.demo or (recorder.connection and recorder.connection.is_up)):
+        message = f"--gpus: there is no GPU {', '.join(sorted(absent))}. gpumon doctor lists them."
+        if recorder.connection and not all(gpu.tags for gpu in recorder.connection.gpus):
+            message += " Waiting, since a GPU has not yet said which one it is."
+        elif not gpus:
+            raise UsageError(message)
+        log.warning("%s", message)
+    log.info(
+        "Recording %s every %g s as %s into %s%s",
+        counted(len(gpus), "SIMULATED GPU" if settings.demo else "GPU"),
+        *(settings.polling_interval, settings.labels.series),
+        " and ".join(status.destination for status in recorder.statuses()),
+        f", tagged with {', '.join(dict(settings.tags))}" if settings.tags else "",
+    )
+
+
+def _raise_if_fatal(recorder: Recorder) -> None:
+    for status in recorder.statuses():
+        if status.fatal:
+            raise Failure(status.fatal)
+    if recorder.connection and recorder.connection.needs_new_process:
+        raise Failure(
+            "The NVIDIA driver no longer answers this process. Start gpumon, or its container,"
+            " again; what it recorded is kept."
+        )
+
+
+def _log_totals(recorder: Recorder) -> None:
+    for status in recorder.statuses():
+        log.info("Stored %d points in %s", status.stored, status.destination)
+        if status.backlog_bytes:
+            waiting = short_size(status.backlog_bytes)
+            log.warning("%s wait in the spool; the next start sends them.", waiting)
+        if status.dropped:
+            log.warning("%d points for %s were dropped.", status.dropped, status.destination)

@@ -1,0 +1,1 @@
+"""A simulated lab, whose readings go through the real pipeline."""

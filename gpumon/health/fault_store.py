@@ -1,0 +1,104 @@
+"""What the judge remembers of each GPU and of the machine, across restarts."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpumon.config.state_files import StateFiles
+from gpumon.model.catalogue import GPU_TAGS
+from gpumon.model.points import Tags, make_tags, printable
+from gpumon.model.states import Health
+
+FORMAT_VERSION = 1
+MACHINE = "machine"  # the key of its record; a GPU's is its UUID
+
+
+class Problem(NamedTuple):
+    health: Health
+    text: str  # the reason, and what to do
+    last_ns: int  # when it was last seen
+
+
+@dataclass
+class Record:
+    boot_id: str = ""
+    tags: Tags = ()
+    address: str = ""
+    problems: dict[str, Problem] = field(default_factory=dict)
+    announced: list[str] = field(default_factory=list)  # the problems of the last event
+    accepted: list[str] = field(default_factory=list)  # rules whose finding is meant
+    most_links: int = 0
+    has_wired_links: bool = False
+    last_readings: dict[str, float] = field(default_factory=dict)  # those that show a reset
+    not_reset_ns: int = 0  # any reset that they show came after this
+    contained_errors: int = 0  # uncorrected ECC errors that Xid 94 accounts for
+    cleared_ns: int = 0
+    kernel_sequence: int = -1  # the machine's: the last entry judged
+
+    @property
+    def health(self) -> Health:
+        return max((problem.health for problem in self.problems.values()), default=Health.HEALTHY)
+
+    @property
+    def reason(self) -> str:
+        worst_first = sorted(self.problems.values(), key=lambda problem: -problem.health)
+        return "; ".join(problem.text for problem in worst_first) or "ok"
+
+    def in_boot(self, boot_id: str) -> "Record":
+        """A reboot cures what it can; the rules find the rest again. Bridges may have moved."""
+        if boot_id == self.boot_id:
+            return self
+        return Record(
+            boot_id,
+            announced=self.announced,
+            accepted=self.accepted,
+            most_links=self.most_links if self.has_wired_links else 0,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return {"version": FORMAT_VERSION, **vars(self)}
+
+
+def parse_gpu_tags(given: Mapping[str, Any]) -> Tags:
+    tags = make_tags({key: given.get(key) for key in GPU_TAGS})
+    if tags and not re.fullmatch(r"[0-9]{1,4}", dict(tags).get("gpu", "")):
+        raise ValueError("it names no GPU")
+    return tags
+
+
+def parse_record(data: Any) -> Record:
+    """Raises ValueError. Another user may have written it, so no part is taken on trust."""
+    try:
+        if data["version"] != FORMAT_VERSION:
+            raise ValueError(f"it has format {data['version']}")
+        blank = Record()
+        names = [each.name for each in fields(Record) if each.name in data]
+        record = Record(**{name: type(getattr(blank, name))(data[name]) for name in names})
+        record.tags = parse_gpu_tags(dict(record.tags))
+        record.problems = {
+            key: Problem(Health(health), printable(text), int(last_ns))
+            for key, (health, text, last_ns) in record.problems.items()
+        }
+        record.announced = [str(key) for key in record.announced]
+        record.last_readings = {name: float(n) for name, n in record.last_readings.items()}
+    except (TypeError, KeyError, OverflowError) as error:
+        raise ValueError(f"it lacks a part ({error})") from None
+    return record
+
+
+class FaultStore:
+    """A file for each record, so that daemons for different GPUs can share a state folder."""
+
+    def __init__(self, state_folder: Path) -> None:
+        self._files = StateFiles(state_folder / f"health-v{FORMAT_VERSION}", "its faults")
+
+    def load(self) -> dict[str, Record]:
+        return self._files.load(parse_record)
+
+    def save(self, records: Mapping[str, Record]) -> None:
+        self._files.save({key: record.as_json() for key, record in records.items()})
+
+    def close(self) -> None:
+        self._files.close()

@@ -1,0 +1,134 @@
+import contextlib
+import time
+from pathlib import Path
+
+import pytest
+
+from gpumon.commands.doctor import check_settings
+from gpumon.config.settings import load_settings
+from gpumon.model.catalogue import AGENT, GPU
+from gpumon.model.points import Point
+from gpumon.storage.choice import open_store
+from tests.later_influx import LaterInflux
+from tests.support import free_port
+
+
+def problems(result):
+    lines = [line for line in result.stdout.splitlines() if "PROBLEM" in line]
+    assert result.returncode == (1 if lines else 0), result.stderr
+    return lines
+
+
+def test_a_sound_setup_shows_support_origins_and_the_server(gpumon, driver, influx, database):
+    driver.install("h100", "geforce")
+    influx.query(f"CREATE DATABASE {database}")
+    Path(".env").write_text(f"INFLUXDB_DB={database}\nINFLUXDB_USER=admin\nGPUMON_WEB=9836\n")
+    result = gpumon("doctor", "--host", influx.url, env={"GPUMON_PASSWORD": "pw"})
+    assert problems(result) == []
+    for text in (
+        "web = 127.0.0.1, port 9836  [GPUMON_WEB in .env]",
+        driver.gpus[1].uuid,
+        "GPU 0 does not report fan_percent\n",
+        f"database = {database}  [INFLUXDB_DB in .env]",
+        "password = (hidden)  [GPUMON_PASSWORD]",
+        f"host = {influx.url}  [argument]",
+        "is InfluxDB 1.",
+        "may write",
+    ):
+        assert text in result.stdout
+    assert influx.query("SHOW MEASUREMENTS", database) == []
+
+
+@pytest.mark.parametrize(
+    ("password", "setup", "message"),
+    [
+        ("wrong", "", "login is refused"),
+        ("x", "", "may not create"),
+        ("x", "; CREATE DATABASE {0}; GRANT READ ON {0} TO {0}", "may not write"),
+    ],
+)
+def test_a_login_that_will_not_do(gpumon, driver, influx, database, password, setup, message):
+    influx.query(("CREATE USER {0} WITH PASSWORD 'x'" + setup).format(database))
+    login = ("--username", database, "--password", password, "--database", database)
+    (problem,) = problems(gpumon("doctor", "--host", influx.url, *login))
+    assert message in problem
+
+
+def test_an_unreachable_server_and_its_backlog(gpumon, driver):
+    host = f"127.0.0.1:{free_port()}"
+    assert gpumon(host, "--duration=0.1").returncode == 0
+    result = gpumon("doctor", "--host", host)
+    (problem,) = problems(result)
+    assert "connection refused" in problem and "bytes wait in" in result.stdout
+
+
+def test_victoriametrics_is_recognised(gpumon, driver, victoria):
+    result = gpumon("doctor", "--host", victoria.url)
+    assert problems(result) == [] and "is VictoriaMetrics" in result.stdout
+
+
+def test_a_skewed_clock(gpumon, driver, scripted):
+    reply = b"HTTP/1.1 204 OK\r\nConnection: close\r\nDate: Mon, 01 Jan 2024 00:00:00 GMT\r\n\r\n"
+    scripted.answer = lambda request: lambda wire: wire.write(reply)
+    problem, _ = problems(gpumon("doctor", "--host", scripted.url))
+    assert "NTP" in problem
+
+
+@pytest.mark.parametrize(
+    ("code", "message"), [(18, "Reboot"), (9, "modprobe"), (None, "libnvidia-ml.so.1")]
+)
+def test_a_driver_that_does_not_start(gpumon, driver, code, message):
+    driver.fail(code or 0, "nvmlInit")
+    (problem,) = problems(gpumon("doctor", env=None if code else driver.environment("missing")))
+    assert message in problem
+
+
+def test_lost_hung_and_faulty_gpus(gpumon, driver):
+    driver.install(*["h100"] * 4)
+    driver.gpus[1].fail(15)
+    driver.gpus[2].hang()
+    driver.gpus[3].set_field(230, 1)
+    lost, hung, faulty = problems(gpumon("doctor"))
+    assert "GPU 1 is lost" in lost and "GPU 2 is stalled" in hung and "reset" in faulty
+
+
+@pytest.mark.parametrize(
+    ("dropped", "daemons", "expected"),
+    [(0, 1, None), (12, 1, "12 points dropped"), (0, 2, "twice")],
+)
+def test_what_the_daemon_stored_about_itself(gpumon, driver, dropped, daemons, expected):
+    settings, now = load_settings(), time.time_ns()
+    agent = {"driver_up": 1, "gpus_up": 2, "missed_ticks": 3, "spool_bytes": 0}
+    points = [Point(AGENT, (), agent | {"dropped_points": dropped}, now)] + [
+        Point(GPU, (("uuid", "GPU-a"),), {"interval_seconds": 5.0}, now - age * 10**9 - daemon)
+        for age in range(0, 300, 5)
+        for daemon in range(daemons)
+    ]
+    history = open_store(settings)
+    history.store(points)
+    history.close(0)
+    result = gpumon("doctor")
+    assert "2 GPUs up, 3 ticks missed" in result.stdout
+    assert [expected in problem for problem in problems(result)] == [True] * bool(expected)
+
+
+def test_no_login_in_a_url_is_shown():
+    urls = {"host": "http://u:hunter2@127.0.0.1:1", "visdom": "http://u:hunter2@127.0.0.1:2"}
+    text = str(list(check_settings(load_settings(urls))))
+    assert "visdom = 127.0.0.1:2" in text and "hunter2" not in text
+
+
+@pytest.mark.parametrize("generation", [2, 3])
+def test_a_later_influxdb_is_written_read_and_found_sound(
+    gpumon, driver, influx, database, generation
+):
+    with contextlib.closing(LaterInflux(influx, generation)) as server:
+        login = ("--host", server.url, "--token=pw", "--database", database)
+        assert gpumon(*login, "--duration=0.1").returncode == 0
+        result = gpumon("doctor", *login)
+        assert problems(result) == [] and "top and report can read it" in result.stdout
+        assert "2 GPUs" in gpumon("top", *login).stdout
+        rules = server.answer
+        server.answer = lambda r: (400, {"error": "no"}, {}) if r.path == "/query" else rules(r)
+        (problem,) = problems(gpumon("doctor", *login))
+        assert "cannot read it" in problem

@@ -1,0 +1,117 @@
+"""Whose word counts, among the files that any user can write."""
+
+import json
+import os
+import stat
+
+import pytest
+
+from gpumon.commands import health as health_command
+from gpumon.config.settings import load_settings
+from gpumon.config.shared import system_path
+from gpumon.health import status_file
+from gpumon.health.client import users_who_may_clear
+from gpumon.health.status_file import HealthStatus, StatusPublisher, read_statuses
+from gpumon.model.errors import Failure
+from gpumon.sources.system import boot_id
+from tests.stores import gpu
+
+OTHER_USER = os.getuid() or 1234
+
+
+@pytest.fixture
+def publish():
+    publishers = []
+
+    def publish(health, as_system):
+        """An ordinary user's daemon cannot make /run/gpumon."""
+        run = system_path("/run")
+        if not as_system:
+            run.rename(hidden := run.with_name("hidden"))
+        publishers.append(StatusPublisher(str(len(publishers)), "daemon"))
+        point = gpu(0, health=health, health_reason="so it is \x1b[2J")
+        publishers[-1].publish(HealthStatus({}, [point], {}, {}, True))
+        if not as_system:
+            hidden.rename(run)
+            for path in system_path("/dev/shm").iterdir():
+                os.chown(path, OTHER_USER, -1)
+        return publishers[-1]
+
+    yield publish
+    for publisher in publishers:
+        publisher.close(keep=False)
+
+
+def verdict():
+    (only,) = health_command.this_machine(load_settings()).gpus
+    return only.health, only.fields["health_reason"]
+
+
+def test_every_user_can_read_a_verdict_whatever_the_umask(publish):
+    before = os.umask(0o077)
+    try:
+        publish(2, as_system=True)
+    finally:
+        os.umask(before)
+    (path,) = system_path("/run/gpumon").iterdir()
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (path.parent, path)] == [0o755, 0o644]
+    assert verdict() == (2, "so it is ?[2J")
+
+
+def test_the_systems_daemon_outweighs_a_users_and_equals_give_the_worse(publish):
+    publish(0, as_system=False)
+    publish(2, as_system=False)
+    assert verdict()[0] == 2
+    assert read_statuses(system_only=True) == []
+    publish(1, as_system=True)
+    assert verdict()[0] == 1
+
+
+def test_a_daemon_that_has_ended_or_hangs_is_not_live(publish):
+    publish(0, as_system=True).close(keep=True)
+    publish(0, as_system=False)
+    assert [each.is_live for each in read_statuses()] == [False, True]
+    for path in system_path("/dev/shm").iterdir():
+        os.utime(path, (0, 0))
+    assert [each.is_live for each in read_statuses()] == [False, False]
+
+
+def test_a_user_cannot_clear_what_the_systems_stopped_daemon_found(publish, driver, monkeypatch):
+    publish(2, as_system=True).close(keep=True)
+    monkeypatch.setattr(os, "getuid", lambda: OTHER_USER + 1)
+    with pytest.raises(Failure, match="who runs the daemon"):
+        health_command.clear(load_settings(), "0", system_only=False)
+    assert OTHER_USER + 1 not in users_who_may_clear(read_statuses())
+
+
+def test_only_the_daemons_owner_or_root_clears(publish, monkeypatch):
+    publish(2, as_system=False)
+    monkeypatch.setattr(os, "getuid", lambda: OTHER_USER + 1)
+    with pytest.raises(Failure, match="Only root or"):
+        health_command.clear(load_settings(), "0", system_only=False)
+    system_path("/run").rmdir()
+    asked_ns = status_file.ask_to_clear(["GPU-0"])
+    for path in system_path("/dev/shm").iterdir():
+        os.chown(path, OTHER_USER, -1)
+    assert status_file.read_clearances([OTHER_USER + 1]) == {}
+    assert status_file.read_clearances([OTHER_USER]) == {"GPU-0": asked_ns}
+
+
+def test_files_that_are_no_verdict_are_passed_over(publish):
+    publish(1, as_system=False)
+    (sound,) = system_path("/dev/shm").iterdir()
+    content = json.loads(sound.read_text())["content"]
+    wrong = [
+        {"gpus": [[{"gpu": "x"}, {}]]},
+        {"gpus": 3},
+        {"records": {"a": []}},
+        {"host": {"gpus_up": "x"}},
+    ]
+    texts = ["", "[" * 10**6, "[]", json.dumps({"boot_id": "another", "content": content})]
+    texts += [json.dumps({"boot_id": boot_id(), "content": content | each}) for each in wrong]
+    for number, text in enumerate(texts):
+        sound.with_name(f"{sound.name}-{number}").write_text(text)
+    os.mkfifo(f"{sound}-pipe")
+    os.mkdir(f"{sound}-folder")
+    os.symlink(sound, f"{sound}-link")
+    assert len(read_statuses()) == 1
