@@ -24,7 +24,7 @@ class Share(NamedTuple):
 def shares(holders: Sequence[Fields], board: BoardWork) -> list[Share]:
     holders = _with_the_remainder(holders, board)
     uses = [holder.get("utilization_percent") for holder in holders]
-    return list(map(Share, _energy_shares(holders), uses, _idleness(holders, board)))
+    return list(map(Share, _energy_shares(holders), uses, idleness(holders, board)))
 
 
 def _with_the_remainder(holders: Sequence[Fields], board: BoardWork) -> Sequence[Fields]:
@@ -45,7 +45,7 @@ def _energy_shares(holders: Sequence[Fields]) -> list[float]:
     return [1 / len(holders) for _ in holders]
 
 
-def _idleness(holders: Sequence[Fields], board: BoardWork) -> list[bool | None]:
+def idleness(holders: Sequence[Fields], board: BoardWork) -> list[bool | None]:
     own = [work_percent(holder) for holder in holders]
     if any(percent and percent >= IDLE_PERCENT for percent in (*own, board.infrastructure)):
         return [None if percent is None else percent < IDLE_PERCENT for percent in own]

@@ -29,6 +29,7 @@ class GpuState(IntEnum):
     UNKNOWN = 4
     FAULTY = 5
     DOWN = 6
+    CLAIMED = 7  # `gpumon run --free` has reserved it, and its command has not yet opened it
 
 
 def word(value: Health | GpuState) -> str:
