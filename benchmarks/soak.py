@@ -8,8 +8,8 @@ import psutil
 
 from benchmarks.harness import Lab
 from gpumon.config.settings import load_settings
+from gpumon.daemon.recorder import DaemonRecorder
 from gpumon.model.periods import SECOND
-from gpumon.recording.recorder import Recorder
 from gpumon.sampling.sampler import Clock, Sampler
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.host import HostSource
@@ -28,7 +28,7 @@ def soak():
         driver.attach()
         login = {"host": server.url, "username": "admin", "password": "pw"}
         settings = load_settings(login | {"state_dir": lab.folder()}, env_file=os.devnull)
-        recorder = Recorder(settings, [(open_store(settings), 0.1)], is_daemon=True)
+        recorder = DaemonRecorder(settings, [(open_store(settings), 0.1)])
         sources, first, me = (
             [GpuSource(NvidiaDriver()), HostSource()],
             int(time.time()) - TICKS,

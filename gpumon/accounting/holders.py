@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from gpumon.model.catalogue import PID, PROCESS
+from gpumon.model.catalogue import GPU, MIG, PID, PROCESS
 from gpumon.model.gpus import gpu_tags
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.states import WORK_FIELDS
@@ -11,11 +11,14 @@ MAX_PIDS = 64
 HIDDEN: Tags = (("user", "hidden"), ("command", "hidden"))
 JOB_FIELDS = ("run_id", "job_command", "job_array_id", "job_rank")
 _SUMS = ("memory_used_bytes", "cpu_percent", "host_memory_bytes")
+_LISTING_FIELDS = ("processes", "infrastructure_memory_bytes", "infrastructure_utilization_percent")
 _PERCENTS = (*WORK_FIELDS, "memory_utilization_percent")
 
 
 def by_owner(points: list[Point], anonymous: bool = False) -> list[Point]:
     """Replaces the PID points by a PROCESS point for each holder."""
+    if not any(point.measurement == PID for point in points):
+        return points
     groups: defaultdict[tuple[Tags, int], list[Fields]] = defaultdict(list)
     others = []
     for point in points:
@@ -27,6 +30,17 @@ def by_owner(points: list[Point], anonymous: bool = False) -> list[Point]:
     return others + [
         Point(PROCESS, tags, _total(processes, anonymous), time_ns)
         for (tags, time_ns), processes in groups.items()
+    ]
+
+
+def without_holders(points: list[Point]) -> list[Point]:
+    """Returns the points as they would be if the GPUs' processes had not been listed."""
+    return [
+        point._replace(fields={n: v for n, v in point.fields.items() if n not in _LISTING_FIELDS})
+        if point.measurement in (GPU, MIG)
+        else point
+        for point in points
+        if point.measurement not in (PID, PROCESS)
     ]
 
 

@@ -7,7 +7,7 @@ from gpumon.accounting.averages import Average
 from gpumon.accounting.energy import EnergyMeter, Span
 from gpumon.accounting.holders import JOB_FIELDS
 from gpumon.accounting.shares import BoardWork, Share, shares
-from gpumon.model.catalogue import GPU, MIG, PROCESS
+from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.states import work_percent
@@ -15,7 +15,6 @@ from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth, max_gap
 
 Holders = dict[Tags, Fields]
-_LISTING_FIELDS = ("processes", "infrastructure_memory_bytes", "infrastructure_utilization_percent")
 
 
 class Booked(NamedTuple):
@@ -45,7 +44,7 @@ class Ledger:
             if tick.depth is Depth.FULL:
                 entries |= account.settle(gpu.tags)
         if tick.depth is not Depth.FULL:
-            return Booked(without_listing(points) if _has_listing(gpus) else points, [])
+            return Booked(points, [])
         booked = [
             point._replace(fields=entries.pop(point.tags) | point.fields)
             if point.measurement in (GPU, PROCESS) and point.tags in entries
@@ -53,21 +52,6 @@ class Ledger:
             for point in points
         ]
         return Booked(booked, [Point(PROCESS, *entry, tick.time_ns) for entry in entries.items()])
-
-
-def _has_listing(gpus: list[Point]) -> bool:
-    return any("processes" in gpu.fields for gpu in gpus)
-
-
-def without_listing(points: list[Point]) -> list[Point]:
-    """Holders are shown with full samples alone, so that they always match `gpu_state`."""
-    return [
-        point._replace(fields={n: v for n, v in point.fields.items() if n not in _LISTING_FIELDS})
-        if point.measurement in (GPU, MIG)
-        else point
-        for point in points
-        if point.measurement != PROCESS
-    ]
 
 
 class _Segment(NamedTuple):

@@ -1,4 +1,4 @@
-"""The daemon's hourly sums, with a copy on disk so that a crash does not cost the open hour."""
+"""The stage that makes hourly roll-ups. A copy on disk keeps the open hour through a crash."""
 
 from pathlib import Path
 from typing import Any
@@ -6,35 +6,49 @@ from typing import Any
 from gpumon.accounting.rollups import HourlyRollups
 from gpumon.config.state_files import StateFiles
 from gpumon.model.points import Point, make_tags, valid_fields
-from gpumon.sampling.sampler import Tick
+from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.schedule import Depth
 
 FORMAT_VERSION = 1
 SAVE_SECONDS = 30
 
 
-class SavedRollups:
-    def __init__(self, state_folder: Path, name: str) -> None:
-        self._sums, self._name = HourlyRollups(), name
-        self._files = StateFiles(state_folder / f"sums-v{FORMAT_VERSION}", "its sums")
-        self._left_behind = self._files.load(_parse, name).get(name, [])
+class RollupStage(Stage):
+    """It needs LedgerStage before it. `name` names the copy; without a folder there is none."""
+
+    def __init__(self, state_folder: Path | None = None, name: str = "") -> None:
+        self._rollups, self._name = HourlyRollups(), name
+        self._files: StateFiles | None = None
+        self._from_last_run: list[Point] = []
         self._saved_at = 0.0
+        if state_folder:
+            self._files = StateFiles(state_folder / f"sums-v{FORMAT_VERSION}", "its sums")
+            self._from_last_run = self._files.load(_parse, name).get(name, [])
 
-    def add(self, tick: Tick, points: list[Point]) -> list[Point]:
-        """Returns what is to be stored beside these points."""
+    def process(self, sample: Sample) -> Sample:
+        tick = sample.tick
         if tick.depth is Depth.EVENTS:
-            return []
-        due, self._left_behind = self._left_behind + self._sums.add(tick.time_ns, points), []
-        if due or tick.monotonic - self._saved_at >= SAVE_SECONDS:
+            return sample
+        due = self._rollups.add(tick.time_ns, [*sample.points, *sample.past])
+        due, self._from_last_run = self._from_last_run + due, []
+        if self._files and (due or tick.monotonic - self._saved_at >= SAVE_SECONDS):
             self._saved_at = tick.monotonic
-            self._files.save({self._name: due + self._sums.so_far()})  # `due` is not yet stored
-        return due
+            self._files.save({self._name: due + self._rollups.so_far()})  # `due` is not yet stored
+        return sample._replace(past=[*sample.past, *due]) if due else sample
 
-    def close(self) -> list[Point]:
-        """Returns the sums of the hour that has begun."""
-        self._files.save({self._name: self._left_behind})
-        self._files.close()
-        return self._sums.so_far()
+    def on_failure(self, sample: Sample) -> Sample:
+        """Reports then read this hour from the raw points."""
+        self._rollups.mark_incomplete(sample.tick.time_ns)
+        return sample
+
+    def finish(self) -> list[Point]:
+        if self._files:
+            self._files.save({self._name: self._from_last_run})
+        return self._rollups.so_far()
+
+    def close(self) -> None:
+        if self._files:
+            self._files.close()
 
 
 def _parse(document: Any) -> list[Point]:

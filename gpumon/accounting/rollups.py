@@ -24,6 +24,7 @@ class HourlyRollups:
         self._hour_ns: int | None = None
         self._time_ns = 0
         self._has_the_start = False
+        self._incomplete_hours: set[int] = set()
         self._sums: defaultdict[tuple[str, Tags], Fields] = defaultdict(dict)
 
     def add(self, time_ns: int, points: Iterable[Point]) -> list[Point]:
@@ -31,7 +32,12 @@ class HourlyRollups:
         due = []
         if (hour_ns := time_ns - time_ns % HOUR) != self._hour_ns:
             goes_on = self._hour_ns == hour_ns - HOUR
-            due = self.so_far(is_whole=self._has_the_start and goes_on)
+            due = self.so_far(
+                is_whole=self._has_the_start
+                and goes_on
+                and self._hour_ns not in self._incomplete_hours
+            )
+            self._incomplete_hours &= {hour_ns}
             self._hour_ns, self._has_the_start = hour_ns, goes_on
             self._time_ns = hour_ns + random.SystemRandom().randrange(MINUTE)
             self._sums.clear()
@@ -42,6 +48,10 @@ class HourlyRollups:
             if measurement == PROCESS:
                 _add(self._sums[USER_SUMS, _user_tags(tags)], fields, _STEPS[PROCESS])
         return due
+
+    def mark_incomplete(self, time_ns: int) -> None:
+        """Notes that the tick at this time is stored, but is not in the sums."""
+        self._incomplete_hours.add(time_ns - time_ns % HOUR)
 
     def so_far(self, is_whole: bool = False) -> list[Point]:
         if self._hour_ns is None:

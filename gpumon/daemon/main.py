@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator
 
 from gpumon.config.settings import Settings
 from gpumon.daemon.log_thread import exit_if_output_is_stuck, in_background, logging_in_background
+from gpumon.daemon.outputs import open_extra_stores, open_outputs
+from gpumon.daemon.recorder import DaemonRecorder
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.formats import counted, short_size
 from gpumon.model.gpus import is_selected
 from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
-from gpumon.recording.recorder import Recorder, further_outputs, listeners
+from gpumon.recording.recorder import Recorder
 from gpumon.sampling.sampler import Output, Tick
 from gpumon.storage.choice import open_store
 from gpumon.storage.store import Status
@@ -69,12 +71,12 @@ def _record(settings: Settings, screen: Screen | None) -> None:
 
         Client(settings.endpoint).close()  # loads its library now, and not during the first ticks
     first = _FirstSample(signals)
-    outputs = further_outputs(settings)
-    stores = [(open_store(settings), settings.flush_interval), *outputs]
-    sinks, latest = [first, *listeners(settings), *_for_people(settings)], Latest()
+    extra_stores = open_extra_stores(settings)
+    stores = [(open_store(settings), settings.flush_interval), *extra_stores]
+    outputs, latest = [first, *open_outputs(settings)], Latest()
     if screen:
-        sinks.append(latest)
-    recorder = Recorder(settings, stores, sinks, is_daemon=True)
+        outputs.append(latest)
+    recorder = DaemonRecorder(settings, stores, outputs)
     recorder.start()
     try:
         with _drawing(screen, recorder, latest) if screen else contextlib.nullcontext():
@@ -83,17 +85,6 @@ def _record(settings: Settings, screen: Screen | None) -> None:
         recorder.stop()
     _raise_if_fatal(recorder)
     _log_totals(recorder)
-
-
-def _for_people(settings: Settings) -> Iterator[Output]:
-    if settings.notify:
-        from gpumon.alerts.inputs import MachineAlerts
-
-        yield MachineAlerts(settings)
-    if settings.web:
-        from gpumon.daemon.pages_process import PagesProcess
-
-        yield PagesProcess(settings)
 
 
 @contextlib.contextmanager

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpumon.config.settings import Settings
-from gpumon.demo.simulation import SimulatedBooks
+from gpumon.demo.simulation import simulated_pipeline
 from gpumon.model.catalogue import AGENT, GPU
 from gpumon.model.errors import Failure, WarnOnce
 from gpumon.model.events import EventKind, event
 from gpumon.model.periods import DAY, HOUR, HOUR_SECONDS, SECOND
 from gpumon.model.points import Labels, Point, valid_fields
 from gpumon.model.xids import xid_event
+from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.demo import H100_SERVER, DemoHardware, DemoSource, Job
@@ -53,11 +54,25 @@ LAB = (
 )
 
 
+class _LabAgentStage(Stage):
+    """Adds an agent point, and the ends of the runs that crash."""
+
+    def __init__(self) -> None:
+        self.interval: float = PAST_SECONDS
+
+    def process(self, sample: Sample) -> Sample:
+        readings = {"driver_up": 1, "polling_interval_seconds": self.interval}
+        fields = valid_fields(AGENT, readings | sample.agent_fields)
+        agent = Point(AGENT, (), fields, sample.tick.time_ns)
+        return sample._replace(points=[*sample.points, *_crashes(sample.points), agent])
+
+
 class _LabDaemon:
     def __init__(self, host: LabHost, folder: Path, series: str, breaks_ns: int) -> None:
         self._host, self._breaks_ns = host, breaks_ns
         self._source = DemoSource(LAB.index(host), host.gpus, host.hardware)
-        self._books = SimulatedBooks(PAST_SECONDS)
+        self._agent = _LabAgentStage()
+        self._pipeline = simulated_pipeline(PAST_SECONDS, self._agent)
         self._is_broken = False
         self.history = HistoryWriter(folder, Labels(series, (("host", host.name),)), HISTORY_LIMIT)
 
@@ -66,12 +81,9 @@ class _LabDaemon:
         readings = self._source.read(tick)
         if self._host.broken_gpu and time_ns >= self._breaks_ns:
             readings = self._with_fault(readings)
-        points = self._books.keep(tick, readings)
-        agent = {"driver_up": 1, "polling_interval_seconds": interval}
-        agent_fields = valid_fields(AGENT, agent | self._books.health.host_fields())
-        points += [*_crashes(points), Point(AGENT, (), agent_fields, time_ns)]
-        points += self._books.jobs.due_progress(tick) if interval == LIVE_SECONDS else []
-        return points + self._books.sums.add(time_ns, points)
+        self._agent.interval = interval
+        sample = self._pipeline.process(tick, readings)
+        return [*sample.points, *sample.past]
 
     def _with_fault(self, readings: list[Point]) -> list[Point]:
         own = [point for point in readings if point.tag("gpu") == self._host.broken_gpu]
@@ -107,7 +119,7 @@ def _keep_running(daemons: list[_LabDaemon], is_over: threading.Event) -> None:
         try:
             _sample_now(daemons)
         except Failure as error:
-            problem.begin(str(error))
+            problem.begin(str(error), error.cause)
 
 
 def _sample_now(daemons: list[_LabDaemon]) -> None:

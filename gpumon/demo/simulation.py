@@ -1,4 +1,4 @@
-"""A recording of the demo's GPUs over any period, made without waiting for it."""
+"""A recording of the demo's GPUs over any period, made without waiting for that time to pass."""
 
 import contextlib
 import math
@@ -6,15 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpumon.accounting.holders import by_owner
-from gpumon.accounting.ledger import Ledger
-from gpumon.accounting.rollups import HourlyRollups
+from gpumon.accounting.rollup_state import RollupStage
 from gpumon.config.settings import Settings
-from gpumon.health.stage import DemoHealthMonitor
-from gpumon.jobs.tracker import JobTracker
 from gpumon.model.catalogue import EVENT
+from gpumon.model.errors import PartErrors
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Labels, Point
+from gpumon.recording.stages import deciding_stages
+from gpumon.sampling.pipeline import Pipeline, Sample, Stage
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Schedule
 from gpumon.sources.demo import DemoSource
@@ -25,38 +24,47 @@ BATCH_POINTS = 2000
 MAX_TICKS = 1000
 
 
-class SimulatedBooks:
-    """Turns the demo's readings into what a daemon would store, its agent points aside."""
+class _EventTimeStage(Stage):
+    """Moves events from the real clock's time to the simulated time."""
 
-    def __init__(self, interval: float) -> None:
-        self.health, self.sums = DemoHealthMonitor(), HourlyRollups()
-        self.jobs = JobTracker(Settings(demo=True, polling_interval=interval), None)
-        self._ledger = Ledger(interval)
-
-    def keep(self, tick: Tick, readings: list[Point]) -> list[Point]:
-        points, departed = self._ledger.book(tick, by_owner(readings))
-        points = self.health.decide(tick, points) + departed
-        events = self.jobs.follow(tick, points)
-        return [
-            point._replace(time_ns=tick.time_ns + number) if point.measurement == EVENT else point
-            for number, point in enumerate(points + events)
+    def process(self, sample: Sample) -> Sample:
+        points = [
+            point._replace(time_ns=sample.tick.time_ns + number)
+            if point.measurement == EVENT
+            else point
+            for number, point in enumerate(sample.points)
         ]
+        return sample._replace(points=points)
+
+
+def simulated_pipeline(interval: float, *more: Stage) -> Pipeline:
+    """Returns the daemon's deciding stages and then `more`, with no files and a simulated clock."""
+    errors = PartErrors()
+    stages = deciding_stages(Settings(demo=True, polling_interval=interval), None, errors)
+    return Pipeline([*stages, _EventTimeStage(), *more], errors)
 
 
 def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Point]]:
-    """In batches."""
-    source, books, schedule = DemoSource(seed), SimulatedBooks(interval), Schedule(interval)
+    """Yields, in batches, what a daemon would have stored, except for its agent points."""
+    source, pipeline, schedule = DemoSource(seed), simulated_pipeline(interval), Schedule(interval)
     step_ns = round(interval * SECOND)
     batch: list[Point] = []
     for time_ns in range((period.start_ns - 1) // step_ns * step_ns, period.end_ns, step_ns):
         tick = Tick(time_ns, time_ns / SECOND, schedule.depth(time_ns))
-        points = books.keep(tick, source.read(tick))
-        if time_ns >= period.start_ns:  # the tick before it only opens the ledger
-            batch += points + books.sums.add(time_ns, points)
+        if time_ns < period.start_ns:
+            _without_rollups(pipeline).process(tick, source.read(tick))  # it only opens the ledger
+            continue
+        sample = pipeline.process(tick, source.read(tick))
+        batch += [*sample.points, *sample.past]
         if len(batch) >= BATCH_POINTS:
             yield batch
             batch = []
-    yield batch + books.jobs.progress() + books.sums.so_far()
+    yield batch + pipeline.finish()
+
+
+def _without_rollups(pipeline: Pipeline) -> Pipeline:
+    stages = [stage for stage in pipeline.stages if not isinstance(stage, RollupStage)]
+    return Pipeline(stages, PartErrors())
 
 
 def simulate_history(folder: Path, labels: Labels, period: Period, interval: float) -> None:
@@ -70,7 +78,7 @@ def simulate_history(folder: Path, labels: Labels, period: Period, interval: flo
 
 @contextlib.contextmanager
 def simulated_reader(labels: Labels, period: Period) -> Iterator[HistoryReader]:
-    """Reads a simulated recording that is kept nowhere."""
+    """Gives a reader of a simulated recording, which is deleted afterwards."""
     interval = max(1, math.ceil(period.seconds / MAX_TICKS))
     with tempfile.TemporaryDirectory(prefix="gpumon-") as name:
         simulate_history(Path(name), labels, period, interval)

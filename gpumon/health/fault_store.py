@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,6 +42,10 @@ class Record:
         return max((problem.health for problem in self.problems.values()), default=Health.HEALTHY)
 
     @property
+    def name(self) -> str:
+        return f"GPU {dict(self.tags)['gpu']}" if self.tags else "The machine"
+
+    @property
     def reason(self) -> str:
         worst_first = sorted(self.problems.values(), key=lambda problem: -problem.health)
         return "; ".join(problem.text for problem in worst_first) or "ok"
@@ -56,6 +60,10 @@ class Record:
             accepted=self.accepted,
             most_links=self.most_links if self.has_wired_links else 0,
         )
+
+    def copy(self) -> "Record":
+        """Returns a record that another thread can read while this one changes."""
+        return replace(self, problems=dict(self.problems), accepted=list(self.accepted))
 
     def as_json(self) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, **vars(self)}

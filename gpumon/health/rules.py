@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpumon.health.debounce import AT_ONCE, INTERMITTENT, STEADY, DebouncePolicy
+from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.metric import FULL
 from gpumon.model.points import Fields
 from gpumon.model.states import Health
 from gpumon.model.xids import REBOOT, RESET, RESET_LATER
@@ -23,6 +25,33 @@ _HEAT = ("throttle_thermal", "throttle_software_thermal", "throttle_hardware_the
 _DESKTOP_NAMES = ("GeForce", "RTX", "Quadro", "TITAN")
 REPLACE = "replace the board"
 _, DEGRADED, FAULTY = Health
+
+# Fields that change only when something happens to a GPU. The others change with its load.
+# A rule that reads only these fields is run when one of them has changed on any GPU.
+_FULL_SAMPLE_LOAD = {
+    *(
+        "energy_joules",
+        "graphics_clock_mhz",
+        "video_clock_mhz",
+        "thermal_headroom_celsius",
+        "throttle_power_cap_seconds",
+    ),
+    *("processes", "infrastructure_memory_bytes", "infrastructure_utilization_percent"),
+}
+STEADY_FIELDS = (
+    *(
+        "up",
+        "memory_total_bytes",
+        "power_limit_watts",
+        "throttle_thermal",
+        "throttle_hardware_slowdown",
+    ),
+    *(
+        name
+        for name, row in CATALOGUE[GPU].items()
+        if row.written == FULL and name not in _FULL_SAMPLE_LOAD
+    ),
+)
 
 
 class Evidence(NamedTuple):
@@ -44,9 +73,10 @@ Test = Callable[[Evidence], str | None]
 
 class Rule(NamedTuple):
     health: Health
-    pace: DebouncePolicy
+    debounce: DebouncePolicy
     test: Test
-    can_acknowledge: bool = False  # so clearing it accepts it
+    can_acknowledge: bool = False  # the condition may be intended, so --clear accepts it
+    reads_load: bool = False  # its test reads a field that is not in STEADY_FIELDS
 
 
 def usable_links(gpu: Fields) -> int | None:
@@ -226,9 +256,9 @@ RULES = {
     "fabric_limited": Rule(DEGRADED, STEADY, _limited_fabric),
     "nvlink_down": Rule(DEGRADED, STEADY, _links_down, True),
     "pcie_narrow": Rule(DEGRADED, STEADY, _narrow_link, True),
-    "pcie_slow": Rule(DEGRADED, STEADY, _slow_link, True),
+    "pcie_slow": Rule(DEGRADED, STEADY, _slow_link, True, reads_load=True),
     "power_limit": Rule(DEGRADED, STEADY, _low_power, True),
-    "heat": Rule(DEGRADED, INTERMITTENT, _heat),
+    "heat": Rule(DEGRADED, INTERMITTENT, _heat, reads_load=True),
     "slowdown": Rule(DEGRADED, INTERMITTENT, _slowdown),
     "pcie_replays": Rule(DEGRADED, INTERMITTENT, _rising(MAX_REPLAYS_A_MINUTE, f"PCIe {_RISING}", "pcie_replays")),
     "nvlink_errors": Rule(DEGRADED, INTERMITTENT, _rising(MAX_LINK_ERRORS_A_MINUTE, f"NVLink {_RISING}", *_LINK_NOISE)),

@@ -1,134 +1,161 @@
-"""The daemon's side: it judges, remembers, logs each change and publishes its verdict."""
+"""The stages that add health to a sample. A process that is no daemon uses health/client.py."""
 
 import logging
 import math
 import os
+from collections.abc import Mapping
 
 from gpumon.config.locks import fingerprint
 from gpumon.config.settings import Settings
-from gpumon.health.evaluator import HealthEvaluator
+from gpumon.health.clear_requests import ClearRequests
+from gpumon.health.evaluator import NO_SIGNALS, Evaluation, HealthEvaluator
 from gpumon.health.fault_store import MACHINE, FaultStore
 from gpumon.health.host_signals import HostSignalReader
-from gpumon.health.states import with_states
-from gpumon.health.status_file import HealthStatus, StatusPublisher
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU, PROCESS
-from gpumon.model.errors import log
+from gpumon.health.status_publisher import StatusPublisher
+from gpumon.model.catalogue import EVENT
+from gpumon.model.errors import PartErrors, log
 from gpumon.model.events import is_health_change
-from gpumon.model.gpus import gpu_id
-from gpumon.model.metric import LEDGER
-from gpumon.model.points import Fields, Point
-from gpumon.model.states import GpuState
-from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import FULL_INTERVAL, Depth
+from gpumon.model.points import Fields, Point, without_names
+from gpumon.model.states import word
+from gpumon.sampling.pipeline import Sample, Stage
+from gpumon.sampling.poller import Poller
+from gpumon.sampling.schedule import Depth
+from gpumon.sources.kernel_log import KernelEntry
 from gpumon.sources.system import boot_id
 
-SAVE_SECONDS = 300  # for the readings that will show a reset
-_DECIDED = ("up", "health", "health_reason", "health_codes", "gpu_state")
-_PUBLISHED = {name for name, metric in CATALOGUE[GPU].items() if metric.written != LEDGER}
+POLL_SECONDS = 2.0  # for requests to clear a fault
+SAVE_SECONDS = 300  # for the readings that will later show a reset
+MAX_RETRIED = 1000  # events, and entries of the kernel log
 
 
-class DemoHealthMonitor:
-    """It keeps simulated faults to itself."""
+class NoHealthStage(Stage):
+    """Removes the source's 0 in `xid_errors`, since only a health stage counts Xids."""
 
-    def __init__(self) -> None:
-        self._judge = HealthEvaluator()
+    def process(self, sample: Sample) -> Sample:
+        return _without_xid_count(sample)
 
-    def decide(self, tick: Tick, points: list[Point]) -> list[Point]:
-        points, events = self._judge.judge(tick, points)
-        return with_states(tick, points) + events
-
-    def host_fields(self) -> Fields:
-        return self._judge.host_verdict()
-
-    def close(self) -> None:
-        pass
+    def on_failure(self, sample: Sample) -> Sample:
+        return _without_xid_count(sample)
 
 
-class HealthMonitor:
-    """`name` tells this daemon's file from those of its user's other daemons."""
+class HealthStage(Stage):
+    """Adds each GPU's health and the events of its changes. By itself it keeps no files."""
 
-    def __init__(self, settings: Settings, name: str) -> None:
-        self._covers_all_gpus = not settings.gpus
-        self._memory = FaultStore(settings.state_folder)
-        self._judge = HealthEvaluator(self._memory.load(), boot_id())
-        self._host_evidence = HostSignalReader([os.getuid()])
-        self._publisher = StatusPublisher(fingerprint(settings.state_folder), name)
-        self._full: list[Point] = []  # the last full sample's GPUs and holders
-        self._ups: dict[object, int] = {}
-        self._published_at = self._saved_at = -math.inf
-        self._cleared_ns: object = {}
+    def __init__(
+        self, evaluator: HealthEvaluator | None = None, signals: HostSignalReader | None = None
+    ) -> None:
+        self._evaluator = evaluator or HealthEvaluator()
+        self._signals = signals
+        self._cleared_ns: Mapping[str, int] = {}
         self._has_seen_xids = False
-        self._is_new = True
+        # These stay until the evaluator has taken them, so that a failure cannot hide a fault.
+        self._missed_events: list[Point] = []
+        self._kernel_entries: list[KernelEntry] = []
 
-    def decide(self, tick: Tick, points: list[Point]) -> list[Point]:
-        """Takes points that the ledger has booked."""
-        news = self._host_evidence.read(tick, points)
-        points, events = self._judge.judge(tick, points, news)
-        points = with_states(tick, points)
-        for each in events:
-            _log_event(each)
-        if tick.depth is Depth.FULL:
-            if self._is_new:
-                self._is_new = False
-                self._log_standing_problems(events)
-            self._full = [point for point in points if point.measurement in (GPU, PROCESS)]
-        has_changed = bool(events or news.kernel) or any(p.measurement == EVENT for p in points)
-        if news.cleared_ns and news.cleared_ns != self._cleared_ns:
-            self._cleared_ns, has_changed = news.cleared_ns, True
-        if tick.depth is not Depth.EVENTS:
-            self._ups = {gpu_id(p.tags): p.fields["up"] for p in points if p.measurement == GPU}
-        self._has_seen_xids |= any(entry.code for entry in news.kernel)
-        now = tick.monotonic
-        if events or now - self._saved_at >= (1 if has_changed else SAVE_SECONDS):
-            self._saved_at = now
-            self._memory.save(self._judge.records)
-        if has_changed or tick.depth is Depth.FULL or now - self._published_at >= FULL_INTERVAL:
-            self._publish(now)
-        return points + events
+    def process(self, sample: Sample) -> Sample:
+        return self._with_health(sample, self._evaluate(sample))
+
+    def on_failure(self, sample: Sample) -> Sample:
+        events = [point for point in sample.points if point.measurement == EVENT]
+        self._missed_events = (self._missed_events + events)[:MAX_RETRIED]
+        return _without_xid_count(sample)
 
     def host_fields(self) -> Fields:
-        is_readable = self._host_evidence.kernel_log.problem is None
-        return self._judge.host_verdict() | {"kernel_log_readable": int(is_readable)}
+        """Returns the fields of the agent point that are about health."""
+        fields = self._evaluator.host_verdict()
+        if self._signals:
+            fields["kernel_log_readable"] = int(self._signals.kernel_log.problem is None)
+        return fields
 
     def close(self) -> None:
-        self._memory.save(self._judge.records)
-        self._memory.close()
-        has_problems = any(record.problems for record in self._judge.records.values())
-        self._publisher.close(keep=has_problems or self._has_seen_xids)
-        self._host_evidence.close()
+        if self._signals:
+            self._signals.close()
 
-    def _publish(self, now: float) -> None:
-        self._published_at = now
-        gpus, idle_since = [], {}
-        for gpu in (point for point in self._full if point.measurement == GPU):
-            identity = gpu_id(gpu.tags)
-            if identity not in self._ups:
-                continue
-            fields = {n: v for n, v in gpu.fields.items() if n in _PUBLISHED and n not in _DECIDED}
-            fields = (fields if self._ups[identity] else {}) | {"up": self._ups[identity]}
-            gpus.append(gpu._replace(fields=fields | self._judge.verdict(gpu.tags)))
-            if identity.uuid and gpu.fields["gpu_state"] == GpuState.IDLE:
-                holders = (p for p in self._full if p is not gpu and gpu_id(p.tags) == identity)
-                idle_since[identity.uuid] = max(p.fields["idle_since_seconds"] for p in holders)
-        records = self._judge.records
-        bulletin = HealthStatus(
-            self.host_fields(), gpus, idle_since, records, self._covers_all_gpus
+    def _evaluate(self, sample: Sample) -> Evaluation:
+        tick, points, signals = sample.tick, sample.points, NO_SIGNALS
+        if self._signals:
+            has_events = any(point.measurement == EVENT for point in points)
+            new = self._signals.read(tick, points, has_events)
+            self._kernel_entries = [*self._kernel_entries[:MAX_RETRIED], *new.kernel]
+            signals = new._replace(kernel=self._kernel_entries, cleared_ns=self._cleared_ns)
+            self._has_seen_xids |= any(entry.code for entry in new.kernel)
+        evaluation = self._evaluator.evaluate(tick, points, signals, self._missed_events)
+        self._missed_events, self._kernel_entries = [], []
+        return evaluation
+
+    def _with_health(self, sample: Sample, evaluation: Evaluation) -> Sample:
+        if sample.tick.depth is Depth.FULL:
+            sample = sample._replace(agent_fields=sample.agent_fields | self.host_fields())
+        elif evaluation.points is sample.points and not evaluation.events:
+            return sample
+        return sample._replace(points=evaluation.points + evaluation.events)
+
+
+class PublishingHealthStage(HealthStage):
+    """The daemon's health stage. It also saves the faults, logs changes and publishes its status.
+
+    `name` tells this daemon's status file from the files of the same user's other daemons.
+    """
+
+    def __init__(self, settings: Settings, name: str, errors: PartErrors) -> None:
+        self._store = FaultStore(settings.state_folder)
+        super().__init__(HealthEvaluator(self._store.load(), boot_id()), HostSignalReader())
+        self._publisher = StatusPublisher(
+            fingerprint(settings.state_folder), name, covers_all_gpus=not settings.gpus
         )
-        empty = [p for p in self._full if p.measurement == PROCESS and not p.fields["processes"]]
-        self._publisher.publish(bulletin._replace(allocations=empty))
+        self._requests = ClearRequests([os.getuid()])
+        self._saved_at = -math.inf
+        self._is_new = True
+        self.sync_files()
+        self._poller = Poller(self.sync_files, POLL_SECONDS, errors)
 
-    def _log_standing_problems(self, events: list[Point]) -> None:
-        """Those from before a restart, which are no change."""
-        changed = {each.tag("uuid") or MACHINE for each in events}
-        for key, record in self._judge.records.items():
+    def process(self, sample: Sample) -> Sample:
+        tick, evaluation = sample.tick, self._evaluate(sample)
+        for event in evaluation.events:
+            _log_event(event)
+        if self._is_new and tick.depth is Depth.FULL:
+            self._is_new = False
+            self._log_older_problems(evaluation.events)
+        wait = 0 if evaluation.events else 1 if evaluation.has_signals else SAVE_SECONDS
+        if tick.monotonic - self._saved_at >= wait:
+            self._saved_at = tick.monotonic
+            self._store.save(self._evaluator.records)
+        if self._publisher.is_due(tick, evaluation):
+            self._publisher.prepare(tick, self._evaluator, self.host_fields())
+            self._poller.wake()
+        return self._with_health(sample, evaluation)
+
+    def sync_files(self) -> None:
+        """Writes the newest status and reads the requests to clear. It may wait for a disk."""
+        self._publisher.write()
+        self._cleared_ns = self._requests.read()
+
+    def close(self) -> None:
+        self._poller.close()
+        records = self._evaluator.records
+        self._store.save(records)
+        self._store.close()
+        has_problems = any(record.problems for record in records.values())
+        self._publisher.close(keep=has_problems or self._has_seen_xids)
+        super().close()
+
+    def _log_older_problems(self, events: list[Point]) -> None:
+        """Logs the problems from before a restart. They are no change, so they have no event."""
+        changed = {event.tag("uuid") or MACHINE for event in events}
+        for key, record in self._evaluator.records.items():
             if record.problems and key not in changed:
-                name = f"GPU {dict(record.tags)['gpu']}" if record.tags else "The machine"
-                log.warning("%s is still %s: %s.", name, record.health.name.lower(), record.reason)
+                log.warning("%s is still %s: %s.", record.name, word(record.health), record.reason)
 
 
-def _log_event(each: Point) -> None:
-    if is_health_change(each):
-        level = logging.WARNING if each.fields["code"] else logging.INFO
-        log.log(level, "%s", each.fields["message"])
+def _without_xid_count(sample: Sample) -> Sample:
+    if sample.tick.depth is not Depth.FULL:
+        return sample
+    return sample._replace(points=without_names(sample.points, {"xid_errors"}))
+
+
+def _log_event(event: Point) -> None:
+    if is_health_change(event):
+        level = logging.WARNING if event.fields["code"] else logging.INFO
+        log.log(level, "%s", event.fields["message"])
     else:
-        log.debug("In the kernel log: %s", each.fields["message"])
+        log.debug("In the kernel log: %s", event.fields["message"])

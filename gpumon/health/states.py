@@ -1,24 +1,52 @@
-"""Adds the state of each GPU and MIG instance to a full sample."""
+"""The stage that decides the state of each GPU and MIG instance."""
 
+from gpumon.accounting.stages import LedgerStage
 from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Point
-from gpumon.model.states import instance_state, state_of
-from gpumon.sampling.sampler import Tick
+from gpumon.model.states import GpuState, instance_state, state_of
+from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.schedule import Depth
+from gpumon.sources.claims import is_claimed
 
 
-def with_states(tick: Tick, points: list[Point]) -> list[Point]:
-    """The ledger and the judge come first."""
-    if tick.depth is not Depth.FULL:
-        return points
-    gpus, holders = by_gpu(points, GPU), by_gpu(points, PROCESS)
+class StateStage(Stage):
+    """Adds `gpu_state` to a full sample. It needs LedgerStage and a health stage before it."""
 
-    def with_state(point: Point) -> Point:
-        if point.measurement == GPU:
-            state = state_of(point.fields, holders[gpu_id(point.tags)])
-        else:
-            state = instance_state(point.fields, gpus[gpu_id(point.tags)][0].fields)
-        return point._replace(fields=point.fields | {"gpu_state": int(state)})
+    def __init__(self, checks_claims: bool) -> None:
+        self._checks_claims = checks_claims
 
-    return [with_state(point) if point.measurement in (GPU, MIG) else point for point in points]
+    def process(self, sample: Sample) -> Sample:
+        if sample.tick.depth is not Depth.FULL:
+            return sample
+        gpus, holders = by_gpu(sample.points, GPU), by_gpu(sample.points, PROCESS)
+        knows_idleness = LedgerStage not in sample.failed_stages
+
+        def state(point: Point) -> GpuState:
+            identity = gpu_id(point.tags)
+            if point.measurement == MIG:
+                return instance_state(point.fields, gpus[identity][0].fields)
+            state = state_of(point.fields, holders[identity])
+            if state is GpuState.BUSY and not knows_idleness:
+                return GpuState.UNKNOWN
+            if state is GpuState.FREE and self._checks_claims and is_claimed(identity.uuid or ""):
+                return GpuState.CLAIMED
+            return state
+
+        points = [
+            p.with_fields({"gpu_state": int(state(p))}) if p.measurement in (GPU, MIG) else p
+            for p in sample.points
+        ]
+        return sample._replace(points=points)
+
+    def on_failure(self, sample: Sample) -> Sample:
+        """Without a stored state, a reader would work one out and could call a claimed GPU free."""
+        if sample.tick.depth is not Depth.FULL:
+            return sample
+        points = [
+            p.with_fields({"gpu_state": int(GpuState.UNKNOWN if p.fields["up"] else GpuState.DOWN)})
+            if p.measurement == GPU
+            else p
+            for p in sample.points
+        ]
+        return sample._replace(points=points)

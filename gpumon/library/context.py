@@ -15,6 +15,7 @@ from gpumon.model.errors import UsageError, WarnOnce, log
 from gpumon.model.gpus import Gpu, GpuId, gpu_of
 from gpumon.model.points import Point
 from gpumon.recording.recorder import Recorder
+from gpumon.recording.stages import reading_stages
 from gpumon.sampling.sampler import Output, Tick
 from gpumon.sampling.schedule import Depth, max_gap
 from gpumon.storage.store import Store, undelivered
@@ -65,7 +66,9 @@ def recording(
 ) -> Iterator[None]:
     health = HealthClient(settings) if with_health else None
     watcher = _Watcher(watched, store, settings.polling_interval)
-    recorder = Recorder(settings, [(store, flush_interval)], [watcher], observer=health)
+    recorder = Recorder(
+        settings, reading_stages(settings, health), [(store, flush_interval)], [watcher]
+    )
     process = os.getpid()
     try:
         recorder.start()

@@ -1,7 +1,7 @@
 """Point, the one record that flows from sources to sinks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, GPU
@@ -28,6 +28,10 @@ class Point(NamedTuple):
     def tag(self, key: str) -> str | None:
         return dict(self.tags).get(key)
 
+    def with_fields(self, more: Fields) -> "Point":
+        """Returns a copy that also has these fields."""
+        return Point(self.measurement, self.tags, self.fields | more, self.time_ns)
+
 
 class Labels(NamedTuple):
     """What a store adds to each point: the series name, `host` and the user's tags."""
@@ -52,6 +56,19 @@ def valid_fields(measurement: str, readings: Mapping[str, Any]) -> Fields:
         if value is not None and (kind is str or low <= value <= high):
             fields[name] = kind(value)
     return fields
+
+
+def without_names(points: list[Point], names: Set[str]) -> list[Point]:
+    """Returns the points without the fields and tags that have these names."""
+    if not names:
+        return points
+    return [
+        point._replace(
+            tags=tuple(tag for tag in point.tags if tag[0] not in names),
+            fields={name: value for name, value in point.fields.items() if name not in names},
+        )
+        for point in points
+    ]
 
 
 def printable(text: str) -> str:

@@ -53,7 +53,7 @@ class Output(Sink, Protocol):
         return
 
 
-class Past(NamedTuple):
+class ClockHistory(NamedTuple):
     """What keeps points from overwriting older ones after the clock was set back."""
 
     newest_ns: int = 0
@@ -69,17 +69,15 @@ class Subscription:
         interval: float,
         full_interval: float = FULL_INTERVAL,
         gpus: frozenset[str] = frozenset(),
-        is_daemon: bool = False,
-        reads_energy: bool = True,
     ) -> None:
         self.sink = sink
-        self.reads_energy = reads_energy  # on each of its ticks
-        self.is_daemon = is_daemon  # it hears every poll, and of each change of holders
+        self.reads_energy = True  # whether each of its ticks has the energy counter
+        self.is_daemon = False  # a daemon gets every poll for events, and each change of holders
         self.schedule = Schedule(interval, full_interval)
         self.gpus = gpus
         self.sampled = threading.Event()  # set once the sink has had its first sample
         self.errors = PartErrors()  # of the sources and the sink
-        self.past = Past()  # the sampler keeps it current
+        self.clock_history = ClockHistory()  # the sampler keeps it current
         self.is_urgent = False  # it wants a full sample before its next tick
         self.leaving = False
         self.left = threading.Event()
@@ -107,8 +105,8 @@ class Sampler:
 
     def add(self, subscription: Subscription) -> None:
         with self._lock:
-            self._newest_ns = max(self._newest_ns, subscription.past.newest_ns)
-            self._steps_back = max(self._steps_back, subscription.past.steps_back)
+            self._newest_ns = max(self._newest_ns, subscription.clock_history.newest_ns)
+            self._steps_back = max(self._steps_back, subscription.clock_history.steps_back)
             self.subscriptions += (subscription,)
             if self._thread.ident is None:
                 self._thread.start()
@@ -173,7 +171,7 @@ class Sampler:
             if not subscription.sampled.is_set():  # its grid starts after the slow first sample
                 subscription.schedule.restart(self._clock.wall_ns())
         for subscription in subscriptions:
-            subscription.past = Past(self._newest_ns, self._steps_back)
+            subscription.clock_history = ClockHistory(self._newest_ns, self._steps_back)
             self._deliver(subscription, tick, depths.get(subscription, Depth.EVENTS), points)
         for subscription in leaving:
             subscription.left.set()

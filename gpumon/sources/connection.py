@@ -119,7 +119,7 @@ class Connection:
 
     def _note_failure(self, error: Exception, now: float) -> None:
         code = self._driver.error_code(error)
-        if self.problem.begin(str(error)):
+        if self.problem.begin(str(error), (type(error), code)):
             # With no driver or no right to it, the machine may be sound.
             health = None if isinstance(error, NoDriver | NoPermission) else Health.FAULTY
             self.events.append(event(EventKind.DRIVER_DOWN, str(error), code=code, health=health))

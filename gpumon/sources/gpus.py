@@ -8,9 +8,9 @@ from typing import Any
 
 from gpumon.model.catalogue import GPU, MIG, PID
 from gpumon.model.errors import WarnOnce, log
-from gpumon.model.events import EventKind, event
+from gpumon.model.events import EventKind, event, outage_message
 from gpumon.model.gpus import UNKNOWN_MODEL, Gpu, GpuId, gpu_id, gpu_of, is_selected
-from gpumon.model.points import Point, Tags
+from gpumon.model.points import Point, Tags, printable
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sampling.watchdog import STALL_SECONDS, Watchdog
@@ -138,16 +138,16 @@ class GpuSource:
         points += [self._loss(*down[key]) for key in down if key not in self._down]
         for tags in up.values():
             if self._down and gpu_of(tags).is_among(self._down.values()):
-                log.info("%s", message := f"GPU {dict(tags)['gpu']} answers again.")
+                message = outage_message(EventKind.GPU_RECOVERED, dict(tags)["gpu"], None)
+                log.info("%s", message)
                 points.append(event(EventKind.GPU_RECOVERED, message, tags))
         self._down = {key: gpu_of(tags) for key, (tags, _) in down.items()}
         return points
 
     def _loss(self, tags: Tags, error: Exception) -> Point:
-        kind, state = EventKind.GPU_LOST, "lost"
-        if error is STALLED:
-            kind, state = EventKind.GPU_STALLED, "stalled"
-        message = f"GPU {dict(tags)['gpu']} is {state}: {error}."
+        kind = EventKind.GPU_STALLED if error is STALLED else EventKind.GPU_LOST
+        cause = printable(str(error))
+        message = outage_message(kind, dict(tags)["gpu"], cause)
         if error is not DRIVER_DOWN:  # the driver's own fault has been logged
             log.warning("%s See dmesg for an Xid; it may need a reset.", message)
-        return event(kind, message, tags, self._driver.error_code(error))
+        return event(kind, message, tags, self._driver.error_code(error), problem_reason=cause)

@@ -3,8 +3,10 @@ import time
 import pytest
 
 from gpumon.config.settings import load_settings
-from gpumon.health.stage import HealthMonitor
+from gpumon.health.stage import PublishingHealthStage
 from gpumon.model.catalogue import EVENT, GPU
+from gpumon.model.errors import PartErrors
+from gpumon.sampling.pipeline import Sample
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.gpus import GpuSource
@@ -14,7 +16,7 @@ from tests.ticks import of
 
 
 class Daemon:
-    """The daemon's source and judge on the stand-in driver, with a clock that the test moves."""
+    """The daemon's source and health stage on the stand-in driver, with a clock that the test moves."""
 
     def __init__(self):
         self.events, self.gpus = [], []
@@ -23,12 +25,12 @@ class Daemon:
 
     def start(self):
         self.source = GpuSource(NvidiaDriver())
-        self.monitor = HealthMonitor(load_settings(), "test")
+        self.stage = PublishingHealthStage(load_settings(), "test", PartErrors())
 
     def stop(self):
         wait_for(self.source.connection.close)
         self.source.close()
-        self.monitor.close()
+        self.stage.close()
 
     def restart(self, meanwhile=lambda: None):
         self.stop()
@@ -39,7 +41,9 @@ class Daemon:
         """Returns each GPU's health."""
         self._now += seconds
         tick = Tick(time.time_ns(), self._now, depth)
-        points = self.monitor.decide(tick, self.source.read(tick))
+        self.stage.sync_files()  # its own thread would take up to 2 s
+        points = self.stage.process(Sample(tick, self.source.read(tick))).points
+        self.stage.sync_files()
         self.events += [
             dict(each.tags) | each.fields | {"time_ns": each.time_ns} for each in of(EVENT, points)
         ]
@@ -64,7 +68,7 @@ class Daemon:
 
     @property
     def host(self):
-        fields = self.monitor.host_fields()
+        fields = self.stage.host_fields()
         return fields.get("host_health"), fields["host_health_reason"]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.health.status_file import ask_to_clear
+from gpumon.health.clear_requests import ask_to_clear
 
 
 def reset_just_now(driver):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpumon.health.status_file import ask_to_clear
+from gpumon.health.clear_requests import ask_to_clear
 from tests.support import wait_for
 
 

@@ -9,9 +9,9 @@ import pytest
 from gpumon.commands import health as health_command
 from gpumon.config.settings import load_settings
 from gpumon.config.shared import system_path
-from gpumon.health import status_file
+from gpumon.health.clear_requests import ClearRequests, ask_to_clear
 from gpumon.health.client import users_who_may_clear
-from gpumon.health.status_file import HealthStatus, StatusPublisher, read_statuses
+from gpumon.health.status_file import HealthStatus, StatusWriter, read_statuses
 from gpumon.model.errors import Failure
 from gpumon.sources.system import boot_id
 from tests.stores import gpu
@@ -28,9 +28,9 @@ def publish():
         run = system_path("/run")
         if not as_system:
             run.rename(hidden := run.with_name("hidden"))
-        publishers.append(StatusPublisher(str(len(publishers)), "daemon"))
+        publishers.append(StatusWriter(str(len(publishers)), "daemon"))
         point = gpu(0, health=health, health_reason="so it is \x1b[2J")
-        publishers[-1].publish(HealthStatus({}, [point], {}, {}, True))
+        publishers[-1].write(HealthStatus({}, [point], {}, {}, True))
         if not as_system:
             hidden.rename(run)
             for path in system_path("/dev/shm").iterdir():
@@ -90,11 +90,11 @@ def test_only_the_daemons_owner_or_root_clears(publish, monkeypatch):
     with pytest.raises(Failure, match="Only root or"):
         health_command.clear(load_settings(), "0", system_only=False)
     system_path("/run").rmdir()
-    asked_ns = status_file.ask_to_clear(["GPU-0"])
+    asked_ns = ask_to_clear(["GPU-0"])
     for path in system_path("/dev/shm").iterdir():
         os.chown(path, OTHER_USER, -1)
-    assert status_file.read_clearances([OTHER_USER + 1]) == {}
-    assert status_file.read_clearances([OTHER_USER]) == {"GPU-0": asked_ns}
+    assert ClearRequests([OTHER_USER + 1]).read() == {}
+    assert ClearRequests([OTHER_USER]).read() == {"GPU-0": asked_ns}
 
 
 def test_files_that_are_no_verdict_are_passed_over(publish):

@@ -4,93 +4,64 @@ import contextlib
 import os
 import threading
 import time
+from collections.abc import Callable
 
 from gpumon.accounting.prices import prices_of
+from gpumon.commands.run.tracer import Tracer
 from gpumon.config.settings import Settings
-from gpumon.health.client import HealthClient
 from gpumon.jobs.identity import RUN, SCHEDULER
 from gpumon.jobs.stored_verdict import verdict_text
 from gpumon.jobs.summary import Run, RunSummary, summarise
-from gpumon.jobs.trace import Trace
 from gpumon.model.errors import Failure, log
 from gpumon.model.events import EventKind, event
 from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_names
-from gpumon.model.points import Fields, Point
-from gpumon.recording import shared_sampler
-from gpumon.recording.gpu_numbers import GpuNumbers
+from gpumon.model.points import Fields, Point, printable
 from gpumon.recording.recorder import Recorder
-from gpumon.sampling.sampler import Subscription, Tick
-from gpumon.sampling.schedule import Depth
+from gpumon.recording.stages import reading_stages
 from gpumon.sources.nvidia.inventory import list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
 from gpumon.sources.processes.membership import own_job_id
-from gpumon.sources.processes.owners import Owners
-from gpumon.sources.processes.tree import ProcessTree
 from gpumon.sources.system import user_name
 from gpumon.storage.choice import open_own_store
 from gpumon.storage.store import undelivered
 
-# The verdict needs a sample a second whatever is stored, and gains nothing from over ten.
-LEAST_INTERVAL, MOST_INTERVAL = 0.1, 1.0
 OPEN_SECONDS = 4.0
 
 
 class Watch:
-    """A sink. `run` has what is known at the start, and `since` is that time, monotonic."""
+    """Monitors one run. `run` has what is known at the start, the monotonic time `since`."""
 
     def __init__(self, settings: Settings, run: Run, since: float, store: bool) -> None:
-        self._settings, self._since = settings, since
-        interval = min(max(settings.polling_interval, LEAST_INTERVAL), MOST_INTERVAL)
-        self._subscription = Subscription(self, interval, 0, settings.gpus)
-        self._tree = ProcessTree(os.getpid())
-        self._trace = Trace(user_name(os.getuid()), interval, Owners().sees_host)
-        self._health = HealthClient(settings)
-        self._numbering = GpuNumbers()
-        self._lock = threading.Lock()
-        self._is_over = False
+        self._settings = settings
+        self._tracer = Tracer(settings, since)
         self._visible: set[Gpu] | None = None
-        self._recorder: Recorder | None = None
+        self._recorder: Recorder | None = None  # it feeds the store
         self._name = "A run" if settings.no_owners else f"{run.command} of {user_name(os.getuid())}"
         self._names = _names(run, settings.no_owners)
         start = event(EventKind.RUN_START, f"{self._name} started.", **self._names)
-        self._openers = [threading.Thread(target=self._find_visible, daemon=True)]
-        if store:
-            self._openers.append(threading.Thread(target=self._record, args=[start], daemon=True))
-        shared_sampler.subscribe(self._subscription)
-        for opener in self._openers:
-            opener.start()
-
-    def write(self, tick: Tick, points: list[Point]) -> None:
-        points = self._numbering.apply(self._health.complete(tick, points))
-        job = self._tree.read(tick.monotonic) if tick.depth is Depth.FULL else None
-        with self._lock:
-            if not self._is_over:
-                self._trace.add_events(points)
-                if job:
-                    self._trace.add(tick.monotonic - self._since, points, job)
+        # Each of these may wait for a disk or the driver, and the command's signals cannot wait.
+        self._store_opener = _start_thread(self._start_storing, start) if store else None
+        self._openers = [_start_thread(self._tracer.start), _start_thread(self._find_visible)]
 
     def summary(self, run: Run) -> RunSummary:
         """Stops watching, after one last sample for the faults that ended the job."""
         deadline = time.monotonic() + OPEN_SECONDS
-        for opener in self._openers:
+        for opener in filter(None, [*self._openers, self._store_opener]):
             opener.join(max(0, deadline - time.monotonic()))
-        shared_sampler.unsubscribe(self._subscription)
-        with self._lock:
-            self._is_over = True
-        self._health.close()
+        trace = self._tracer.stop()
         prices = prices_of(self._settings)
         run = run._replace(user=self._names.get("user"))
-        return summarise(run, self._trace, self._visible, prices)
+        return summarise(run, trace, self._visible, prices)
 
     def close(self, summary: RunSummary | None) -> None:
         """Stores the end of the run, and whatever still waits."""
         if not (recorder := self._recorder):
-            if any(opener.is_alive() for opener in self._openers[1:]):
+            if self._store_opener and self._store_opener.is_alive():
                 log.warning("The store did not open in time, so this run is not stored.")
             return
         if summary:
-            recorder.emit(self._end(summary))
+            recorder.emit([self._end(summary)])
         recorder.stop()
         for status in recorder.statuses():
             for problem in filter(None, (status.fatal, *undelivered(status))):
@@ -101,15 +72,17 @@ class Watch:
             with contextlib.suppress(Failure):  # the sampler reports a driver that fails
                 self._visible = {gpu.board for gpu in visible_gpus(value, list_gpus())}
 
-    def _record(self, start: Point) -> None:
+    def _start_storing(self, start: Point) -> None:
         try:
             store = open_own_store(self._settings)
         except Exception as error:
             log.warning("%s This run is not stored.", error)
             log.debug("Details:", exc_info=error)
             return
-        recorder = Recorder(self._settings, [(store, self._settings.flush_interval)])
-        recorder.emit(start)
+        recorder = Recorder(
+            self._settings, reading_stages(self._settings), [(store, self._settings.flush_interval)]
+        )
+        recorder.emit([start])
         recorder.start()
         self._recorder = recorder
 
@@ -135,6 +108,19 @@ class Watch:
             findings=len(verdict.findings),
             verdict=verdict.short,
         )
+
+
+def _start_thread(target: Callable[..., None], *arguments: object) -> threading.Thread:
+    def run() -> None:
+        try:
+            target(*arguments)
+        except Exception as error:
+            log.warning("Monitoring failed: %s", printable(str(error) or repr(error)))
+            log.debug("Details:", exc_info=error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
 
 
 def _names(run: Run, no_owners: bool) -> Fields:

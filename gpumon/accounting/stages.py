@@ -1,0 +1,45 @@
+"""The stages that group processes by owner and book each GPU's time and energy."""
+
+from gpumon.accounting.holders import by_owner, without_holders
+from gpumon.accounting.ledger import Ledger
+from gpumon.sampling.pipeline import Sample, Stage
+from gpumon.sampling.schedule import Depth
+
+
+class HolderStage(Stage):
+    """Replaces the points of single processes by one point for each holder."""
+
+    def __init__(self, anonymous: bool) -> None:
+        self._anonymous = anonymous
+
+    def process(self, sample: Sample) -> Sample:
+        points = by_owner(sample.points, self._anonymous)
+        return sample if points is sample.points else sample._replace(points=points)
+
+    def on_failure(self, sample: Sample) -> Sample:
+        """Later stages then see GPUs whose processes could not be listed."""
+        return sample._replace(points=without_holders(sample.points))
+
+
+class LedgerStage(Stage):
+    """Adds the ledger's fields to a full sample. It needs HolderStage before it."""
+
+    def __init__(self, interval: float) -> None:
+        self._ledger = Ledger(interval)
+
+    def process(self, sample: Sample) -> Sample:
+        points, departed = self._ledger.book(sample.tick, sample.points)
+        if points is sample.points:
+            return sample
+        return sample._replace(points=points, past=[*sample.past, *departed])
+
+
+class FullSampleHoldersStage(Stage):
+    """Leaves holders out between full samples, so that they always match `gpu_state`."""
+
+    def process(self, sample: Sample) -> Sample:
+        if sample.tick.depth is not Depth.READINGS:
+            return sample
+        if not any("processes" in point.fields for point in sample.points):
+            return sample
+        return sample._replace(points=without_holders(sample.points))

@@ -1,0 +1,57 @@
+"""Follows a run's processes, and keeps the trace of what they did on each GPU."""
+
+import os
+import threading
+from dataclasses import replace
+
+from gpumon.config.settings import Settings
+from gpumon.health.client import HealthClient
+from gpumon.jobs.trace import Trace
+from gpumon.model.points import Point
+from gpumon.recording.gpu_numbers import GpuNumberStage
+from gpumon.recording.recorder import Recorder
+from gpumon.sampling.sampler import Output, Tick
+from gpumon.sampling.schedule import Depth
+from gpumon.sources.processes.owners import Owners
+from gpumon.sources.processes.tree import ProcessTree
+from gpumon.sources.system import user_name
+
+# A verdict needs a sample each second, whatever is stored. More than ten do not improve it.
+LEAST_INTERVAL, MOST_INTERVAL = 0.1, 1.0
+
+
+class Tracer(Output):
+    """`started_at` is the run's start on the monotonic clock."""
+
+    def __init__(self, settings: Settings, started_at: float) -> None:
+        interval = min(max(settings.polling_interval, LEAST_INTERVAL), MOST_INTERVAL)
+        self._settings = replace(settings, polling_interval=interval)
+        self._started_at = started_at
+        self._tree = ProcessTree(os.getpid())
+        self._trace = Trace(user_name(os.getuid()), interval, Owners().sees_host)
+        self._recorder: Recorder | None = None
+        self._lock = threading.Lock()
+        self._is_stopped = False
+
+    def start(self) -> None:
+        """It reads the daemon's files, so it may wait for a disk."""
+        stages = [HealthClient(self._settings), GpuNumberStage()]  # a trace needs single processes
+        recorder = Recorder(self._settings, stages, outputs=[self], full_interval=0)
+        recorder.start()
+        self._recorder = recorder
+
+    def write(self, tick: Tick, points: list[Point]) -> None:
+        job = self._tree.read(tick.monotonic) if tick.depth is Depth.FULL else None
+        with self._lock:
+            if not self._is_stopped:
+                self._trace.add_events(points)
+                if job:
+                    self._trace.add(tick.monotonic - self._started_at, points, job)
+
+    def stop(self) -> Trace:
+        """Returns the trace, after one last sample for the faults that may have ended the job."""
+        if self._recorder:
+            self._recorder.stop()
+        with self._lock:
+            self._is_stopped = True
+        return self._trace

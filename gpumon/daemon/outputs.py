@@ -1,0 +1,37 @@
+"""Opens the stores and outputs that the daemon's settings ask for, beside its main store."""
+
+from gpumon.config.settings import Settings
+from gpumon.sampling.sampler import Output
+from gpumon.storage.store import Store
+
+
+def open_extra_stores(settings: Settings) -> list[tuple[Store, float]]:
+    """Returns each store with its flush interval."""
+    stores: list[tuple[Store, float]] = []
+    if settings.csv:
+        from gpumon.outputs.csv_file import CsvFile
+
+        stores.append((CsvFile(settings.csv, settings.labels), 0))
+    if settings.visdom:
+        from gpumon.outputs.visdom import Visdom
+
+        stores.append((Visdom(settings.visdom), 0))
+    return stores
+
+
+def open_outputs(settings: Settings) -> list[Output]:
+    outputs: list[Output] = []
+    if settings.prometheus:
+        from gpumon.outputs.prometheus.exporter import Exporter
+
+        labels, interval = settings.labels, settings.polling_interval
+        outputs.append(Exporter(settings.prometheus, labels, interval, settings.dcgm_names))
+    if settings.notify:
+        from gpumon.alerts.inputs import MachineAlerts
+
+        outputs.append(MachineAlerts(settings))
+    if settings.web:
+        from gpumon.daemon.pages_process import PagesProcess
+
+        outputs.append(PagesProcess(settings))
+    return outputs

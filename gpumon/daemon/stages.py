@@ -1,0 +1,67 @@
+"""The stages that only the daemon has."""
+
+from gpumon import __version__
+from gpumon.health.client import HealthClient
+from gpumon.health.evaluator import VERDICT_FIELDS
+from gpumon.model.catalogue import AGENT, GPU, SCHEMA_VERSION
+from gpumon.model.events import is_health_change
+from gpumon.model.points import Point, printable, valid_fields
+from gpumon.recording.recorder import Recorder
+from gpumon.sampling.pipeline import Sample, Stage
+from gpumon.sampling.sampler import Subscription
+from gpumon.sampling.schedule import Depth
+
+
+class AgentStage(Stage):
+    """Adds the daemon's report on itself to a full sample. It counts the failures before it."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def process(self, sample: Sample) -> Sample:
+        if sample.tick.depth is not Depth.FULL:
+            return sample
+        recorder, subscription = self._recorder, self._recorder.subscription
+        ups = [point.fields["up"] for point in sample.points if point.measurement == GPU]
+        statuses, errors = recorder.statuses(), subscription.errors
+        problems = [status.problem for status in statuses if status.problem]
+        readings = {
+            "driver_up": any(ups) or bool(recorder.connection and recorder.connection.is_up),
+            "gpus_up": ups.count(1),
+            "gpus_down": ups.count(0),
+            "missed_ticks": subscription.schedule.missed,
+            "spool_bytes": sum(status.backlog_bytes for status in statuses),
+            "dropped_points": sum(status.dropped for status in statuses),
+            "failing_outputs": len(problems),
+            "part_errors": errors.count,
+            "problem_reason": printable(" ".join(problems) or errors.last or "") or None,
+            "polling_interval_seconds": recorder.settings.polling_interval,
+            "schema_version": SCHEMA_VERSION,
+            "gpumon_version": __version__,
+        }
+        fields = valid_fields(AGENT, readings | sample.agent_fields)
+        agent = Point(AGENT, (), fields, sample.tick.time_ns)
+        return sample._replace(points=[*sample.points, agent])
+
+
+class UrgentSampleStage(Stage):
+    """Asks for a full sample after a change of health.
+
+    With a long polling interval, the store would otherwise call a faulty GPU healthy for that long.
+    """
+
+    def __init__(self, subscription: Subscription) -> None:
+        self._subscription = subscription
+
+    def process(self, sample: Sample) -> Sample:
+        if sample.tick.depth is not Depth.FULL and any(map(is_health_change, sample.points)):
+            self._subscription.is_urgent = True
+        return sample
+
+
+class StandbyHealthStage(HealthClient):
+    """Shows health in the outputs of a daemon that is not the leader. Only the leader stores it."""
+
+    def process(self, sample: Sample) -> Sample:
+        unstored = frozenset([*VERDICT_FIELDS, "xid_errors"])
+        return super().process(sample)._replace(unstored_fields=unstored)

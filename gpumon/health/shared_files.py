@@ -1,0 +1,88 @@
+"""JSON files that every user of a machine can read, and that count until the next reboot.
+
+They are in /run/gpumon, where a daemon can write only if root allows it, or else in /dev/shm.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpumon.config.shared import system_path
+from gpumon.sources.system import boot_id
+
+FORMAT_VERSION = 1
+MAX_BYTES = 2**20
+
+
+class SharedFile(NamedTuple):
+    path: Path
+    status: os.stat_result
+    is_locked: bool  # by the process that wrote it, which is then still alive
+    content: Any
+
+    @property
+    def is_systems(self) -> bool:
+        """Whether root wrote it, or a user whom root has allowed to write to /run/gpumon."""
+        return self.status.st_uid == 0 or self.path.parent == shared_folders()[0]
+
+
+def shared_folders() -> tuple[Path, Path]:
+    return system_path("/run/gpumon"), system_path("/dev/shm")
+
+
+def create_draft(content: object) -> tuple[int, Path]:
+    """Writes a new file in the first folder that allows it, and returns it open. Raises OSError."""
+    system, public = shared_folders()
+    with contextlib.suppress(OSError):
+        system.mkdir()
+        system.chmod(0o755)
+    folder = system if os.access(system, os.W_OK) else public
+    descriptor, name = tempfile.mkstemp(prefix=".gpumon-draft-", dir=folder)
+    try:
+        os.fchmod(descriptor, 0o644)
+        with open(descriptor, "w", closefd=False) as file:
+            file.write(json.dumps({"boot_id": boot_id(), "content": content}))
+    except OSError:
+        os.close(descriptor)
+        os.unlink(name)
+        raise
+    return descriptor, Path(name)
+
+
+def list_files(prefix: str, folders: Iterable[Path] = ()) -> list[Path]:
+    paths = []
+    for folder in folders or shared_folders():
+        with contextlib.suppress(OSError):
+            paths += [folder / name for name in os.listdir(folder) if name.startswith(prefix)]
+    return paths
+
+
+def read_files(paths: Iterable[Path]) -> Iterator[SharedFile]:
+    """Leaves out files that cannot be read, and files from before the last boot."""
+    for path in paths:
+        with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+            file = _read(path)
+            if file.status.st_nlink == 0:  # its daemon has just replaced it
+                file = _read(path)
+            if file.content["boot_id"] == boot_id():
+                yield file._replace(content=file.content["content"])
+
+
+def _read(path: Path) -> SharedFile:
+    """Any user can put anything into /dev/shm, so this follows no link and waits for no pipe."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise ValueError("it is not a regular file")
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            is_locked = False
+        except BlockingIOError:
+            is_locked = True
+        content = json.loads(file.read(MAX_BYTES))
+        return SharedFile(path, os.fstat(file.fileno()), is_locked, content)

@@ -1,0 +1,31 @@
+"""The stage that follows the jobs of this host."""
+
+from gpumon.config.settings import Settings
+from gpumon.jobs.tracker import JobTracker
+from gpumon.model.points import Point
+from gpumon.sampling.pipeline import Sample, Stage
+from gpumon.sampling.schedule import Depth
+
+
+class JobStage(Stage):
+    """Adds the jobs' events and points. It needs LedgerStage and a health stage before it."""
+
+    def __init__(self, settings: Settings, name: str | None) -> None:
+        self._tracker = JobTracker(settings, name)
+
+    def process(self, sample: Sample) -> Sample:
+        tick, tracker = sample.tick, self._tracker
+        if tick.depth is not Depth.FULL:
+            tracker.follow(tick, sample.points)
+            return sample
+        events = tracker.follow(tick, [*sample.points, *sample.past])
+        return sample._replace(
+            points=tracker.with_hangs(sample.points) + events,
+            past=[*sample.past, *tracker.due_progress(tick)],
+        )
+
+    def finish(self) -> list[Point]:
+        return self._tracker.progress()
+
+    def close(self) -> None:
+        self._tracker.close()

@@ -1,0 +1,52 @@
+"""The lists of stages. Each kind of recording takes one of them."""
+
+from gpumon.accounting.allocations import AllocationStage
+from gpumon.accounting.rollup_state import RollupStage
+from gpumon.accounting.stages import FullSampleHoldersStage, HolderStage, LedgerStage
+from gpumon.config.locks import fingerprint
+from gpumon.config.settings import Settings
+from gpumon.health.client import HealthClient
+from gpumon.health.stage import HealthStage, NoHealthStage, PublishingHealthStage
+from gpumon.health.states import StateStage
+from gpumon.jobs.stage import JobStage
+from gpumon.model.errors import PartErrors
+from gpumon.recording.daemon_facts import DaemonFactsStage
+from gpumon.recording.gpu_numbers import GpuNumberStage
+from gpumon.sampling.pipeline import Stage
+
+
+def deciding_stages(settings: Settings, name: str | None, errors: PartErrors) -> list[Stage]:
+    """Returns the stages that decide the ledger, health, states and jobs.
+
+    Only one daemon stores these facts, so that nothing is counted twice. `name` names its state
+    files. A simulation has no name, and keeps no files.
+    """
+    stages: list[Stage] = [HolderStage(settings.no_owners)]
+    if settings.job_mapping_dir:
+        stages.append(AllocationStage(settings.job_mapping_dir, settings.no_owners, errors))
+    stages += [LedgerStage(settings.polling_interval), FullSampleHoldersStage()]
+    if name and not settings.demo:
+        status_name = fingerprint(settings.state_folder / f"ledger-{name}.lock")
+        stages.append(PublishingHealthStage(settings, status_name, errors))
+    else:
+        stages.append(HealthStage())
+    stages.append(StateStage(checks_claims=not settings.demo))
+    if not settings.no_owners:
+        stages.append(JobStage(settings, name))
+    return [*stages, RollupStage(settings.state_folder, name) if name else RollupStage()]
+
+
+def reading_stages(settings: Settings, health: HealthClient | None = None) -> list[Stage]:
+    """Returns the stages of a recording that stores readings beside a daemon, and no ledger."""
+    stages = [HolderStage(settings.no_owners), FullSampleHoldersStage(), health or NoHealthStage()]
+    return stages if settings.demo else [*stages, GpuNumberStage()]
+
+
+def live_stages(settings: Settings, health: HealthClient) -> list[Stage]:
+    """Returns the stages that show this machine's present. The ledger tells who is idle."""
+    return [
+        *reading_stages(settings, health),
+        LedgerStage(settings.polling_interval),
+        DaemonFactsStage(health),
+        StateStage(checks_claims=not settings.demo),
+    ]

@@ -1,0 +1,87 @@
+"""The pipeline: a list of stages that turn a tick's raw readings into facts."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from gpumon.model.errors import PartErrors
+from gpumon.model.points import Fields, Point
+from gpumon.sampling.sampler import Tick
+
+FINISH_SECONDS = 0.5  # the longest wait for a sample that is still in the pipeline
+
+
+class Sample(NamedTuple):
+    """One tick's points on their way through the pipeline."""
+
+    tick: Tick
+    points: list[Point]  # the present, for the stores and the outputs
+    past: Sequence[Point] = ()  # for the stores only, such as the last entry of a holder that left
+    agent_fields: Fields = {}  # noqa: RUF012 (what stages add to the daemon's agent point)
+    unstored_fields: frozenset[str] = frozenset()  # names that only the outputs get
+    failed_stages: tuple[type, ...] = ()
+
+
+class Stage(Protocol):
+    """One step of the pipeline. It runs on the sampler's thread, so it must not wait for a file."""
+
+    def process(self, sample: Sample) -> Sample:
+        """Returns the sample with this stage's additions. It leaves the given sample unchanged."""
+
+    def on_failure(self, sample: Sample) -> Sample:
+        """Is called after `process` has raised. Removes what would be wrong without this stage."""
+        return sample
+
+    def finish(self) -> list[Point]:
+        """Returns the last points to store. It is called once, after the last sample."""
+        return []
+
+    def close(self) -> None:
+        """Saves the stage's state and ends its threads. It is called last."""
+        return
+
+
+class Pipeline:
+    """Runs its stages in order. A stage that raises is counted, and runs again on the next tick."""
+
+    def __init__(self, stages: Sequence[Stage], errors: PartErrors) -> None:
+        self.stages = stages
+        self._errors = errors
+        self._lock = threading.Lock()  # `finish` and `close` are called from another thread
+        self._is_finished = False
+
+    def process(self, tick: Tick, points: list[Point]) -> Sample:
+        with self._lock:
+            if self._is_finished:
+                return Sample(tick, [])
+            sample = Sample(tick, points)
+            for stage in self.stages:
+                try:
+                    sample = stage.process(sample)
+                except Exception as error:
+                    self._errors.note(stage, error)
+                    failed = (*sample.failed_stages, type(stage))
+                    sample = stage.on_failure(sample)._replace(failed_stages=failed)
+            return sample
+
+    def finish(self) -> list[Point]:
+        """Takes no more samples, and returns the last points of all stages."""
+        is_locked = self._lock.acquire(timeout=FINISH_SECONDS)
+        self._is_finished = True
+        if not is_locked:
+            return []
+        self._lock.release()
+        points = []
+        for stage in self.stages:
+            try:
+                points += stage.finish()
+            except Exception as error:
+                self._errors.note(stage, error)
+        return points
+
+    def close(self) -> None:
+        for stage in self.stages:
+            try:
+                stage.close()
+            except Exception as error:
+                self._errors.note(stage, error)
