@@ -59,15 +59,16 @@ def valid_fields(measurement: str, readings: Mapping[str, Any]) -> Fields:
 
 
 def without_names(points: list[Point], names: Set[str]) -> list[Point]:
-    """Returns the points without the fields and tags that have these names."""
+    """Returns the points without the fields and tags that have these names.
+
+    A point that has no field left is left out, since no store would take it.
+    """
     if not names:
         return points
     return [
-        point._replace(
-            tags=tuple(tag for tag in point.tags if tag[0] not in names),
-            fields={name: value for name, value in point.fields.items() if name not in names},
-        )
-        for point in points
+        Point(measurement, tuple(tag for tag in tags if tag[0] not in names), kept, time_ns)
+        for measurement, tags, fields, time_ns in points
+        if (kept := {name: value for name, value in fields.items() if name not in names})
     ]
 
 

@@ -1,8 +1,10 @@
 """The one polling loop: it owns time, reads the sources and hands their points to sinks."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
 from typing import NamedTuple, Protocol
 
 from gpumon.model.catalogue import EVENT
@@ -96,7 +98,7 @@ class Sampler:
         self._sources = sources
         self._clock = clock or Clock()
         self._lock = threading.Lock()
-        self._wake = threading.Event()
+        self._wakes: SimpleQueue[None] = SimpleQueue()  # waiting on it costs less than on an Event
         self._closed = False
         self._offset_ns = self._clock_offset_ns()
         self._newest_ns = 0
@@ -110,20 +112,20 @@ class Sampler:
             self.subscriptions += (subscription,)
             if self._thread.ident is None:
                 self._thread.start()
-        self._wake.set()
+        self._wakes.put(None)
 
     def remove(self, subscription: Subscription, last_sample_timeout: float = 0) -> None:
         """With a timeout, the sink first gets one last full sample."""
         if last_sample_timeout:
             subscription.leaving = True
-            self._wake.set()
+            self._wakes.put(None)
             subscription.left.wait(last_sample_timeout)
         with self._lock:
             self.subscriptions = tuple(s for s in self.subscriptions if s is not subscription)
 
     def close(self, timeout: float) -> None:
         self._closed = True
-        self._wake.set()
+        self._wakes.put(None)
         if self._thread is not threading.current_thread():
             self._thread.join(timeout)
 
@@ -131,12 +133,15 @@ class Sampler:
         for source in self._sources:
             source.open()
         while not self._closed:
-            self._wake.clear()
             self.step()
             if not self._closed:
-                self._wake.wait(self._pause())
+                self._wait()
         for source in self._sources:
             source.close()
+
+    def _wait(self) -> None:
+        with contextlib.suppress(Empty):
+            self._wakes.get(timeout=self._pause())
 
     def _pause(self) -> float:
         now_ns = self._clock.wall_ns()

@@ -4,6 +4,7 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -18,6 +19,11 @@ _beating: set[int] = set()  # threads
 def heartbeat() -> None:
     """A job calls this between its calls, so that many slow ones do not pass for a stuck one."""
     _beating.add(threading.get_ident())
+
+
+def heartbeat_function() -> Callable[[], None]:
+    """Returns a faster `heartbeat` for this thread, for use in a loop."""
+    return partial(_beating.add, threading.get_ident())
 
 
 class _Round:

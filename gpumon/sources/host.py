@@ -7,7 +7,6 @@ from gpumon.model.catalogue import HOST
 from gpumon.model.points import Fields, Point, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.sources.system import read_start
 
 MIN_CPU_TICKS = 5  # the kernel counts in steps of 10 ms
 _MEMORY = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): +(\d+)")
@@ -15,12 +14,15 @@ _MEMORY = re.compile(rb"(MemTotal|MemAvailable|SwapTotal|SwapFree): +(\d+)")
 
 class HostSource:
     def open(self) -> None:
-        self._ticks = _cpu_ticks()
+        # Opening them takes longer than reading them, so they stay open.
+        self._meminfo = os.open("/proc/meminfo", os.O_RDONLY)
+        self._stat = os.open("/proc/stat", os.O_RDONLY)
+        self._ticks = _cpu_ticks(self._stat)
 
     def read(self, tick: Tick) -> list[Point]:
         if tick.depth is Depth.EVENTS:
             return []
-        lines = _MEMORY.findall(read_start("/proc/meminfo", 1024))
+        lines = _MEMORY.findall(os.pread(self._meminfo, 1024, 0))
         sizes = {name: 1024 * int(kib) for name, kib in lines}
         total, swap_total = sizes[b"MemTotal"], sizes[b"SwapTotal"]
         used, swap_used = total - sizes[b"MemAvailable"], swap_total - sizes[b"SwapFree"]
@@ -36,10 +38,11 @@ class HostSource:
         return [Point(HOST, (), valid_fields(HOST, readings), tick.time_ns)]
 
     def close(self) -> None:
-        pass
+        os.close(self._meminfo)
+        os.close(self._stat)
 
     def _cpu_shares(self) -> Fields:
-        ticks = _cpu_ticks()
+        ticks = _cpu_ticks(self._stat)
         busy, waiting, total = (
             now - before for now, before in zip(ticks, self._ticks, strict=True)
         )
@@ -50,8 +53,8 @@ class HostSource:
         return {name: round(100 * part / total, 1) for name, part in shares.items()}
 
 
-def _cpu_ticks() -> tuple[int, int, int]:
-    """Busy, waiting for a disk, and in all; over all cores."""
-    ticks = [int(word) for word in read_start("/proc/stat", 1024).split(maxsplit=9)[1:9]]
+def _cpu_ticks(stat: int) -> tuple[int, int, int]:
+    """Returns the ticks of all cores: those that were busy, those in I/O wait, and all."""
+    ticks = [int(word) for word in os.pread(stat, 1024, 0).split(maxsplit=9)[1:9]]
     idle, waiting_for_io = ticks[3:5]
     return sum(ticks) - idle - waiting_for_io, waiting_for_io, sum(ticks)

@@ -56,6 +56,8 @@ class KernelLog:
             except OSError:
                 break
             records.append(record)
+        if not records:
+            return []
         booted_ns = time.time_ns() - time.monotonic_ns()
         return [
             entry

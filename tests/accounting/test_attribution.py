@@ -10,9 +10,11 @@ import pytest
 
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
-from gpumon.health.states import with_states
+from gpumon.accounting.stages import FullSampleHoldersStage
+from gpumon.health.states import StateStage
 from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.states import GpuState, word
+from gpumon.sampling.pipeline import Sample
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.nvidia.driver import NvidiaDriver
@@ -65,9 +67,11 @@ class Daemon:
             if depth is Depth.FULL:
                 for gpu in of(GPU, present):
                     gpu.fields["health"] = 0
-                self.full = with_states(tick, present)
+                self.full = StateStage(checks_claims=False).process(Sample(tick, present)).points
             else:
-                assert not of(PROCESS, present) and "processes" not in of(GPU, present)[0].fields
+                shown = FullSampleHoldersStage().process(Sample(tick, present)).points
+                assert not of(PROCESS, shown)
+                assert "processes" not in of(GPU, shown)[0].fields
             self.second += 1
 
     def bill(self, name):

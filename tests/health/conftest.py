@@ -4,6 +4,7 @@ import pytest
 
 from gpumon.config.settings import load_settings
 from gpumon.health.stage import PublishingHealthStage
+from gpumon.health.states import StateStage
 from gpumon.model.catalogue import EVENT, GPU
 from gpumon.model.errors import PartErrors
 from gpumon.sampling.pipeline import Sample
@@ -16,7 +17,7 @@ from tests.ticks import of
 
 
 class Daemon:
-    """The daemon's source and health stage on the stand-in driver, with a clock that the test moves."""
+    """The daemon's source and health stage on the stand-in driver, with a clock that tests move."""
 
     def __init__(self):
         self.events, self.gpus = [], []
@@ -42,7 +43,8 @@ class Daemon:
         self._now += seconds
         tick = Tick(time.time_ns(), self._now, depth)
         self.stage.sync_files()  # its own thread would take up to 2 s
-        points = self.stage.process(Sample(tick, self.source.read(tick))).points
+        sample = self.stage.process(Sample(tick, self.source.read(tick)))
+        points = StateStage(checks_claims=False).process(sample).points
         self.stage.sync_files()
         self.events += [
             dict(each.tags) | each.fields | {"time_ns": each.time_ns} for each in of(EVENT, points)

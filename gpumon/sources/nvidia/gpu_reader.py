@@ -65,7 +65,8 @@ class _AnsweringGpu:
         self._session, self._probe, self._tags = session, probe, tags
         self._constants = Sweep(probe, CONSTANTS).read() | session.versions | board_names(probe)
         if session.watch_xids(probe.handle, tags):
-            self._constants["xid_errors"] = 0  # the judge keeps the count
+            self._constants["xid_errors"] = 0  # the health stage keeps the count
+        self._constants = valid_fields(GPU, self._constants)
         self._readings = Readings(probe, session.driver)
         self._can_profile = supports_profiling(probe.handle)
         self._profiler = self._new_profiler()
@@ -103,8 +104,9 @@ class _AnsweringGpu:
             processes = self._read_processes(values, only_news=not is_full)
         if is_full:
             self._note_errors(values)
+        fields = valid_fields(GPU, values)
         return [
-            Point(GPU, self._tags, valid_fields(GPU, values), tick.time_ns),
+            Point(GPU, self._tags, fields | self._constants if is_full else fields, tick.time_ns),
             *instances,
             *(Point(PID, self._tags, valid_fields(PID, each), tick.time_ns) for each in processes),
         ]
@@ -116,7 +118,6 @@ class _AnsweringGpu:
 
     def _read_full(self, values: Fields) -> None:
         values |= self._readings.full(values)
-        values |= self._constants
         if self._mig.refresh(bool(values.get("mig_enabled"))):
             self._probed_at = -math.inf
 

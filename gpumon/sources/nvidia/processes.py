@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,20 @@ _SHARES = (
 _NO_SHARES = dict.fromkeys(_SHARES, 0)
 
 Records = list[tuple[int, ...]]
+
+
+class _Buffer(threading.local):
+    """Memory for the driver's answers. A stuck call may write late, so each thread has its own."""
+
+    _array: Any = b""
+
+    def of_size(self, size: int) -> Any:
+        if len(self._array) < size:
+            self._array = ctypes.create_string_buffer(size)
+        return self._array
+
+
+_buffer = _Buffer()
 
 
 def list_processes(probes: Sequence[Probe], memory_total: int | None) -> list[Fields] | None:
@@ -98,7 +113,7 @@ def _records(
         return None
     count = ctypes.c_uint(ROOM)
     for _ in range(2):
-        array = ctypes.create_string_buffer(count.value * _WIDEST_RECORD_BYTES)
+        array = _buffer.of_size(count.value * _WIDEST_RECORD_BYTES)
         heartbeat()
         code = function(probe.handle, *arguments(ctypes.byref(count), array))
         if code != INSUFFICIENT_SIZE:

@@ -5,6 +5,7 @@ import pynvml
 from gpumon.model.points import Fields
 from gpumon.sources.nvidia.calls import Probe
 from gpumon.sources.nvidia.errors import UNSUPPORTED
+from gpumon.sources.nvidia.nvlink import NvlinkReadings
 from gpumon.sources.nvidia.sweep import Call, FieldSweep, Sweep
 from gpumon.sources.nvidia.throttling import throttle_details, throttle_summary
 
@@ -66,7 +67,6 @@ FULL_SAMPLE = (
     ),
     Call("nvmlDeviceGetCurrPcieLinkGeneration", "pcie_link_generation"),
     Call("nvmlDeviceGetCurrPcieLinkWidth", "pcie_link_lanes"),
-    Call("nvmlDeviceGetMigMode", "mig_enabled", spare_pointer=True),
     Call(
         "nvmlDeviceGetGpuFabricInfoV",
         "fabric_status fabric_state fabric_health",
@@ -80,6 +80,7 @@ FULL_SAMPLE = (
         ),
     ),
 )
+MIG_MODE = Call("nvmlDeviceGetMigMode", "mig_enabled", spare_pointer=True)
 CONFIGURED_LIMIT = Call(
     "nvmlDeviceGetPowerManagementLimit", "power_limit_configured_watts", per_unit=MILLI
 )
@@ -125,21 +126,6 @@ NEWER_NANOSECOND_COUNTERS = {
     "throttle_hardware_thermal_seconds": 270,
     "throttle_power_brake_seconds": 271,
 }
-MAX_NVLINKS = 64
-# Metric -> the fields to add up over the links. Below 200 are Hopper's, the rest Blackwell's.
-PER_LINK = {
-    "nvlink_crc_errors": (163,),
-    "nvlink_replay_errors": (161,),
-    "nvlink_recovery_errors": (162, 215),
-    "nvlink_failed_recoveries": (214,),
-    "nvlink_integrity_errors": (211,),
-    "nvlink_packet_errors": (206, 207, 208, 209, 210, 212),
-    "nvlink_effective_errors": (219,),
-    "nvlink_symbol_errors": (221,),
-}
-# Up to Ampere, one field has the sum.
-ALL_LINKS = {"nvlink_crc_errors": 38, "nvlink_replay_errors": 52, "nvlink_recovery_errors": 59}
-NVLINK_STATE, NVLINK_ACTIVE, NVLINK_ASLEEP = 165, 1, 2
 
 # Facts of the board, asked once: the maximum clocks take 2 ms each on an H200.
 CONSTANTS = (
@@ -167,7 +153,8 @@ class Readings:
         self._nanoseconds = fields(NANOSECOND_COUNTERS | newer)
         self._energy = Sweep(probe, [ENERGY])
         self._limit, self._limit_values = Sweep(probe, [CONFIGURED_LIMIT]), Fields()
-        self._per_link: dict[int, FieldSweep] = {}
+        self._mig, self._mig_values = Sweep(probe, [MIG_MODE]), Fields()
+        self._links = NvlinkReadings(probe)
         self._repairs: Fields | None = None
 
     def every_tick(self) -> Fields:
@@ -181,38 +168,26 @@ class Readings:
 
     def full(self, tick_values: Fields) -> Fields:
         values = self._full.read() | self._counters.read()
+        values |= self._mig_mode("utilization_percent" in tick_values)
         values |= throttle_details(tick_values.get("throttle_reasons"))
         values |= self._configured_limit(tick_values.get("power_limit_watts"))
         values |= {name: time / NANO for name, time in self._nanoseconds.read().items()}
-        if 0 < (links := values.get("nvlink_links", 0)) <= MAX_NVLINKS:
-            values |= self._nvlink(links)
+        values |= self._links.read(values.get("nvlink_links", 0))
         if self._repairs is None:
             self._repairs = _with_repair_flag(Sweep(self._probe, REPAIRS).read())
         return _with_fabric_flag(values) | self._repairs
+
+    def _mig_mode(self, has_utilization: bool) -> Fields:
+        """A slow call. In MIG mode a GPU reports no utilization, so a change would show there."""
+        if not has_utilization or self._mig_values.get("mig_enabled") != 0:
+            self._mig_values = self._mig.read()
+        return self._mig_values
 
     def _configured_limit(self, in_force: float | None) -> Fields:
         """A slow call. While this limit is the one in force, a change would show in that."""
         if in_force is None or in_force not in self._limit_values.values():
             self._limit_values = self._limit.read()
         return self._limit_values
-
-    def _nvlink(self, links: int) -> Fields:
-        values: Fields = {}
-        if states := self._over_links(NVLINK_STATE, links):
-            values["nvlink_active_links"] = states.count(NVLINK_ACTIVE)
-            values["nvlink_sleeping_links"] = states.count(NVLINK_ASLEEP)
-        for name, fields in PER_LINK.items():
-            counts = [count for field in fields for count in self._over_links(field, links)]
-            if not counts and name in ALL_LINKS:
-                counts = self._over_links(ALL_LINKS[name], 1)
-            if counts:
-                values[name] = sum(counts)
-        return values
-
-    def _over_links(self, field: int, links: int) -> list[int]:
-        if field not in self._per_link:
-            self._per_link[field] = FieldSweep(self._probe, {n: (field, n) for n in range(links)})
-        return list(self._per_link[field].read().values())
 
 
 def _with_repair_flag(values: Fields) -> Fields:
