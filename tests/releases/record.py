@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.releases import surface
+from tests.releases import lab, surface
+from tests.releases.recorded import releases, surface_of
+from tests.releases.staging import DAY_NS, HOST, TODAY_NS
 from tests.standin import Driver, Process
+from tests.stores import Store
 from tests.support import Gpumon, free_port, isolate
 
-DAY_NS = 86_400 * 10**9
-TODAY_NS = 20_605 * DAY_NS + 10**9  # 1 June 2026
-HOST = "--hostname=node1"
 PERIOD = ("--since=2026-04-01T00:00Z", "--until=2026-06-02T00:00Z", "--price=0.3")
 QUESTIONS = [
     *(("report", "--state_dir=kept", *PERIOD, f"--by={by}", "--json") for by in ("user", "gpu")),
@@ -35,6 +35,7 @@ def store_data(gpumon, driver):
         daemon.wait_for_output("Recording")
         driver.gpus[0].xid(31)
         assert daemon.wait() == 0
+    Store(Path("kept")).tidy(TODAY_NS)  # a daemon counts only the hours that have points
     gpumon.command = surface.command_at(TODAY_NS + 60 * 10**9)
     assert gpumon("run", HOST, "--state_dir=kept", "sleep", 1).returncode == 0
     server = f"http://127.0.0.1:{free_port()}"  # no one listens there
@@ -45,20 +46,47 @@ def store_data(gpumon, driver):
 def record(gpumon, driver, target):
     os.environ.update(driver.environment(), KERAS_BACKEND="torch")
     driver.attach()
+    command = gpumon.command
     offered = {
-        "options": surface.options(gpumon),
         "schema": surface.schema(),
+        "options": surface.options(gpumon),
         "output_keys": surface.output_keys(gpumon, driver),
         "signatures": surface.signatures() | surface.returned_objects(driver),
-        "callbacks": surface.signatures(surface.CALLBACK_MODULES),
+        "callbacks": surface.callbacks(),
+        "metrics": surface.metrics(gpumon, driver),
     }
-    (target / "surface.json").write_text(_a_line_each(offered))
-    command, server = gpumon.command, store_data(gpumon, driver)
+    added = {part: _added(part, names) for part, names in offered.items()}
+    (target / "surface.json").write_text(_a_line_each(added))
+    server = store_data(gpumon, driver)
     gpumon.command = command
     answers = [[words, json.loads(gpumon(*words).stdout)] for words in QUESTIONS]
     (target / "answers.json").write_text(_a_line_each({"spooled_for": server, "answers": answers}))
-    with tarfile.open(target / "data.tar.xz", "w:xz") as archive:
-        archive.add("kept")
+    _pack(target / "data.tar.xz", "kept")
+    driver.machine.reboot()
+    lab.record(gpumon, driver)
+    _pack(target / "lab.tar.xz", "lab", "status", "lab.json")
+
+
+def _added(part, names):
+    """Those that no earlier release lists in the same form."""
+    earlier = [surface_of(release).get(part, ()) for release in releases()]
+    if isinstance(names, list):
+        return [name for name in names if not any(name in each for each in earlier)]
+    return {
+        name: form
+        for name, form in names.items()
+        if not any(name in each and each[name] == form for each in earlier)
+    }
+
+
+def _pack(path, *names):
+    def without_owner(entry):
+        entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
+        return entry
+
+    with tarfile.open(path, "w:xz") as archive:
+        for name in names:
+            archive.add(name, filter=without_owner)
 
 
 def _a_line_each(document):

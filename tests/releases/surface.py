@@ -9,14 +9,23 @@ import os
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+from tests.history import events, stored
+from tests.releases.staging import TODAY_NS, Clock, Script
 from tests.standin import Process
-from tests.support import ROOT, wait_for
+from tests.support import ROOT, free_port, wait_for
+from tests.web.client import get
 
-COMMANDS = ("record", "top", "run", "report", "doctor", "health")
+COMMANDS = ("record", "top", "run", "report", "doctor", "health", "export", "jobs", "job", "serve")
 MODULES = ("", ".collector", ".monitor", ".file", ".influxdb", ".visdom")
-CALLBACK_MODULES = (".callbacks.lightning", ".callbacks.tf")
-HOLD = "echo $$ > pid.tmp; mv pid.tmp pid; until [ -e go ]; do sleep 0.05; done"
+CALLBACK_MODULES = (".callbacks.lightning", ".callbacks.tf", ".callbacks.huggingface")
+READINGS = (
+    *(f"{part}_utilization" for part in ("gpu", "memory", "encoder", "decoder")),
+    *(f"memory_{part}{form}" for part in ("used", "free", "total") for form in ("", "_human")),
+    *("memory_percent", "temperature", "fan_speed", "power_usage", "power_limit"),
+    *("sm_clock", "memory_clock"),
+)
 
 
 def options(gpumon, commands=COMMANDS):
@@ -46,17 +55,17 @@ def schema():
 
 def output_keys(gpumon, driver):
     """The keys of every JSON output and the columns of every CSV, after a job that met an Xid."""
-    job = gpumon.start("run", "--json=run.json", "--polling_interval=0.1", "sh", "-c", HOLD)
-    job.wait_until(Path("pid").exists, "job")
-    driver.gpus[0].set_processes([Process(int(Path("pid").read_text()), utilization=50)])
+    script = Script("job")
+    job = gpumon.start("run", "--json=run.json", "--polling_interval=0.1", *script.command)
+    driver.gpus[0].set_processes([Process(script.pid, utilization=50)])
     daemon = gpumon.start("--csv=log.csv", "--polling_interval=0.1")
-    daemon.wait_for_output("Recording")
+    daemon.wait_until(lambda: stored("agent"), "sample")
     top = gpumon("top", "--json").stdout
     health = gpumon("health", "--json").stdout
     driver.gpus[0].xid(31)
-    daemon.wait_for_output("Xid 31")
+    daemon.wait_until(lambda: events("xid"), "Xid")
     daemon.stop()
-    Path("go").touch()
+    script.end()
     job.wait()
     documents = {"health": health, "health 0": gpumon("health", 0, "--json").stdout}
     documents |= {"top": top, "run": Path("run.json").read_text()}
@@ -73,6 +82,39 @@ def output_keys(gpumon, driver):
         for column in next(csv.reader(text.splitlines()))
     }
     return sorted(keys)
+
+
+def metrics(gpumon, driver, awaited=()):
+    """Each Prometheus metric with its type, and all labels. It waits for those in `awaited`."""
+    driver.install("h100", "geforce", "h100_mig")
+    Clock(gpumon, TODAY_NS)
+    port, names = free_port(), set()
+
+    def has_served(wanted):
+        page = get(port, "/metrics").text
+        names.update(re.findall(r"^# TYPE (.*)", page, re.M))
+        names.update(f"label {name}" for name in re.findall(r'[{,](\w+)="', page))
+        return names >= set(wanted)
+
+    with Script("train").running("4711") as job:
+        driver.gpus[0].set_processes([Process(job.pid, utilization=50)])
+        driver.gpus[2].set_processes([Process(job.pid, instance=0)])
+        daemon = gpumon.start(f"--prometheus={port}", "--dcgm_names", "--state_dir=scraped")
+        daemon.wait_until(lambda: stored("agent", "scraped"), "sample")
+        driver.gpus[0].xid(31)
+        daemon.wait_until(lambda: stored("agent", "scraped")[1:], "second full sample")
+        with contextlib.suppress(AssertionError):  # the caller names what is missing
+            wait_for(lambda: has_served({*awaited, "label code", "label counted_since"}))
+        daemon.stop()
+    # These two need swap, and a kernel that counts the time that a process waits for a core.
+    return sorted(name for name in names if not re.search("swap_used_percent|cpu_load", name))
+
+
+def missing_keys(released, current):
+    """A list that was empty may have items now, and a list of sentences may be empty now."""
+    lists = {key[: found.start()] for key in current for found in re.finditer(r"\[\]", key)}
+    wanted = {re.sub(r"(notes|warnings|next_time)\[\]$", r"\1", key) for key in released}
+    return wanted - set(current) - lists
 
 
 def _paths(value, path=""):
@@ -103,14 +145,30 @@ def returned_objects(driver):
     import gpumon
 
     driver.gpus[0].set_processes([Process(os.getpid(), utilization=50)])
-    averages = gpumon.GPUStatMonitor().stop()
+    monitor = gpumon.GPUStatMonitor()
+    averages = monitor.stop()
     with gpumon.file.log_context("context.csv") as log:
         pass
     collector = gpumon.ResourceMetricCollector(gpumon.CudaDevice.all()[:1], root_pids={1})
     with collector("tag"):
         keys = [re.sub(r"pid:\d+", "pid:N", key) for key in wait_for(collector.collect)]
+        snapshots = collector.take_snapshots()
     found = dict.fromkeys(f"collect(): {key}" for key in keys)
     found |= dict.fromkeys(f"jsonify(): {path}" for path in _paths(averages.jsonify()))
+    thread = gpumon.collect_in_background(lambda _: False, collector, start=False)
+    documented = {
+        "monitor": (monitor, ("delay", "display_options")),
+        "collect_in_background()": (thread, ("collector",)),
+        "take_snapshots()": (snapshots, ("devices", "gpu_processes")),
+        "as_snapshot()": (gpumon.Device(0).as_snapshot(), READINGS),
+        "Device(0)": (gpumon.Device(0), READINGS),
+        "gpu_processes[0]": (snapshots.gpu_processes[0], vars(snapshots.gpu_processes[0])),
+    }
+    for label, (thing, names) in documented.items():
+        found |= dict.fromkeys(f"{label}.{name}" for name in names if hasattr(thing, name))
+    found |= dict.fromkeys(f"log(): {column}" for column in log().columns)
+    more = {"host", "id", "model"} & set(log(all_columns=True).columns)
+    found |= dict.fromkeys(f"log(all_columns=True): {column}" for column in sorted(more))
     objects = {
         "averages": averages,
         "averages[0]": averages[0],
@@ -123,6 +181,18 @@ def returned_objects(driver):
         attributes = [name for name in getattr(thing, "__dict__", ()) if name[0] != "_"]
         found |= _members(label, thing, [*_own_names(type(thing)), *attributes])
     return found
+
+
+def callbacks():
+    """As `signatures`, with the keys that the Hugging Face callback adds to a log."""
+    from gpumon.callbacks.huggingface import GpuStatsCallback
+
+    callback, logs = GpuStatsCallback(interval=0.05), {}
+    state = SimpleNamespace(is_world_process_zero=True, log_history=[])
+    callback.on_train_begin(None, state, None)
+    wait_for(lambda: callback.on_log(None, state, None, logs=logs) or "gpu_energy_kwh" in logs)
+    callback.on_train_end(None, state, None)
+    return signatures(CALLBACK_MODULES) | dict.fromkeys(f"GpuStatsCallback: {key}" for key in logs)
 
 
 def _own_names(kind):
