@@ -17,7 +17,7 @@ _PERCENTS = (*WORK_FIELDS, "memory_utilization_percent")
 
 def by_owner(points: list[Point], anonymous: bool = False) -> list[Point]:
     """Replaces the PID points by a PROCESS point for each holder."""
-    if not any(point.measurement == PID for point in points):
+    if PID not in [point.measurement for point in points]:
         return points
     groups: defaultdict[tuple[Tags, int], list[Fields]] = defaultdict(list)
     others = []
@@ -45,22 +45,23 @@ def without_holders(points: list[Point]) -> list[Point]:
 
 
 def _total(processes: list[Fields], anonymous: bool) -> Fields:
-    def known(name: str) -> list[float]:
-        return [process[name] for process in processes if name in process]
-
-    pids = sorted(set(known("pid")))
+    known = defaultdict(list)
+    for process in processes:
+        for name, value in process.items():
+            known[name].append(value)
+    pids = sorted(set(known["pid"]))
     total: Fields = {"processes": len(pids)}
-    total |= {name: sum(values) for name in _SUMS if (values := known(name))}
-    total |= {name: min(100.0, sum(values)) for name in _PERCENTS if (values := known(name))}
-    if since := known("held_since_seconds"):
+    total |= {name: sum(values) for name in _SUMS if (values := known[name])}
+    total |= {name: min(100.0, sum(values)) for name in _PERCENTS if (values := known[name])}
+    if since := known["held_since_seconds"]:
         total["held_since_seconds"] = min(since)
-    if instances := sorted(set(known("mig_instance"))):
+    if instances := sorted(set(known["mig_instance"])):
         total["mig_instances"] = ",".join(map(str, instances))
-    if loads := known("cpu_load_percent"):
+    if loads := known["cpu_load_percent"]:
         total["cpu_load_percent"] = max(loads)
     if not anonymous:
-        total |= {name: min(values) for name in JOB_FIELDS if (values := known(name))}
-        if runs := sorted(set(known("run_id"))):
+        total |= {name: min(values) for name in JOB_FIELDS if (values := known[name])}
+        if runs := sorted(set(known["run_id"])):
             total["run_id"] = ",".join(map(str, runs[:MAX_PIDS]))
         total["pids"] = ",".join(map(str, pids[:MAX_PIDS]))
     return total

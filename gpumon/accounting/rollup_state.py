@@ -6,8 +6,7 @@ from typing import Any
 from gpumon.accounting.rollups import HourlyRollups
 from gpumon.config.state_files import StateFiles
 from gpumon.model.points import Point, make_tags, valid_fields
-from gpumon.sampling.pipeline import Sample, Stage
-from gpumon.sampling.schedule import Depth
+from gpumon.sampling.pipeline import Sample, SampleBatch, Stage
 
 FORMAT_VERSION = 1
 SAVE_SECONDS = 30
@@ -20,6 +19,7 @@ class RollupStage(Stage):
         self._rollups, self._name = HourlyRollups(), name
         self._files: StateFiles | None = None
         self._from_last_run: list[Point] = []
+        self._batch = SampleBatch()
         self._saved_at = 0.0
         if state_folder:
             self._files = StateFiles(state_folder / f"sums-v{FORMAT_VERSION}", "its sums")
@@ -27,10 +27,9 @@ class RollupStage(Stage):
 
     def process(self, sample: Sample) -> Sample:
         tick = sample.tick
-        if tick.depth is Depth.EVENTS:
+        if not self._batch.add(sample):
             return sample
-        due = self._rollups.add(tick.time_ns, [*sample.points, *sample.past])
-        due, self._from_last_run = self._from_last_run + due, []
+        due, self._from_last_run = self._from_last_run + self._add_batch(), []
         if self._files and (due or tick.monotonic - self._saved_at >= SAVE_SECONDS):
             self._saved_at = tick.monotonic
             self._files.save({self._name: due + self._rollups.so_far()})  # `due` is not yet stored
@@ -44,11 +43,22 @@ class RollupStage(Stage):
     def finish(self) -> list[Point]:
         if self._files:
             self._files.save({self._name: self._from_last_run})
-        return self._rollups.so_far()
+        return self._add_batch() + self._rollups.so_far()
 
     def close(self) -> None:
         if self._files:
             self._files.close()
+
+    def _add_batch(self) -> list[Point]:
+        """Returns the points that are due to be stored."""
+        samples, due = self._batch.take(), []
+        try:
+            for sample in samples:
+                due += self._rollups.add(sample.tick.time_ns, [*sample.points, *sample.past])
+        except Exception:
+            self._rollups.mark_incomplete(samples[0].tick.time_ns)  # it may be of the hour before
+            raise
+        return due
 
 
 def _parse(document: Any) -> list[Point]:

@@ -2,7 +2,7 @@
 
 from gpumon.accounting.holders import by_owner, without_holders
 from gpumon.accounting.ledger import Ledger
-from gpumon.sampling.pipeline import Sample, Stage
+from gpumon.sampling.pipeline import Sample, SampleBatch, Stage
 from gpumon.sampling.schedule import Depth
 
 
@@ -25,12 +25,13 @@ class LedgerStage(Stage):
     """Adds the ledger's fields to a full sample. It needs HolderStage before it."""
 
     def __init__(self, interval: float) -> None:
-        self._ledger = Ledger(interval)
+        self._ledger, self._batch = Ledger(interval), SampleBatch()
 
     def process(self, sample: Sample) -> Sample:
-        points, departed = self._ledger.book(sample.tick, sample.points)
-        if points is sample.points:
+        if not self._batch.add(sample):
             return sample
+        for each in self._batch.take():
+            points, departed = self._ledger.book(each.tick, each.points)
         return sample._replace(points=points, past=[*sample.past, *departed])
 
 

@@ -61,7 +61,8 @@ class StateFiles:
             except OSError as error:
                 self._unwritable.begin(
                     f"Cannot write {self._folder}: {error.strerror}. A restart may forget what"
-                    " it holds; free some space, or use another --state_dir."
+                    " it holds; free some space, or use another --state_dir.",
+                    error.errno,
                 )
             else:
                 self._unwritable.end(f"{self._folder} can be written again.")

@@ -90,7 +90,7 @@ class HealthEvaluator:
         missed_events: Sequence[Point] = (),
     ) -> Evaluation:
         """`missed_events` are events of earlier ticks that could not be evaluated then."""
-        events = [*missed_events, *(point for point in points if point.measurement == EVENT)]
+        events = [*missed_events, *[point for point in points if point.measurement == EVENT]]
         has_signals = bool(events or signals.kernel) or signals.cleared_ns != self._cleared_ns
         is_full = tick.depth is Depth.FULL
         # A GPU that goes down always comes with an event.
@@ -103,7 +103,7 @@ class HealthEvaluator:
         if self._clear(signals.cleared_ns):
             points = [point for point in points if _key(point.tags) not in self._gone]
         gpus = [point for point in points if point.measurement == GPU]
-        readings = _steady_readings(gpus) if is_full else self._steady_readings
+        readings = _steady_readings(gpus, signals.bus) if is_full else self._steady_readings
         has_new_readings = readings != self._steady_readings
         if has_new_readings:
             self._learn_addresses(gpus)
@@ -311,8 +311,8 @@ class HealthEvaluator:
                 yield event(kind, message, record.tags, record.health, health_reason=reason)
 
 
-def _steady_readings(gpus: list[Point]) -> list[object]:
-    return [(gpu.tags, *map(gpu.fields.get, STEADY_FIELDS)) for gpu in gpus]
+def _steady_readings(gpus: list[Point], bus: Bus | None) -> list[object]:
+    return [bus, *[(gpu.tags, *map(gpu.fields.get, STEADY_FIELDS)) for gpu in gpus]]
 
 
 def _key(tags: Tags) -> str:

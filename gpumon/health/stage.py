@@ -74,7 +74,7 @@ class HealthStage(Stage):
     def _evaluate(self, sample: Sample) -> Evaluation:
         tick, points, signals = sample.tick, sample.points, NO_SIGNALS
         if self._signals:
-            has_events = any(point.measurement == EVENT for point in points)
+            has_events = EVENT in [point.measurement for point in points]
             new = self._signals.read(tick, points, has_events)
             self._kernel_entries = [*self._kernel_entries[:MAX_RETRIED], *new.kernel]
             signals = new._replace(kernel=self._kernel_entries, cleared_ns=self._cleared_ns)
@@ -120,8 +120,7 @@ class PublishingHealthStage(HealthStage):
         if tick.monotonic - self._saved_at >= wait:
             self._saved_at = tick.monotonic
             self._store.save(self._evaluator.records)
-        if self._publisher.is_due(tick, evaluation):
-            self._publisher.prepare(tick, self._evaluator, self.host_fields())
+        if self._publisher.update(tick, evaluation, self._evaluator, self.host_fields):
             self._poller.wake()
         return self._with_health(sample, evaluation)
 

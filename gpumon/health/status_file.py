@@ -71,6 +71,13 @@ class StatusWriter:
         self._descriptor = descriptor
         return True
 
+    def touch(self) -> bool:
+        """Sets the file's time to now. Returns False if the file has been removed."""
+        if self._descriptor is None or not os.fstat(self._descriptor).st_nlink:
+            return False
+        os.utime(self._descriptor)
+        return True
+
     def close(self, keep: bool) -> None:
         """A file that is kept tells others about past faults while no daemon runs."""
         if self._path and not keep:

@@ -2,23 +2,23 @@
 
 import math
 import threading
+from collections.abc import Callable
 
 from gpumon.health.evaluator import VERDICT_FIELDS, Evaluation, HealthEvaluator
+from gpumon.health.rules import STEADY_FIELDS
 from gpumon.health.status_file import FRESH_SECONDS, HealthStatus, StatusWriter
-from gpumon.model.catalogue import CATALOGUE, GPU, PROCESS
+from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.gpus import GpuId, by_gpu, gpu_id
-from gpumon.model.metric import LEDGER
 from gpumon.model.points import Fields, Point
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 
-REFRESH_SECONDS = FRESH_SECONDS / 2  # an unchanged status is written again after this time
-_READINGS = {name for name, row in CATALOGUE[GPU].items() if row.written != LEDGER}
-_READINGS -= {*VERDICT_FIELDS, "gpu_state"}
+REFRESH_SECONDS = FRESH_SECONDS / 3  # how often the file shows that the daemon is alive
+_READINGS = set(STEADY_FIELDS) - {*VERDICT_FIELDS, "gpu_state"}
 
 
 class StatusPublisher:
-    """`is_due` and `prepare` are for the sampler's thread. `write` and `close` do the file I/O."""
+    """`update` is for the sampler's thread. `write` and `close` do the file I/O."""
 
     def __init__(self, store_name: str, name: str, covers_all_gpus: bool) -> None:
         self._writer = StatusWriter(store_name, name)
@@ -26,13 +26,19 @@ class StatusPublisher:
         self._full: list[Point] | None = None  # the points of the last full sample
         self._newest: list[Point] = []  # the points of the last tick
         self._holders: list[object] = []
-        self._prepared_at = -math.inf
+        self._refreshed_at, self._is_refresh_due = -math.inf, False
         self._prepared: HealthStatus | None = None
         self._written: HealthStatus | None = None
         self._writing = threading.Lock()
 
-    def is_due(self, tick: Tick, evaluation: Evaluation) -> bool:
-        """Takes every tick. Returns whether the status has changed or is getting old."""
+    def update(
+        self,
+        tick: Tick,
+        evaluation: Evaluation,
+        evaluator: HealthEvaluator,
+        host: Callable[[], Fields],
+    ) -> bool:
+        """Takes every tick. Returns whether there is a new status to write."""
         has_changed = evaluation.has_signals or bool(evaluation.events)
         if tick.depth is not Depth.EVENTS:
             self._newest = evaluation.points
@@ -45,11 +51,28 @@ class StatusPublisher:
             ]
             has_changed |= evaluation.has_new_readings or holders != self._holders
             self._holders = holders
-        is_old = tick.monotonic - self._prepared_at >= REFRESH_SECONDS
-        return self._full is not None and (has_changed or is_old)
+        if tick.monotonic - self._refreshed_at >= REFRESH_SECONDS:
+            self._refreshed_at, self._is_refresh_due = tick.monotonic, True
+            # A record with a problem has the readings that will later show a reset.
+            has_changed |= any(record.problems for record in evaluator.records.values())
+        if has_changed and self._full is not None:
+            self._prepare(self._full, evaluator, host())
+        return has_changed
 
-    def prepare(self, tick: Tick, evaluator: HealthEvaluator, host: Fields) -> None:
-        self._prepared_at, full = tick.monotonic, self._full or []
+    def write(self) -> None:
+        """Writes a new status. If there is none, it only shows that the daemon is alive."""
+        with self._writing:
+            status, is_refresh_due = self._prepared, self._is_refresh_due
+            self._is_refresh_due = False
+            is_new = status is not self._written
+            if status and (is_new or (is_refresh_due and not self._writer.touch())):
+                self._written = status if self._writer.write(status) else None
+
+    def close(self, keep: bool) -> None:
+        self.write()
+        self._writer.close(keep)
+
+    def _prepare(self, full: list[Point], evaluator: HealthEvaluator, host: Fields) -> None:
         is_up = {gpu_id(p.tags): p.fields["up"] for p in self._newest if p.measurement == GPU}
         gpus = [
             gpu._replace(fields=_readings(gpu, is_up) | evaluator.verdict(gpu.tags))
@@ -66,17 +89,6 @@ class StatusPublisher:
         self._prepared = HealthStatus(
             host, gpus, idle_since, records, self._covers_all_gpus, allocations
         )
-
-    def write(self) -> None:
-        """Writes the prepared status, unless it has been written."""
-        with self._writing:
-            status = self._prepared
-            if status and status is not self._written and self._writer.write(status):
-                self._written = status
-
-    def close(self, keep: bool) -> None:
-        self.write()
-        self._writer.close(keep)
 
 
 def _readings(gpu: Point, is_up: dict[GpuId, int]) -> Fields:

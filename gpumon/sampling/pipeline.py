@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from gpumon.model.errors import PartErrors
 from gpumon.model.points import Fields, Point
 from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
 
 FINISH_SECONDS = 0.5  # the longest wait for a sample that is still in the pipeline
 
@@ -39,6 +40,29 @@ class Stage(Protocol):
     def close(self) -> None:
         """Saves the stage's state and ends its threads. It is called last."""
         return
+
+
+class SampleBatch:
+    """Lets a stage leave ordinary ticks until the next full sample.
+
+    The CPU's caches are cold on each tick, so five ticks at once cost little more than one.
+    """
+
+    MAX_SAMPLES = 5  # with fast polling, a larger batch would delay the next tick
+
+    def __init__(self) -> None:
+        self._samples: list[Sample] = []
+
+    def add(self, sample: Sample) -> bool:
+        """Returns whether the batch is due. Ticks that have only events are left out."""
+        if sample.tick.depth is Depth.EVENTS:
+            return False
+        self._samples.append(sample)
+        return sample.tick.depth is Depth.FULL or len(self._samples) >= self.MAX_SAMPLES
+
+    def take(self) -> list[Sample]:
+        samples, self._samples = self._samples, []
+        return samples
 
 
 class Pipeline:

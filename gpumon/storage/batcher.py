@@ -5,9 +5,10 @@ import random
 import threading
 import time
 from collections import deque
+from queue import Empty, SimpleQueue
 
 from gpumon.model.catalogue import EVENT
-from gpumon.model.errors import Failure, WarnOnce
+from gpumon.model.errors import Failure, WarnOnce, cause_of
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
@@ -31,7 +32,7 @@ class Batcher:
         self._queue: deque[Point] = deque()
         self._unstored: list[Point] = []
         self._lock = threading.Lock()
-        self._wake = threading.Event()
+        self._wakes: SimpleQueue[None] = SimpleQueue()  # waiting on it costs less than on an Event
         self._is_urgent = self._is_first = True
         self._secured_at = -math.inf
         self._retry_at = 0.0
@@ -51,21 +52,17 @@ class Batcher:
         if excess:
             where = self._store.status().destination
             self._overflowing.begin(f"Too much waits for {where}: dropping the oldest points.")
-        if (
-            self._is_first
-            or not self._interval
-            or any(point.measurement == EVENT for point in points)
-        ):
+        if self._is_first or not self._interval or EVENT in [point.measurement for point in points]:
             self._is_first, self._is_urgent = False, True
-            self._wake.set()
+            self._wakes.put(None)
         elif tick.depth is Depth.FULL and tick.monotonic - self._secured_at >= self._interval - 0.5:
             self._secured_at = tick.monotonic
-            self._wake.set()
+            self._wakes.put(None)
 
     def finish(self, deadline: float) -> None:
         """Starts the last write. `join` waits for it."""
         self._deadline = deadline
-        self._wake.set()
+        self._wakes.put(None)
 
     def join(self) -> None:
         self._thread.join(max(0, (self._deadline or 0) + 0.3 - time.monotonic()))
@@ -86,8 +83,7 @@ class Batcher:
             pause = period - (time.monotonic() - phase) % period if period else None
             if self._failing.message and (pause is None or pause > RETRY_SECONDS):
                 pause = RETRY_SECONDS
-            is_due = not self._wake.wait(pause)
-            self._wake.clear()
+            is_due = not self._wait(pause)
             is_due, self._is_urgent = is_due or self._is_urgent, False
             if time.monotonic() >= self._retry_at:
                 self._flush()
@@ -95,6 +91,16 @@ class Batcher:
                 self._store.send()
         self._flush()
         self._store.close(self._deadline)
+
+    def _wait(self, seconds: float | None) -> bool:
+        """Returns False if no one has woken the thread in that time."""
+        try:
+            self._wakes.get(timeout=seconds)
+        except Empty:
+            return False
+        while not self._wakes.empty():
+            self._wakes.get()
+        return True
 
     def _flush(self) -> None:
         """A store that fails is tried with a few points, so that its backlog costs no time."""
@@ -110,7 +116,7 @@ class Batcher:
             self._store.store(self._unstored)
         except Exception as error:  # if this thread ended, nothing would be stored again
             cause = error if isinstance(error, Failure) else f"Storing failed: {error!r}."
-            self._failing.begin(f"{cause} Points wait in memory meanwhile.")
+            self._failing.begin(f"{cause} Points wait in memory meanwhile.", cause_of(error))
             self._retry_at, count = time.monotonic() + RETRY_SECONDS, 0
             with self._lock:
                 self._queue.extendleft(reversed(self._unstored))

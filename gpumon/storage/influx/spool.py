@@ -195,12 +195,14 @@ class Spool:
 
     def _write(self, segment: Segment, data: bytes) -> bool:
         try:
-            self._claim_slot()
+            if not self._slot_lock:
+                self._claim_slot()
             append_whole(self._slot / segment.name, data)
         except OSError as error:
             self._no_disk.begin(
                 f"Cannot write the spool in {self.folder}: {error.strerror}. Sending goes on from"
-                " memory; free some space, or use another --state_dir."
+                " memory; free some space, or use another --state_dir.",
+                error.errno,
             )
             return False
         self._no_disk.end("The spool can be written again.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from gpumon.config.settings import Endpoint, Settings
 from gpumon.model.catalogue import HOST
-from gpumon.model.errors import Failure, WarnOnce, log
+from gpumon.model.errors import Failure, WarnOnce, cause_of, log
 from gpumon.model.points import Point
 from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.influx.spool import Spool, spool_folder
@@ -146,7 +146,7 @@ class InfluxWriter(Store):
         if self._attempts == 1 and getattr(error, "status", None) == 401:
             self._fatal = message
         elif not self._closed.is_set() and not self._fatal:
-            self._outage.begin(f"{message} Points wait in the spool meanwhile.")
+            self._outage.begin(f"{message} Points wait in the spool meanwhile.", cause_of(error))
             log.debug("Sending failed: %s", message)
 
     def _refuse(self, lines: list[bytes], count: int, reason: str) -> None:

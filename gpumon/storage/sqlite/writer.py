@@ -66,7 +66,9 @@ class HistoryWriter(Store):
         try:
             self._upkeep.run(now_ns, seconds, trusts_clock)
         except sqlite3.Error as error:
-            self._untidy.begin(f"Cannot roll up {self._path}: {error}. It grows meanwhile.")
+            self._untidy.begin(
+                f"Cannot roll up {self._path}: {error}. It grows meanwhile.", str(error)
+            )
         else:
             self._untidy.end(f"Rolling up {self._path} again.")
         self._tidied_at = time.monotonic()
