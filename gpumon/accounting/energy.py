@@ -137,10 +137,14 @@ class EnergyMeter:
     def _integrate(self, before: _Reading, now: _Reading) -> None:
         seconds = now.at - before.at
         self._seconds += seconds
-        if powers := [watts for watts in (before.watts, now.watts) if watts is not None]:
-            self._pending = (self._pending or 0) + seconds * sum(powers) / len(powers)
-        self._least_watts = min(self._least_watts, *powers or [0])
-        self._most_watts = max(self._most_watts, *powers or [0])
+        first = now.watts if before.watts is None else before.watts
+        last = first if now.watts is None else now.watts
+        if first is None or last is None:
+            self._least_watts = 0
+            return
+        self._pending = (self._pending or 0) + seconds * (first + last) / 2
+        self._least_watts = min(self._least_watts, first, last)
+        self._most_watts = max(self._most_watts, first, last)
 
     def _settle(self, now: _Reading, rise: float | None) -> None:
         """Gives the steps since the anchor to the counter's `rise`, or else to power."""

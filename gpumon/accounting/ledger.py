@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from gpumon.accounting.averages import Average
 from gpumon.accounting.energy import EnergyMeter, Span
 from gpumon.accounting.holders import JOB_FIELDS
 from gpumon.accounting.shares import BoardWork, Share, shares
@@ -15,6 +14,7 @@ from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth, max_gap
 
 Holders = dict[Tags, Fields]
+_KEPT_AFTER_LEAVING = ("memory_used_bytes", *JOB_FIELDS)
 
 
 class Booked(NamedTuple):
@@ -28,72 +28,74 @@ class Ledger:
         self._accounts: dict[Tags, _Account] = {}
 
     def book(self, tick: Tick, points: list[Point]) -> Booked:
-        """Takes the points of every tick. Those of a full sample gain the ledger fields."""
+        """Takes the points of every tick. The points of a full sample gain the ledger's fields."""
         if tick.depth is Depth.EVENTS:
             return Booked(points, [])
         gpus = [p for p in points if p.measurement == GPU and p.fields["up"]]
-        # A GPU that misses a tick starts afresh: who held it meanwhile is not known.
-        self._accounts = {
-            gpu.tags: self._accounts.get(gpu.tags) or _Account(self._max_gap) for gpu in gpus
-        }
         holders = by_gpu(points, PROCESS)
+        # A GPU that misses a tick gets a new account, since no one knows who held it meanwhile.
+        accounts, self._accounts = self._accounts, {}
         entries: dict[Tags, Fields] = {}
-        for gpu in gpus:
-            account = self._accounts[gpu.tags]
-            account.observe(tick, gpu.fields, {p.tags: p.fields for p in holders[gpu_id(gpu.tags)]})
+        for _, tags, fields, _ in gpus:
+            account = self._accounts[tags] = accounts.get(tags) or _Account(self._max_gap)
+            if "processes" in fields:
+                account.set_holders(fields, {p.tags: p.fields for p in holders[gpu_id(tags)]})
+            elif tick.depth is Depth.FULL:
+                account.set_holders(fields, None)
+            account.add_tick(tick, fields)
             if tick.depth is Depth.FULL:
-                entries |= account.settle(gpu.tags)
+                entries |= account.end_interval(tags)
         if tick.depth is not Depth.FULL:
             return Booked(points, [])
         booked = [
-            point._replace(fields=entries.pop(point.tags) | point.fields)
-            if point.measurement in (GPU, PROCESS) and point.tags in entries
-            else point
-            for point in points
+            Point(p.measurement, p.tags, entries.pop(p.tags) | p.fields, p.time_ns)
+            if p.measurement in (GPU, PROCESS) and p.tags in entries
+            else p
+            for p in points
         ]
         return Booked(booked, [Point(PROCESS, *entry, tick.time_ns) for entry in entries.items()])
 
 
 class _Segment(NamedTuple):
-    """A time in which no holder came or went."""
+    """A part of an interval in which no holder came or went."""
 
     seconds: float
-    joules: float  # by power: the counter is read only for the whole interval
+    joules: float  # from the power readings: the counter is read only for the whole interval
     shares: dict[Tags, Share] | None  # None if the processes could not be listed
 
 
 class _Account:
-    """The time from one tick to the next goes to those who hold the GPU at its end."""
+    """One GPU's open interval. The time between two ticks goes to the holders at the later tick."""
 
     def __init__(self, max_gap: float) -> None:
         self._meter = EnergyMeter(max_gap)
         self._holders: Holders | None = None
         self._infrastructure_percent = 0.0
         self._idle_since: dict[Tags, float] = {}
-        self._last: Tick | None = None
-        self._use = self._work = Average()  # of the board, in the present tenure
+        self._last_tick: Tick | None = None
         self._start_interval()
 
-    def observe(self, tick: Tick, gpu: Fields, holders: Holders) -> None:
-        is_listed = "processes" in gpu
-        if is_listed or tick.depth is Depth.FULL:
-            self._infrastructure_percent = gpu.get("infrastructure_utilization_percent", 0)
-            if not is_listed or self._holders is None or holders.keys() != self._holders.keys():
-                self._end_tenure(holders)
-            self._holders = holders if is_listed else None
-        if self._meter.add(tick.monotonic, gpu) and self._last:
-            seconds = tick.monotonic - self._last.monotonic
+    def set_holders(self, gpu: Fields, holders: Holders | None) -> None:
+        """`holders` is None if the processes could not be listed."""
+        self._infrastructure_percent = gpu.get("infrastructure_utilization_percent", 0)
+        if holders is None or self._holders is None or holders.keys() != self._holders.keys():
+            self._end_segment(holders or {})
+        self._holders = holders
+
+    def add_tick(self, tick: Tick, gpu: Fields) -> None:
+        if self._meter.add(tick.monotonic, gpu) and self._last_tick:
+            seconds = tick.monotonic - self._last_tick.monotonic
             if (work := work_percent(gpu)) is not None:
-                self._work = self._work.plus(work, seconds)
+                self._work.add(work, seconds)
             if "utilization_percent" in gpu:
-                self._use = self._use.plus(gpu["utilization_percent"], seconds)
+                self._use.add(gpu["utilization_percent"], seconds)
         else:
             self._start_interval()
-        self._last = tick
+        self._last_tick = tick
 
-    def settle(self, gpu_tags: Tags) -> dict[Tags, Fields]:
-        """The entries of the board and of all who held it, for the time since the last call."""
-        self._end_tenure(self._holders or {})
+    def end_interval(self, gpu_tags: Tags) -> dict[Tags, Fields]:
+        """Returns the entries of the board and of all who held it since the last call."""
+        self._end_segment(self._holders or {})
         span = self._meter.span()
         entries = self._entries(gpu_tags, span) if span.seconds else {}
         self._start_interval()
@@ -101,59 +103,75 @@ class _Account:
 
     def _start_interval(self) -> None:
         self._meter.reset()
-        self._tenures: list[_Segment] = []
+        self._segments: list[_Segment] = []
+        self._segment_seconds = self._segment_joules = 0.0  # of all those segments
         self._last_known: dict[Tags, Fields] = {}  # for the entry of a holder that leaves
-        self._use = self._work = self._interval_use = Average()
+        self._use, self._work = _Mean(), _Mean()  # of the board, in the open segment
+        self._interval_use = _Mean()
 
-    def _end_tenure(self, readings: Holders) -> None:
-        """`readings` are of the time just past, and lack the holders that have left."""
+    def _end_segment(self, readings: Holders) -> None:
+        """`readings` are about the time that has just passed, and lack the holders that left."""
         span = self._meter.span()
-        seconds = span.seconds - sum(tenure.seconds for tenure in self._tenures)
-        if seconds < 1e-9 or not self._last:
+        seconds = span.seconds - self._segment_seconds
+        if seconds < 1e-9 or not self._last_tick:
             return
-        joules = max(0, span.from_power - sum(tenure.joules for tenure in self._tenures))
+        joules = max(0, span.from_power - self._segment_joules)
         split = None
         if self._holders is not None:
-            held = {tags: readings.get(tags) or _lasting(f) for tags, f in self._holders.items()}
-            board = BoardWork(self._use.mean, self._work.mean, self._infrastructure_percent)
+            held = {tags: readings.get(tags) or _kept(f) for tags, f in self._holders.items()}
+            board = BoardWork(self._use.value, self._work.value, self._infrastructure_percent)
             split = dict(zip(held, shares(list(held.values()), board), strict=True))
-            self._last_known |= {tags: _lasting(fields) for tags, fields in held.items()}
-        began = self._last.time_ns / 1e9 - seconds
-        idle = (tags for tags, share in (split or {}).items() if share.is_idle)
-        self._idle_since = {tags: self._idle_since.get(tags, began) for tags in idle}
-        self._tenures.append(_Segment(seconds, joules, split))
-        self._interval_use = self._interval_use.merged(self._use)
-        self._use = self._work = Average()
+            self._last_known |= held
+        began = self._last_tick.time_ns / 1e9 - seconds
+        self._idle_since = {
+            tags: self._idle_since.get(tags, began)
+            for tags, share in (split or {}).items()
+            if share.is_idle
+        }
+        self._segments.append(_Segment(seconds, joules, split))
+        self._segment_seconds += seconds
+        self._segment_joules += joules
+        self._interval_use.area += self._use.area
+        self._interval_use.seconds += self._use.seconds
+        self._use, self._work = _Mean(), _Mean()
 
     def _entries(self, gpu_tags: Tags, span: Span) -> dict[Tags, Fields]:
-        entries: defaultdict[Tags, defaultdict[str, float]]
-        entries = defaultdict(lambda: defaultdict(float))
-        board = entries[gpu_tags]
-        board |= _board_entry(span, self._interval_use)
-        metered = sum(tenure.joules for tenure in self._tenures)
-        for tenure in self._tenures:
-            part = tenure.joules / metered if metered else tenure.seconds / span.seconds
+        board = defaultdict(float, _board_entry(span, self._interval_use))
+        entries = {tags: defaultdict(float, _kept(f)) for tags, f in self._last_known.items()}
+        for seconds, from_power, split in self._segments:
+            part = from_power / total if (total := self._segment_joules) else seconds / span.seconds
             joules = None if span.joules is None else span.joules * part
-            rest = "unattributed" if tenure.shares is None else "unheld"
-            board[f"{rest}_seconds"] += 0 if tenure.shares else tenure.seconds
+            rest = "unattributed" if split is None else "unheld"
+            board[f"{rest}_seconds"] += 0 if split else seconds
             if joules is not None:
-                board[f"{rest}_energy_delta_joules"] += 0 if tenure.shares else joules
-            for tags, share in (tenure.shares or {}).items():
-                _charge(entries[tags], share, tenure.seconds / len(tenure.shares or ()), joules)
-        for tags, fields in self._last_known.items():
-            entries[tags].update(fields)
+                board[f"{rest}_energy_delta_joules"] += 0 if split else joules
+            for tags, share in (split or {}).items():
+                _charge(entries[tags], share, seconds / len(split or ()), joules)
         for tags, since in self._idle_since.items():
             entries[tags]["idle_since_seconds"] = since
-        return {tags: dict(entry) for tags, entry in entries.items()}
+        return {gpu_tags: dict(board)} | {tags: dict(entry) for tags, entry in entries.items()}
 
 
-def _lasting(holder: Fields) -> Fields:
-    return {
-        name: value for name, value in holder.items() if name in ("memory_used_bytes", *JOB_FIELDS)
-    }
+class _Mean:
+    """A mean over time. It is changed in place, which is faster than an Average on each tick."""
+
+    area = seconds = 0.0
+
+    def add(self, value: float, seconds: float) -> None:
+        self.area += value * seconds
+        self.seconds += seconds
+
+    @property
+    def value(self) -> float | None:
+        # Rounding keeps a steady 1 % from falling just under the threshold for idleness.
+        return round(self.area / self.seconds, 9) if self.seconds else None
 
 
-def _board_entry(span: Span, use: Average) -> Fields:
+def _kept(holder: Fields) -> Fields:
+    return {name: holder[name] for name in _KEPT_AFTER_LEAVING if name in holder}
+
+
+def _board_entry(span: Span, use: _Mean) -> Fields:
     board: Fields = {"interval_seconds": span.seconds}
     if span.joules is not None:
         board |= {"energy_delta_joules": span.joules, "energy_estimated": int(span.estimated)}

@@ -75,8 +75,9 @@ class Connection:
     def poll(self, recount: bool) -> None:
         """A job for the watchdog: collects Xids, and notices a changed set of GPUs."""
         if session := self._session:
-            xids = sorted(session.new_xids(), key=lambda xid: xid.fields["code"] == UNAVAILABLE)
-            self.events += [xid for xid in xids if not self._is_copy(xid)]
+            if xids := list(session.new_xids()):
+                xids.sort(key=lambda xid: xid.fields["code"] == UNAVAILABLE)
+                self.events += [xid for xid in xids if not self._is_copy(xid)]
             if recount and session.count() != len(self.gpus):
                 self.stale = True
 

@@ -58,9 +58,14 @@ class GpuSource:
             return self._take_events(tick)
         wanted = [i for i, reader in readers.items() if is_selected(reader.tags or (), tick.gpus)]
         results = self._watchdog.run(jobs | {i: partial(readers[i].read, tick) for i in wanted})
-        outcomes = {index: results.get(index, STALLED) for index in wanted}
-        points = [p for outcome in outcomes.values() if isinstance(outcome, list) for p in outcome]
-        failures = {i: e for i, e in outcomes.items() if self._is_failure(i, e)}
+        points, failures = [], {}
+        for index in wanted:
+            if isinstance(outcome := results.get(index, STALLED), list):
+                points += outcome
+            elif isinstance(outcome, NoPermission):
+                self._notes[index].begin(f"No permission to use GPU {index}, so it is left out.")
+            else:
+                failures[index] = outcome
         # With every GPU lost, a new session can do no harm. A slow one would have to wake again.
         if failures and not points and STALLED not in failures.values():
             self.connection.stale = True
@@ -71,13 +76,9 @@ class GpuSource:
         identities = {index: readers[index].tags for index in failures}
         return points + self._absences(gpus, failures, identities, tick) + events
 
-    def _is_failure(self, index: int, outcome: object) -> bool:
-        if isinstance(outcome, NoPermission):
-            self._notes[index].begin(f"No permission to use GPU {index}, so it is left out.")
-            return False
-        return isinstance(outcome, Exception)
-
     def _take_events(self, tick: Tick) -> list[Point]:
+        if not self.connection.events:
+            return []
         events = [self.connection.events.popleft() for _ in range(len(self.connection.events))]
         for xid in (point for point in events if point.tag("kind") == EventKind.XID):
             self._notes[xid.tags, xid.fields["code"]].begin(
@@ -122,6 +123,8 @@ class GpuSource:
         """A point with up=0 for each GPU that should have answered, and an event on a change."""
         up = {gpu_id(gpu.tags): gpu.tags for gpu in answered}
         self._seen |= up
+        if len(up) == len(self._seen) and not failures and not self._down:
+            return []
         absent = {
             key: tags
             for key, tags in self._seen.items()

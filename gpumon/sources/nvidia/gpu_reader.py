@@ -94,9 +94,9 @@ class _AnsweringGpu:
         if is_full:
             self._read_full(values)
         instances = self._mig.read(tick, self._tags)
-        memory = [
-            each.get("memory_used_bytes") for each in (values, *(i.fields for i in instances))
-        ]
+        memory = [values.get("memory_used_bytes")]
+        for instance in instances:
+            memory.append(instance.fields.get("memory_used_bytes"))
         # A process cannot come or go without a change of memory, where that can be read.
         may_have_changed = memory != self._memory or set(memory) == {None}
         self._memory, processes = memory, []
@@ -105,11 +105,12 @@ class _AnsweringGpu:
         if is_full:
             self._note_errors(values)
         fields = valid_fields(GPU, values)
-        return [
-            Point(GPU, self._tags, fields | self._constants if is_full else fields, tick.time_ns),
-            *instances,
-            *(Point(PID, self._tags, valid_fields(PID, each), tick.time_ns) for each in processes),
-        ]
+        if is_full:
+            fields |= self._constants
+        points = [Point(GPU, self._tags, fields, tick.time_ns), *instances]
+        for process in processes:
+            points.append(Point(PID, self._tags, valid_fields(PID, process), tick.time_ns))
+        return points
 
     def close(self) -> None:
         self._mig.close()

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import pynvml
+
 from gpumon.model.points import Point, Tags
 from gpumon.model.xids import RECOVERY_ACTION, xid_event
+from gpumon.sampling.watchdog import heartbeat
 from gpumon.sources.driver import DriverError
 from gpumon.sources.nvidia import errors
-from gpumon.sources.nvidia.calls import attempt, call
+from gpumon.sources.nvidia.calls import attempt, call, driver_function
 from gpumon.sources.nvidia.processes import NO_INSTANCE
 from gpumon.sources.nvidia.profiling import ProfilingLock
 
@@ -50,6 +53,9 @@ class NvmlSession:
         self.driver = tuple(int(part) for part in re.findall(r"\d+", driver or ""))
         self.profiling_lock = ProfilingLock()
         self._events = attempt("nvmlEventSetCreate")
+        self._wait = driver_function("nvmlEventSetWait_v2")
+        self._event = pynvml.c_nvmlEventData_t()
+        self._event_pointer = ctypes.byref(self._event)
         self._watched: dict[int | None, Tags] = {}  # a failed GPU cannot be asked who it is
 
     def count(self) -> int:
@@ -71,8 +77,11 @@ class NvmlSession:
 
     def new_xids(self) -> Iterator[Point]:
         for _ in range(MAX_XIDS_PER_POLL if self._watched else 0):
-            if not (data := attempt("nvmlEventSetWait_v2", self._events, 0)):
+            heartbeat()
+            # The binding would raise an exception for "no event", which is slow.
+            if not self._wait or self._wait(self._events, self._event_pointer, 0):
                 return
+            data = self._event
             code = RECOVERY_ACTION if data.eventType == RECOVERY_EVENT else data.eventData
             instance = None if data.gpuInstanceId == NO_INSTANCE else data.gpuInstanceId
             yield xid_event(code, self._watched.get(_address(data.device), ()), instance)
