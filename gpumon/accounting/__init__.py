@@ -1,1 +1,1 @@
-"""Energy, means over time, the ledger and prices."""
+"""Energy, means over time, the ledger, its hourly roll-ups, and prices."""

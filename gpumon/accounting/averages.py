@@ -29,6 +29,6 @@ class Average(NamedTuple):
 
 
 def known_sum(values: Iterable[float | None], unit: float = 1) -> float | None:
-    """None if none is known."""
+    """Returns the sum of the known values, or None if no value is known."""
     known = [value for value in values if value is not None]
     return sum(known) / unit if known else None

@@ -16,7 +16,7 @@ COUNTER_STEP_SECONDS = 0.2  # the counter moves about every 100 ms
 
 
 class Span(NamedTuple):
-    """The time between a meter's samples, gaps left out."""
+    """The time that a meter has counted, without the gaps, and the energy in that time."""
 
     seconds: float
     joules: float | None  # None if the GPU reports neither energy nor power
@@ -26,7 +26,7 @@ class Span(NamedTuple):
 
 
 class Energy(NamedTuple):
-    """Of a whole period, as the library gives it."""
+    """The energy of a whole period, as the library gives it."""
 
     joules: float | None = None
     estimated: bool = False  # from power, as the counter was missing, stuck or read only once
@@ -51,7 +51,7 @@ class _Reading(NamedTuple):
 
 
 def _rise(before: _Reading, now: _Reading) -> float | None:
-    """None if the counter is missing, was reset or has jumped."""
+    """Returns the counter's rise, or None if the counter is missing, was reset or has jumped."""
     if now.joules is None or before.joules is None:
         return None
     rise = now.joules - before.joules
@@ -114,7 +114,7 @@ class EnergyMeter:
         return Span(self._seconds, self._counted + filled, is_estimated, mismatch, from_power)
 
     def over(self, start: float, end: float) -> Energy:
-        """The span, with power times time from `start` to its first sample and after its last."""
+        """Returns the span's energy, extended to `start` and `end` with the nearest power."""
         if not (self._first and self._last):
             return Energy()
         span = self.span()
@@ -147,7 +147,7 @@ class EnergyMeter:
         self._most_watts = max(self._most_watts, first, last)
 
     def _settle(self, now: _Reading, rise: float | None) -> None:
-        """Gives the steps since the anchor to the counter's `rise`, or else to power."""
+        """Counts the time since the counter's last reading by its `rise`, or else by power."""
         if rise is not None:
             self._counted = (self._counted or 0) + rise
             self._integrated += self._pending or 0
@@ -157,7 +157,7 @@ class EnergyMeter:
 
 
 class EnergyMeters(dict[GpuId, EnergyMeter]):
-    """A meter for each GPU seen. One that a sample lacks was down at that time."""
+    """A meter for each GPU that was seen. A GPU that a sample lacks counts as down."""
 
     def __init__(self, max_gap: float) -> None:
         self._max_gap = max_gap

@@ -24,14 +24,14 @@ class Prices(NamedTuple):
         return self.kwh is not None or self.gpu_hour is not None or bool(self.gpu_hour_by_model)
 
     def of_an_hour(self, model: str | None) -> float | None:
-        """By the longest name that is whole words of the model's. None if it has no price."""
+        """Returns the price of the longest name whose words are in the model's name, or None."""
         if not self.gpu_hour_by_model:
             return self.gpu_hour or 0
         names = [name for name in self.gpu_hour_by_model if _words(name) in _words(model or "")]
         return self.gpu_hour_by_model[max(names, key=len)] if names else self.gpu_hour
 
     def cost(self, uses: Iterable[tuple[float, float | None, str | None]]) -> float | None:
-        """Of GPU-seconds, each with its joules and model. None if a part is not known."""
+        """Takes each use's GPU-seconds, joules and model. Returns None if a part is unknown."""
         if not self.are_set:
             return None
         total = 0.0

@@ -66,7 +66,7 @@ class HourlyRollups:
 
 
 def _user_tags(tags: Tags) -> Tags:
-    """InfluxDB's time goes by series, so all hosts share these. Their times keep them apart."""
+    """A query's time grows with its series, so all hosts share these, each with its own time."""
     return (("host", "*"), *(tag for tag in tags if tag[0] in TAGS[USER_SUMS]))
 
 

@@ -1,4 +1,4 @@
-"""How the holders of one GPU share a stretch of time in which none came or went."""
+"""How the holders of one GPU share a time in which no holder came or went."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from gpumon.model.states import IDLE_PERCENT, work_percent
 
 
 class BoardWork(NamedTuple):
-    """What the GPU as a whole did in the stretch, in percent."""
+    """What the GPU as a whole did in that time, in percent."""
 
     utilization: float | None
     work: float | None
@@ -16,7 +16,7 @@ class BoardWork(NamedTuple):
 
 
 class Share(NamedTuple):
-    energy: float  # of 1
+    energy: float  # a fraction of the board's energy
     utilization_percent: float | None
     is_idle: bool | None
 
@@ -28,7 +28,7 @@ def shares(holders: Sequence[Fields], board: BoardWork) -> list[Share]:
 
 
 def _with_the_remainder(holders: Sequence[Fields], board: BoardWork) -> Sequence[Fields]:
-    """If just one has no reading, as when it has left, it did what the others did not."""
+    """If only one holder has no reading, it gets the board's work minus that of the others."""
     known = [each["utilization_percent"] for each in holders if "utilization_percent" in each]
     if board.utilization is None or len(known) != len(holders) - 1:
         return holders
@@ -37,7 +37,7 @@ def _with_the_remainder(holders: Sequence[Fields], board: BoardWork) -> Sequence
 
 
 def _energy_shares(holders: Sequence[Fields]) -> list[float]:
-    """By work; if that says nothing, by memory; if that says nothing, equally."""
+    """Splits by work. If work is unknown or all zero, it splits by memory, or else equally."""
     for weights in (map(work_percent, holders), (h.get("memory_used_bytes") for h in holders)):
         known = [weight for weight in weights if weight is not None]
         if len(known) == len(holders) and (total := sum(known)):
@@ -49,5 +49,5 @@ def idleness(holders: Sequence[Fields], board: BoardWork) -> list[bool | None]:
     own = [work_percent(holder) for holder in holders]
     if any(percent and percent >= IDLE_PERCENT for percent in (*own, board.infrastructure)):
         return [None if percent is None else percent < IDLE_PERCENT for percent in own]
-    # No one shows any work. If the GPU did some, whose it was is not known.
+    # No process shows any work. If the GPU did some, it is not known which process did it.
     return [None if board.work is None else board.work < IDLE_PERCENT] * len(holders)

@@ -1,4 +1,4 @@
-"""File locks, which the kernel takes back when their process dies."""
+"""File locks, which the kernel releases when their process dies."""
 
 import contextlib
 import fcntl
@@ -11,7 +11,7 @@ from gpumon.model.errors import WarnOnce
 
 
 def try_lock(path: Path) -> IO[bytes] | None:
-    """The open file, locked until it is closed; None if someone else holds it."""
+    """Returns the file, locked until it is closed, or None if another process has the lock."""
     file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -24,7 +24,7 @@ def try_lock(path: Path) -> IO[bytes] | None:
 
 
 def fingerprint(*parts: object) -> str:
-    """A short, stable file name. hashlib would load OpenSSL, which costs 4 MiB."""
+    """Returns a short, stable file name. hashlib would load OpenSSL, which costs 4 MiB."""
     data = "\0".join(map(str, parts)).encode()
     return f"{zlib.crc32(data):08x}{zlib.adler32(data):08x}"
 

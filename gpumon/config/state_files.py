@@ -1,4 +1,4 @@
-"""Small JSON files in the state folder, which carry the daemon's memory across a restart."""
+"""Small JSON files in the state folder, which keep the daemon's state across a restart."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ Content = TypeVar("Content")
 
 
 class StateFiles:
-    """One folder of them. `what` names their content, for messages."""
+    """One folder of state files. `what` names their content in messages."""
 
     def __init__(self, folder: Path, what: str) -> None:
         self._folder, self._what = folder, what
@@ -28,7 +28,7 @@ class StateFiles:
         self._thread = threading.Thread(target=self._run, name="gpumon-state", daemon=True)
 
     def load(self, parse: Callable[[Any], Content], name: str = "*") -> dict[str, Content]:
-        """By name. A file that `parse` cannot take is left out, with a warning."""
+        """Returns each file's content by name. A damaged file is left out, with a warning."""
         loaded = {}
         with contextlib.suppress(OSError):
             for path in self._folder.glob(f"{name}.json"):
@@ -39,7 +39,7 @@ class StateFiles:
         return loaded
 
     def save(self, documents: Mapping[str, object]) -> None:
-        """Returns at once: a disk that hangs must not hold up the sampler."""
+        """Writes the files on another thread, so that a slow disk does not delay the sampler."""
         names = (name for name in documents if re.fullmatch(r"[\w-]+", name))
         self._waiting.put({name: json.dumps(documents[name]) for name in names})
         if self._thread.ident is None:

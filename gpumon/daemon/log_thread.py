@@ -17,7 +17,7 @@ _stuck: list[threading.Thread] = []
 
 @contextlib.contextmanager
 def in_background(write: Callable[[], None]) -> Iterator[None]:
-    """So that a stopped terminal or a full pipe costs no sample. The block must make it return."""
+    """Runs `write` on a thread, so a blocked stream costs no sample. The block must end it."""
     thread = threading.Thread(target=write, name="gpumon-output", daemon=True)
     thread.start()
     try:
@@ -48,7 +48,7 @@ def logging_in_background(form: str) -> Iterator[None]:
 
 
 def exit_if_output_is_stuck(status: int) -> None:
-    """Python's own exit would wait for the stream."""
+    """Exits at once if a write is stuck, since a normal exit would wait for the stream."""
     for thread in _stuck:
         thread.join(LAST_WRITE_SECONDS / len(_stuck))
         if thread.is_alive():

@@ -27,7 +27,7 @@ from gpumon.storage.store import Status
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 FAST_POLLING_SECONDS = 0.1
 
-# It gives the function that draws it again.
+# Opens the live table, and gives the function that redraws it.
 Screen = Callable[
     [Settings, Latest, Callable[[], list[Status]]],
     contextlib.AbstractContextManager[Callable[[], None]],
@@ -110,7 +110,7 @@ def _watch(recorder: Recorder, first: _FirstSample, signals: "queue.SimpleQueue[
     for rounds in itertools.count():
         if (left := ends_at - time.monotonic()) <= 0:
             return
-        try:  # only a refused login at the start needs a quick look
+        try:  # only a refused login at the start must be noticed quickly
             received = signals.get(timeout=min(left, 1 if rounds < 5 else 5))
         except queue.Empty:
             received = None

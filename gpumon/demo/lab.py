@@ -1,4 +1,4 @@
-"""A simulated lab for the demo's pages: four hosts, with a week behind them, that keep running."""
+"""A simulated lab for the demo's pages: four running hosts with a week of history."""
 
 import contextlib
 import tempfile
@@ -95,7 +95,7 @@ class _LabDaemon:
 
 @contextlib.contextmanager
 def demo_lab(settings: Settings) -> Iterator[Settings]:
-    """Gives the settings by which its history is read. That is deleted afterwards."""
+    """Gives the settings that read the lab's history, which is deleted afterwards."""
     now_ns, step_ns, is_over = time.time_ns(), PAST_SECONDS * SECOND, threading.Event()
     with tempfile.TemporaryDirectory(prefix="gpumon-") as name, contextlib.ExitStack() as stack:
         folder, series = Path(name), settings.labels.series

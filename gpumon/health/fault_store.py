@@ -1,8 +1,8 @@
-"""What the judge remembers of each GPU and of the machine, across restarts."""
+"""The record of each GPU's and of the machine's faults, saved across restarts."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,13 @@ from gpumon.model.states import Health
 
 FORMAT_VERSION = 1
 MACHINE = "machine"  # the key of its record; a GPU's is its UUID
+
+# The keys of a saved record. They are the format, so a rename in Record must not change them.
+_SAVED_KEYS = (
+    *("boot_id", "tags", "address", "problems", "announced", "accepted", "most_links"),
+    *("has_wired_links", "last_readings", "not_reset_ns", "contained_errors", "cleared_ns"),
+    "kernel_sequence",
+)
 
 
 class Problem(NamedTuple):
@@ -28,14 +35,14 @@ class Record:
     address: str = ""
     problems: dict[str, Problem] = field(default_factory=dict)
     announced: list[str] = field(default_factory=list)  # the problems of the last event
-    accepted: list[str] = field(default_factory=list)  # rules whose finding is meant
+    accepted: list[str] = field(default_factory=list)  # the rules that were acknowledged
     most_links: int = 0
     has_wired_links: bool = False
     last_readings: dict[str, float] = field(default_factory=dict)  # those that show a reset
     not_reset_ns: int = 0  # any reset that they show came after this
     contained_errors: int = 0  # uncorrected ECC errors that Xid 94 accounts for
     cleared_ns: int = 0
-    kernel_sequence: int = -1  # the machine's: the last entry judged
+    kernel_sequence: int = -1  # in the machine's record: the last kernel log entry that was read
 
     @property
     def health(self) -> Health:
@@ -51,7 +58,7 @@ class Record:
         return "; ".join(problem.text for problem in worst_first) or "ok"
 
     def in_boot(self, boot_id: str) -> "Record":
-        """A reboot cures what it can; the rules find the rest again. Bridges may have moved."""
+        """Returns the record after a reboot. The rules find again each problem that remains."""
         if boot_id == self.boot_id:
             return self
         return Record(
@@ -66,7 +73,7 @@ class Record:
         return replace(self, problems=dict(self.problems), accepted=list(self.accepted))
 
     def as_json(self) -> dict[str, Any]:
-        return {"version": FORMAT_VERSION, **vars(self)}
+        return {"version": FORMAT_VERSION} | {key: getattr(self, key) for key in _SAVED_KEYS}
 
 
 def parse_gpu_tags(given: Mapping[str, Any]) -> Tags:
@@ -77,12 +84,12 @@ def parse_gpu_tags(given: Mapping[str, Any]) -> Tags:
 
 
 def parse_record(data: Any) -> Record:
-    """Raises ValueError. Another user may have written it, so no part is taken on trust."""
+    """Checks every part, since another user may have written it. Raises ValueError."""
     try:
         if data["version"] != FORMAT_VERSION:
             raise ValueError(f"it has format {data['version']}")
         blank = Record()
-        names = [each.name for each in fields(Record) if each.name in data]
+        names = [key for key in _SAVED_KEYS if key in data]
         record = Record(**{name: type(getattr(blank, name))(data[name]) for name in names})
         record.tags = parse_gpu_tags(dict(record.tags))
         record.problems = {

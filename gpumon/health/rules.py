@@ -67,7 +67,7 @@ class Evidence(NamedTuple):
     per_minute: Mapping[str, float]  # and over the last minute
 
 
-# The reason and what to do; empty if all is well; None if this sample cannot tell.
+# A test returns the reason and the remedy, "" if all is well, or None if the sample cannot tell.
 Test = Callable[[Evidence], str | None]
 
 
@@ -80,14 +80,14 @@ class Rule(NamedTuple):
 
 
 def usable_links(gpu: Fields) -> int | None:
-    """MIG turns NVLink off."""
+    """Returns the number of links that are up or asleep. MIG mode turns NVLink off."""
     if "nvlink_active_links" not in gpu or gpu.get("mig_enabled"):
         return None
     return int(gpu["nvlink_active_links"] + gpu.get("nvlink_sleeping_links", 0))
 
 
 def is_on_baseboard(gpu: Fields, model: str) -> bool:
-    """Its links are wired in, where a PCIe card's depend on bridges."""
+    """Returns whether its NVLinks are wired in. Those of a PCIe card depend on bridges."""
     return "fabric_state" in gpu or "SXM" in model or "HBM3" in model
 
 
@@ -124,14 +124,14 @@ def _recovery(actions: Mapping[int, str], other: str = "") -> Test:
 
 
 def _uncorrected(gpu: Evidence) -> str | None:
-    """Those that the GPU has fenced off are counted too."""
+    """The counter includes contained errors, which do not make the GPU faulty."""
     text = f"uncorrected ECC errors: {RESET}"
     return _reaches(gpu.contained_errors + 1, text, "ecc_uncorrected_errors")(gpu)
 
 
 def _heat(gpu: Evidence) -> str:
     fields = gpu.fields
-    # The flag misses most of it. Some cards also set it at rest, when they are cool.
+    # The flag misses most throttling. Some cards also set it while they are idle and cool.
     seconds = max(gpu.rises.get(f"{name}_seconds", 0) for name in _HEAT)
     is_slowed = fields.get("throttle_thermal") or seconds > HOT_SHARE * gpu.seconds
     is_cool = fields.get("temperature_celsius", COOL_CELSIUS) < COOL_CELSIUS
@@ -179,7 +179,7 @@ def _links_down(gpu: Evidence) -> str | None:
 
 
 def _usual(values: Sequence[float]) -> float:
-    """The high median. Importing `statistics` for it would cost the daemon 0.6 MiB."""
+    """Returns the high median. Importing `statistics` for it would cost the daemon 0.6 MiB."""
     return sorted(values)[len(values) // 2]
 
 

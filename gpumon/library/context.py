@@ -1,4 +1,4 @@
-"""What the three `log_context`s share: record during a block, and say how that went."""
+"""What the three `log_context`s share: they record during a block, and report any problem."""
 
 import contextlib
 import os
@@ -33,7 +33,7 @@ class Watched:
 
     @property
     def energy_joules(self) -> float | None:
-        """Of all GPUs; None until one has given two readings of its energy or power."""
+        """The energy of all GPUs. It is None until a GPU has given two readings."""
         return sum(joules.values()) if (joules := self.gpu_energy_joules) else None
 
     @property
@@ -48,7 +48,7 @@ class Watched:
 
 
 def local_settings(interval_seconds: object) -> Settings:
-    """For a context that needs no server, and so has no use for .env."""
+    """Returns the settings of a context that needs no server, and so does not read .env."""
     try:
         interval = parsing.duration(str(interval_seconds))
     except ValueError as error:
@@ -85,7 +85,7 @@ def recording(
 
 
 class _Watcher(Output):
-    """The sources warn of their own faults; it adds those that no one else reports."""
+    """Keeps a Watched current. It logs only the problems that the sources do not log."""
 
     def __init__(self, watched: Watched, store: Store, interval: float) -> None:
         self._watched, self._store = watched, store

@@ -32,7 +32,7 @@ def positive_seconds(name: str, value: Any) -> float:
 
 
 class Feed:
-    """A sink. It samples on between windows, so that only its first reading can wait."""
+    """A sink that keeps sampling between windows, so that only its first reading can wait."""
 
     def __init__(self, interval: float, extract: Extract, full_interval: float = 0) -> None:
         self.lock = threading.RLock()
@@ -87,7 +87,7 @@ class Feed:
             shared_sampler.unsubscribe(subscription, last_sample=False)
 
     def abandon(self) -> None:
-        """Has the sampler's thread release it. It takes no lock, so a finalizer may call it."""
+        """Asks the sampler's thread to release it. It takes no lock, so it suits a finalizer."""
         if subscription := self._subscription:
             subscription.leaving = True
 

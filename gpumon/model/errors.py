@@ -1,4 +1,4 @@
-"""How gpumon says that something is wrong: once, with the cause and the remedy."""
+"""gpumon's errors and warnings. Each is reported once, with its cause and its remedy."""
 
 import logging
 from collections import defaultdict
@@ -25,7 +25,7 @@ def cause_of(error: BaseException) -> tuple[object, ...]:
 
 
 class WarnOnce:
-    """Logs each cause of a lasting problem once, and its end. `message` is None between."""
+    """Logs each cause of a lasting problem once, and its end. Otherwise `message` is None."""
 
     def __init__(self) -> None:
         self.message: str | None = None
@@ -55,7 +55,7 @@ class WarnOnce:
 
 
 class PartErrors:
-    """One failing part never stops the rest. This logs and counts what each raises."""
+    """Counts what the stages, sources and outputs raise, and logs each kind of error once."""
 
     def __init__(self, rest: str = "Recording goes on") -> None:
         self._rest = rest

@@ -1,4 +1,4 @@
-"""Things that happen, as points."""
+"""Events: the points that record that something has happened."""
 
 import errno
 import os
@@ -83,7 +83,7 @@ _event_clock = _EventClock()
 
 def event(kind: EventKind, message: str, tags: Tags = (), code: int = 0, **more: Any) -> Point:
     fields = valid_fields(EVENT, {"code": code, "message": printable(message), **more})
-    # Other kinds that two processes store at one moment are copies of one event.
+    # If two processes store another kind at the same moment, both mean the same event.
     time_ns = _event_clock.next_ns(among_processes=kind in RUN_KINDS)
     return Point(EVENT, (*tags, ("kind", kind.value)), fields, time_ns)
 

@@ -14,7 +14,7 @@ UNKNOWN_MODEL = "unknown"
 class GpuId(NamedTuple):
     """A GPU's identity. Its index is only a label: containers and reboots renumber GPUs."""
 
-    host: str | None  # None before a store has added it, and so this machine
+    host: str | None  # None means this machine: only a store adds the host
     uuid: str | None  # None if the GPU has never answered
     slot: int | None = None  # the index, only in place of a UUID
 
@@ -31,7 +31,7 @@ class Gpu(NamedTuple):
         return self.id.uuid
 
     def is_among(self, gpus: Iterable["Gpu"]) -> bool:
-        """Of one machine. Until a GPU has answered, its index is all that is known of it."""
+        """Compares GPUs of one machine. A GPU that has never answered is known by its index."""
         return any(
             self.id == gpu.id if self.uuid and gpu.uuid else self.index == gpu.index for gpu in gpus
         )
@@ -74,7 +74,7 @@ def gpu_tags(tags: Tags) -> Tags:
 
 
 def is_selected(tags: Tags, gpus: Collection[str]) -> bool:
-    """Whether `gpus` (indices and UUIDs; empty means all) takes in a point with these tags."""
+    """Returns whether `gpus` (indices and UUIDs; empty means all) includes these tags' GPU."""
     if not gpus:
         return True
     named = dict(tags)

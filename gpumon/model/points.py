@@ -78,7 +78,7 @@ def printable(text: str) -> str:
 
 
 def make_tags(values: Mapping[str, object]) -> Tags:
-    """Tags that every store keeps alike. Line protocol has no empty tag and no backslash."""
+    """Returns tags that every store keeps alike. Line protocol has no empty tag or backslash."""
     texts = ((key, str(value).strip()) for key, value in values.items() if value is not None)
     return tuple(
         (key, printable(text).replace("\\", "/")[:MAX_TAG_LENGTH]) for key, text in texts if text

@@ -1,4 +1,4 @@
-"""Keeps the newest state of each GPU, for whoever shows the present."""
+"""Keeps the newest state of each GPU, for the outputs that show the present."""
 
 from collections import deque
 from collections.abc import Iterable

@@ -1,1 +1,1 @@
-"""The clock: the one polling loop, its schedule, and the watchdog for stuck calls."""
+"""The one polling loop, its schedule, the pipeline, and the watchdog for stuck calls."""

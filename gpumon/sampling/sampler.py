@@ -1,4 +1,4 @@
-"""The one polling loop: it owns time, reads the sources and hands their points to sinks."""
+"""The one polling loop. On each tick it reads the sources and hands their points to sinks."""
 
 import contextlib
 import threading
@@ -21,15 +21,15 @@ CLOCK_STEP_NS = SECOND
 
 class Tick(NamedTuple):
     time_ns: int
-    monotonic: float  # for durations: it neither steps nor counts a suspend
+    monotonic: float  # for durations, since this clock never jumps and stops in a suspend
     depth: Depth
-    gpus: frozenset[str] = frozenset()  # those wanted; empty means all
-    follows_holders: bool = False  # between full samples too, list processes that have changed
-    reads_energy: bool = False  # between full samples too: it is by far the slowest reading
+    gpus: frozenset[str] = frozenset()  # the indices and UUIDs to read; empty means all
+    follows_holders: bool = False  # list changed processes between full samples too
+    reads_energy: bool = False  # read the slow energy counter between full samples too
 
 
 class Source(Protocol):
-    """Called on the sampler's thread alone. No method may block for more than a few seconds."""
+    """Only the sampler's thread calls a source. No method may block for over a few seconds."""
 
     def open(self) -> None: ...
 
@@ -40,30 +40,30 @@ class Source(Protocol):
 
 class Sink(Protocol):
     def write(self, tick: Tick, points: list[Point]) -> None:
-        """Called on the sampler's thread for each of the sink's ticks. It must not block."""
+        """Takes each of the sink's ticks, on the sampler's thread. It must not block."""
 
 
 class Output(Sink, Protocol):
-    """A sink that a recording owns."""
+    """A sink that a recorder feeds with the pipeline's results, and closes."""
 
     def write_stored(self, tick: Tick, points: list[Point]) -> None:
-        """What the stores get: beside the present, the entries of holders that have left."""
+        """Takes what the stores get, which also has the entries of holders that have left."""
         return
 
     def close(self) -> None:
-        """Called once, after the last sample."""
+        """Is called once, after the last sample."""
         return
 
 
 class ClockHistory(NamedTuple):
-    """What keeps points from overwriting older ones after the clock was set back."""
+    """What the sampler needs so that it overwrites no point after the clock was set back."""
 
     newest_ns: int = 0
     steps_back: int = 0
 
 
 class Subscription:
-    """One sink's place in the sampler. It gets a full sample at once, then its own grid."""
+    """One sink's place in the sampler. It gets a full sample at once, then ticks of its own."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class Sampler:
         self._wakes.put(None)
 
     def remove(self, subscription: Subscription, last_sample_timeout: float = 0) -> None:
-        """With a timeout, the sink first gets one last full sample."""
+        """Removes the subscription. With a timeout, its sink first gets a last full sample."""
         if last_sample_timeout:
             subscription.leaving = True
             self._wakes.put(None)
@@ -150,7 +150,7 @@ class Sampler:
         return max(0, min([next_poll_ns, *due]) - now_ns) / SECOND
 
     def step(self) -> None:
-        """Takes whatever sample is due now."""
+        """Takes the sample that is due now, if there is one."""
         subscriptions = [s for s in self.subscriptions if not s.left.is_set()]
         if not subscriptions:
             return
@@ -159,7 +159,7 @@ class Sampler:
         leaving = [s for s in subscriptions if s.leaving]
         time_ns, depths = self._due(subscriptions, leaving, now_ns)
         if time_ns <= self._newest_ns:
-            # The clock was set back: stay clear of the points already stored for these times.
+            # The clock was set back, so points may already be stored for this exact time.
             time_ns += self._steps_back * 1_000_000
         self._newest_ns = max(self._newest_ns, time_ns)
         wanted = [s.gpus for s in subscriptions]
@@ -173,7 +173,9 @@ class Sampler:
         )
         points = self._read(tick) + events
         for subscription in depths:
-            if not subscription.sampled.is_set():  # its grid starts after the slow first sample
+            if (
+                not subscription.sampled.is_set()
+            ):  # the first sample is slow, so ticks start after it
                 subscription.schedule.restart(self._clock.wall_ns())
         for subscription in subscriptions:
             subscription.clock_history = ClockHistory(self._newest_ns, self._steps_back)
@@ -184,7 +186,7 @@ class Sampler:
     def _due(
         self, subscriptions: list[Subscription], leaving: list[Subscription], now_ns: int
     ) -> tuple[int, dict[Subscription, Depth]]:
-        """The time of this sample, and who gets how much of it."""
+        """Returns the time of this sample, and the depth that is due for each subscription."""
         if off_grid := [s for s in subscriptions if s in leaving or not s.sampled.is_set()]:
             return now_ns, {s: s.schedule.depth(now_ns, force_full=True) for s in off_grid}
         ticks = {s: at for s in subscriptions if (at := s.schedule.take(now_ns)) is not None}
@@ -196,7 +198,7 @@ class Sampler:
         return self._clock.wall_ns() - round(self._clock.monotonic() * SECOND)
 
     def _follow_clock(self, subscriptions: list[Subscription]) -> list[Point]:
-        # Two readings, so that being preempted between the two clocks is no step.
+        # A pause between reading the two clocks would look like a step, so they are read twice.
         step_ns = min(
             (self._clock_offset_ns() - self._offset_ns for _ in range(2)), key=lambda ns: abs(ns)
         )

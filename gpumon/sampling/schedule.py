@@ -1,4 +1,4 @@
-"""When one subscriber's ticks fall: on multiples of its interval in wall time."""
+"""The times of one subscriber's ticks, which are multiples of its interval in wall time."""
 
 from enum import IntEnum
 
@@ -8,7 +8,7 @@ FULL_INTERVAL = 5.0
 
 
 class Depth(IntEnum):
-    EVENTS = 0  # between slow ticks: only what has happened
+    EVENTS = 0  # only events, which are collected between slow ticks
     READINGS = 1
     FULL = 2  # also error counters, link state and processes
 
@@ -23,11 +23,11 @@ class Schedule:
         self.missed = 0
 
     def restart(self, now_ns: int) -> None:
-        """Joins the grid at the start, or after the clock has jumped."""
+        """Finds the next tick without counting any as missed: at the start, or after a jump."""
         self.due_ns = now_ns - now_ns % self._interval + self._interval
 
     def take(self, now_ns: int) -> int | None:
-        """The time of the tick to take now, if there is one. Late ticks are skipped."""
+        """Returns the time of the tick to take now, if there is one. Late ticks are skipped."""
         if now_ns < self.due_ns:
             return None
         tick_ns = now_ns - now_ns % self._interval
@@ -45,5 +45,5 @@ class Schedule:
 
 
 def max_gap(interval: float) -> float:
-    """The longest time between two samples that still counts as watched."""
+    """Returns the longest time between two samples that does not count as a gap."""
     return max(2.5 * interval, FULL_INTERVAL)

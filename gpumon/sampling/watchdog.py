@@ -1,4 +1,4 @@
-"""Runs calls that may never return. A driver call cannot be interrupted, only left behind."""
+"""Runs calls that may never return. A driver call cannot be interrupted, so its thread is left."""
 
 import contextlib
 import threading
@@ -8,16 +8,16 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-PATIENCE = 0.1  # after this, the jobs still queued get a thread each
-STALL_SECONDS = 1.5  # with no heartbeat
+CHECK_SECONDS = 0.1  # after this time, each job that still waits gets a thread of its own
+STALL_SECONDS = 1.5  # a job with no heartbeat for this long is stalled
 SLOW_JOB_WAIT = 0.3  # for a job that stalled last time, so that it delays the others only once
 MAX_ROUND_SECONDS = 20.0
 
-_beating: set[int] = set()  # threads
+_beating: set[int] = set()  # the threads that have given a heartbeat since the last check
 
 
 def heartbeat() -> None:
-    """A job calls this between its calls, so that many slow ones do not pass for a stuck one."""
+    """A job calls this between its calls, so that many slow calls are not taken for a stall."""
     _beating.add(threading.get_ident())
 
 
@@ -35,7 +35,7 @@ class _Round:
         self.done: SimpleQueue[None] = SimpleQueue()
 
     def take_heartbeats(self) -> set[Any]:
-        """The jobs that have given one since the last call."""
+        """Returns the jobs that have given a heartbeat since the last call."""
         beats = {key: thread for key, thread in self.threads.copy().items() if thread in _beating}
         _beating.difference_update(beats.values())
         return set(beats)
@@ -44,7 +44,7 @@ class _Round:
 class Watchdog:
     """One thread does all jobs in turn while they are quick, which costs the least CPU.
 
-    With `keep_worker` that thread waits for the next round, until `dismiss`.
+    With `keep_worker` that thread waits for the next round, until `close`.
     """
 
     def __init__(self, keep_worker: bool = False) -> None:
@@ -58,59 +58,61 @@ class Watchdog:
     def run(
         self, jobs: Mapping[Any, Callable[[], Any]], timeout: float = STALL_SECONDS
     ) -> dict[Any, Any]:
-        """Each job's result or exception. A stalled job has none, and is not started again."""
-        this = _Round([item for item in jobs.items() if item[0] not in self.running])
-        if not this.pending:
+        """Returns each job's result or exception. A stalled job has none and is not restarted."""
+        round_ = _Round([item for item in jobs.items() if item[0] not in self.running])
+        if not round_.pending:
             return {}
-        started = this.pending.copy()
+        started = round_.pending.copy()
         self.running |= started
-        self._hand_out(this)
+        self._hand_out(round_)
         quiet = dict.fromkeys(started, 0.0)
         # Waiting in slices keeps a pause of the whole process from looking like a stall.
-        for _ in range(round(MAX_ROUND_SECONDS / PATIENCE)):
+        for _ in range(round(MAX_ROUND_SECONDS / CHECK_SECONDS)):
             with contextlib.suppress(Empty):
-                this.done.get(timeout=PATIENCE)
+                round_.done.get(timeout=CHECK_SECONDS)
                 break
-            for _ in range(len(this.queue)):
-                _thread(self._work, this)
-            beating = this.take_heartbeats()
-            quiet = {k: 0 if k in beating else quiet[k] + PATIENCE for k in this.pending.copy()}
+            for _ in range(len(round_.queue)):
+                _thread(self._work, round_)
+            beating = round_.take_heartbeats()
+            quiet = {
+                k: 0 if k in beating else quiet[k] + CHECK_SECONDS for k in round_.pending.copy()
+            }
             if all(quiet[k] >= (SLOW_JOB_WAIT if k in self._slow else timeout) for k in quiet):
                 break
-        results = this.results.copy()
+        results = round_.results.copy()
         self._slow = (self._slow | started) - results.keys()
         return results
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         if worker := self._worker:
             self._inbox.put(None)
             self._worker, self._inbox = None, SimpleQueue()
-            worker.join(PATIENCE)
+            worker.join(CHECK_SECONDS)
 
-    def _hand_out(self, this: _Round) -> None:
+    def _hand_out(self, round_: _Round) -> None:
         if self._keep_worker and not self._worker:
             self._worker, self._worker_is_free = _thread(self._serve, self._inbox), True
         if self._worker and self._worker_is_free:
             self._worker_is_free = False
-            self._inbox.put(this)
+            self._inbox.put(round_)
         else:
-            _thread(self._work, this)
+            _thread(self._work, round_)
 
     def _serve(self, inbox: "SimpleQueue[_Round | None]") -> None:
-        while this := inbox.get():
-            self._work(this, is_kept=True)
+        while round_ := inbox.get():
+            self._work(round_, is_kept=True)
 
-    def _work(self, this: _Round, is_kept: bool = False) -> None:
+    def _work(self, round_: _Round, is_kept: bool = False) -> None:
         with contextlib.suppress(IndexError):  # the queue is empty
             while True:
-                key, job = this.queue.popleft()
-                this.threads[key] = threading.get_ident()
-                this.results[key] = self._attempt(key, job)
-                this.pending.discard(key)
+                key, job = round_.queue.popleft()
+                round_.threads[key] = threading.get_ident()
+                round_.results[key] = self._attempt(key, job)
+                round_.pending.discard(key)
         if is_kept:
             self._worker_is_free = True
-        if not this.pending:
-            this.done.put(None)
+        if not round_.pending:
+            round_.done.put(None)
 
     def _attempt(self, key: Hashable, job: Callable[[], Any]) -> Any:
         try:

@@ -11,7 +11,7 @@ from gpumon.config.shared import system_path
 
 
 def claim(uuid: str) -> socket.socket | None:
-    """None if another process has it."""
+    """Returns the claim, which lasts until it is closed, or None if another process has it."""
     held = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     try:
         held.bind(_name(uuid))

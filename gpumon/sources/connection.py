@@ -1,4 +1,4 @@
-"""Keeps a session with the driver: starts it, starts it again, and lets go on request."""
+"""Keeps a session with the driver: opens it, reopens it, and releases it on request."""
 
 import math
 from collections import deque
@@ -27,7 +27,7 @@ _NO_ANSWER = NoAnswer("The NVIDIA driver does not answer. See what dmesg says ab
 
 
 class Connection:
-    """`release` may be set from any thread. The rest is for the sampler's."""
+    """Any thread may set `release`. Everything else is for the sampler's thread."""
 
     def __init__(self, driver: Driver, watchdog: Watchdog) -> None:
         self.gpus: list[GpuReader] = []
@@ -38,7 +38,7 @@ class Connection:
         self.stale = False  # the session no longer matches the hardware
         self.needs_new_process = False
         self._driver, self._watchdog = driver, watchdog
-        self._cannot_let_go = WarnOnce()
+        self._cannot_release = WarnOnce()
         self._session: Session | None = None
         self._xid_times_ns: dict[object, int] = {}
         self._has_worked = False
@@ -51,10 +51,10 @@ class Connection:
 
     def maintain(self, now: float, timeout: float = STALL_SECONDS) -> None:
         if self.release:
-            self._let_go()
+            self._release_driver()
             return
-        if self._cannot_let_go.message:
-            self._cannot_let_go.end("Keeping the NVIDIA driver after all.")
+        if self._cannot_release.message:
+            self._cannot_release.end("Keeping the NVIDIA driver after all.")
         if self.released:
             self.released, self._tried_at = False, -math.inf
             self._announce(EventKind.DRIVER_RESUMED, "Taking the NVIDIA driver up again.")
@@ -73,7 +73,7 @@ class Connection:
                 self.events.append(event(EventKind.DRIVER_UP, message))
 
     def poll(self, recount: bool) -> None:
-        """A job for the watchdog: collects Xids, and notices a changed set of GPUs."""
+        """Collects Xids, and notices a change in the number of GPUs. It runs under the watchdog."""
         if session := self._session:
             if xids := list(session.new_xids()):
                 xids.sort(key=lambda xid: xid.fields["code"] == UNAVAILABLE)
@@ -86,11 +86,11 @@ class Connection:
         is_closed = not self._watchdog.running and bool(
             self._watchdog.run({"session": self._disconnect})
         )
-        self._watchdog.dismiss()
+        self._watchdog.close()
         return is_closed
 
     def _is_copy(self, xid: Point) -> bool:
-        """A fault is sent once for each open channel. A program's own Xid is that program's."""
+        """The driver sends a fault once for each open channel. A program's Xid is never a copy."""
         if xid.fields.get("hardware") == 0:
             return False
         gpu = gpu_id(xid.tags)
@@ -98,18 +98,18 @@ class Connection:
         if abs(xid.time_ns - self._xid_times_ns.get(key, 0)) <= SAME_FAULT_NS:
             return True
         self._xid_times_ns[key] = xid.time_ns
-        if xid.fields["health"] == Health.FAULTY:  # the event with no number may come beside it
+        if xid.fields["health"] == Health.FAULTY:  # an event with no number may follow it
             self._xid_times_ns[gpu, UNAVAILABLE, None] = xid.time_ns
         return False
 
-    def _let_go(self) -> None:
+    def _release_driver(self) -> None:
         if self._watchdog.running:
-            self._cannot_let_go.begin(
+            self._cannot_release.begin(
                 "Cannot let go of the NVIDIA driver while a call into it hangs. To reset the GPU"
                 " now, stop gpumon."
             )
         elif not self.released and self.close():
-            self.released, self._cannot_let_go = True, WarnOnce()
+            self.released, self._cannot_release = True, WarnOnce()
             self._announce(
                 EventKind.DRIVER_RELEASED, "Let go of the NVIDIA driver. SIGUSR2 takes it up."
             )
@@ -121,7 +121,7 @@ class Connection:
     def _note_failure(self, error: Exception, now: float) -> None:
         code = self._driver.error_code(error)
         if self.problem.begin(str(error), (type(error), code)):
-            # With no driver or no right to it, the machine may be sound.
+            # With no driver, or no permission to use it, the machine may still be healthy.
             health = None if isinstance(error, NoDriver | NoPermission) else Health.FAULTY
             self.events.append(event(EventKind.DRIVER_DOWN, str(error), code=code, health=health))
         if self._has_worked and isinstance(error, NeedsNewProcess):

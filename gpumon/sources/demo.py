@@ -19,7 +19,7 @@ XID_PERIOD, RARE_SECONDS = 1200, 900
 
 
 class Job(NamedTuple):
-    digit: int  # the last of its IDs
+    digit: int  # the last digit of its job ID and container ID
     user: str
     command: str
     gpus: tuple[int, ...]
@@ -44,7 +44,7 @@ JOBS = (
 
 
 class DemoHardware(NamedTuple):
-    """With the jobs that run on it."""
+    """A model of GPU, and the jobs that run on a host with that model."""
 
     model: str = "Simulated H100 80GB"
     memory_mib: int = 81_559
@@ -157,7 +157,7 @@ def _job_on(jobs: tuple[Job, ...], index: int, now: float) -> Job | None:
 
 
 def _load(job: Job | None, now: float, elapsed: float) -> float:
-    if job and elapsed >= RARE_SECONDS:  # so rare a sample would only alias the cycles
+    if job and elapsed >= RARE_SECONDS:  # samples this far apart cannot show the cycles
         return job.load * (1 - job.pause_share)
     return job.load if job and now % job.step_seconds >= job.pause_share * job.step_seconds else 0
 

@@ -18,11 +18,11 @@ class NoPermission(DriverError):
 
 
 class NoDriver(DriverError):
-    """None is installed or loaded, or it finds no GPU."""
+    """No driver is installed or loaded, or the driver finds no GPU."""
 
 
 class NeedsNewProcess(DriverError):
-    """If it lasts, the driver was upgraded or this container has lost its GPUs."""
+    """If this error lasts, the driver was upgraded or this container has lost its GPUs."""
 
 
 class NoAnswer(DriverError):
@@ -36,10 +36,10 @@ class GpuMissing(DriverError):
 class GpuReader(Protocol):
     """The GPU at one index. Only one of its methods runs at a time."""
 
-    tags: Tags | None  # once it has said who it is
+    tags: Tags | None  # None until the GPU has given its UUID
 
     def read(self, tick: Tick) -> list[Point]:
-        """The GPU's point comes first."""
+        """Returns the GPU's point, and then those of its MIG instances and processes."""
 
     def close(self) -> None: ...
 
@@ -50,7 +50,7 @@ class Session(Protocol):
     def count(self) -> int: ...
 
     def new_xids(self) -> Iterator[Point]:
-        """Their events, since the last call."""
+        """Yields an event for each Xid since the last call."""
 
     def close(self) -> None: ...
 
@@ -59,4 +59,4 @@ class Driver(Protocol):
     def connect(self) -> tuple[Session, list[GpuReader]]: ...
 
     def error_code(self, error: Exception) -> int:
-        """The number that an event stores for this error."""
+        """Returns the number that an event stores for this error."""

@@ -1,4 +1,4 @@
-"""All real GPUs as one source. One that is lost or hangs never stops the others."""
+"""All real GPUs as one source. A GPU that is lost or hangs never stops the others."""
 
 import time
 from collections import defaultdict
@@ -42,12 +42,12 @@ class GpuSource:
 
     def close(self) -> None:
         self.connection.close()
-        self._lookups.dismiss()
+        self._lookups.close()
 
     def read(self, tick: Tick) -> list[Point]:
         self.connection.maintain(tick.monotonic)
         if self.connection.released:
-            self._seen.clear()  # the GPUs may be others after the maintenance
+            self._seen.clear()  # boards may be replaced while the driver is released
             return self._take_events(tick)
         readers = dict(enumerate(self.connection.gpus))
         jobs: dict[Any, Callable[[], Any]] = {}
@@ -66,15 +66,15 @@ class GpuSource:
                 self._notes[index].begin(f"No permission to use GPU {index}, so it is left out.")
             else:
                 failures[index] = outcome
-        # With every GPU lost, a new session can do no harm. A slow one would have to wake again.
+        # If every GPU is lost, a new session does no harm. It would only delay a slow GPU.
         if failures and not points and STALLED not in failures.values():
             self.connection.stale = True
         events = self._take_events(tick)
         gpus = [point for point in points if point.measurement == GPU]
         if tick.depth is Depth.FULL or any("processes" in gpu.fields for gpu in gpus):
-            points = self._complete(points, gpus, tick)
+            points = self._with_owners(points, gpus, tick)
         identities = {index: readers[index].tags for index in failures}
-        return points + self._absences(gpus, failures, identities, tick) + events
+        return points + self._outages(gpus, failures, identities, tick) + events
 
     def _take_events(self, tick: Tick) -> list[Point]:
         if not self.connection.events:
@@ -86,8 +86,8 @@ class GpuSource:
             )
         return events
 
-    def _complete(self, points: list[Point], gpus: list[Point], tick: Tick) -> list[Point]:
-        """Adds what goes beyond the driver's answers: owners, and who of them holds a GPU."""
+    def _with_owners(self, points: list[Point], gpus: list[Point], tick: Tick) -> list[Point]:
+        """Adds the processes' owners, and separates the holders from the infrastructure."""
         sliced = {point.tag("uuid") for point in points if point.measurement == MIG}
         for gpu in gpus:
             fields = gpu.fields
@@ -113,14 +113,14 @@ class GpuSource:
         others = [point for point in points if point.measurement != PID]
         return self._infrastructure.set_apart(others, resolved, tick)
 
-    def _absences(
+    def _outages(
         self,
         answered: list[Point],
         failures: dict[int, Exception],
         identities: dict[int, Tags | None],
         tick: Tick,
     ) -> list[Point]:
-        """A point with up=0 for each GPU that should have answered, and an event on a change."""
+        """Returns a point with up=0 for each GPU that did not answer, and events for changes."""
         up = {gpu_id(gpu.tags): gpu.tags for gpu in answered}
         self._seen |= up
         if len(up) == len(self._seen) and not failures and not self._down:
@@ -138,7 +138,7 @@ class GpuSource:
             if gpu_id(tags) not in up and is_selected(tags, tick.gpus):
                 down[gpu_id(tags)] = (tags, error)
         points = [Point(GPU, tags, {"up": 0}, tick.time_ns) for tags, _ in down.values()]
-        points += [self._loss(*down[key]) for key in down if key not in self._down]
+        points += [self._outage_event(*down[key]) for key in down if key not in self._down]
         for tags in up.values():
             if self._down and gpu_of(tags).is_among(self._down.values()):
                 message = outage_message(EventKind.GPU_RECOVERED, dict(tags)["gpu"], None)
@@ -147,7 +147,7 @@ class GpuSource:
         self._down = {key: gpu_of(tags) for key, (tags, _) in down.items()}
         return points
 
-    def _loss(self, tags: Tags, error: Exception) -> Point:
+    def _outage_event(self, tags: Tags, error: Exception) -> Point:
         kind = EventKind.GPU_STALLED if error is STALLED else EventKind.GPU_LOST
         cause = printable(str(error))
         message = outage_message(kind, dict(tags)["gpu"], cause)

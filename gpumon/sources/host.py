@@ -1,4 +1,4 @@
-"""The machine's CPU, memory, swap and load. psutil would take as long as reading 8 GPUs does."""
+"""The machine's CPU, memory, swap and load. psutil is not used: it is as slow as 8 GPUs."""
 
 import os
 import re

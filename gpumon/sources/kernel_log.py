@@ -1,4 +1,4 @@
-"""NVIDIA's lines in the kernel log, from the oldest that the kernel still holds."""
+"""Reads NVIDIA's lines in the kernel log, starting with the oldest that the kernel still has."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from gpumon.sources.pci import pci_address
 
 MAX_RECORDS_PER_READ = 50_000
 _RECORD = re.compile(r"^\d+,(\d+),(\d+),[^;\n]*;((?:NVRM|nvidia-nvswitch).*)", re.MULTILINE)
-# Each is matched from the line's start, since other lines can quote a user's words.
+# Each pattern must match from the line's start, since other lines can quote a user's words.
 _XID = re.compile(r"NVRM: Xid \((?:PCI:)?([\w:.]+)(?: GPU-I:(\d{1,9}))?[^)]*\): (\d{1,9})\b")
 _SXID = re.compile(r"nvidia-nvswitch\d+: SXid \(PCI:([\w:.]+)\): (\d{1,9}), (Fatal|Non-fatal)")
 _OFF_THE_BUS = re.compile(
@@ -45,13 +45,13 @@ class KernelLog:
             self.problem = error.strerror
 
     def read(self) -> list[KernelEntry]:
-        """The entries since the last call."""
+        """Returns the entries since the last call."""
         records = []
         for _ in range(0 if self.problem else MAX_RECORDS_PER_READ):
             try:
                 if not (record := os.read(self._descriptor, 8192)):
                     break
-            except BrokenPipeError:  # the kernel has overwritten some; the next read goes on
+            except BrokenPipeError:  # the kernel has overwritten some lines, so skip them
                 continue
             except OSError:
                 break

@@ -27,20 +27,20 @@ class _Card(NamedTuple):
 
 
 def pci_address(text: str) -> str:
-    """NVML, sysfs and the kernel log each write one in their own way."""
+    """Returns a PCI address in one form. NVML, sysfs and the kernel log each have their own."""
     match = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(?:\.\d)?", text.lower())
     return f"{int(match[1] or '0', 16):04x}:{match[2]}" if match else ""
 
 
 def scan_bus(listed: Collection[str]) -> Bus:
-    """`listed` has the addresses that the driver knows. It can hang if the driver does."""
+    """`listed` has the addresses that the driver knows. The scan hangs if the driver does."""
     cards = _cards()
     unlisted = [card for card in cards if pci_address(card.name) not in listed]
     bound = [card for card in unlisted if card.driver == "nvidia"]
     missing = [card for card in bound if _may_use(card)]
-    if len(missing) == len(bound):  # or this is a container or a job that has only some
+    if len(missing) == len(bound):  # otherwise this is a container or job with only some GPUs
         chips = {card.chip for card in cards if card.driver == "nvidia"}
-        # An old card for the console may be one that this driver does not serve.
+        # This driver may not support an old card that serves only the console.
         missing += [
             card
             for card in unlisted
@@ -51,7 +51,7 @@ def scan_bus(listed: Collection[str]) -> Bus:
 
 
 def driver_order() -> list[str]:
-    """The addresses of all the driver's GPUs, as NVML numbers them for one who may use all."""
+    """Returns the addresses of all GPUs, in the order that NVML gives a user who may use all."""
     folders = system_path("/proc/driver/nvidia/gpus").glob("*")
     return sorted(pci_address(folder.name) for folder in folders)
 

@@ -1,4 +1,4 @@
-"""The machine's own folders and names."""
+"""Small facts about this machine: its boot, its users, and files in /proc."""
 
 import os
 import pwd
@@ -7,7 +7,7 @@ from gpumon.config.shared import system_path
 
 
 def read_start(path: str, size: int = 4096) -> bytes:
-    """Of a file in /proc. This takes half the time of `open`, which counts for each process."""
+    """Returns the start of a file in /proc. It takes half the time of the built-in `open`."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, size)

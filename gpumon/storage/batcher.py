@@ -34,7 +34,7 @@ class Batcher:
         self._lock = threading.Lock()
         self._wakes: SimpleQueue[None] = SimpleQueue()  # waiting on it costs less than on an Event
         self._is_urgent = self._is_first = True
-        self._secured_at = -math.inf
+        self._saved_at = -math.inf
         self._retry_at = 0.0
         self._deadline: float | None = None
         self._dropped = 0
@@ -55,8 +55,8 @@ class Batcher:
         if self._is_first or not self._interval or EVENT in [point.measurement for point in points]:
             self._is_first, self._is_urgent = False, True
             self._wakes.put(None)
-        elif tick.depth is Depth.FULL and tick.monotonic - self._secured_at >= self._interval - 0.5:
-            self._secured_at = tick.monotonic
+        elif tick.depth is Depth.FULL and tick.monotonic - self._saved_at >= self._interval - 0.5:
+            self._saved_at = tick.monotonic
             self._wakes.put(None)
 
     def finish(self, deadline: float) -> None:
@@ -76,7 +76,7 @@ class Batcher:
         return status._replace(dropped=status.dropped + self._dropped, problem=problem)
 
     def _run(self) -> None:
-        # A phase of its own keeps a fleet from writing in step; the user's seed must not set it.
+        # A random phase spreads a fleet's writes. SystemRandom ignores a training script's seed.
         phase = random.SystemRandom().uniform(0, self._interval)
         while self._deadline is None:
             period = self._interval
@@ -103,7 +103,7 @@ class Batcher:
         return True
 
     def _flush(self) -> None:
-        """A store that fails is tried with a few points, so that its backlog costs no time."""
+        """Stores the queue. A failing store is tried with a few points, which costs little."""
         left = len(self._queue)
         while left > 0 and (stored := self._store_next()):
             left -= stored

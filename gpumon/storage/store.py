@@ -1,4 +1,4 @@
-"""What takes points and may block: a database, a file or a server."""
+"""The protocol of a store, which takes points and may block: a database, a file or a server."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -31,7 +31,7 @@ class Store(Protocol):
 
 
 def undelivered(status: Status) -> Iterator[str]:
-    """What a store that has been closed did not get."""
+    """Yields a sentence for each kind of points that a closed store has not received."""
     if status.backlog_bytes:
         yield f"Points for {status.destination} wait in the spool; the next start sends them."
     if status.dropped:

@@ -124,7 +124,7 @@ def _start_thread(target: Callable[..., None], *arguments: object) -> threading.
 
 
 def _names(run: Run, no_owners: bool) -> Fields:
-    """Within a scheduler's job, a run is a part of that job."""
+    """Returns the fields that name a run. Inside a scheduler's job, it takes that job's ID."""
     names = {"run_id": run.id, "job_id": run.id, "job_kind": RUN, "job_name": run.name}
     if no_owners:
         return names

@@ -10,12 +10,12 @@ from gpumon.sources.nvidia.errors import GONE, NOT_FOUND, UNSUPPORTED, typed_err
 
 
 def nvml_error(code: int) -> DriverError:
-    """pynvml's own errors are unhashable and cannot be compared with None."""
+    """Returns gpumon's error for a code. pynvml's errors cannot be hashed or compared to None."""
     return typed_error(code, f"{pynvml.NVMLError(code)} (NVML error {code})")
 
 
 def call(name: str, *arguments: Any) -> Any:
-    """For calls whose failure the caller must know about."""
+    """Calls the driver, and raises DriverError if the call fails."""
     heartbeat()
     try:
         return getattr(pynvml, name)(*arguments)
@@ -24,7 +24,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 
 def attempt(name: str, *arguments: Any) -> Any:
-    """For calls whose failure changes nothing."""
+    """Calls the driver, and returns None if the call fails."""
     heartbeat()
     try:
         return getattr(pynvml, name)(*arguments)
@@ -33,7 +33,7 @@ def attempt(name: str, *arguments: Any) -> Any:
 
 
 def driver_function(symbol: str) -> Any:
-    """The C function itself, which returns an error code; None if this driver lacks it."""
+    """Returns the C function, which gives an error code, or None if this driver lacks it."""
     try:
         return pynvml._nvmlGetFunctionPointer(symbol)
     except pynvml.NVMLError:
@@ -47,10 +47,10 @@ class Probe:
         self.handle = handle
         self.unsupported: set[object] = set()
         self.errors: set[int] = set()  # other failures, until the caller clears them
-        self.answers = 0  # values that sweeps have read, likewise
+        self.answers = 0  # how many values sweeps have read, until the caller resets it
 
     def ask(self, name: str, *arguments: Any) -> Any:
-        """None if the device cannot say, or finds nothing. Raises if it is gone."""
+        """Returns None if the device gives no answer. Raises DriverError if it is gone."""
         key = (name, arguments)
         if key in self.unsupported:
             return None
@@ -65,7 +65,7 @@ class Probe:
             return None
 
     def note(self, key: object, code: int) -> None:
-        """Sorts a call's error code. Raises if the GPU is gone."""
+        """Remembers a call's error code. Raises DriverError if the GPU is gone."""
         if code in GONE:
             raise nvml_error(code)
         if code in UNSUPPORTED:

@@ -1,4 +1,4 @@
-"""NVML as a Driver."""
+"""The Driver protocol, implemented with NVML."""
 
 from gpumon.sources.driver import DriverError, GpuReader, NoDriver, Session
 from gpumon.sources.nvidia.errors import code_of, typed_error
@@ -21,7 +21,7 @@ class NvidiaDriver:
 
 
 def has_gpu() -> bool:
-    """For `make start` and `make run`. A broken GPU is not a missing one."""
+    """Tells `make start` and `make run` whether there is a GPU. A broken GPU also counts."""
     try:
         NvmlSession().close()
     except DriverError as error:

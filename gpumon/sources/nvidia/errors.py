@@ -33,7 +33,7 @@ def typed_error(code: int, message: str) -> DriverError:
 
 
 def code_of(error: Exception) -> int:
-    """For an error that gpumon has found itself, the number that NVML has for such a case."""
+    """Returns NVML's number for the error, also where gpumon and not NVML has found it."""
     if isinstance(error, DriverError) and error.code is not None:
         return error.code
     return _CODES.get(type(error), UNKNOWN)

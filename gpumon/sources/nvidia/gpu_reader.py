@@ -20,14 +20,14 @@ from gpumon.sources.nvidia.readings import CONSTANTS, Readings, board_names
 from gpumon.sources.nvidia.session import NvmlSession
 from gpumon.sources.nvidia.sweep import Sweep
 
-REPROBE_SECONDS = 300  # a GPU in trouble may call anything unsupported
+REPROBE_SECONDS = 300  # a GPU in trouble may report any call as unsupported
 
 
 class NvidiaGpu:
-    """A GpuReader."""
+    """The GpuReader protocol, implemented with NVML."""
 
     def __init__(self, session: NvmlSession, index: int) -> None:
-        self.tags: Tags | None = None  # once it has said who it is
+        self.tags: Tags | None = None  # None until the GPU has given its UUID
         self._session = session
         self._index = index
         self._reader: _AnsweringGpu | None = None
@@ -101,7 +101,7 @@ class _AnsweringGpu:
         may_have_changed = memory != self._memory or set(memory) == {None}
         self._memory, processes = memory, []
         if is_full or (tick.follows_holders and may_have_changed):
-            processes = self._read_processes(values, only_news=not is_full)
+            processes = self._read_processes(values, only_if_changed=not is_full)
         if is_full:
             self._note_errors(values)
         fields = valid_fields(GPU, values)
@@ -122,12 +122,12 @@ class _AnsweringGpu:
         if self._mig.refresh(bool(values.get("mig_enabled"))):
             self._probed_at = -math.inf
 
-    def _read_processes(self, values: Fields, only_news: bool) -> list[Fields]:
-        """`values` gains the field `processes`, unless there is no list, or no news in it."""
+    def _read_processes(self, values: Fields, only_if_changed: bool) -> list[Fields]:
+        """Returns the processes and adds their number to `values`, unless there is no list."""
         probes = [device.probe for device in self._mig.devices] or [self._probe]
         processes = list_processes(probes, values.get("memory_total_bytes"))
         before, self._pids = self._pids, processes and {each["pid"] for each in processes}
-        if processes is None or (only_news and self._pids == before):
+        if processes is None or (only_if_changed and self._pids == before):
             return []
         if processes:
             self._activity.add_to(processes, work_percent(values))

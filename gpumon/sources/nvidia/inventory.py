@@ -1,4 +1,4 @@
-"""Which GPUs and MIG devices there are, without reading them."""
+"""Lists the GPUs and MIG devices, without taking readings."""
 
 import threading
 import time
@@ -41,7 +41,7 @@ class ListedGpu(NamedTuple):
 
 
 def list_gpus() -> list[ListedGpu]:
-    """The boards that this process may use. Raises Failure, and never hangs."""
+    """Returns the boards that this process may use. It raises Failure, and never hangs."""
     answers: SimpleQueue[list[ListedGpu] | Exception] = SimpleQueue()
     worker = threading.Thread(target=_work, args=(answers,), name="gpumon-driver", daemon=True)
     worker.start()

@@ -44,7 +44,7 @@ class MigInstances:
         self._parent = parent
         self._new_profiler = new_profiler
         self._instances: dict[int, _Instance] = {}
-        self._has_missed_one = False  # made anew, an instance has its old UUID but a new handle
+        self._has_missed_one = False  # a recreated instance keeps its UUID but not its handle
 
     def refresh(self, enabled: bool) -> bool:
         """Follows a reconfiguration, and returns whether there was one."""

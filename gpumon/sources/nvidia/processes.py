@@ -14,7 +14,7 @@ from gpumon.sources.nvidia.errors import INSUFFICIENT_SIZE, NOT_FOUND
 
 MAX_PID = 2**22
 NO_INSTANCE, NO_MEMORY = 2**32 - 1, 2**64 - 1
-ROOM = 1024  # records. With room to spare, no call is needed to ask how many there are
+ROOM = 1024  # records: with enough room, no call is needed to ask how many there are
 _PROCESS = struct.Struct("IQI4x")  # nvmlProcessInfo_t: PID, memory, GPU instance
 _SAMPLE = struct.Struct("IQ4I")  # nvmlProcessUtilizationSample_t: PID, time, then _SHARES
 _WIDEST_RECORD_BYTES = 32  # early R535 drivers write this much for a process
@@ -47,7 +47,7 @@ _buffer = _Buffer()
 
 
 def list_processes(probes: Sequence[Probe], memory_total: int | None) -> list[Fields] | None:
-    """The processes on a GPU or on its MIG devices; None if there is no list to trust."""
+    """Returns the processes on a GPU or its MIG devices, or None without a reliable list."""
     found: dict[tuple[int, int], Fields] = {}
     for probe in probes:
         lists = {kind: _listed(probe, name) for kind, name in _LISTS.items()}
@@ -56,7 +56,7 @@ def list_processes(probes: Sequence[Probe], memory_total: int | None) -> list[Fi
         for kind, records in lists.items():
             for pid, used, on in records or ():
                 memory = None if used == NO_MEMORY else used
-                # Records of another size garble all but the first.
+                # If the driver uses another record size, all records but the first are garbage.
                 if not 0 < pid <= MAX_PID or (memory and memory_total and memory > memory_total):
                     return None
                 new = {"pid": pid, "mig_instance": None if on == NO_INSTANCE else on}
@@ -89,7 +89,7 @@ class ProcessActivity:
         if samples:
             self._seen_until = max(stamp for _, stamp, *_ in answer)
         elif gpu_work != 0:
-            return  # no news yet; on a busy GPU that does not mean idle
+            return  # there is no new sample yet, which on a busy GPU does not mean idle
         for process in processes:
             process |= _NO_SHARES  # the driver leaves idle processes out
             if own := samples.get(process["pid"]):
@@ -108,7 +108,7 @@ def _listed(probe: Probe, name: str) -> Records | None:
 def _records(
     probe: Probe, symbol: str, record: struct.Struct, arguments: Callable[[Any, Any], Any]
 ) -> Records | None:
-    """None if the device cannot say. `arguments` puts the count and the array in their order."""
+    """Returns None without an answer. `arguments` puts the count and the array in their order."""
     if symbol in probe.unsupported or not (function := driver_function(symbol)):
         return None
     count = ctypes.c_uint(ROOM)

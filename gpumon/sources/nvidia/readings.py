@@ -14,7 +14,7 @@ MILLI, NANO = 1e3, 1e9
 
 
 def _version(number: int, struct_bytes: int) -> int:
-    """For structs that older bindings lack."""
+    """Returns the version word of a struct that older bindings lack."""
     return number << 24 | struct_bytes
 
 
@@ -140,7 +140,7 @@ CONSTANTS = (
 
 
 class Readings:
-    """Of one GPU. It gives up on what the probe finds unsupported; a new one asks again."""
+    """Reads one GPU. It stops asking for what is unsupported; a new instance asks again."""
 
     def __init__(self, probe: Probe, driver: tuple[int, ...]) -> None:
         def fields(ids: dict[str, int]) -> FieldSweep:
@@ -178,13 +178,13 @@ class Readings:
         return _with_fabric_flag(values) | self._repairs
 
     def _mig_mode(self, has_utilization: bool) -> Fields:
-        """A slow call. In MIG mode a GPU reports no utilization, so a change would show there."""
+        """The call is slow. A GPU in MIG mode has no utilization, so a change would show there."""
         if not has_utilization or self._mig_values.get("mig_enabled") != 0:
             self._mig_values = self._mig.read()
         return self._mig_values
 
     def _configured_limit(self, in_force: float | None) -> Fields:
-        """A slow call. While this limit is the one in force, a change would show in that."""
+        """The call is slow. While this limit is enforced, a change would show in that reading."""
         if in_force is None or in_force not in self._limit_values.values():
             self._limit_values = self._limit.read()
         return self._limit_values

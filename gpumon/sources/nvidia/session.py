@@ -32,7 +32,7 @@ _INIT_PROBLEMS = {
 
 
 class NvmlSession:
-    """A Session. A surplus shutdown would end PyTorch's own use of NVML."""
+    """The Session protocol. Close it only once: another shutdown would end PyTorch's session."""
 
     def __init__(self) -> None:
         try:
@@ -56,7 +56,7 @@ class NvmlSession:
         self._wait = driver_function("nvmlEventSetWait_v2")
         self._event = pynvml.c_nvmlEventData_t()
         self._event_pointer = ctypes.byref(self._event)
-        self._watched: dict[int | None, Tags] = {}  # a failed GPU cannot be asked who it is
+        self._watched: dict[int | None, Tags] = {}  # a failed GPU can no longer give its UUID
 
     def count(self) -> int:
         return int(call("nvmlDeviceGetCount"))
@@ -65,7 +65,7 @@ class NvmlSession:
         if not self._events:
             return False
         if _address(handle) not in self._watched:
-            # With one type that the GPU lacks, none would be registered.
+            # If the GPU lacks one of the types, the driver registers none of them.
             supported = attempt("nvmlDeviceGetSupportedEventTypes", handle) or 0
             types = XID_EVENT | supported & (UNAVAILABLE_EVENT | RECOVERY_EVENT)
             try:

@@ -10,9 +10,9 @@ _OLD_MIG_NAME = re.compile(r"MIG-(GPU-[^/]+)/([0-9]{1,9})/([0-9]{1,9})")
 
 
 def visible_gpus(value: str | None, gpus: Sequence[ListedGpu]) -> list[ListedGpu]:
-    """The devices that CUDA would number 0, 1, ... among the boards of `list_gpus`."""
+    """Returns the devices that CUDA would number 0, 1, ... among the boards of `list_gpus`."""
     named = list(gpus) if value is None else _named(value, gpus)
-    # A process gets one MIG device at most, and it displaces whole GPUs.
+    # A process gets one MIG device at most, and then no whole GPU.
     slices = [gpu for gpu in named if gpu.mig] or [
         gpu._replace(mig=gpu.partitions[0]) for gpu in named if gpu.partitions
     ]

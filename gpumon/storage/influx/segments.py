@@ -1,6 +1,6 @@
 """A file of the spool: gzip members, one after another.
 
-In place of a time, each member's header has the number of lines up to its end. So after damage,
+The MTIME field of each member's header holds a running count of lines. So after damage,
 the members that are left tell how many lines are missing.
 """
 
@@ -18,7 +18,7 @@ def pack(data: bytes, lines_so_far: int) -> bytes:
 
 
 def unpack(data: bytes) -> tuple[list[bytes], int]:
-    """The lines of each whole member, and how many there were at the least."""
+    """Returns the lines of the undamaged members, and the least number of lines written."""
     lines: list[bytes] = []
     expected, is_damaged = 0, False
     while data:

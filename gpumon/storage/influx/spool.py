@@ -28,7 +28,7 @@ def spool_folder(state_folder: Path, endpoint: Endpoint) -> Path:
 
 
 def backlog_bytes(folder: Path) -> int:
-    """Of all instances, living or dead."""
+    """Returns the size of the backlog of all processes, whether they still run or not."""
     total = 0
     for path in folder.glob(f"*/*{_SUFFIX}"):
         with contextlib.suppress(OSError):
@@ -76,7 +76,7 @@ class Spool:
                 self._trim()
 
     def take(self) -> tuple[Segment, list[bytes]] | None:
-        """The newest free segment and its lines. Follow it with `remove` or `put_back`."""
+        """Returns the newest free segment and its lines. Call `remove` or `put_back` next."""
         with self._lock:
             if not self._segments:
                 self._full.end(f"The spool is empty again; {self.dropped} points were dropped.")
@@ -113,7 +113,7 @@ class Spool:
                         self._take_in(slot)
 
     def audit(self) -> None:
-        """Counts what others have taken from the files since they were written."""
+        """Counts the points that were lost because another program changed or removed a file."""
         for segment in list(self._segments):
             with self._lock, contextlib.suppress(OSError):
                 path = self._slot / segment.name
@@ -124,7 +124,7 @@ class Spool:
                     self.remove(segment)
 
     def quarantine(self, lines: list[bytes]) -> Path:
-        """Keeps the newest refused lines, for a person to mend and send by hand."""
+        """Keeps the newest refused lines, so that a person can correct and send them."""
         path = self.folder / f"rejected{_SUFFIX}"
         with contextlib.suppress(OSError):
             if path.exists() and path.stat().st_size > REJECTED_LIMIT:
@@ -181,7 +181,7 @@ class Spool:
         member = pack(data, (segment.lines or 0) + count)
         if not self._write(segment, member):
             if last and last.memory is None:
-                last.room = 0  # nothing may follow a torn end
+                last.room = 0  # nothing may be appended after an incomplete write
             segment = last if last and last.memory is not None else fresh
             member = pack(data, (segment.lines or 0) + count)
             segment.memory = (segment.memory or b"") + member
@@ -229,7 +229,7 @@ class Spool:
         self.remove(segment)
 
     def _read(self, segment: Segment) -> list[bytes]:
-        """What is missing counts as dropped, once."""
+        """Returns the segment's lines. Missing lines are counted as dropped, once."""
         try:
             data = segment.memory or (self._slot / segment.name).read_bytes()
         except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):

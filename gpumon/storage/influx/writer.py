@@ -26,7 +26,7 @@ LONG_BACKLOG = 8  # segments
 
 
 class InfluxWriter(Store):
-    """A store. `store` waits for the disk at most, never for the server."""
+    """The store for InfluxDB. `store` may wait for the disk, but never for the server."""
 
     def __init__(self, settings: Settings, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -34,10 +34,10 @@ class InfluxWriter(Store):
         self._encoder = Encoder(settings.labels, settings.legacy_fields)
         self._spool = Spool(spool_folder(settings.state_folder, endpoint), settings.spool_limit)
         self._server: Server | None = None
-        self._sound_line: bytes | None = None
+        self._known_good_line: bytes | None = None
         self._stored = self._refused = self._attempts = 0
         self._counting = threading.Lock()
-        self._helper: threading.Thread | None = None
+        self._second_sender: threading.Thread | None = None
         self._reasons: set[str] = set()
         self._outage = WarnOnce()
         self._fatal: str | None = None
@@ -47,7 +47,7 @@ class InfluxWriter(Store):
     def store(self, points: list[Point]) -> None:
         self._spool.append([self._encoder.line(point) for point in points])
         if host := next((point for point in points if point.measurement == HOST), None):
-            self._sound_line = self._encoder.line(host).encode()
+            self._known_good_line = self._encoder.line(host).encode()
 
     def send(self) -> None:
         self._more.set()
@@ -67,8 +67,8 @@ class InfluxWriter(Store):
     def _join(self, deadline: float) -> None:
         if self._thread.ident:
             self._thread.join(max(0, deadline - time.monotonic()))
-        if self._helper and self._helper.ident:
-            self._helper.join(max(0, deadline - time.monotonic()))
+        if self._second_sender and self._second_sender.ident:
+            self._second_sender.join(max(0, deadline - time.monotonic()))
 
     def status(self) -> Status:
         return Status(
@@ -97,7 +97,7 @@ class InfluxWriter(Store):
             try:
                 if self._send_newest(delivery):
                     backoff = FIRST_BACKOFF
-                    self._call_for_help(delivery)
+                    self._start_second_sender(delivery)
                 elif is_last_try:
                     return
                 else:
@@ -106,32 +106,36 @@ class InfluxWriter(Store):
                 self._note_failure(error)
                 if is_last_try:
                     return
-                # The jitter keeps a fleet from coming back in step.
+                # The jitter keeps all hosts of a fleet from retrying at the same moment.
                 pause = backoff * random.SystemRandom().uniform(0.5, 1)
                 self._closing.wait(max(pause, getattr(error, "wait", 0)))
                 backoff = min(2 * backoff, MAX_BACKOFF)
 
-    def _call_for_help(self, delivery: "Delivery") -> None:
-        """A server works on one request with about one core, so a second doubles the replay."""
+    def _start_second_sender(self, delivery: "Delivery") -> None:
+        """Starts a second sender for a long backlog: a server gives a request only one core."""
 
-        def help_out() -> None:
+        def send_backlog() -> None:
             with contextlib.suppress(Exception):  # the main sender meets the same fault
                 while len(self._spool) > LONG_BACKLOG and not self._closed.is_set():
                     self._send_newest(delivery)
 
-        if len(self._spool) > LONG_BACKLOG and not (self._helper and self._helper.is_alive()):
-            self._helper = threading.Thread(target=help_out, name="gpumon-replay", daemon=True)
-            self._helper.start()
+        if len(self._spool) > LONG_BACKLOG and not (
+            self._second_sender and self._second_sender.is_alive()
+        ):
+            self._second_sender = threading.Thread(
+                target=send_backlog, name="gpumon-replay", daemon=True
+            )
+            self._second_sender.start()
 
     def _send_newest(self, delivery: "Delivery") -> bool:
-        """Newest first, so that fresh points never wait behind a backlog."""
+        """Sends the newest segment, so that fresh points never wait behind a backlog."""
         if not (taken := self._spool.take()):
             return False
         segment, lines = taken
         try:
             if lines:
                 self._attempts += 1
-                stored = delivery.send(lines, self._sound_line)
+                stored = delivery.send(lines, self._known_good_line)
                 with self._counting:
                     self._stored += stored
                 self._outage.end(f"{self._endpoint.url} takes points again.")

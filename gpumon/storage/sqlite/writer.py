@@ -32,7 +32,7 @@ def _upsert(measurement: str, names: tuple[str, ...]) -> str:
 
 
 class HistoryWriter(Store):
-    """A store. With no `limit`, the one last given for this file holds, or else the default."""
+    """The local store. Without `limit`, it keeps the file's last limit, or takes the default."""
 
     def __init__(self, folder: Path, labels: Labels, limit: int | None) -> None:
         self._path = folder / FILE_NAME
@@ -41,7 +41,7 @@ class HistoryWriter(Store):
         self._stored = self._dropped = 0
         self._file: int | None = None  # tells a removed file from a moved one
         self._upkeep: Upkeep
-        self._untidy = WarnOnce()
+        self._upkeep_failing = WarnOnce()
         self._open()
 
     def store(self, points: list[Point]) -> None:
@@ -66,11 +66,11 @@ class HistoryWriter(Store):
         try:
             self._upkeep.run(now_ns, seconds, trusts_clock)
         except sqlite3.Error as error:
-            self._untidy.begin(
+            self._upkeep_failing.begin(
                 f"Cannot roll up {self._path}: {error}. It grows meanwhile.", str(error)
             )
         else:
-            self._untidy.end(f"Rolling up {self._path} again.")
+            self._upkeep_failing.end(f"Rolling up {self._path} again.")
         self._tidied_at = time.monotonic()
 
     def close(self, deadline: float) -> None:
@@ -100,7 +100,7 @@ class HistoryWriter(Store):
         return [path.stat().st_ino if os.path.exists(path) else None for path in paths]
 
     def _has_lost_the_file(self) -> bool:
-        """SQLite would write on into one that was removed or moved."""
+        """Returns whether the file was removed or moved. SQLite would go on writing into it."""
         if self._file is None:
             return True
         if (inodes := self._inodes_now()) == self._inodes:
