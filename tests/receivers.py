@@ -14,7 +14,7 @@ SECRET = "s3cr3t-t0ken"
 
 
 class Webhook:
-    """`status` is its answer; while `hangs` is set, it gives none."""
+    """Answers each request with `status`. While `hangs` is set, it does not answer."""
 
     def __init__(self):
         self.messages, self.tries, self.status, self.hangs = [], 0, 200, False
@@ -51,7 +51,7 @@ class Webhook:
 
 class MailServer:
     def __init__(self):
-        self.mails = []  # each one's recipients, subject and text
+        self.mails = []  # each mail's recipients, subject and text
         self._controller = Controller(self, "127.0.0.1", free_port(), ready_timeout=30)
         self._controller.start()
 

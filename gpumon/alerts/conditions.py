@@ -1,60 +1,76 @@
-"""Which rules hold for a host, by what its daemon has decided."""
+"""Finds the alert conditions that hold for a host now, from the facts that its daemon stored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from gpumon.jobs.identity import PROGRAM, job_key
-from gpumon.model.alert_rules import LEAST_IDLE_BYTES
+from gpumon.model.alert_rules import ALERT_RULES
+from gpumon.model.events import health_change_reason
 from gpumon.model.periods import SECOND, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health
 from gpumon.queries.fleet import NO_REASON, GpuNow, HostNow
 
-CHANGE_LEAD_NS = 30 * SECOND  # by which an event can be ahead of the full sample that shows it
-TIME_FORM = "%Y-%m-%d %H:%M:%S %Z"
+# A `health_changed` event can come this long before the full sample that shows the new health.
+CHANGE_LEAD_NS = 30 * SECOND
+TIME_FORMAT = "%Y-%m-%d %H:%M:%S %Z"
 
-Changes = Mapping[tuple[str, str | None], Point]  # each GPU's or machine's last health_changed
+# The last `health_changed` event, by host and GPU UUID. The UUID is None for the host itself.
+HealthChanges = Mapping[tuple[str, str | None], Point]
 
 
 class Alert(NamedTuple):
+    """A rule whose condition holds for one GPU, holder or host."""
+
     rule: str
-    key: str  # what it is about. Of one GPU's health there is one alert, whichever rule holds
-    names: dict[str, str]  # for the rule's texts
-    details: list[str] = []  # noqa: RUF012
+    # The key identifies the alert in the state file, so its form must not change. All health
+    # rules of one GPU share a key, so that the GPU has one alert at a time.
+    key: str
+    names: dict[str, str]  # the values for the rule's texts
+    reason: str | None = None  # of the health rules: the daemon's reason, with its advice
+    details: Sequence[str] = ()  # further sentences, the most important first
     since_ns: int | None = None
-    page: str = "health"
-    uuid: str | None = None  # the GPU on which it is seen
+    page: str = "health"  # the relative address of the page that shows more
+    uuid: str | None = None  # the GPU on which the condition was found
 
 
-def with_changes(host: HostNow, changes: Changes) -> HostNow:
-    """A change of health is an event at once, and a field only with the next full sample."""
+STORE_DOWN = Alert("store-down", "store", {})
 
-    def verdict(uuid: str | None, name: str) -> dict[str, object]:
+
+def with_health_changes(host: HostNow, changes: HealthChanges) -> HostNow:
+    """Applies recent `health_changed` events, which are stored before the next full sample."""
+
+    def changed_fields(uuid: str | None, field: str) -> dict[str, object]:
         change = changes.get((host.name, uuid))
         if not change or change.time_ns < host.seen_ns - CHANGE_LEAD_NS:
             return {}
-        reason = change.fields["message"].partition(": ")[2].rstrip(".")
-        # VictoriaMetrics can show an event's code before its text.
-        return {name: change.fields["code"], f"{name}_reason": reason} if reason else {}
+        # VictoriaMetrics can show an event's code before its text. Wait for the text.
+        reason = health_change_reason(change)
+        return {field: change.fields["code"], f"{field}_reason": reason} if reason else {}
 
     gpus = [
-        gpu._replace(fields=gpu.fields | verdict(gpu.tags.get("uuid", ""), "health"))
+        gpu._replace(fields=gpu.fields | changed_fields(gpu.tags.get("uuid", ""), "health"))
         for gpu in host.gpus
     ]
-    return host._replace(gpus=gpus, fields=host.fields | verdict(None, "host_health"))
+    return host._replace(gpus=gpus, fields=host.fields | changed_fields(None, "host_health"))
 
 
-def alerts_of(host: HostNow, changes: Changes) -> Iterator[Alert]:
+def alerts_of(host: HostNow, changes: HealthChanges) -> Iterator[Alert]:
+    """Yields the alerts that follow from the host's present state alone."""
     names = {"host": host.name}
     if host.is_silent:
-        last = f"It was last heard from at {local_time(host.seen_ns, TIME_FORM)}."
-        yield Alert("agent-silent", f"{host.name} silent", names, [last])
+        last_sample = f"The last sample came at {local_time(host.seen_ns, TIME_FORMAT)}."
+        yield Alert("agent-silent", f"{host.name} silent", names, details=[last_sample])
         return
     if host.health is Health.FAULTY:
-        why = [f"Why: {host.fields['host_health_reason']}."]
-        since_ns = _since_ns(changes.get((host.name, None)), host.health)
-        yield Alert("host-faulty", f"{host.name} health", names, why, since_ns)
+        yield Alert(
+            "host-faulty",
+            f"{host.name} health",
+            names,
+            reason=host.fields["host_health_reason"],
+            since_ns=_changed_at(changes.get((host.name, None)), host.health),
+        )
     for gpu in host.gpus:
         if gpu.health:
             yield _health_alert(host, gpu, changes)
@@ -63,70 +79,85 @@ def alerts_of(host: HostNow, changes: Changes) -> Iterator[Alert]:
 
 
 def loss_alert(host: HostNow) -> Alert:
-    details = [f"It has lost {host.fields['dropped_points']:,} since it started."]
-    if reason := host.fields.get("problem_reason"):
-        details.append(f"It says: {reason}")
-    return Alert("points-lost", f"{host.name} loss", {"host": host.name}, details)
+    """Returns the alert for a daemon that has dropped points."""
+    details = [f"Points lost since the daemon started: {host.fields['dropped_points']:,}."]
+    if problem := host.fields.get("problem_reason"):
+        details.append(f"The daemon reports: {problem}")
+    return Alert("points-lost", f"{host.name} loss", {"host": host.name}, details=details)
 
 
-def can_tell(host: HostNow, alert: Alert) -> bool:
-    """Whether an alert that does not hold is really over, and not just out of sight."""
+def is_observable(host: HostNow, alert: Alert) -> bool:
+    """Returns whether the host's data would show the alert's condition if it still held.
+
+    An alert may end only then. For example, a GPU that is down lists no holders.
+    """
     if host.is_silent:
         return False
-    if alert.rule == "host-faulty":
-        return host.health is not None
-    if alert.rule in ("agent-silent", "points-lost"):
+    subject = ALERT_RULES[alert.rule].subject
+    if subject == "daemon":
         return True
+    if subject == "host":
+        return host.health is not None
     if gpu := gpu_of(host, alert):
         lists_holders = "processes" in gpu.fields and bool(gpu.fields["up"])
-        return gpu.health is not None and (alert.key.endswith(" health") or lists_holders)
-    return bool(host.gpus)
+        return gpu.health is not None and (subject == "gpu" or lists_holders)
+    return bool(host.gpus)  # the host lists other GPUs, so this GPU was removed
 
 
 def gpu_of(host: HostNow, alert: Alert) -> GpuNow | None:
-    """One that has never answered is known by its index alone."""
+    """Returns the alert's GPU. A GPU that has never answered has no UUID, only an index."""
     tag, value = ("uuid", alert.uuid) if alert.uuid else ("gpu", alert.names.get("gpu", ""))
     return next((gpu for gpu in host.gpus if gpu.tags.get(tag) == value), None)
 
 
-def _health_alert(host: HostNow, gpu: GpuNow, changes: Changes) -> Alert:
+def _health_alert(host: HostNow, gpu: GpuNow, changes: HealthChanges) -> Alert:
     uuid, index = gpu.tags.get("uuid"), gpu.tags.get("gpu", "")
-    rule = "gpu-faulty" if gpu.fields["up"] else "gpu-down"
-    details = [f"Why: {gpu.fields.get('health_reason', NO_REASON)}."]
+    fault_rule = "gpu-faulty" if gpu.fields["up"] else "gpu-down"
+    details = []
     if uuid:
         details.append(f"Board: {gpu.tags.get('model')}, {uuid}.")
     if gpu.holders:
-        details.append(f"Held by: {', '.join(map(_owner, gpu.holders))}.")
+        details.append(f"Held by: {', '.join(map(_owner_text, gpu.holders))}.")
     return Alert(
-        "gpu-degraded" if gpu.health is Health.DEGRADED else rule,
-        f"{host.name} {uuid or index} health",
-        {"host": host.name, "gpu": index},
-        details,
-        _since_ns(changes.get((host.name, uuid or "")), gpu.health),
-        f"board?{urlencode({'uuid': uuid})}" if uuid else "health",
-        uuid,
+        rule="gpu-degraded" if gpu.health is Health.DEGRADED else fault_rule,
+        key=f"{host.name} {uuid or index} health",
+        names={"host": host.name, "gpu": index},
+        reason=gpu.fields.get("health_reason") or NO_REASON,
+        details=details,
+        since_ns=_changed_at(changes.get((host.name, uuid or "")), gpu.health),
+        page=f"board?{urlencode({'uuid': uuid})}" if uuid else "health",
+        uuid=uuid,
     )
 
 
 def _holder_alerts(host: HostNow, gpu: GpuNow, holder: Point) -> Iterator[Alert]:
-    job, fields, uuid = job_key(holder), holder.fields, gpu.tags.get("uuid")
+    job, uuid = job_key(holder), gpu.tags.get("uuid")
+    job_text = f"{job.kind} {job.name} {job.user}"
     names = {"host": host.name, "user": job.user, "command": holder.tag("command") or "a process"}
-    details = [] if job.kind == PROGRAM else [f"Job: {job.name}."]
-    page = f"host?{urlencode({'name': host.name})}"
-    if since := fields.get("hang_since_seconds"):
-        key = f"{host.name} {' '.join(job)} hang"
-        yield Alert("job-hang", key, names, details, round(since * SECOND), page, uuid)
-    is_large = fields.get("memory_used_bytes", float("inf")) > LEAST_IDLE_BYTES
-    if is_large and (since := fields.get("idle_since_seconds")):
-        key = f"{host.name} {uuid} {' '.join(job)} idle"
-        names = names | {"gpu": gpu.tags.get("gpu", "")}
-        yield Alert("held-but-idle", key, names, details, round(since * SECOND), page, uuid)
+
+    def alert(rule: str, key: str, since_seconds: float, **more_names: str) -> Alert:
+        return Alert(
+            rule,
+            key,
+            names | more_names,
+            details=[] if job.kind == PROGRAM else [f"Job: {job.name}."],
+            since_ns=round(since_seconds * SECOND),
+            page=f"host?{urlencode({'name': host.name})}",
+            uuid=uuid,
+        )
+
+    if since := holder.fields.get("hang_since_seconds"):
+        yield alert("job-hang", f"{host.name} {job_text} hang", since)
+    if since := holder.fields.get("idle_since_seconds"):
+        key = f"{host.name} {uuid} {job_text} idle"
+        yield alert("held-but-idle", key, since, gpu=gpu.tags.get("gpu", ""))
 
 
-def _owner(holder: Point) -> str:
+def _owner_text(holder: Point) -> str:
     job = f", job {job_id}" if (job_id := holder.tag("job_id")) else ""
     return f"{holder.tag('user')} ({holder.tag('command')}{job})"
 
 
-def _since_ns(change: Point | None, health: Health | None) -> int | None:
+def _changed_at(change: Point | None, health: Health | None) -> int | None:
+    """Returns the time of the event, if it is the change to this health."""
     return change.time_ns if change and change.fields["code"] == health else None

@@ -1,29 +1,38 @@
-"""Keeps one receiver's messages until it has taken them."""
+"""Queues the messages for one receiver, and sends them until the receiver accepts them."""
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from gpumon.alerts.messages import STORM, Message, as_one
+from gpumon.alerts.messages import MAX_IN_FULL, Message, combine
 from gpumon.alerts.receivers import Receiver
-from gpumon.model.errors import Failure, WarnOnce, log
+from gpumon.model.errors import Failure, WarnOnce, cause_of, log
 
-# Messages wait for others until it has been quiet for the first time, and at most for the second.
-GATHER_SECONDS, STORM_SECONDS = (2.5, 5.0), (8.0, 60.0)
-FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 2.0, 60.0
+
+class BatchDelay(NamedTuple):
+    """How long messages wait for further ones, so that all can be sent together."""
+
+    quiet_seconds: float  # after the newest message
+    max_seconds: float  # after the oldest message
+
+
+USUAL_DELAY, SUMMARY_DELAY = BatchDelay(2.5, 5.0), BatchDelay(8.0, 60.0)
+FIRST_RETRY_SECONDS, MAX_RETRY_SECONDS = 2.0, 60.0
 MAX_WAITING = 10_000
 
 
 class Outbox:
-    """It has a thread of its own, so that a receiver that hangs delays nothing else."""
+    """Sends from a thread of its own, so that a receiver that hangs delays nothing else."""
 
-    def __init__(self, receiver: Receiver, link: str | None) -> None:
-        self.receiver, self._link = receiver, link
+    def __init__(self, receiver: Receiver, pages_url: str | None) -> None:
+        self.receiver, self._pages_url = receiver, pages_url
         self._waiting: list[Message] = []
-        self._first_at = self._last_at = 0.0
+        self._first_added_at = self._last_added_at = 0.0
         self._changed = threading.Condition()
         self._closed = threading.Event()
-        self._refused, self._overflow = WarnOnce(), WarnOnce()
+        self._send_problem, self._overflow = WarnOnce(), WarnOnce()
         threading.Thread(target=self._run, name="gpumon-outbox", daemon=True).start()
 
     @property
@@ -31,11 +40,13 @@ class Outbox:
         return list(self._waiting)
 
     def add(self, messages: Iterable[Message]) -> None:
-        if not (new := list(filter(self.receiver.takes, messages))):
+        """Queues those of the messages that are meant for this receiver."""
+        if not (new := list(filter(self.receiver.wants, messages))):
             return
         with self._changed:
-            self._last_at = time.monotonic()
-            self._first_at = self._first_at if self._waiting else self._last_at
+            self._last_added_at = time.monotonic()
+            if not self._waiting:
+                self._first_added_at = self._last_added_at
             room = MAX_WAITING - len(self._waiting)
             self._waiting += new[:room]
             self._changed.notify()
@@ -50,46 +61,52 @@ class Outbox:
             self._changed.notify()
 
     def _run(self) -> None:
-        pause = FIRST_RETRY_SECONDS
-        while gathered := self._gather():
-            if self._deliver(gathered):
-                pause = FIRST_RETRY_SECONDS
-                self._refused.end(f"{self.receiver.name} takes messages again.")
-                self._overflow.end(f"No message for {self.receiver.name} is dropped any more.")
+        retry_seconds = FIRST_RETRY_SECONDS
+        while batch := self._next_batch():
+            if self._send_batch(batch):
+                retry_seconds = FIRST_RETRY_SECONDS
+                self._send_problem.end(f"{self.receiver.name} accepts messages again.")
+                self._overflow.end(f"Messages for {self.receiver.name} are no longer dropped.")
             else:
-                self._closed.wait(pause)
-                pause = min(2 * pause, LAST_RETRY_SECONDS)
+                self._closed.wait(retry_seconds)
+                retry_seconds = min(2 * retry_seconds, MAX_RETRY_SECONDS)
 
-    def _gather(self) -> list[Message]:
-        """Returns none once it is closed."""
+    def _next_batch(self) -> list[Message]:
+        """Waits until messages are due. Returns an empty list once the outbox is closed."""
         with self._changed:
             while not self._closed.is_set():
-                quiet, most = STORM_SECONDS if len(self._waiting) > STORM else GATHER_SECONDS
-                left = min(self._last_at + quiet, self._first_at + most) - time.monotonic()
-                if self._waiting and left <= 0:
+                delay = SUMMARY_DELAY if len(self._waiting) > MAX_IN_FULL else USUAL_DELAY
+                due_at = min(
+                    self._last_added_at + delay.quiet_seconds,
+                    self._first_added_at + delay.max_seconds,
+                )
+                seconds_left = due_at - time.monotonic()
+                if self._waiting and seconds_left <= 0:
                     return self.waiting
-                self._changed.wait(left if self._waiting else None)
+                self._changed.wait(seconds_left if self._waiting else None)
         return []
 
-    def _deliver(self, messages: list[Message]) -> bool:
-        """One user's wrong address must not hold up the others."""
-        groups: dict[str | None, list[Message]] = {}
-        for message in messages:
-            groups.setdefault(message.user if self.receiver.is_personal else None, []).append(
-                message
-            )
-        return all([self._send(user, group) for user, group in groups.items()])  # noqa: C419
+    def _send_batch(self, batch: list[Message]) -> bool:
+        """Sends one message to each address. Returns whether all of them were accepted."""
+        by_user: defaultdict[str | None, list[Message]] = defaultdict(list)
+        for message in batch:
+            by_user[message.user if self.receiver.is_per_user else None].append(message)
+        # Every address is tried, so that one user's wrong address does not delay the other users.
+        results = [self._send(user, messages) for user, messages in by_user.items()]
+        return all(results)
 
-    def _send(self, user: str | None, group: list[Message]) -> bool:
-        message = as_one(group, self._link)._replace(user=user)
+    def _send(self, user: str | None, messages: list[Message]) -> bool:
+        combined = combine(messages, self._pages_url)._replace(user=user)
         try:
-            self.receiver.send(message)
+            self.receiver.send(combined)
         except Failure as error:
-            self._refused.begin(f"{error} The message is kept, and sent again.")
+            self._send_problem.begin(
+                f"{error} The message is kept and will be sent again.", cause_of(error)
+            )
             return False
-        log.debug("%s took: %s", self.receiver.name, message.title)
-        sent = set(map(id, group))
+        log.debug("%s accepted: %s", self.receiver.name, combined.title)
+        sent = set(map(id, messages))
         with self._changed:
             self._waiting = [each for each in self._waiting if id(each) not in sent]
-            self._first_at = self._last_at
+            self._first_added_at = self._last_added_at
         return True

@@ -1,4 +1,4 @@
-"""Hands a message to Apprise. A receiver's URL is a secret, and goes nowhere else."""
+"""Sends a message through Apprise. A receiver's URL is a secret, which only Apprise gets."""
 
 import hashlib
 import logging
@@ -9,16 +9,19 @@ from typing import Any
 from gpumon.alerts.messages import Message
 from gpumon.model.errors import Failure, UsageError
 
-USER = "{user}"
+USER_PLACEHOLDER = "{user}"
+# Only a real user's plain name may go into a URL.
 _USER_NAME = re.compile(r"(?!hidden$|unknown$)[A-Za-z_][\w.-]*", re.ASCII)
 _MENTION = re.compile(r"@(?=(all|channel|everyone|here)\b)", re.IGNORECASE)
 
 
 class Receiver:
+    """One URL of --notify. The state file identifies it by `key`, and the log by `name`."""
+
     def __init__(self, url: str, number: int) -> None:
         self._url = url
         self.key = hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]
-        self.is_personal = USER in url
+        self.is_per_user = USER_PLACEHOLDER in url
         if not (services := self._services("user")):
             raise UsageError(
                 f"--notify: Apprise cannot use URL number {number}. Check it against the forms in"
@@ -26,16 +29,17 @@ class Receiver:
             )
         self.name = f"Receiver {number} ({services[0].service_name})"
 
-    def takes(self, message: Message) -> bool:
-        return not self.is_personal or bool(_USER_NAME.fullmatch(message.user or ""))
+    def wants(self, message: Message) -> bool:
+        """Returns whether the message is for this receiver. A per-user URL needs a user."""
+        return not self.is_per_user or bool(_USER_NAME.fullmatch(message.user or ""))
 
     def send(self, message: Message) -> None:
-        """It may block for some seconds."""
+        """Sends the message, or raises Failure. This may block for some seconds."""
         services = self._services(message.user or "")
-        title, body = _plain(f"gpumon: {message.title}"), _plain(message.body)
+        title, body = _escape(f"gpumon: {message.title}"), _escape(message.body)
         if not services.notify(body, title, message.level, body_format="text"):
             raise Failure(
-                f"{self.name} did not take a message. Check that it is up; the command"
+                f"{self.name} did not accept a message. Check that it is up. The command"
                 " apprise -vv -b test URL shows its answer."
             )
 
@@ -46,16 +50,16 @@ class Receiver:
             raise UsageError(
                 """--notify needs Apprise. In gpumon's folder, run pip install ".[notify]"."""
             ) from None
-        logging.getLogger("apprise").disabled = True  # it quotes URLs
-        return Apprise(self._url.replace(USER, user))
+        logging.getLogger("apprise").disabled = True  # its log lines contain the URLs
+        return Apprise(self._url.replace(USER_PLACEHOLDER, user))
 
 
 def open_receivers(urls: Sequence[str]) -> list[Receiver]:
     return [Receiver(url, number) for number, url in enumerate(urls, 1)]
 
 
-def _plain(text: str) -> str:
-    """Chat services would take a process's name for a link, or for a call to everyone."""
+def _escape(text: str) -> str:
+    """Keeps chat services from reading a process's name as a link or a mention of everyone."""
     text = text.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}")
     text = text.replace(">", "\N{FULLWIDTH GREATER-THAN SIGN}")
     return _MENTION.sub("@ ", text)

@@ -1,35 +1,38 @@
-"""Grafana's alert rules. They cannot use variables, so start.sh puts the series name in."""
+"""Builds Grafana's alert rules. They cannot use variables, so start.sh inserts the series name."""
 
 from typing import NamedTuple
 
-from gpumon.model.alert_rules import ALERT_RULES, LEAST_IDLE_BYTES, LOSS_SECONDS
+from gpumon.model.alert_rules import ALERT_RULES, LOSS_SECONDS
 from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS, MINUTE_SECONDS
 from gpumon.model.states import Health
 
 SERIES, DATASOURCE = "gpuseries", "gpumon-influxdb"
 LABELS = ("host", "gpu", "user", "command")
 PER_GPU, PER_HOST = 'GROUP BY "host", "gpu", "uuid"', 'GROUP BY "host"'
-RETIRED = ("hardware-xid", "reset-needed", "thermal-throttling")  # Grafana would keep them
-# These queries also see what lasted a moment, so their rules wait at least this long.
-LEAST_SECONDS = {"gpu-down": MINUTE_SECONDS, "gpu-degraded": 5 * MINUTE_SECONDS}
+# Rules of earlier releases. Grafana keeps a provisioned rule until a file deletes it.
+RETIRED = ("hardware-xid", "reset-needed", "thermal-throttling")
+# These queries also match a condition that lasted only a moment, so their rules wait this long.
+MIN_PENDING_SECONDS = {"gpu-down": MINUTE_SECONDS, "gpu-degraded": 5 * MINUTE_SECONDS}
 
 
 class Query(NamedTuple):
+    """The InfluxQL query of a rule, and the threshold at which the rule fires."""
+
     text: str
-    looks_back: int = 2 * MINUTE_SECONDS
-    fires_if: tuple[str, float] = ("gt", 0)  # on the last value of each series
+    window_seconds: int = 2 * MINUTE_SECONDS
+    fires_if: tuple[str, float] = ("gt", 0)  # compared with the last value of each series
 
 
 def _select(value, suffix, rest):
     return f'SELECT {value} FROM "{SERIES}{suffix}" WHERE $timeFilter {rest}'
 
 
-def _gpus_at(health):
-    """One that is down has an alert of its own."""
+def _samples_with_health(health):
+    """Counts the samples with this health. A GPU that is down is left to the rule `gpu-down`."""
     return _select('count("health")', "", f'AND "up" = 1 AND "health" = {health:d} {PER_GPU}')
 
 
-def _rise(field):
+def _increase(field):
     return _select(f'last("{field}") - first("{field}")', "_agent", PER_HOST)
 
 
@@ -44,15 +47,15 @@ QUERIES = {
         DAY_SECONDS,
     ),
     "agent-silent": Query(
-        # The newest minute may have only just begun, so three are taken together.
+        # The newest minute may have only just begun, so three minutes are averaged.
         _select(
             'moving_average(count("gpus_up"), 3)', "_agent", 'GROUP BY time(1m), "host" fill(0)'
         ),
         DAY_SECONDS,
         ("lt", 0.1),
     ),
-    "gpu-faulty": Query(_gpus_at(Health.FAULTY)),
-    "gpu-degraded": Query(_gpus_at(Health.DEGRADED)),
+    "gpu-faulty": Query(_samples_with_health(Health.FAULTY)),
+    "gpu-degraded": Query(_samples_with_health(Health.DEGRADED)),
     "host-faulty": Query(
         _select('last("host_health")', "_agent", f'AND "driver_up" = 1 {PER_HOST}'),
         fires_if=("gt", Health.DEGRADED.value),
@@ -61,19 +64,15 @@ QUERIES = {
         _select('count("hang_since_seconds")', "_process", f'{PER_HOST}, "user", "command"')
     ),
     "held-but-idle": Query(
-        _select(
-            'min("idle_seconds")',
-            "_process",
-            f'AND "memory_used_bytes" > {LEAST_IDLE_BYTES} {PER_GPU}, "user", "command"',
-        )
+        _select('min("idle_seconds")', "_process", f'{PER_GPU}, "user", "command"')
     ),
-    "points-lost": Query(_rise("dropped_points"), LOSS_SECONDS),
-    "backlog-growing": Query(_rise("spool_bytes"), 10 * MINUTE_SECONDS, ("gt", 100_000)),
+    "points-lost": Query(_increase("dropped_points"), LOSS_SECONDS),
+    "backlog-growing": Query(_increase("spool_bytes"), 10 * MINUTE_SECONDS, ("gt", 100_000)),
 }
 
 
-def pending(seconds):
-    """As Grafana and Prometheus write a duration."""
+def duration_text(seconds):
+    """Returns a duration in the syntax of Grafana and Prometheus."""
     for unit, length in (("h", HOUR_SECONDS), ("m", MINUTE_SECONDS)):
         if seconds and seconds % length == 0:
             return f"{seconds // length:.0f}{unit}"
@@ -81,6 +80,7 @@ def pending(seconds):
 
 
 def annotations(rule, label_form):
+    """Returns the rule's texts. `label_form` is the template syntax for the label NAME."""
     labels = {name: label_form.replace("NAME", name) for name in LABELS}
     return {"summary": rule.summary.format(**labels), "description": rule.remedy}
 
@@ -96,11 +96,11 @@ def _expression(name, source, **model):
 
 
 def _rule(name, rule):
-    text, looks_back, (comparison, limit) = QUERIES[name]
+    text, window_seconds, (comparison, limit) = QUERIES[name]
     query = {
         "refId": "A",
         "datasourceUid": DATASOURCE,
-        "relativeTimeRange": {"from": looks_back, "to": 0},
+        "relativeTimeRange": {"from": window_seconds, "to": 0},
         "model": {"refId": "A", "query": text, "rawQuery": True, "resultFormat": "time_series"},
     }
     evaluator = {"evaluator": {"type": comparison, "params": [limit]}}
@@ -113,7 +113,7 @@ def _rule(name, rule):
             _expression("B", "A", type="reduce", reducer="last", settings={"mode": "dropNN"}),
             _expression("C", "B", type="threshold", conditions=[evaluator]),
         ],
-        "for": pending(max(rule.seconds, LEAST_SECONDS.get(name, 0))),
+        "for": duration_text(max(rule.seconds, MIN_PENDING_SECONDS.get(name, 0))),
         "noDataState": "OK",  # most of these queries return nothing while all is well
         "execErrState": "Error",
         "labels": {"severity": rule.severity},
@@ -122,8 +122,9 @@ def _rule(name, rule):
 
 
 def build(chosen=ALERT_RULES):
+    """Returns the provisioning file, which also deletes the rules that are turned off."""
     rules = [_rule(name, rule) for name, rule in chosen.items() if name in QUERIES]
     group = {"orgId": 1, "name": "gpumon", "folder": "gpumon", "interval": "1m", "rules": rules}
-    gone = [*RETIRED, *(name for name in QUERIES if name not in chosen)]
-    retired = [{"orgId": 1, "uid": f"gpumon-{name}"} for name in gone]
-    return {"apiVersion": 1, "groups": [group], "deleteRules": retired}
+    deleted = [*RETIRED, *(name for name in QUERIES if name not in chosen)]
+    deletions = [{"orgId": 1, "uid": f"gpumon-{name}"} for name in deleted]
+    return {"apiVersion": 1, "groups": [group], "deleteRules": deletions}

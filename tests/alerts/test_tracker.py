@@ -1,100 +1,149 @@
-"""Which messages a series of looks at a host gives."""
+"""When an alert fires and when it ends, as a host changes over time."""
 
 import json
 
 import pytest
 
+from gpumon.alerts.saved_state import SavedState, parse_state, state_as_json
 from gpumon.alerts.tracker import Tracker
 from gpumon.config.parsing import rule_changes
 from gpumon.model.alert_rules import chosen_rules
 from gpumon.model.periods import SECOND
+from gpumon.model.xids import with_words
 from gpumon.queries.fleet import HostNow, host_now
-from gpumon.views.html.attention import needing_attention
 from tests.stores import START_NS, at, gpu, happening, holder
 
 START = START_NS / SECOND
-SILENT = "silent"
+SILENT, STORE_DOWN = "silent", None
+FIRES, ENDS = "fires", "ends"
 
 
-def sound(**holding):
-    holders = [holder(0, memory_used_bytes=2**30, **holding)] if holding else []
+def healthy(**holder_fields):
+    holders = [holder(0, **{"memory_used_bytes": 2**30} | holder_fields)] if holder_fields else []
     return [gpu(0, health=0, processes=len(holders)), *holders]
 
 
-def sick(health, up=1):
+def unhealthy(health, up=1):
     return [gpu(0, up=up, health=health, health_reason="why", processes=0)]
 
 
-def told(stages, rules="", restarts=False):
-    """A stage lasts until its second. It has points, or SILENT, or None for no store."""
-    chosen, said, second = chosen_rules(rule_changes(rules)), [], 0
-    tracker = Tracker(chosen, None)
-    for until, points, *agent in stages:
+def restarted(tracker, rules):
+    saved = json.dumps(state_as_json(SavedState([*tracker.firing.values()], tracker.losses, {})))
+    state, tracker = parse_state(json.loads(saved)), Tracker(rules)
+    tracker.restore(state.firing, state.losses)
+    return tracker
+
+
+def transitions(phases, changed_rules="", restarts=False):
+    """Updates a tracker every 5 s, and returns each transition as (second, FIRES or ENDS, rule).
+
+    A phase has the second at which it ends, then its points, SILENT or STORE_DOWN, and optionally
+    the fields of the agent point.
+    """
+    rules, found, start = chosen_rules(rule_changes(changed_rules)), [], 5
+    tracker = Tracker(rules)
+    for end, points, *agent in phases:
         if restarts:
-            memory, tracker = json.dumps(tracker.memory()), Tracker(chosen, None)
-            tracker.remember(json.loads(memory))
-        while (second := second + 5) < until:
+            tracker = restarted(tracker, rules)
+        for second in range(start, end, 5):
             hosts = points and [
                 HostNow("node1", at(0), True, [])
                 if points is SILENT
                 else host_now("node1", at(second), points)._replace(fields=dict(*agent))
             ]
-            said += [(second, each.topic) for each in tracker.look(hosts, {}, at(second))]
-        second -= 5
-    return said
+            for each in tracker.update(hosts, {}, at(second)):
+                found.append((second, ENDS if each.ended_ns else FIRES, each.alert.rule))
+        start = end
+    return found
 
 
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_gpu_that_worsens_is_lost_and_recovers(restarts):
-    stages = [(20, sound()), (40, sick(1)), (60, sick(2)), (80, sick(2, up=0)), (200, sound())]
-    expected = [(20, "GPU degraded"), (40, "GPU faulty"), (90, "Ended: GPU down")]
-    assert told(stages, restarts=restarts) == expected
+    phases = [(20, healthy()), (40, unhealthy(1)), (60, unhealthy(2)), (80, unhealthy(2, up=0))]
+    assert transitions([*phases, (200, healthy())], restarts=restarts) == [
+        (20, FIRES, "gpu-degraded"),
+        (40, FIRES, "gpu-faulty"),
+        (90, ENDS, "gpu-down"),
+    ]
 
 
-@pytest.mark.parametrize(("blind", "topic"), [(SILENT, "Agent silent"), (None, "Store down")])
-def test_a_fault_that_is_out_of_sight_has_not_ended(blind, topic):
-    said = told([(20, sick(2)), (300, blind), (400, sick(2))])
-    assert said == [(5, "GPU faulty"), (140, topic), (310, f"Ended: {topic}")]
+@pytest.mark.parametrize(("gap", "rule"), [(SILENT, "agent-silent"), (STORE_DOWN, "store-down")])
+def test_a_fault_does_not_end_while_its_host_cannot_be_seen(gap, rule):
+    assert transitions([(20, unhealthy(2)), (300, gap), (400, unhealthy(2))]) == [
+        (5, FIRES, "gpu-faulty"),
+        (140, FIRES, rule),
+        (310, ENDS, rule),
+    ]
 
 
-def test_idleness_is_told_after_its_duration_which_the_user_can_change():
-    stages = [(4000, sound(idle_since_seconds=START)), (4100, sound(processes=1))]
-    assert told(stages) == [(3600, "Held but idle"), (4010, "Ended: Held but idle")]
-    assert told(stages, "held-but-idle=10m")[0] == (600, "Held but idle")
-    assert told(stages, "Held_but_idle=off") == []
+def test_a_hosts_fault_does_not_end_while_its_health_is_unknown():
+    faulty = {"host_health": 2, "host_health_reason": "why"}
+    phases = [(20, healthy(), faulty), (100, healthy()), (200, healthy(), {"host_health": 0})]
+    assert transitions(phases) == [(5, FIRES, "host-faulty"), (110, ENDS, "host-faulty")]
 
 
-def test_a_hang_and_a_loss_of_points():
-    hang = [(100, sound(hang_since_seconds=START - 300)), (200, sound())]
-    assert told(hang) == [(5, "Job hangs"), (110, "Ended: Job hangs")]
+def test_a_gpus_fault_ends_even_if_its_holders_cannot_be_listed():
+    phases = [(20, unhealthy(2)), (100, [gpu(0, health=0)])]
+    assert transitions(phases) == [(5, FIRES, "gpu-faulty"), (30, ENDS, "gpu-faulty")]
+
+
+def test_idleness_fires_after_its_duration_which_the_user_can_change():
+    phases = [(4000, healthy(idle_since_seconds=START)), (4100, healthy(processes=1))]
+    assert transitions(phases) == [(3600, FIRES, "held-but-idle"), (4010, ENDS, "held-but-idle")]
+    assert transitions(phases, "held-but-idle=10m")[0] == (600, FIRES, "held-but-idle")
+    assert transitions(phases, "Held_but_idle=off") == []
+
+
+def test_an_idle_holder_fires_however_little_memory_it_has():
+    small = healthy(idle_since_seconds=START, memory_used_bytes=100 * 2**20)
+    assert transitions([(4000, small)]) == [(3600, FIRES, "held-but-idle")]
+
+
+def test_a_hang_fires_at_once():
+    phases = [(100, healthy(hang_since_seconds=START - 300)), (200, healthy())]
+    assert transitions(phases) == [(5, FIRES, "job-hang"), (110, ENDS, "job-hang")]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_loss_of_points_ends_five_minutes_after_the_counter_last_rose(restarts):
     counts = {50: 7, 100: 9, 150: 12, 200: 0, 900: 0}  # the daemon restarts at 150
-    loss = [(until, sound(), {"dropped_points": count}) for until, count in counts.items()]
-    assert told(loss) == [(50, "Points lost"), (410, "Ended: Points lost")]
+    phases = [(end, healthy(), {"dropped_points": count}) for end, count in counts.items()]
+    assert transitions(phases, restarts=restarts) == [
+        (50, FIRES, "points-lost"),
+        (410, ENDS, "points-lost"),
+    ]
 
 
-@pytest.mark.parametrize("since", ["idle_since_seconds", "hang_since_seconds"])
-def test_a_holder_on_a_gpu_that_stalls_is_only_out_of_sight(since):
-    holding = sound(**{since: START - 3600})
-    said = told([(20, holding), (60, sick(2, up=0)), (100, holding)], "gpu-down=off")
-    assert len(said) == 1
+@pytest.mark.parametrize(
+    ("field", "rule"), [("idle_since_seconds", "held-but-idle"), ("hang_since_seconds", "job-hang")]
+)
+@pytest.mark.parametrize("gap", [unhealthy(2, up=0), [gpu(0, health=0)]])
+def test_a_holders_alert_does_not_end_while_its_gpu_lists_no_holders(field, rule, gap):
+    held = healthy(**{field: START - 3600})
+    assert transitions([(20, held), (60, gap), (100, held)], "gpu-down=off") == [(5, FIRES, rule)]
 
 
-def test_a_change_is_dated_by_the_look_and_not_by_an_older_sample():
-    tracker, said = Tracker(chosen_rules([]), None), []
-    for seen, now, points in ((0, 10, sick(2)), (0, 50, sound()), (60, 60, sound())):
-        said += tracker.look([host_now("node1", at(seen), points)], {}, at(now))
-    assert "It was so for 40" in said[1].body
+def test_a_transition_has_the_time_of_the_update_and_not_of_an_older_sample():
+    tracker, found = Tracker(chosen_rules([])), []
+    for sampled, now, points in ((0, 10, unhealthy(2)), (0, 50, healthy()), (60, 60, healthy())):
+        found += tracker.update([host_now("node1", at(sampled), points)], {}, at(now))
+    assert [(each.since_ns, each.ended_ns) for each in found] == [(at(10), None), (at(10), at(50))]
 
 
-def test_a_change_whose_words_cannot_be_read_yet_waits_for_them():
-    tracker, hosts = Tracker(chosen_rules([]), None), [host_now("node1", at(0), sound())]
-    for words, count in (("Health changed, with code 2.", 0), ("GPU 0 is faulty: why.", 1)):
-        change = happening(at(1), "health_changed", 0, words, 2)
-        assert len(tracker.look(hosts, {("node1", change.tag("uuid")): change}, at(2))) == count
+def test_an_alert_ends_when_its_gpu_is_removed():
+    tracker, found, other_gpu = Tracker(chosen_rules([])), [], [gpu(0, 1, health=0)]
+    for now, points in ((0, unhealthy(2)), (10, other_gpu), (20, other_gpu)):
+        found += tracker.update([host_now("node1", at(now), points)], {}, at(now))
+    assert [each.is_gpu_removed for each in found] == [False, True]
 
 
-def test_the_pages_list_a_hung_job_once_and_a_loss_of_points():
-    ranks = [holder(0, index, hang_since_seconds=START) for index in range(3)]
-    host = host_now("node1", at(0), [gpu(0, index, health=0) for index in range(3)] + ranks)
-    hang, loss = needing_attention([host._replace(fields={"dropped_points": 7})], at(0))
-    assert "seems to hang" in hang.title and "It has lost 7 " in loss.text
+def test_a_health_change_waits_until_its_reason_can_be_read():
+    tracker, hosts = Tracker(chosen_rules([])), [host_now("node1", at(0), healthy())]
+    change = happening(at(1), "health_changed", 0, code=2)
+
+    def reasons(event):
+        found = tracker.update(hosts, {("node1", "GPU-0"): event}, at(2))
+        return [each.alert.reason for each in found]
+
+    assert reasons(with_words(change._replace(fields={"code": 2}))) == []
+    assert reasons(change._replace(fields=change.fields | {"health_reason": "why"})) == ["why"]
