@@ -1,4 +1,4 @@
-"""gpumon health."""
+"""The arguments of `gpumon health`."""
 
 import logging
 import time
@@ -11,15 +11,15 @@ from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import completes, settings_from, settings_options
 from gpumon.model.errors import UsageError, log
 
-# The statuses for healthy, degraded and faulty.
+# The exit statuses for healthy, degraded and faulty.
 _EXIT_CODES = {"nagios": (0, 1, 2), "node-problem-detector": (0, 0, 1)}
 
 
 @click.command(cls=Command)
 @click.argument("gpu", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--hostname", "only_host", metavar="NAME", help="Ask the store about this host.")
-@click.option("--clear", is_flag=True, help="Forget the faults of GPU, or of `all`.")
+@click.option("--hostname", "only_host", metavar="NAME", help="Read this host from the store.")
+@click.option("--clear", is_flag=True, help="Clear the faults of GPU, or of `all`.")
 @click.option(
     "--exit_codes",
     metavar="CONVENTION",
@@ -27,7 +27,7 @@ _EXIT_CODES = {"nagios": (0, 1, 2), "node-problem-detector": (0, 0, 1)}
     shell_complete=completes(*_EXIT_CODES),
     help="nagios, or node-problem-detector: 1 if faulty, and 0 if only degraded.",
 )
-@click.option("--system_daemon", is_flag=True, help="Believe no daemon of an ordinary user.")
+@click.option("--system_daemon", is_flag=True, help="Ignore daemons that ordinary users run.")
 @settings_options("gpus", "demo", *READ_OPTIONS)
 def command(
     gpu: str | None,
@@ -40,8 +40,8 @@ def command(
 ) -> int:
     """Say whether this machine is fit for work, with a line for each problem.
 
-    With GPU (an index, UUID, PCI address or serial number), print the sheet for that board's
-    vendor. Exits with 0 if healthy, 1 if degraded, 2 if faulty and 3 if that is not known.
+    With GPU (an index, UUID, PCI address or serial number), print a report on that board for
+    its vendor. Exits with 0 if healthy, 1 if degraded, 2 if faulty and 3 if the health is unknown.
     """
     from gpumon.commands import health as health_command
     from gpumon.queries.health import overall_health
@@ -52,11 +52,11 @@ def command(
         raise UsageError(f"--exit_codes: give {' or '.join(_EXIT_CODES)}.")
     settings = settings_from(options)
     if not settings.debug:
-        log.setLevel(logging.ERROR)  # the verdict says it
+        log.setLevel(logging.ERROR)  # the output already names each problem
     if clear:
         if not gpu or only_host or settings.demo:
             raise UsageError(
-                "--clear works on this machine. Write gpumon health --clear 0, or all."
+                "--clear needs a GPU of this machine. Write gpumon health --clear 0, or all."
             )
         health_command.clear(settings, gpu, system_daemon)
     if only_host is None:
@@ -64,14 +64,14 @@ def command(
     else:
         host = health_command.stored_host(settings, only_host)
     if gpu and not clear:
-        sheet = health_command.board_report(settings, host, gpu)
-        health, shape = sheet.health, json_shapes.board_shape(sheet, time.time_ns())
+        report = health_command.board_report(settings, host, gpu)
+        health, shape = report.health, json_shapes.board_shape(report, time.time_ns())
     else:
         health, shape = overall_health(host), json_shapes.health_shape(host, time.time_ns())
     if as_json:
         click.echo(json_shapes.as_json(shape), nl=False)
     elif gpu and not clear:
-        show_board(sheet)
+        show_board(report)
     else:
         show_host(host)
     return UNKNOWN_HEALTH if health is None else _EXIT_CODES[exit_codes][health]

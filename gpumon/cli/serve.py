@@ -1,4 +1,4 @@
-"""gpumon serve."""
+"""The arguments of `gpumon serve`."""
 
 import signal
 from dataclasses import replace
@@ -21,7 +21,7 @@ _WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notif
 def command(listener: str | None, **options: Any) -> None:
     """Serve read-only web pages and a JSON API, by default on 127.0.0.1:9836.
 
-    With --notify, also report the whole fleet's faults and silent hosts.
+    With --notify, also send alerts for every host in the store.
     """
     from gpumon.config.exposure import DEFAULT_LISTENER
     from gpumon.daemon.log_thread import logging_in_background

@@ -1,7 +1,6 @@
-"""The pages of --web, in a process of their own: in the daemon's they would compete for the GIL."""
+"""Serves the pages of --web from a child process, so that they never hold the daemon's GIL."""
 
 import contextlib
-import logging
 import os
 import pickle
 import subprocess
@@ -11,7 +10,7 @@ from dataclasses import replace
 
 from gpumon.config.exposure import refuse_unguarded_pages
 from gpumon.config.settings import Settings
-from gpumon.model.errors import WarnOnce, log
+from gpumon.model.errors import WarnOnce, cause_of, log
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Output, Tick
 
@@ -20,7 +19,10 @@ CLOSE_SECONDS = 0.5
 
 
 class PagesProcess(Output):
-    """It reads the store, and ends when its stdin does, so also if the daemon is killed."""
+    """Starts the child, and restarts it if it ends.
+
+    The child reads the store. It exits when its stdin closes, and so also if the daemon is killed.
+    """
 
     def __init__(self, settings: Settings) -> None:
         refuse_unguarded_pages(settings)
@@ -36,7 +38,7 @@ class PagesProcess(Output):
         self._thread.start()
 
     def write(self, tick: Tick, points: list[Point]) -> None:
-        pass
+        """Does nothing: the child reads the points from the store."""
 
     def close(self) -> None:
         self._closed.set()
@@ -47,15 +49,18 @@ class PagesProcess(Output):
     def _run(self) -> None:
         problem = WarnOnce()
         while not self._closed.is_set():
+            cause: object
             try:
-                cause = f"it ended with status {self._serve()}"
+                status = self._run_child()
+                reason, cause = f"it ended with status {status}", status
             except OSError as error:
-                cause = str(error)
+                reason, cause = str(error), cause_of(error)
             if not self._closed.wait(RETRY_SECONDS):
-                problem.begin(f"The pages' process is started again: {cause}. Recording goes on.")
+                problem.begin(f"Restarting the pages' process: {reason}. Recording goes on.", cause)
 
-    def _serve(self) -> int:
-        # It finds the modules that this process does, and none in the working folder.
+    def _run_child(self) -> int:
+        """Runs the child to its end, logs its output, and returns its exit status."""
+        # The child must import the same modules as this process, and none from the working folder.
         path = os.pathsep.join(map(os.path.abspath, sys.path))
         self._child = child = subprocess.Popen(
             [sys.executable, "-m", "gpumon.web"],
@@ -64,14 +69,21 @@ class PagesProcess(Output):
             stderr=subprocess.STDOUT,
             cwd="/",
             env=os.environ | {"PYTHONPATH": path},
-            start_new_session=True,  # Ctrl-C is the daemon's
+            start_new_session=True,  # so that Ctrl-C reaches only the daemon
         )
         assert child.stdin and child.stdout
         with contextlib.suppress(BrokenPipeError), child:
             pickle.dump(self._settings, child.stdin)
             child.stdin.flush()
             for line in child.stdout:
-                text = line.decode(errors="replace").rstrip()
-                level, _, message = text.partition(" ")
-                log.log(*((int(level), message) if level.isdecimal() else (logging.WARNING, text)))
+                _log_line(line.decode(errors="replace").rstrip())
         return child.wait()
+
+
+def _log_line(line: str) -> None:
+    """Logs a line of the child. Its log lines begin with their level's number; a crash's do not."""
+    level, _, message = line.partition(" ")
+    if level.isdecimal():
+        log.log(int(level), "%s", message)
+    else:
+        log.warning("%s", line)

@@ -1,4 +1,4 @@
-"""What each Xid means, where the blame most likely lies, and what it leaves of a GPU's health.
+"""The table of Xids: what each means, its likely cause, and its effect on the GPU's health.
 
 Severities follow the immediate actions in NVIDIA's Xid catalogue of October 2025.
 """
@@ -10,17 +10,21 @@ from gpumon.model.events import EventKind, event
 from gpumon.model.points import Point, Tags
 from gpumon.model.states import Health
 
-UNAVAILABLE = 0  # the driver's event for a dead GPU does not say which Xid it was
+UNAVAILABLE = 0  # stands for the Xid of a dead GPU, whose number the driver does not give
 CONTAINED_ECC, RECOVERY_ACTION = 94, 154
 
 
 class Cause(Enum):
+    """The likely cause of an Xid."""
+
     APPLICATION = "Likely the application"
     HARDWARE = "Likely the hardware"
     UNCLEAR = "The cause is unclear; see dmesg"
 
 
 class Xid(NamedTuple):
+    """One row of the table. `health` is the GPU's health after the Xid."""
+
     meaning: str
     cause: Cause
     health: Health = Health.HEALTHY
@@ -48,7 +52,7 @@ _GROUPS: dict[tuple[int, ...], Xid] = {
     (86, 139): Xid("optical flow engine error", UNCLEAR),
     (69,): Xid("graphics engine class error", UNCLEAR),
     (159,): Xid("error on the coherent link to the CPU", UNCLEAR),
-    # They follow another error, or need nothing done.
+    # These Xids follow another error, or need no action.
     (45,): Xid("work was cleaned up, after a kill or an earlier Xid", UNCLEAR),
     (RECOVERY_ACTION,): Xid("the driver changed the recovery that it asks for", UNCLEAR),
     (171, 172): Xid("details of an uncorrected ECC error", HARDWARE),
@@ -64,7 +68,7 @@ _GROUPS: dict[tuple[int, ...], Xid] = {
     (160,): Xid("a memory channel was marked for repair", HARDWARE),
     (162, 163): Xid("power smoothing was switched on or off", HARDWARE),
     (164, 165): Xid("the power smoothing circuit is near or at the end of its life", HARDWARE),
-    # The GPU is usable, but wants a look.
+    # The GPU is usable, but should be checked.
     (63,): Xid("a memory row or page was marked for remapping", HARDWARE, DEGRADED, RESET_LATER),
     (92,): Xid("many corrected ECC errors", HARDWARE, DEGRADED, "watch for uncorrected ones"),
     (CONTAINED_ECC,): Xid("an ECC error ended one program", HARDWARE, DEGRADED, RESET_LATER),
@@ -102,11 +106,12 @@ _FATAL_NVLINK = Xid("fatal NVLink error", HARDWARE, FAULTY, RESET)
 
 
 def look_up(code: int, is_fatal: bool = False) -> Xid:
-    """Only the kernel's line says whether an NVLink 5 error is fatal. Most are not."""
+    """Returns the row of an Xid. Only the kernel log says whether an NVLink 5 error is fatal."""
     return _FATAL_NVLINK if is_fatal and code in _NVLINK_5 else XIDS.get(code, _UNKNOWN)
 
 
 def xid_event(code: int, tags: Tags, instance: int | None = None, is_fatal: bool = False) -> Point:
+    """Returns the event for an Xid. `instance` is the MIG instance in which it happened."""
     xid = look_up(code, is_fatal)
     where = "" if instance is None else f", in MIG instance {instance}"
     message = f"{_name(code)}: {xid.meaning}{where}. {xid.cause.value}."
@@ -120,6 +125,7 @@ def xid_event(code: int, tags: Tags, instance: int | None = None, is_fatal: bool
 def with_words(stored: Point) -> Point:
     """Rebuilds an event's message from its kind and code, for a store that lacks the text."""
     kind, code = stored.tag("kind") or "event", stored.fields.get("code", 0)
+    # This text must contain no ": ", or `health_change_reason` would find a reason in it.
     message = f"{kind.replace('_', ' ').capitalize()}, with code {code}."
     if kind == EventKind.XID and stored.tag("gpu"):
         message = xid_event(code, (), stored.fields.get("mig_instance")).fields["message"]
@@ -127,19 +133,21 @@ def with_words(stored: Point) -> Point:
 
 
 def xid_problem(code: int, is_fatal: bool) -> str:
+    """Returns the text that an Xid adds to the GPU's `health_reason`."""
     xid = look_up(code, is_fatal)
     return f"{_name(code)}, {xid.meaning}: {xid.advice}"
 
 
 def switch_event(code: int, address: str, is_fatal: bool) -> Point:
-    """An SXid. Its number has five digits, so no Xid is taken for it."""
-    kind = "a fatal" if is_fatal else "a passing"
+    """Returns the event for an NVSwitch's SXid. Its five digits set it apart from any Xid."""
+    kind = "a fatal" if is_fatal else "a non-fatal"
     message = f"SXid {code}: {kind} error in the NVSwitch at {address}."
     health = FAULTY if is_fatal else Health.HEALTHY
     return event(EventKind.XID, message, code=code, hardware=True, health=health)
 
 
 def switch_problem(code: int) -> str:
+    """Returns the text that a fatal SXid adds to `host_health_reason`."""
     return f"SXid {code}, a fatal NVSwitch error: {REBOOT}"
 
 

@@ -1,4 +1,4 @@
-"""Serves a WSGI application with few threads, and so that idle clients cost others nothing."""
+"""Serves a WSGI application with few threads. Idle clients cannot block other clients."""
 
 import logging
 import socket
@@ -9,7 +9,7 @@ from typing import Any
 from waitress import wasyncore
 from waitress.server import TcpWSGIServer
 
-from gpumon.model.errors import Failure
+from gpumon.model.errors import Failure, cause_of
 
 MAX_CONNECTIONS = 200
 IDLE_SECONDS = 30
@@ -17,7 +17,7 @@ MAX_REQUEST_BYTES = 32_768
 
 
 class _EvictingServer(TcpWSGIServer):  # type: ignore[misc]
-    """At its limit waitress stops accepting. This drops the longest idle connection instead."""
+    """Closes the longest idle connection at the limit, where waitress would stop accepting."""
 
     def handle_accept(self) -> None:
         channels = list(self.active_channels.values())
@@ -28,29 +28,31 @@ class _EvictingServer(TcpWSGIServer):  # type: ignore[misc]
 
 
 class HttpServer:
-    """It listens from the start. `option` names it in messages."""
+    """Listens as soon as it is created. Error messages name `option` as the address's source."""
 
     def __init__(
         self, application: Callable[..., Any], listener: tuple[str, int], option: str, threads: int
     ) -> None:
         address, port = listener
         try:
-            family, *_, where = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)[0]
-            listening = socket.create_server(where, family=family)
+            candidates = socket.getaddrinfo(address, port, type=socket.SOCK_STREAM)
+            family, *_, socket_address = candidates[0]
+            listening = socket.create_server(socket_address, family=family)
         except (OSError, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or error
+            reason = getattr(error, "strerror", None) or error
             raise Failure(
-                f"{option}: cannot listen on {address}, port {port}: {cause}."
-                " Give a free port and an address of this machine."
+                f"{option}: cannot listen on {address}, port {port}: {reason}."
+                " Give a free port and an address of this machine.",
+                cause_of(error),
             ) from None
-        logging.getLogger("waitress").setLevel(logging.CRITICAL)  # it reports each bad client
+        logging.getLogger("waitress").setLevel(logging.CRITICAL)  # it would log every bad request
         self._sockets: dict[int, Any] = {}
         self._server = _EvictingServer(
             application,
             self._sockets,
             _sock=listening,
             bind_socket=False,
-            sockinfo=(family, socket.SOCK_STREAM, 0, where),
+            sockinfo=(family, socket.SOCK_STREAM, 0, socket_address),
             threads=threads,
             connection_limit=2 * MAX_CONNECTIONS,
             channel_timeout=IDLE_SECONDS,

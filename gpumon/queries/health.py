@@ -1,11 +1,11 @@
-"""A machine's verdict, and the boards with the most faults."""
+"""Answers how healthy a host is, and which boards have had the most faults."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU
-from gpumon.model.events import FAULT_KINDS, EventKind
+from gpumon.model.events import FAULT_KINDS, EventKind, health_change_reason
 from gpumon.model.periods import HOUR, Period, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health
@@ -17,30 +17,31 @@ MAX_EVENTS = 10_000
 
 
 class BoardRank(NamedTuple):
-    """The names are those of the JSON form. `host` and `gpu` are where it last was."""
+    """A board that had a fault or a problem. `host` and `gpu` say where it was last seen."""
 
     uuid: str
     host: str | None
     gpu: str | None
     model: str | None
-    faults: int  # those that harm its health
+    faults: int  # only the faults that lower the board's health
     worst_health: int
     reason: str | None
 
 
-def worst(verdicts: Iterable[Health | None]) -> Health | None:
-    """A known problem outweighs an unknown, and an unknown outweighs good news."""
-    return max(verdicts, key=lambda health: 0.5 if health is None else health, default=None)
+def worst(healths: Iterable[Health | None]) -> Health | None:
+    """Returns the worst health. Unknown (None) is worse than healthy, and better than degraded."""
+    return max(healths, key=lambda health: 0.5 if health is None else health, default=None)
 
 
 def overall_health(host: HostNow) -> Health | None:
-    verdicts = [gpu.health for gpu in host.gpus] or [None]
-    # The first release stored no verdict on the machine.
-    return worst([*verdicts, host.health] if "host_health_reason" in host.fields else verdicts)
+    """Returns the worst health of the host and its GPUs. With no GPU, it is at best unknown."""
+    healths = [gpu.health for gpu in host.gpus] or [None]
+    # Release 0.1 stored no health for the host itself.
+    return worst([*healths, host.health] if "host_health_reason" in host.fields else healths)
 
 
-def as_judged(host: HostNow) -> HostNow:
-    """With its silence as the reason why nothing is known."""
+def with_silence_reason(host: HostNow) -> HostNow:
+    """For a silent host, gives the silence as the reason why its health is unknown."""
     if not host.is_silent:
         return host
     reason = f"it has been silent since {local_time(host.seen_ns)}"
@@ -48,7 +49,10 @@ def as_judged(host: HostNow) -> HostNow:
 
 
 def recent_troubles(reader: Reader, period: Period, with_jobs: bool) -> list[Point] | None:
-    """The events that report a problem or its end, oldest first; None if none are kept."""
+    """Returns the events that report a problem or its end, oldest first.
+
+    The result is None if the store keeps no events.
+    """
     if not reader.keeps_events:
         return None
     kinds = [*FAULT_KINDS, EventKind.HEALTH_CHANGED, EventKind.GPU_RECOVERED, EventKind.DRIVER_UP]
@@ -56,38 +60,45 @@ def recent_troubles(reader: Reader, period: Period, with_jobs: bool) -> list[Poi
 
 
 def rank_boards(
-    reader: Reader, period: Period, boards: Sequence[Point], happened: Sequence[Point]
+    reader: Reader, period: Period, boards: Sequence[Point], all_events: Sequence[Point]
 ) -> list[BoardRank]:
-    """Those with a fault or a problem, the worst first. `boards` have their worst `health`."""
+    """Returns the boards that had a fault or a problem, the worst first.
+
+    Each point of `boards` has its board's worst `health` in the period.
+    """
     counts: defaultdict[str, int] = defaultdict(int)
-    for fault in events.faults(happened):
+    for fault in events.faults(all_events):
         if fault.uuid and fault.is_grave:
             counts[fault.uuid] += len(fault.times_ns)
     healths: defaultdict[str, int] = defaultdict(int)
-    changes = events.health_changes(happened)
+    changes = events.health_changes(all_events)
     for point in (*boards, *changes):
         health = point.fields.get("health" if point.measurement == GPU else "code")
         if (uuid := point.tag("uuid")) and health:
             healths[uuid] = max(healths[uuid], health)
-    places = {point.tag("uuid"): dict(point.tags) for point in (*boards, *happened)}
-    reasons = _reasons(reader, period, list(healths)) if healths else {}
+    places = {point.tag("uuid"): dict(point.tags) for point in (*boards, *all_events)}
+    reasons = _last_reasons(reader, period, list(healths)) if healths else {}
     ranks = [
         BoardRank(
-            uuid,
-            *(places[uuid].get("host"), places[uuid].get("gpu"), places[uuid].get("model")),
-            *(counts[uuid], healths[uuid], reasons.get(uuid)),
+            uuid=uuid,
+            host=places[uuid].get("host"),
+            gpu=places[uuid].get("gpu"),
+            model=places[uuid].get("model"),
+            faults=counts[uuid],
+            worst_health=healths[uuid],
+            reason=reasons.get(uuid),
         )
         for uuid in {*counts, *healths}
     ]
     return sorted(ranks, key=lambda rank: (-rank.faults, -rank.worst_health, rank.uuid))
 
 
-def _reasons(reader: Reader, period: Period, uuids: list[str]) -> dict[str | None, str]:
-    """The last that each was given. A problem may be far older than the period."""
+def _last_reasons(reader: Reader, period: Period, uuids: list[str]) -> dict[str | None, str]:
+    """Returns each board's last reason for bad health, which may be older than the period."""
     reader = reader.where({"uuid": uuids})
     changes = reader.events(Period(0, period.end_ns), MAX_EVENTS, [EventKind.HEALTH_CHANGED])
     reasons = {
-        change.tag("uuid"): change.fields["message"].partition(": ")[2].rstrip(".")
+        change.tag("uuid"): health_change_reason(change)
         for change in changes
         if change.fields["code"]
     }

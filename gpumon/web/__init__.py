@@ -1,1 +1,1 @@
-"""Serves the answers as read-only pages and JSON."""
+"""Serves the read-only web pages and the JSON API."""

@@ -1,4 +1,4 @@
-"""The process that a daemon starts for --web. Its settings come through stdin."""
+"""The process that a daemon starts for --web. It reads its settings from stdin."""
 
 import contextlib
 import logging
@@ -9,12 +9,13 @@ import signal
 import sys
 
 from gpumon.config.logging import log_to_stderr
-from gpumon.model.errors import Failure, WarnOnce, log
+from gpumon.model.errors import Failure, WarnOnce, cause_of, log
 
 RETRY_SECONDS = 5.0
 
 
 def main() -> None:
+    """Serves the pages until stdin closes, which happens when the daemon ends."""
     os.nice(19)
     settings, problem = pickle.load(sys.stdin.buffer), WarnOnce()
     log_to_stderr("%(levelno)s %(message)s")
@@ -29,7 +30,9 @@ def main() -> None:
                 sys.stdin.buffer.read()
                 return
         except Failure as error:
-            problem.begin(f"{error} Recording goes on, and the pages are tried again.")
+            problem.begin(
+                f"{error} Recording goes on, and the pages will be started again.", cause_of(error)
+            )
         if select.select([sys.stdin], [], [], RETRY_SECONDS)[0]:
             return
 

@@ -1,64 +1,64 @@
-"""The routes under /api/v1. Each gives what its command's --json gives."""
+"""The routes under /api/v1. Each returns the same JSON as its command does with --json."""
 
 from flask import Blueprint, Response
 
 from gpumon.queries.fleet import HostNow, only_gpus
-from gpumon.queries.health import as_judged
+from gpumon.queries.health import with_silence_reason
 from gpumon.views import json_shapes
 from gpumon.views.json_shapes import Shape
 from gpumon.web import parameters
-from gpumon.web.errors import HttpError, bad_request, nothing_there
+from gpumon.web.errors import HttpError, bad_request, not_found
 from gpumon.web.query_service import QueryService, too_many_rows
 
 
-def blueprint(questions: QueryService) -> Blueprint:
-    routes, is_simulated = Blueprint("api", __name__), questions.settings.demo
+def blueprint(queries: QueryService) -> Blueprint:
+    routes, is_simulated = Blueprint("api", __name__), queries.settings.demo
 
     def chosen_hosts() -> tuple[list[HostNow], int]:
-        hosts, time_ns = questions.fleet()
+        hosts, time_ns = queries.fleet()
         name, gpus = parameters.text("hostname"), parameters.selection().gpus
         if not (chosen := [only_gpus(host, gpus) for host in hosts if name in (None, host.name)]):
-            raise nothing_there(f"The host {name!r} has stored nothing for 48 hours.")
+            raise not_found(f"The host {name!r} has stored nothing for 48 hours.")
         return chosen, time_ns
 
     @routes.get("/top")
     def top() -> Response:
-        parameters.refuse_others("hostname", "gpus")
+        parameters.reject_unknown("hostname", "gpus")
         return _json(json_shapes.top_shape(*chosen_hosts(), is_simulated))
 
     @routes.get("/health")
     def health() -> Response:
-        parameters.refuse_others("hostname", "gpus", "gpu")
+        parameters.reject_unknown("hostname", "gpus", "gpu")
         (host, *others), time_ns = chosen_hosts()
         if others:
-            raise bad_request('There are several hosts. Name one as "hostname".')
+            raise bad_request('There are several hosts. Choose one with the parameter "hostname".')
         if gpu := parameters.text("gpu"):
-            return _json(json_shapes.board_shape(*questions.sheet(host, gpu)))
-        return _json(json_shapes.health_shape(as_judged(host), time_ns))
+            return _json(json_shapes.board_shape(*queries.board_report(host, gpu)))
+        return _json(json_shapes.health_shape(with_silence_reason(host), time_ns))
 
     @routes.get("/report")
     def report() -> Response:
-        parameters.refuse_others(*parameters.FILTERS, "by")
-        return _json(json_shapes.report_shape(questions.report()[0], is_simulated))
+        parameters.reject_unknown(*parameters.FILTERS, "by")
+        return _json(json_shapes.report_shape(queries.report()[0], is_simulated))
 
     @routes.get("/jobs")
     def jobs() -> Response:
-        parameters.refuse_others(*parameters.FILTERS, "sort")
-        (rows, count, period), _ = questions.jobs()
+        parameters.reject_unknown(*parameters.FILTERS, "sort")
+        (rows, count, period), _ = queries.jobs()
         if count > len(rows):
             raise too_many_rows(count, "jobs")
         return _json(json_shapes.jobs_shape(rows, period, is_simulated))
 
     @routes.get("/job/<name>")
     def job(name: str) -> Response:
-        parameters.refuse_others("other")
-        first, _ = questions.job(name)
+        parameters.reject_unknown("other")
+        first, _ = queries.job(name)
         if other := parameters.text("other"):
-            return _json(json_shapes.comparison_shape(first, questions.job(other)[0]))
+            return _json(json_shapes.comparison_shape(first, queries.job(other)[0]))
         return _json(json_shapes.run_shape(first))
 
     @routes.errorhandler(HttpError)
-    def refuse(error: HttpError) -> Response:
+    def error_response(error: HttpError) -> Response:
         shape = {"version": json_shapes.FORMAT_VERSION, "error": f"{error.title}. {error}"}
         return _json(shape, error.status)
 

@@ -1,4 +1,4 @@
-"""Works an answer out once, however many ask for it."""
+"""A cache that computes each value once, however many threads ask for it at the same time."""
 
 import math
 import threading
@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from gpumon.web.errors import HttpError
 
-FAILURE_SECONDS = 5.0
+FAILURE_SECONDS = 5.0  # an error is cached for at most this long
 
 Value = TypeVar("Value")
 
@@ -18,40 +18,48 @@ Value = TypeVar("Value")
 @dataclass
 class _CacheEntry:
     result: Future[Any] = field(default_factory=Future)
-    expires: float = math.inf  # monotonic; never while it is being worked out
+    expires_at: float = math.inf  # on the monotonic clock; infinite while being computed
     previous: "_CacheEntry | None" = None
 
 
 class Cache:
-    """While an answer is renewed, others get the last one if that has only just expired."""
+    """Keeps each value for `seconds`.
 
-    def __init__(self, seconds: float, most_entries: int) -> None:
-        self._seconds, self._most_entries = seconds, most_entries
+    While one thread computes a new value, other threads get the previous value if it expired less
+    than `seconds` ago. Otherwise they wait.
+    """
+
+    def __init__(self, seconds: float, max_entries: int) -> None:
+        self._seconds, self._max_entries = seconds, max_entries
         self._entries: dict[Hashable, _CacheEntry] = {}
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable, work_out: Callable[[], Value]) -> Value:
+    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Returns the key's value, or raises the error that computing it raised."""
         with self._lock:
             now, entry = time.monotonic(), self._entries.pop(key, None)
-            if is_mine := not entry or entry.expires <= now:
+            if must_compute := not entry or entry.expires_at <= now:
                 entry = _CacheEntry(previous=entry)
             assert entry
-            kept = [(k, e) for k, e in self._entries.items() if now < e.expires + self._seconds]
-            self._entries = dict([*kept, (key, entry)][-self._most_entries :])
-        if is_mine:
-            self._fill(entry, work_out)
-        elif (previous := entry.previous) and now < previous.expires + self._seconds:
+            kept = [item for item in self._entries.items() if self._is_usable(item[1], now)]
+            self._entries = dict([*kept, (key, entry)][-self._max_entries :])
+        if must_compute:
+            self._fill(entry, compute)
+        elif (previous := entry.previous) and self._is_usable(previous, now):
             entry = previous
         if isinstance(error := entry.result.exception(), HttpError):
             raise error.with_traceback(None)
         value: Value = entry.result.result()
         return value
 
-    def _fill(self, entry: _CacheEntry, work_out: Callable[[], object]) -> None:
+    def _is_usable(self, entry: _CacheEntry, now: float) -> bool:
+        return now < entry.expires_at + self._seconds
+
+    def _fill(self, entry: _CacheEntry, compute: Callable[[], object]) -> None:
         seconds = self._seconds
         try:
-            entry.result.set_result(work_out())
+            entry.result.set_result(compute())
         except Exception as error:
             entry.result.set_exception(error)
             seconds = min(seconds, FAILURE_SECONDS)
-        entry.expires, entry.previous = time.monotonic() + seconds, None
+        entry.expires_at, entry.previous = time.monotonic() + seconds, None

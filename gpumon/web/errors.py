@@ -1,4 +1,4 @@
-"""Why there is no answer, in words that are fit for a visitor."""
+"""The HTTP errors of the pages and the API."""
 
 import re
 from http import HTTPStatus
@@ -7,19 +7,19 @@ from gpumon.model.errors import Failure
 
 
 class HttpError(Failure):
-    """It names no server, file or login."""
+    """An error that visitors see. Its text must name no server, file or login."""
 
     def __init__(self, status: HTTPStatus, title: str, text: str) -> None:
-        # The commands' options are the pages' parameters.
+        # Errors shared with the commands name an option. Here that option is a URL parameter.
         super().__init__(re.sub(r"--(since|until|by|where|gpus|hostname)\b", r'"\1"', text))
         self.status, self.title = status, title
 
 
 def bad_request(text: str) -> HttpError:
-    return HttpError(HTTPStatus.BAD_REQUEST, "That cannot be answered", text)
+    return HttpError(HTTPStatus.BAD_REQUEST, "Invalid request", text)
 
 
-def nothing_there(text: str) -> HttpError:
+def not_found(text: str) -> HttpError:
     return HttpError(HTTPStatus.NOT_FOUND, "Nothing to show", text)
 
 
@@ -29,10 +29,11 @@ def owners_hidden() -> HttpError:
 
 
 def too_busy() -> HttpError:
-    text = "Too many other questions are being answered. Try again in a moment."
+    text = "Too many other queries are running. Try again in a moment."
     return HttpError(HTTPStatus.TOO_MANY_REQUESTS, "Busy", text)
 
 
 def store_down() -> HttpError:
-    text = "So nothing is known of the GPUs now. The log of gpumon has the cause."
-    return HttpError(HTTPStatus.SERVICE_UNAVAILABLE, "The store cannot be read", text)
+    title = "No current data: the database is not answering"
+    text = "The state of the GPUs is unknown until it answers. The log of gpumon has the cause."
+    return HttpError(HTTPStatus.SERVICE_UNAVAILABLE, title, text)

@@ -1,4 +1,4 @@
-"""Who is let in, and what a browser may do with what it gets."""
+"""Checks the host name and password of each request, and adds the security headers."""
 
 import hmac
 from typing import Any
@@ -25,18 +25,19 @@ _WRONG_HOST = "These pages answer only as localhost. Behind a proxy, give their 
 
 
 def protect(app: Flask, settings: Settings) -> None:
+    """Adds the checks, the headers and the handler of unexpected errors to every route."""
     errors = PartErrors("The other pages work")
 
     @app.before_request
-    def check() -> Any:
-        if not _is_our_name(settings, request.headers.get("Host", "")):
+    def check_request() -> Any:
+        if not _is_allowed_host(settings, request.headers.get("Host", "")):
             return _text(_WRONG_HOST, 403)
         if not _has_password(settings):
-            answer = _text("Give the pages' password, with any user name.", 401)
-            answer.headers["WWW-Authenticate"] = 'Basic realm="gpumon", charset="UTF-8"'
-            return answer
+            response = _text("Give the pages' password, with any user name.", 401)
+            response.headers["WWW-Authenticate"] = 'Basic realm="gpumon", charset="UTF-8"'
+            return response
         if request.script_root and not request.environ["PATH_INFO"]:
-            return redirect(f"{request.script_root}/")  # or relative links would leave the prefix
+            return redirect(f"{request.script_root}/")  # relative links need the slash
         return None
 
     @app.after_request
@@ -46,21 +47,24 @@ def protect(app: Flask, settings: Settings) -> None:
         return response
 
     @app.errorhandler(Exception)
-    def refuse(error: Exception) -> Response:
+    def error_response(error: Exception) -> Response:
         if isinstance(error, HTTPException):
             return _text(f"{error.name}. These pages are read-only, and begin at /.", error.code)
         errors.note(app, error)
         return _text("This page failed. The log of gpumon has the cause.", 500)
 
-    # Links are relative, so a proxy may take its prefix off or leave it on.
+    # Links are relative, so a proxy may either strip its path prefix or keep it.
     if prefix := settings.web_url and unquote(settings.web_url.path, "latin-1").rstrip("/"):
         app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {prefix: app.wsgi_app})  # type: ignore[method-assign]
 
 
-def _is_our_name(settings: Settings, header: str) -> bool:
-    """Another site's name can be pointed at 127.0.0.1, and its scripts would then read these."""
+def _is_allowed_host(settings: Settings, header: str) -> bool:
+    """Checks the Host header against DNS rebinding.
+
+    Another site can point its name at 127.0.0.1, and its scripts could then read these pages.
+    """
     own_name = settings.web_url.hostname or "" if settings.web_url else ""
-    # In a container, only --web_url tells that the port is published on loopback.
+    # In a container, only --web_url shows that the port is published on loopback.
     if settings.web and not (is_loopback(settings.web[0]) or is_loopback(own_name)):
         return True
     try:
@@ -74,8 +78,8 @@ def _has_password(settings: Settings) -> bool:
     if not settings.web_password:
         return True
     given = request.authorization and request.authorization.password
-    wanted = settings.web_password.encode(errors="surrogateescape")
-    return hmac.compare_digest((given or "").encode(), wanted)
+    expected = settings.web_password.encode(errors="surrogateescape")
+    return hmac.compare_digest((given or "").encode(), expected)
 
 
 def _text(message: str, status: int | None) -> Response:

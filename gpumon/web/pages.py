@@ -1,4 +1,4 @@
-"""The routes of the pages. They all lie in one folder, so that their links can be relative."""
+"""The routes of the pages. All pages are in one URL folder, so that their links can be relative."""
 
 import time
 from collections.abc import Callable
@@ -23,57 +23,58 @@ from gpumon.web.query_service import FLEET_SECONDS, MAX_ROWS, OTHER_SECONDS, Que
 RENDERED_SECONDS, MAX_RENDERED = 1.0, 20
 DEFAULT_ROWS = 100
 
-Values = tuple[dict[str, Any], int]  # for a template, and the time at which they held
+Values = tuple[dict[str, Any], int]  # a template's values, and the time at which they were read
 
 
-def _fleet(questions: QueryService) -> Values:
-    hosts, time_ns = questions.fleet()
+def _fleet(queries: QueryService) -> Values:
+    hosts, time_ns = queries.fleet()
     free_gib = parameters.number("free_gib", 0, 10_000)
     wanted = fleet.FleetFilter(parameters.text("model"), free_gib, bool(parameters.text("free")))
     return fleet.fleet_values(hosts, time_ns, wanted), time_ns
 
 
-def _host(questions: QueryService) -> Values:
-    past, time_ns = questions.host(parameters.required("name"))
-    return host.host_values(past), time_ns
+def _host(queries: QueryService) -> Values:
+    history, time_ns = queries.host(parameters.required("name"))
+    return host.host_values(history), time_ns
 
 
-def _jobs(questions: QueryService) -> Values:
-    (rows, count, period), time_ns = questions.jobs()
-    return jobs.jobs_values(rows[: _rows()], count, period, questions.prices.are_set), time_ns
+def _jobs(queries: QueryService) -> Values:
+    (rows, count, period), time_ns = queries.jobs()
+    return jobs.jobs_values(rows[: _row_limit()], count, period, queries.prices.are_set), time_ns
 
 
-def _job(questions: QueryService) -> Values:
+def _job(queries: QueryService) -> Values:
     names = [*parameters.texts("id"), *parameters.texts("other")] or [parameters.required("id")]
     if names[2:]:
         raise bad_request("Choose two jobs to compare.")
-    first, time_ns = questions.job(names[0])
+    first, time_ns = queries.job(names[0])
     if names[1:]:
-        return run.comparison_values(first, questions.job(names[1])[0]), time_ns
+        return run.comparison_values(first, queries.job(names[1])[0]), time_ns
     return run.served_job_values(first), time_ns
 
 
-def _usage(questions: QueryService) -> Values:
-    answer, time_ns = questions.report()
-    return report.report_values(answer, None, _rows(), "The CSV has all."), time_ns
+def _usage(queries: QueryService) -> Values:
+    usage, time_ns = queries.report()
+    return report.report_values(usage, None, _row_limit(), "The CSV file has all rows."), time_ns
 
 
-def _health(questions: QueryService) -> Values:
-    hosts, time_ns = questions.fleet()
-    return health.health_values(hosts, time_ns, questions.troubles()), time_ns
+def _health(queries: QueryService) -> Values:
+    hosts, time_ns = queries.fleet()
+    return health.health_values(hosts, time_ns, queries.problem_events()), time_ns
 
 
-def _board(questions: QueryService) -> Values:
+def _board(queries: QueryService) -> Values:
     uuid = parameters.required("uuid")
 
-    def has_it(each: HostNow) -> bool:
+    def has_board(each: HostNow) -> bool:
         return any(gpu.tags.get("uuid") == uuid for gpu in each.gpus)
 
-    sheet, time_ns = questions.sheet(next(filter(has_it, questions.whole_fleet()[0]), None), uuid)
-    return health.board_values(sheet), time_ns
+    hosts, _ = queries.fleet_with_owners()
+    board, time_ns = queries.board_report(next(filter(has_board, hosts), None), uuid)
+    return health.board_values(board), time_ns
 
 
-# By path: the title of a page with no answer, and where its values come from.
+# For each path: the page's title when it shows an error, and the function that reads its values.
 PAGES: dict[str, tuple[str, Callable[[QueryService], Values]]] = {
     "": ("Fleet", _fleet),
     "host": ("Host", _host),
@@ -85,26 +86,26 @@ PAGES: dict[str, tuple[str, Callable[[QueryService], Values]]] = {
 }
 
 
-def blueprint(questions: QueryService) -> Blueprint:
+def blueprint(queries: QueryService) -> Blueprint:
     routes, rendered = Blueprint("pages", __name__), Cache(RENDERED_SECONDS, MAX_RENDERED)
 
     def page(path: str) -> Response:
         key = (request.full_path, viewer_zone.get())
-        return Response(*rendered.get(key, lambda: _render(questions, path)))
+        return Response(*rendered.get(key, lambda: _render(queries, path)))
 
     for path in PAGES:
         routes.add_url_rule(f"/{path}", path or "fleet", page, defaults={"path": path})
 
     @routes.before_app_request
-    def take_zone() -> None:
+    def set_viewer_zone() -> None:
         viewer_zone.set(None if request.blueprint == "api" else _zone())
 
     @routes.get("/usage.csv")
     def usage_csv() -> Response:
-        answer, _ = questions.report()
-        name = f"gpu-use-{local_time(answer.period.start_ns, '%Y-%m-%d')}.csv"
+        usage, _ = queries.report()
+        name = f"gpu-use-{local_time(usage.period.start_ns, '%Y-%m-%d')}.csv"
         headers = {"Content-Disposition": f"attachment; filename={name}"}
-        return Response("".join(csv_tables.report_csv(answer)), 200, headers, "text/csv")
+        return Response("".join(csv_tables.report_csv(usage)), 200, headers, "text/csv")
 
     @routes.get("/static/style.css")
     def shared_style() -> Response:
@@ -112,42 +113,44 @@ def blueprint(questions: QueryService) -> Blueprint:
         return Response(text, mimetype="text/css")
 
     @routes.errorhandler(HttpError)
-    def refuse(error: HttpError) -> Response:
+    def error_response(error: HttpError) -> Response:
         return Response(f"{error.title}. {error}\n", error.status, mimetype="text/plain")
 
     return routes
 
 
-def _render(questions: QueryService, path: str) -> tuple[str, int]:
+def _render(queries: QueryService, path: str) -> tuple[str, int]:
+    """Returns the page's HTML and its HTTP status. An HttpError is shown within the page."""
     title, values_of = PAGES[path]
     try:
-        (values, time_ns), refusal = values_of(questions), None
-    except HttpError as error:
-        values, time_ns, refusal = {"title": title, "subtitle": ""}, time.time_ns(), error
-    refresh = FLEET_SECONDS if path in ("", "health") or refusal else OTHER_SECONDS
+        (values, time_ns), error = values_of(queries), None
+    except HttpError as raised:
+        values, time_ns, error = {"title": title, "subtitle": ""}, time.time_ns(), raised
+    refresh = FLEET_SECONDS if path in ("", "health") or error else OTHER_SECONDS
+    # A final page cannot change, so the browser does not refresh it.
     is_final = bool(request.args.get("until")) or path == "usage" or values.get("is_final")
-    if refusal:
-        is_final = refusal.status in (400, 403)
+    if error:
+        is_final = error.status in (400, 403)
     text = render_served(
         f"site/{path or 'fleet'}.html",
         **values,
-        refusal=refusal,
+        refusal=error,
         here=Address(path, tuple(item for item in request.args.items(multi=True) if item[1])),
         refresh=None if is_final else refresh,
         as_of=local_time(time_ns, "%H:%M:%S %Z"),
         zone=viewer_zone.get(),
-        is_simulated=questions.settings.demo,
-        shows_owners=questions.shows_owners,
+        is_simulated=queries.settings.demo,
+        shows_owners=queries.shows_owners,
     )
-    return text, refusal.status if refusal else 200
+    return text, error.status if error else 200
 
 
-def _rows() -> int:
+def _row_limit() -> int:
     return max(1, round(parameters.number("rows", DEFAULT_ROWS, MAX_ROWS)))
 
 
 def _zone() -> tzinfo | None:
-    """The script sets the cookie. Without it, and for a name that is not known, this machine's."""
+    """Returns the viewer's time zone, which site.js puts in a cookie. None means this machine's."""
     try:
         return ZoneInfo((request.args.get("zone") or request.cookies.get("gpumon_zone", ""))[:64])
     except (KeyError, ValueError, OSError):

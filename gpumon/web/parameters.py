@@ -1,4 +1,4 @@
-"""A request's parameters, which have the names of the commands' options."""
+"""Reads and checks the request's parameters, which are named like the commands' options."""
 
 import math
 import time
@@ -18,16 +18,17 @@ FILTERS = ("since", "until", "user", "job", "gpus", "hostname", "where")
 
 
 def texts(name: str) -> list[str]:
-    """A form also sends its empty fields."""
+    """Returns all values of a parameter. Empty values, which a form also sends, are left out."""
     values = [text for value in request.args.getlist(name) if (text := value.strip())]
     if len(values) > MAX_VALUES or any(len(value) > MAX_LENGTH for value in values):
         raise bad_request(
-            f'"{name}" takes at most {MAX_VALUES} values of {MAX_LENGTH} characters. Give less.'
+            f'"{name}" takes at most {MAX_VALUES} values of {MAX_LENGTH} characters each.'
         )
     return values
 
 
 def text(name: str) -> str | None:
+    """Returns the last value of a parameter, or None."""
     return next(reversed(texts(name)), None)
 
 
@@ -38,30 +39,32 @@ def required(name: str) -> str:
 
 
 def choice(name: str, choices: Collection[str]) -> str:
-    """The first is the default."""
+    """Returns the value, which must be one of `choices`. The first choice is the default."""
     if (value := (text(name) or next(iter(choices))).lower()) not in choices:
         raise bad_request(f'"{name}": give one of {", ".join(choices)}.')
     return value
 
 
-def number(name: str, default: float, most: int) -> float:
+def number(name: str, default: float, maximum: int) -> float:
     try:
         value = float(text(name) or default)
     except ValueError:
         value = math.nan
-    if not 0 <= value <= most:
-        raise bad_request(f'"{name}": give a number from 0 to {most:,}.')
+    if not 0 <= value <= maximum:
+        raise bad_request(f'"{name}": give a number from 0 to {maximum:,}.')
     return value
 
 
 def period() -> Period:
     try:
-        asked = parse_period(text("since"), text("until"), time.time_ns())
+        requested = parse_period(text("since"), text("until"), time.time_ns())
     except UsageError as error:
         raise bad_request(str(error)) from None
-    if asked.end_ns - asked.start_ns > MAX_DAYS * DAY:
-        raise bad_request(f"A period has at most {MAX_DAYS} days here. The commands take any.")
-    return asked
+    if requested.end_ns - requested.start_ns > MAX_DAYS * DAY:
+        raise bad_request(
+            f"A period has at most {MAX_DAYS} days here. For a longer one, use the command line."
+        )
+    return requested
 
 
 def selection() -> Selection:
@@ -73,8 +76,10 @@ def selection() -> Selection:
         raise bad_request(str(error)) from None
 
 
-def refuse_others(*known: str) -> None:
-    """A misspelt filter would give a wrong answer."""
+def reject_unknown(*known: str) -> None:
+    """Rejects any other parameter: ignoring a misspelt filter would give a wrong answer."""
     if unknown := sorted(request.args.keys() - {*known}):
         choices = ", ".join(known) or "none"
-        raise bad_request(f"There is no parameter {unknown[0][:50]!r}. This takes: {choices}.")
+        raise bad_request(
+            f"There is no parameter {unknown[0][:50]!r}. This route takes: {choices}."
+        )

@@ -1,4 +1,4 @@
-"""Asks the store on behalf of visitors: seldom, few at a time, and never for long."""
+"""Runs the visitors' queries on the store, with a cache and with limits on number and time."""
 
 import contextlib
 import threading
@@ -10,7 +10,7 @@ from gpumon.accounting.prices import prices_of
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
 from gpumon.model.catalogue import OWNER_TAGS
-from gpumon.model.errors import Failure, UsageError, WarnOnce
+from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of
 from gpumon.model.periods import DAY, Period, viewer_zone
 from gpumon.model.points import Point
 from gpumon.queries.board import BoardReport, current_board_report, full_board_report
@@ -32,63 +32,71 @@ from gpumon.storage.reader import CannotAnswer, Reader
 from gpumon.web import errors, parameters
 from gpumon.web.cache import Cache
 
-# An answer is kept for as long as a page waits before it asks again.
+# A result is cached for as long as its page waits between two refreshes.
 FLEET_SECONDS, OTHER_SECONDS = 5, 30
 FLEET_TIMEOUT, OTHER_TIMEOUT = 10, 30
-MAX_RUNNING, MAX_PENDING, MAX_KEPT = 2, 10, 40
+MAX_RUNNING, MAX_PENDING, MAX_CACHED = 2, 10, 40
 MAX_ROWS = 5000
-TROUBLES_NS = 7 * DAY
-_OF_OWNERS = {*OWNER_TAGS, GROUP, ACCOUNT, "job"}
+PROBLEM_EVENTS_NS = 7 * DAY
+_OWNER_GROUPINGS = {*OWNER_TAGS, GROUP, ACCOUNT, "job"}
 
 Result = TypeVar("Result")
-Timed = tuple[Result, int]  # with the time at which it was asked
+Timed = tuple[Result, int]  # a result, and the time at which it was read
 
 
 class QueryService:
-    """Each raises PageRefusal. Those with a period or filters take them from the request."""
+    """The queries of the pages and the API.
+
+    Every method raises HttpError if it has no result. A method that needs a period or filters
+    reads them from the current request.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.prices = settings, prices_of(settings)
         self.shows_owners = not (settings.web_hide_owners or settings.no_owners)
-        self._fleet, self._others = Cache(FLEET_SECONDS, 1), Cache(OTHER_SECONDS, MAX_KEPT)
+        self._fleet_cache = Cache(FLEET_SECONDS, 1)
+        self._other_cache = Cache(OTHER_SECONDS, MAX_CACHED)
         self._pending = threading.Semaphore(MAX_PENDING)
         self._running = threading.Semaphore(MAX_RUNNING)
-        self._down = WarnOnce()
+        self._store_problem = WarnOnce()
 
-    def whole_fleet(self) -> Timed[list[HostNow]]:
-        """With its owners, and empty if nothing is stored."""
+    def fleet_with_owners(self) -> Timed[list[HostNow]]:
+        """Returns all hosts, with their owners even if those are hidden. The list may be empty."""
 
         def read(reader: Reader, now_ns: int) -> list[HostNow]:
             return read_fleet(reader, now_ns, SILENT_MEMORY_NS)
 
-        return self._fleet.get(None, lambda: self._read(read, FLEET_TIMEOUT))
+        return self._fleet_cache.get(None, lambda: self._read(read, FLEET_TIMEOUT))
 
     def fleet(self) -> Timed[list[HostNow]]:
-        hosts, time_ns = self.whole_fleet()
+        """Returns all hosts as visitors may see them."""
+        hosts, time_ns = self.fleet_with_owners()
         if not hosts:
-            why, _ = self._ask("empty", lambda r, t: why_empty(r, Period(t - SILENT_MEMORY_NS, t)))
-            raise errors.nothing_there(f"{why} A new daemon shows within some seconds.")
+            reason, _ = self._cached_read("empty", _why_no_hosts)
+            raise errors.not_found(f"{reason} A new daemon appears within some seconds.")
         return hosts if self.shows_owners else [*map(without_owners, hosts)], time_ns
 
-    def troubles(self) -> list[Point] | None:
+    def problem_events(self) -> list[Point] | None:
+        """Returns the last week's problems and recoveries, or None if the store keeps no events."""
+
         def read(reader: Reader, now_ns: int) -> list[Point] | None:
-            period = Period(now_ns - TROUBLES_NS, now_ns + CLOCK_SKEW_NS)
+            period = Period(now_ns - PROBLEM_EVENTS_NS, now_ns + CLOCK_SKEW_NS)
             return recent_troubles(reader, period, self.shows_owners)
 
-        return self._ask("troubles", read)[0]
+        return self._cached_read("problem events", read)[0]
 
-    def sheet(self, host: HostNow | None, name: str) -> Timed[BoardReport]:
+    def board_report(self, host: HostNow | None, name: str) -> Timed[BoardReport]:
         def read(reader: Reader, now_ns: int) -> BoardReport:
             return full_board_report(
                 reader, current_board_report(host, name) if host else None, name, now_ns
             )
 
-        return self._ask(("sheet", host and host.name, name), read)
+        return self._cached_read(("board", host and host.name, name), read)
 
     def host(self, name: str) -> Timed[HostPast]:
         period = parameters.period()
-        return self._ask(
-            ("host", name, _filters()),
+        return self._cached_read(
+            ("host", name, _filter_key()),
             lambda reader, _: read_host(reader, name, period, self.shows_owners),
             period,
         )
@@ -96,8 +104,8 @@ class QueryService:
     def report(self) -> Timed[Report]:
         period, selection = parameters.period(), parameters.selection()
         by = parameters.text("by") or ("user" if self.shows_owners else "host")
-        if selection.job or _OF_OWNERS & {name.lower() for name in (by, *selection.tags)}:
-            self._need_owners()
+        if selection.job or _OWNER_GROUPINGS & {name.lower() for name in (by, *selection.tags)}:
+            self._require_owners()
 
         def read(reader: Reader, _: int) -> Report:
             report = build_report(reader, period, by, self.prices, True, selection)
@@ -105,11 +113,11 @@ class QueryService:
                 raise too_many_rows(len(report.usage.held), "report")
             return report if self.shows_owners else report._replace(runs=[])
 
-        return self._ask(("report", by, _filters()), read, period)
+        return self._cached_read(("report", by, _filter_key()), read, period)
 
     def jobs(self) -> Timed[tuple[list[JobRow], int, Period]]:
-        """The first MAX_ROWS, and the number of all."""
-        self._need_owners()
+        """Returns the first MAX_ROWS jobs, the number of all jobs, and the period."""
+        self._require_owners()
         period, selection = parameters.period(), parameters.selection()
         sort = parameters.choice("sort", SORTS)
 
@@ -117,43 +125,49 @@ class QueryService:
             jobs = list_jobs(reader, period, now_ns, selection, self.prices, sort)
             return jobs[:MAX_ROWS], len(jobs), period
 
-        return self._ask(("jobs", sort, _filters()), read, period)
+        return self._cached_read(("jobs", sort, _filter_key()), read, period)
 
     def job(self, name: str) -> Timed[RunSummary]:
-        self._need_owners()
+        self._require_owners()
         key = ("job", name, viewer_zone.get())
-        return self._ask(key, lambda reader, now_ns: read_job(reader, name, now_ns, self.prices))
+        return self._cached_read(
+            key, lambda reader, now_ns: read_job(reader, name, now_ns, self.prices)
+        )
 
-    def _need_owners(self) -> None:
+    def _require_owners(self) -> None:
         if not self.shows_owners:
             raise errors.owners_hidden()
 
-    def _ask(
+    def _cached_read(
         self, key: Hashable, read: Callable[[Reader, int], Result], period: Period | None = None
     ) -> Timed[Result]:
-        def in_turn() -> Timed[Result]:
+        """Returns the cached result, or reads it once fewer than MAX_RUNNING queries run."""
+
+        def read_when_free() -> Timed[Result]:
             with contextlib.ExitStack() as stack:
-                for turns, seconds in ((self._pending, 0), (self._running, OTHER_TIMEOUT)):
-                    if not turns.acquire(timeout=seconds):
+                for semaphore, seconds in ((self._pending, 0), (self._running, OTHER_TIMEOUT)):
+                    if not semaphore.acquire(timeout=seconds):
                         raise errors.too_busy()
-                    stack.callback(turns.release)
+                    stack.callback(semaphore.release)
                 return self._read(read, OTHER_TIMEOUT, period)
 
-        return self._others.get(key, in_turn)
+        return self._other_cache.get(key, read_when_free)
 
     def _read(
         self, read: Callable[[Reader, int], Result], seconds: float, period: Period | None = None
     ) -> Timed[Result]:
+        """Runs one query with a deadline, and turns its errors into HTTP errors."""
         now_ns, deadline = time.time_ns(), time.monotonic() + seconds
         try:
             with contextlib.closing(open_reader(self.settings, None, seconds, period)) as reader:
                 reader.place, reader.deadline = "the store", deadline
-                reader.remark = None if reader.keeps_events else reader.remark  # it names a folder
+                if reader.keeps_events:
+                    reader.remark = None  # the remark of such a store names a folder
                 result = read(reader, now_ns)
         except errors.HttpError:
             raise
         except (NothingRecorded, NoSuchJob) as error:
-            raise errors.nothing_there(str(error)) from None
+            raise errors.not_found(str(error)) from None
         except (UsageError, CannotAnswer) as error:
             raise errors.bad_request(str(error)) from None
         except Failure as error:
@@ -162,9 +176,9 @@ class QueryService:
                     f"The store gave no answer in {seconds} s. Ask for a shorter period or fewer"
                     " hosts, or use the command, which waits longer."
                 ) from None
-            self._down.begin(f"The pages have no answer. {error}")
+            self._store_problem.begin(f"The pages cannot read the store. {error}", cause_of(error))
             raise errors.store_down() from None
-        self._down.end("The pages read the store again.")
+        self._store_problem.end("The pages can read the store again.")
         return result, now_ns
 
 
@@ -175,6 +189,10 @@ def too_many_rows(count: int, command: str) -> errors.HttpError:
     )
 
 
-def _filters() -> Hashable:
-    """As they were written: "7d" is the same question a moment later."""
+def _why_no_hosts(reader: Reader, now_ns: int) -> str:
+    return why_empty(reader, Period(now_ns - SILENT_MEMORY_NS, now_ns))
+
+
+def _filter_key() -> Hashable:
+    """Returns the filters as typed, so that "since=7d" has the same cache key a moment later."""
     return viewer_zone.get(), *(tuple(parameters.texts(name)) for name in parameters.FILTERS)

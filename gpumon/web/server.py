@@ -1,4 +1,4 @@
-"""Starts the pages, and what goes with them."""
+"""Starts the web server, and with it the demo's lab and the fleet's alerts if they are wanted."""
 
 import contextlib
 import queue
@@ -18,38 +18,38 @@ from gpumon.web.query_service import QueryService
 THREADS = 32
 
 
-def application(questions: QueryService) -> Flask:
+def application(queries: QueryService) -> Flask:
     app = Flask("gpumon.web")
-    guard.protect(app, questions.settings)
-    app.register_blueprint(pages.blueprint(questions))
-    app.register_blueprint(api.blueprint(questions), url_prefix="/api/v1")
+    guard.protect(app, queries.settings)
+    app.register_blueprint(pages.blueprint(queries))
+    app.register_blueprint(api.blueprint(queries), url_prefix="/api/v1")
     return app
 
 
 @contextlib.contextmanager
 def serving(settings: Settings, option: str) -> Iterator[None]:
-    """`option` names the address in messages."""
+    """Serves the pages while the context is open. Errors name `option` as the address's source."""
     assert settings.web
     refuse_unguarded_pages(settings)
     ready: queue.SimpleQueue[Flask] = queue.SimpleQueue()
 
     def when_ready(environ: Any, start_response: Any) -> Any:
-        ready.put(app := ready.get())
+        ready.put(app := ready.get())  # an early request waits here until the application exists
         return app(environ, start_response)
 
     with contextlib.ExitStack() as stack:
-        # First, so that a busy port shows before the demo's past is made.
+        # Listen first, so that a busy port is reported before the slow simulation of the demo.
         stack.callback(HttpServer(when_ready, settings.web, option, THREADS).close)
         if settings.demo:
             from gpumon.demo.lab import demo_lab
 
             log.info("Simulating a lab and its last week, which takes some seconds")
             settings = stack.enter_context(demo_lab(settings))
-        questions = QueryService(settings)
+        queries = QueryService(settings)
         if settings.notify:
             from gpumon.alerts.inputs import watch_fleet
 
-            stack.callback(watch_fleet(settings, lambda: questions.whole_fleet()[0]).close)
-        ready.put(application(questions))
+            stack.callback(watch_fleet(settings, lambda: queries.fleet_with_owners()[0]).close)
+        ready.put(application(queries))
         log.info("The pages are at %s", replace(settings, web_url=None).pages_url)
         yield

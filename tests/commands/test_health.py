@@ -10,6 +10,8 @@ import pytest
 
 from gpumon.cli import main
 from gpumon.model.errors import log
+from gpumon.queries.board import NO_HISTORY, no_such_gpu
+from gpumon.queries.fleet import HostNow
 from tests.history import events, stored
 from tests.stores import agent, gpu, happening
 from tests.support import free_port, wait_for
@@ -198,18 +200,18 @@ def test_another_host_is_read_from_the_store(gpumon, store):
     hot = gpu(now_ns, 1, health=1, health_reason="hot")
     store.write([agent(now_ns, 600), gpu(now_ns, health=0, health_reason="ok"), hot])
     store.write([agent(now_ns - 9000 * 10**9), gpu(now_ns - 9000 * 10**9, health=0)], "silent")
-    store.write([gpu(now_ns, processes=0)], "unjudged")
+    store.write([gpu(now_ns, processes=0)], "unchecked")
     answers = {
         host: gpumon("health", "--hostname", host, *store.arguments)
-        for host in ("node1", "silent", "unjudged")
+        for host in ("node1", "silent", "unchecked")
     }
     assert [answer.returncode for answer in answers.values()] == [1, 3, 3]
     assert answers["node1"].stdout == "GPU 1 is degraded: hot\n"
     assert "silent since" in answers["silent"].stdout
-    assert "no daemon has judged it" in answers["unjudged"].stdout
+    assert answers["unchecked"].stdout.startswith("GPU 0 ")
 
 
-def test_the_sheet_follows_a_board_across_slots_and_hosts(gpumon, driver, store):
+def test_a_board_report_follows_a_board_across_slots_and_hosts(gpumon, driver, store):
     board = driver.gpus[1]
     board.set(uuid="GPU-7")
     board.set_field(143, 600)
@@ -234,27 +236,37 @@ def test_the_sheet_follows_a_board_across_slots_and_hosts(gpumon, driver, store)
     driver.install("geforce")  # the board has gone to the vendor
     driver.machine.reboot()
     # VictoriaMetrics is read as it was some seconds ago.
-    sheet = json.loads(
+    report = json.loads(
         wait_for(lambda: gpumon("health", "GPU-7", "--json", *store.arguments).stdout)
     )
-    assert (sheet["host"], sheet["serial_number"], sheet["faults"][0]["code"]) == (
+    assert (report["host"], report["serial_number"], report["faults"][0]["code"]) == (
         "node1",
         serial,
         79,
     )
 
 
-def test_a_sheet_is_given_without_its_past_when_the_server_is_down(gpumon, driver):
-    result = gpumon("health", 0, "--host", f"127.0.0.1:{free_port()}")
-    assert result.returncode == 0 and driver.gpus[0].serial in result.stdout
-    assert "Its past is not known. Cannot reach" in result.stdout
-    assert "No fault is stored" not in result.stdout
+def test_a_board_report_has_no_history_when_the_server_is_down(gpumon, driver):
+    server = f"127.0.0.1:{free_port()}"
+    result = gpumon("health", 0, "--host", server)
+    assert result.returncode == 0
+    assert driver.gpus[0].serial in result.stdout
+    assert server in result.stdout
+    assert "No fault" not in result.stdout
+    assert json.loads(gpumon("health", 0, "--json", "--host", server).stdout)["faults"] is None
 
 
 def test_a_store_that_has_never_seen_a_board_does_not_vouch_for_it(gpumon, driver, store):
     store.write([gpu(time.time_ns(), 7)])
-    result = gpumon("health", 0, *store.arguments)
-    assert "Its past is not known" in result.stdout and "No fault is stored" not in result.stdout
+    report = json.loads(gpumon("health", 0, "--json", *store.arguments).stdout)
+    assert report["faults"] is None
+    assert len([note for note in report["notes"] if note.startswith(NO_HISTORY)]) == 1
+
+
+@pytest.mark.parametrize(("fields", "names_reason"), [({"host_health": 0}, False), ({}, True)])
+def test_a_missing_gpu_is_explained_by_the_hosts_reason_unless_it_is_healthy(fields, names_reason):
+    host = HostNow("node1", 0, False, [], fields | {"host_health_reason": "any words"})
+    assert ("any words" in str(no_such_gpu(host, "0"))) == names_reason
 
 
 def test_a_slow_driver_is_not_down_and_doctor_says_the_same_each_time(gpumon, driver):

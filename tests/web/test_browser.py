@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from gpumon.config.periods import parse_period
+from gpumon.web.errors import store_down
 from tests.stores import Store, agent
 from tests.support import Gpumon, program
 from tests.web.client import HOSTILE, board, get, serve, write_fleet
@@ -81,7 +82,7 @@ def test_every_page_of_the_demo_has_something_to_show(visit, tmp_path):
             "two-jobs": (f"/job?id={failed}&id={sound}", "What differs", "python fold.py"),
             "usage": ("/usage?since=7d", "To invoice", "robotics"),
             "health": ("/health", "2 faulty", "fallen off the bus"),
-            "board": ("/board?uuid=GPU-00000000-0000-0000-0001-000000000002", "It is faulty"),
+            "board": ("/board?uuid=GPU-00000000-0000-0000-0001-000000000002", "is faulty"),
         }
         for screen in SCREENS:
             page = visit(demo, screen=screen)
@@ -173,6 +174,6 @@ def test_an_empty_store_fills_and_a_broken_one_shows(visit, gpumon, tmp_path):
     assert page.locator("html").evaluate("all => all.scrollWidth <= innerWidth")
     (tmp_path / "broken").write_text("This is no database. " * 100)
     (tmp_path / "broken").replace(tmp_path / "history.sqlite")
-    expect(page.locator(".note h3")).to_have_text("The store cannot be read")
+    expect(page.locator(".note.bad h3")).to_have_text(store_down().title)
     expect(page.locator(".tile")).to_have_count(0)
     look_at(page, "store-down")

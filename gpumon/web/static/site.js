@@ -3,8 +3,8 @@
 
 const TIMEOUT_MS = 70000;
 const LATE_MS = 15000;
-const LEAST_DRAG_PIXELS = 8;
-const LEAST_ZOOM_SECONDS = 60;
+const MIN_DRAG_PIXELS = 8;
+const MIN_ZOOM_SECONDS = 60;
 const main = document.querySelector("main");
 const offline = document.getElementById("offline");
 let timer, drag;
@@ -18,29 +18,29 @@ function schedule() {
 
 async function refresh() {
   if (document.hidden) return;
-  const late = setTimeout(warnOfAge, LATE_MS);
+  const lateTimer = setTimeout(showOfflineWarning, LATE_MS);
   try {
-    const address = location.origin + location.pathname + location.search; // with no login
+    const address = location.origin + location.pathname + location.search; // fetch rejects a login
     const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     if (reply.status === 429 || !page.querySelector("main.gpumon")) throw new Error("no page");
     show(page);
     offline.hidden = true;
   } catch {
-    warnOfAge();
+    showOfflineWarning();
   }
-  clearTimeout(late);
+  clearTimeout(lateTimer);
   schedule();
 }
 
-function warnOfAge() {
+function showOfflineWarning() {
   const time = document.querySelector("footer time").textContent;
-  offline.textContent = `gpumon does not answer. This page shows how things were at ${time}.`;
+  offline.textContent = `gpumon does not answer. This page shows the data of ${time}.`;
   offline.hidden = false;
 }
 
 function show(page) {
-  // The time in the footer must stay with the content that it belongs to.
+  // While the content is in use, nothing is replaced: the footer's time must match the content.
   if (isInUse(document.getElementById("content"))) return;
   for (const part of document.querySelectorAll(".live")) {
     const fresh = page.getElementById(part.id);
@@ -50,6 +50,7 @@ function show(page) {
   Object.assign(main.dataset, page.querySelector("main").dataset);
 }
 
+// Returns whether the visitor is typing, choosing or dragging in this part of the page.
 function isInUse(part) {
   const isEdited = (input) =>
     input.value !== input.defaultValue || input.checked !== input.defaultChecked;
@@ -61,34 +62,35 @@ function isInUse(part) {
   );
 }
 
+// Replaces a part's content, and keeps the keyboard focus and the tables' scroll positions.
 function replace(part, fresh) {
-  const stops = () => [...part.querySelectorAll("a, button, [tabindex]")];
+  const focusable = () => [...part.querySelectorAll("a, button, [tabindex]")];
   const tables = () => [...part.querySelectorAll(".table")];
-  const focused = stops().indexOf(document.activeElement);
+  const focused = focusable().indexOf(document.activeElement);
   const scrolled = tables().map((table) => table.scrollLeft);
   part.replaceChildren(...fresh.childNodes);
-  stops()[focused]?.focus({ preventScroll: true });
+  focusable()[focused]?.focus({ preventScroll: true });
   tables().forEach((table, number) => (table.scrollLeft = scrolled[number] ?? 0));
 }
 
-// Hover and zoom. A place on the time axis is a share, from 0 to 1.
+// Hover and zoom. A position on the time axis is a fraction from 0 to 1.
 
-function shareAt(plot, x) {
+function fractionAt(plot, x) {
   const box = plot.getBoundingClientRect();
   return Math.min(1, Math.max(0, (x - box.left) / box.width));
 }
 
-function timeAt(plot, share) {
+function timeAt(plot, fraction) {
   const { start, end } = plot.closest(".charts").dataset;
-  return Number(start) + share * (end - start);
+  return Number(start) + fraction * (end - start);
 }
 
-function clear() {
+function clearCursor() {
   document.querySelectorAll(".cursor, .readout").forEach((each) => each.remove());
 }
 
 function drawCursor(plot, from, to = from) {
-  clear();
+  clearCursor();
   for (const each of plot.closest(".charts").querySelectorAll(".plot")) {
     const bar = document.createElementNS(each.namespaceURI, "rect");
     bar.setAttribute("class", from === to ? "cursor" : "cursor range");
@@ -103,10 +105,11 @@ function element(name, text) {
   return Object.assign(document.createElement(name), { textContent: text });
 }
 
-function readings(plot, share) {
-  if (!plot.dataset.lines) return spanTexts(plot, share);
+// Returns a label and a text for each line or band of the plot at this position.
+function readings(plot, fraction) {
+  if (!plot.dataset.lines) return spanTexts(plot, fraction);
   plot.lines ??= JSON.parse(plot.dataset.lines);
-  const time = timeAt(plot, share);
+  const time = timeAt(plot, fraction);
   const distance = (point) => Math.abs(point[0] - time);
   return plot.lines.map(([label, points]) => {
     const near = points.filter((p) => distance(p) <= plot.closest(".charts").dataset.reach);
@@ -115,61 +118,64 @@ function readings(plot, share) {
   });
 }
 
-function spanTexts(plot, share) {
-  const part = (span, name) => parseFloat(span.getAttribute(name)) / 100;
+function spanTexts(plot, fraction) {
+  const size = (span, name) => parseFloat(span.getAttribute(name)) / 100;
+  const isAtCursor = (span) =>
+    size(span, "x") <= fraction && fraction <= size(span, "x") + size(span, "width");
   return [...plot.querySelectorAll(".span")]
-    .filter((span) => part(span, "x") <= share && share <= part(span, "x") + part(span, "width"))
-    .map((span) => span.querySelector("title").textContent.split(/: (.*)/, 2));
+    .filter(isAtCursor)
+    .map((span) => [span.dataset.label, span.dataset.text]);
 }
 
-function showValues(plot, share) {
-  drawCursor(plot, share);
-  plot.share = share;
+function showValues(plot, fraction) {
+  drawCursor(plot, fraction);
+  plot.fraction = fraction;
   const form = { dateStyle: "medium", timeStyle: "long", timeZone: main.dataset.zone || undefined };
   const readout = Object.assign(element("div", ""), { className: "readout", role: "status" });
-  readout.append(element("time", new Date(1000 * timeAt(plot, share)).toLocaleString([], form)));
-  for (const [label, text] of readings(plot, share)) {
+  const time = new Date(1000 * timeAt(plot, fraction));
+  readout.append(element("time", time.toLocaleString([], form)));
+  for (const [label, text] of readings(plot, fraction)) {
     readout.append(element("span", label), element("b", text));
   }
   const charts = plot.closest(".charts");
   charts.append(readout);
   const [box, around] = [plot, charts].map((each) => each.getBoundingClientRect());
-  const x = box.left - around.left + share * box.width;
-  const left = share < 0.5 ? x + 12 : x - 12 - readout.offsetWidth;
+  const x = box.left - around.left + fraction * box.width;
+  const left = fraction < 0.5 ? x + 12 : x - 12 - readout.offsetWidth;
   readout.style.left = `${Math.max(0, Math.min(left, around.width - readout.offsetWidth))}px`;
   readout.style.top = `${box.top - around.top}px`;
 }
 
-function zoom(plot, ...shares) {
-  const [start, end] = shares.map((share) => timeAt(plot, share)).sort((a, b) => a - b);
+function zoom(plot, ...fractions) {
+  const [start, end] = fractions.map((fraction) => timeAt(plot, fraction)).sort((a, b) => a - b);
   const text = (seconds) => new Date(1000 * seconds).toISOString().replace(/\.\d+/, "");
   const address = new URL(location.href);
   address.searchParams.set("since", text(start));
-  address.searchParams.set("until", text(Math.max(end, start + LEAST_ZOOM_SECONDS)));
+  address.searchParams.set("until", text(Math.max(end, start + MIN_ZOOM_SECONDS)));
   location.assign(address);
 }
 
 document.addEventListener("pointerdown", (event) => {
   const plot = event.target.closest(".plot");
-  if (!plot) return clear();
-  showValues(plot, shareAt(plot, event.clientX));
+  if (!plot) return clearCursor();
+  showValues(plot, fractionAt(plot, event.clientX));
   if (event.button === 0 && plot.closest(".zoomable")) drag = { plot, x: event.clientX };
 });
 
 document.addEventListener("pointermove", (event) => {
   const plot = drag?.plot ?? event.target.closest?.(".plot");
-  if (!plot) return clear();
-  const share = shareAt(plot, event.clientX);
-  if (drag && Math.abs(event.clientX - drag.x) >= LEAST_DRAG_PIXELS) {
-    drawCursor(plot, shareAt(plot, drag.x), share);
+  if (!plot) return clearCursor();
+  const fraction = fractionAt(plot, event.clientX);
+  if (drag && Math.abs(event.clientX - drag.x) >= MIN_DRAG_PIXELS) {
+    drawCursor(plot, fractionAt(plot, drag.x), fraction);
   } else {
-    showValues(plot, share);
+    showValues(plot, fraction);
   }
 });
 
 document.addEventListener("pointerup", (event) => {
-  if (drag && Math.abs(event.clientX - drag.x) >= LEAST_DRAG_PIXELS) {
-    zoom(drag.plot, shareAt(drag.plot, drag.x), shareAt(drag.plot, event.clientX));
+  if (drag && Math.abs(event.clientX - drag.x) >= MIN_DRAG_PIXELS) {
+    zoom(drag.plot, fractionAt(drag.plot, drag.x), fractionAt(drag.plot, event.clientX));
   }
   drag = null;
 });
@@ -181,19 +187,20 @@ document.addEventListener("keydown", (event) => {
   const step = { ArrowLeft: -0.01, ArrowRight: 0.01 }[event.key];
   if (plot && step) {
     event.preventDefault();
-    showValues(plot, Math.min(1, Math.max(0, (plot.share ?? 1) + step)));
+    showValues(plot, Math.min(1, Math.max(0, (plot.fraction ?? 1) + step)));
   } else if (event.key === "Escape" || event.key === "Tab") {
     drag = null;
-    clear();
+    clearCursor();
   }
 });
 
-// The start
+// Startup
 
 document.documentElement.classList.add("has-script");
 document.addEventListener("visibilitychange", () => main.dataset.refresh && refresh());
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const hadZone = document.cookie.split("; ").includes(`gpumon_zone=${zone}`);
 document.cookie = `gpumon_zone=${zone}; max-age=31536000; samesite=lax`;
+// Without the cookie, the server wrote the page in its own time zone.
 if (hadZone) schedule();
 else refresh();
