@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.averages import known_sum
 from gpumon.accounting.prices import JOULES_PER_KWH, Prices
-from gpumon.model.catalogue import GPU_TAGS, OWNER_TAGS
+from gpumon.model.catalogue import OWNER_TAGS
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Point
@@ -19,7 +19,6 @@ LEAST_MISSING_SHARE = 1e-6  # of the held time; less is rounding
 
 class Grouping(NamedTuple):
     by: str
-    names: tuple[str, ...]  # of the parts of a row's key
     tags: tuple[str, ...]  # from which the key is made
 
     @property
@@ -34,17 +33,17 @@ class Grouping(NamedTuple):
         return (unix_group(values[0]),) if self == BY_UNIX_GROUP else values
 
 
-BY_UNIX_GROUP = Grouping(GROUP, (GROUP,), ("user",))
+BY_UNIX_GROUP = Grouping(GROUP, ("user",))
 GROUPINGS = {
-    "user": Grouping("user", ("user",), ("user",)),
-    "job": Grouping("job", ("job", "user", "command"), (*JOB_TAGS, "user", "command")),
-    "gpu": Grouping("gpu", ("host", *GPU_TAGS), ("host", *GPU_TAGS)),
-    "host": Grouping("host", ("host",), ("host",)),
+    "user": Grouping("user", ("user",)),
+    "job": Grouping("job", (*JOB_TAGS, "user", "command")),
+    "gpu": Grouping("gpu", ("host", "gpu", "uuid", "model")),
+    "host": Grouping("host", ("host",)),
 }
 
 
 class Usage(NamedTuple):
-    """None is unknown. The names are those of the JSON and the CSV."""
+    """The numbers of one row. None means unknown."""
 
     gpu_hours: float
     idle_gpu_hours: float | None = None
@@ -75,9 +74,7 @@ def grouping_for(reader: Reader, by: str) -> Grouping:
         raise UsageError(f"--by {by}: time is booked by whole GPUs and their owners. Try --by job.")
     if (tag := stored_tag(reader, by, f"--by {by}")) is None:
         return BY_UNIX_GROUP
-    name = by if tag == "job_account" else tag
-    is_taken = name in (*Usage._fields, "kind", "series", "since", "until")
-    return Grouping(name, (f"tag_{name}" if is_taken else name,), (tag,))
+    return Grouping(by if tag == "job_account" else tag, (tag,))
 
 
 def holder_tags(grouping: Grouping, boards: Sequence[Point], prices: Prices) -> list[str]:

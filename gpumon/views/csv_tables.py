@@ -1,7 +1,6 @@
-"""A report and a log's summary as CSV, with the names of their JSON forms."""
+"""The CSV outputs. A released column keeps its name and its place, so new columns go last."""
 
 import csv
-import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpumon.logs.summary import LogSummary
@@ -11,39 +10,33 @@ from gpumon.outputs import csv_file
 from gpumon.outputs.csv_file import spreadsheet_safe
 from gpumon.queries.export import Export
 from gpumon.queries.report import Report
-from gpumon.queries.usage import Usage
-from gpumon.views.json_shapes import FORMAT_VERSION, logged_gpu_shape, usage_rows
+from gpumon.views.json_shapes import FORMAT_VERSION
+from gpumon.views.json_shapes.log import gpu_identity_shape, statistics_shape
+from gpumon.views.json_shapes.report import name_keys, row_shapes
 
-_FIRST_FIGURES = 6  # later ones go last, so that no released column moves
+# These follow `kind` and the columns that name a row.
+_REPORT_COLUMNS = (
+    *("gpu_hours", "idle_gpu_hours", "utilization_percent", "peak_memory_bytes"),
+    *("energy_kwh", "cost", "series", "since", "until", "format_version"),
+    *("co2_kg", "unheld_gpu_hours", "unheld_energy_kwh"),
+)
 _LOG_COLUMNS = ("host", "gpu", "id", "model", "reading", "samples", "min", "mean", "max")
 
 
-class _Lines:
-    """Makes a csv writer return each line."""
-
-    def write(self, line: str) -> str:
-        return line
-
-
-def _csv_lines(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
-    writer = csv.writer(_Lines(), lineterminator="\n")
-    yield writer.writerow(map(spreadsheet_safe, columns))
-    for row in rows:
-        yield writer.writerow([spreadsheet_safe(row.get(column)) for column in columns])
-
-
 def report_csv(report: Report) -> Iterator[str]:
-    """It has no row for the total, so that its columns can be summed."""
-    since, until = map(iso_time, report.period)
-    shared = {"series": report.series, "since": since, "until": until}
-    shared["format_version"] = str(FORMAT_VERSION)
-    first, later = Usage._fields[:_FIRST_FIGURES], Usage._fields[_FIRST_FIGURES:]
-    columns = ["kind", *report.usage.grouping.names, *first, *shared, *later]
-    return _csv_lines(columns, (row | shared for row in usage_rows(report)))
+    """Returns the report's rows without a total, so that each column can be summed."""
+    common = {
+        "series": report.series,
+        "since": iso_time(report.period.start_ns),
+        "until": iso_time(report.period.end_ns),
+        "format_version": FORMAT_VERSION,
+    }
+    columns = ["kind", *name_keys(report), *_REPORT_COLUMNS]
+    return _csv_lines(columns, (row | common for row in row_shapes(report)))
 
 
 def export_csv(export: Export) -> Iterator[str]:
-    """As the log that --csv writes."""
+    """Returns raw points in the format of the --csv log, whose columns are the stored schema."""
     fields = (name for name in CATALOGUE[export.measurement] if name not in export.tags)
     version = {"format_version": csv_file.FORMAT_VERSION}
     rows = (
@@ -54,10 +47,23 @@ def export_csv(export: Export) -> Iterator[str]:
 
 
 def log_csv(summary: LogSummary) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(_LOG_COLUMNS)
-    for gpu in summary.gpus:
-        identity = [spreadsheet_safe(value) for value in logged_gpu_shape(gpu).values()]
-        writer.writerows([*identity, name, *values] for name, values in gpu.readings.items())
-    return text.getvalue()
+    rows = (
+        {**gpu_identity_shape(gpu), "reading": name, **statistics_shape(values)}
+        for gpu in summary.gpus
+        for name, values in gpu.readings.items()
+    )
+    return "".join(_csv_lines(_LOG_COLUMNS, rows))
+
+
+class _EchoFile:
+    """Makes a csv writer return each line instead of writing it."""
+
+    def write(self, line: str) -> str:
+        return line
+
+
+def _csv_lines(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    writer = csv.writer(_EchoFile(), lineterminator="\n")
+    yield writer.writerow(map(spreadsheet_safe, columns))
+    for row in rows:
+        yield writer.writerow([spreadsheet_safe(row.get(column)) for column in columns])

@@ -1,0 +1,114 @@
+"""The JSON of `gpumon run`, `gpumon job` and `gpumon jobs`."""
+
+from collections.abc import Sequence
+
+from gpumon.jobs.findings import Finding
+from gpumon.jobs.summary import RunFigures, RunSummary
+from gpumon.model.periods import Period, iso_time
+from gpumon.queries.jobs import JobRow
+from gpumon.views.json_shapes.encoding import FORMAT_VERSION, Shape
+
+
+def run_shape(summary: RunSummary) -> Shape:
+    run, verdict = summary.run, summary.verdict
+    gpus = [
+        {
+            "host": trace.gpu.id.host or run.host,
+            "gpu": trace.gpu.index,
+            "uuid": trace.gpu.uuid,
+            "model": trace.gpu.model,
+            "mig_instance": trace.mig_instance,
+            "attributed": trace.is_attributed,
+            **_figures_shape(figures),
+        }
+        for trace, figures in summary.gpus
+    ]
+    return {
+        "version": FORMAT_VERSION,
+        "run_id": run.id,
+        "command": run.command,
+        "name": run.name,
+        "user": run.user,
+        "account": run.account,
+        "tags": dict(run.tags),
+        "running": run.is_running,
+        "host": run.host,
+        "started": iso_time(run.start_ns),
+        "duration_seconds": run.duration_seconds,
+        "exit_status": run.exit_status,
+        "signal": run.signal,
+        "gpus": gpus,
+        "total": _figures_shape(summary.total),
+        "outcome": verdict.outcome,
+        "verdict": verdict.short,
+        "findings": [_finding_shape(finding, run.host) for finding in verdict.findings],
+        "next_time": list(verdict.next_time),
+        "notes": verdict.notes,
+    }
+
+
+def comparison_shape(first: RunSummary, second: RunSummary) -> Shape:
+    return {"version": FORMAT_VERSION, "jobs": [run_shape(first), run_shape(second)]}
+
+
+def jobs_shape(jobs: Sequence[JobRow], period: Period, is_simulated: bool) -> Shape:
+    return {
+        "version": FORMAT_VERSION,
+        "simulated": is_simulated,
+        "since": iso_time(period.start_ns),
+        "until": iso_time(period.end_ns),
+        "jobs": map(_job_shape, jobs),
+    }
+
+
+def _figures_shape(figures: RunFigures) -> Shape:
+    return {
+        "held_seconds": figures.held_seconds,
+        "utilization_percent": figures.utilization_percent,
+        "utilization_p10_percent": figures.utilization_p10_percent,
+        "utilization_p90_percent": figures.utilization_p90_percent,
+        "sm_active_percent": figures.sm_active_percent,
+        "tensor_active_percent": figures.tensor_active_percent,
+        "peak_memory_bytes": figures.peak_memory_bytes,
+        "memory_total_bytes": figures.memory_total_bytes,
+        "power_watts": figures.power_watts,
+        "energy_joules": figures.energy_joules,
+        "energy_estimated": figures.energy_estimated,
+        "cost": figures.cost,
+        "idle_seconds": figures.idle_seconds,
+    }
+
+
+def _finding_shape(finding: Finding, host: str) -> Shape:
+    return {
+        "kind": finding.kind,
+        "title": finding.title,
+        "gpus": [gpu.index for gpu in finding.gpus],
+        "hosts": [gpu.id.host or host for gpu in finding.gpus],
+        "evidence": finding.evidence,
+        "advice": finding.advice,
+        "time": finding.time_ns and iso_time(finding.time_ns),
+    }
+
+
+def _job_shape(job: JobRow) -> Shape:
+    return {
+        "id": job.id,
+        "kind": job.kind,
+        "state": job.state,
+        "user": job.user,
+        "name": job.name,
+        "account": job.account,
+        "hosts": job.hosts,
+        "gpus": job.gpus,
+        "duration_seconds": job.duration_seconds,
+        "gpu_hours": job.gpu_hours,
+        "idle_gpu_hours": job.idle_gpu_hours,
+        "utilization_percent": job.utilization_percent,
+        "peak_memory_bytes": job.peak_memory_bytes,
+        "energy_kwh": job.energy_kwh,
+        "cost": job.cost,
+        "exit_status": job.exit_status,
+        "verdict": job.verdict,
+        "started": iso_time(job.start_ns),
+    }

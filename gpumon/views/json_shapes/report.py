@@ -1,0 +1,115 @@
+"""The JSON of `gpumon report`."""
+
+from collections.abc import Iterator
+
+from gpumon.accounting.prices import Prices
+from gpumon.model.periods import iso_time
+from gpumon.queries.events import RunRecord
+from gpumon.queries.health import BoardRank
+from gpumon.queries.report import Report
+from gpumon.queries.usage import Usage
+from gpumon.views.json_shapes.encoding import FORMAT_VERSION, Shape
+from gpumon.views.json_shapes.health import fault_shape, health_change_shape
+
+_NAME_KEYS = {"job": ("job", "user", "command"), "gpu": ("host", "gpu", "uuid", "model")}
+
+
+def report_shape(report: Report, is_simulated: bool) -> Shape:
+    return {
+        "version": FORMAT_VERSION,
+        "series": report.series,
+        "simulated": is_simulated,
+        "since": iso_time(report.period.start_ns),
+        "until": iso_time(report.period.end_ns),
+        "by": report.usage.grouping.by,
+        "filters": str(report.selection),
+        "prices": _prices_shape(report.prices),
+        "rows": row_shapes(report),
+        "held": _usage_shape(report.usage.all_held),
+        "total": _usage_shape(report.usage.total),
+        "coverage": {"gpus": report.coverage.gpus, "percent": report.coverage.percent},
+        "hosts": [
+            {
+                "host": host,
+                "gpus": coverage.gpus,
+                "coverage_percent": coverage.percent,
+                "double_counted": host in report.double_counted_hosts,
+            }
+            for host, coverage in report.hosts.items()
+        ],
+        "faults": [fault_shape(fault) for fault in report.faults],
+        "health_changes": [health_change_shape(change) for change in report.health_changes],
+        "boards": [_board_shape(board) for board in report.boards],
+        "runs": [_run_shape(run) for run in report.runs],
+        "notes": report.notes,
+    }
+
+
+def name_keys(report: Report) -> tuple[str, ...]:
+    """Returns the keys that name a row. A tag gets the prefix `tag_` if a row has its name."""
+    by = report.usage.grouping.by
+    is_taken = by in (*_usage_shape(report.usage.total), "kind", "series", "since", "until")
+    return _NAME_KEYS.get(by, (f"tag_{by}" if is_taken else by,))
+
+
+def row_shapes(report: Report) -> Iterator[Shape]:
+    table, keys = report.usage, name_keys(report)
+    for names, usage in table.held.items():
+        yield {"kind": "held", **dict(zip(keys, names, strict=True)), **_usage_shape(usage)}
+    for kind, rest in (("unheld", table.unheld), ("unattributed", table.unattributed)):
+        if rest:
+            yield {"kind": kind, **dict.fromkeys(keys), **_usage_shape(rest)}
+
+
+def _usage_shape(usage: Usage) -> Shape:
+    return {
+        "gpu_hours": usage.gpu_hours,
+        "idle_gpu_hours": usage.idle_gpu_hours,
+        "utilization_percent": usage.utilization_percent,
+        "peak_memory_bytes": usage.peak_memory_bytes,
+        "energy_kwh": usage.energy_kwh,
+        "cost": usage.cost,
+        "co2_kg": usage.co2_kg,
+        "unheld_gpu_hours": usage.unheld_gpu_hours,
+        "unheld_energy_kwh": usage.unheld_energy_kwh,
+    }
+
+
+def _prices_shape(prices: Prices) -> Shape:
+    return {
+        "kwh": prices.kwh,
+        "gpu_hour": prices.gpu_hour,
+        "gpu_hour_by_model": prices.gpu_hour_by_model,
+        "co2_grams_per_kwh": prices.co2_grams_per_kwh,
+        "pue": prices.pue,
+    }
+
+
+def _board_shape(board: BoardRank) -> Shape:
+    return {
+        "uuid": board.uuid,
+        "host": board.host,
+        "gpu": board.gpu,
+        "model": board.model,
+        "faults": board.faults,
+        "worst_health": board.worst_health,
+        "reason": board.reason,
+    }
+
+
+def _run_shape(run: RunRecord) -> Shape:
+    fields = run.end.fields if run.end else {}
+    return {
+        "host": run.host,
+        "run_id": run.run_id,
+        "message": run.message,
+        "start": iso_time(run.start_ns),
+        "end": iso_time(run.end.time_ns) if run.end else None,
+        "exit_status": fields.get("code"),
+        "duration_seconds": fields.get("duration_seconds"),
+        "energy_joules": fields.get("run_energy_joules"),
+        "utilization_percent": fields.get("run_utilization_percent"),
+        "peak_memory_bytes": fields.get("run_peak_memory_bytes"),
+        "findings": fields.get("findings"),
+        "verdict": fields.get("verdict"),
+    }
