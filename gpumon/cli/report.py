@@ -60,18 +60,18 @@ def command(
     from gpumon.accounting.prices import prices_of
     from gpumon.commands.store import ask
     from gpumon.queries.report import build_report
-    from gpumon.views import csv_tables, json_shapes
-    from gpumon.views.terminal import report as words
+    from gpumon.views import csv_tables, json_shapes, report_text
+    from gpumon.views.terminal.report import report_view
 
     settings = settings_from(options)
-    by, rows = options["by"] or "user", options["rows"] or words.MOST_ROWS
+    by, rows = options["by"] or "user", options["rows"] or report_text.MOST_ROWS
     period = period_from(options)
     request = (period, by, prices_of(settings), bool(html), selection_from(options))
     report, simulated = ask(settings, period, lambda reader: build_report(reader, *request))
     if not (as_json or as_csv or html):
-        print_view(words.report_view(report, simulated, rows))
+        print_view(report_view(report, simulated, rows))
         return
-    if warning := words.double_count_warning(report):
+    if warning := report_text.double_count_warning(report):
         log.warning("%s", warning)
     if html:
         from gpumon.views.html.report import report_page

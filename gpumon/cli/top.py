@@ -5,16 +5,20 @@ import signal
 import sys
 import time
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import settings_from, settings_options
 from gpumon.config import parsing
-from gpumon.model.errors import UsageError, log
+from gpumon.model.errors import Failure, UsageError, log
+from gpumon.model.states import SILENT_LISTED_HOURS
 
-LOCAL_PAUSE, DATABASE_PAUSE = 1.0, 5.0
+if TYPE_CHECKING:
+    from gpumon.queries.fleet import HostNow
+
+LOCAL_REFRESH_SECONDS, DATABASE_REFRESH_SECONDS = 1.0, 5.0
 
 
 def _duration(text: str) -> float:
@@ -38,9 +42,9 @@ def _duration(text: str) -> float:
 @click.option(
     "--since",
     type=_duration,
-    default="48h",
+    default=f"{SILENT_LISTED_HOURS}h",
     metavar="DURATION",
-    help="List silent hosts that wrote within this time. Default: 48h.",
+    help=f"List silent hosts that wrote within this time. Default: {SILENT_LISTED_HOURS}h.",
 )
 @settings_options("gpus", "demo", *READ_OPTIONS)
 def command(
@@ -57,41 +61,54 @@ def command(
     With a server set, this shows every host in the database; otherwise it reads this machine.
     """
     from gpumon.commands import top as fleet
-    from gpumon.queries.fleet import free_uuids
-    from gpumon.sources.claims import is_claimed
     from gpumon.views import json_shapes
     from gpumon.views.terminal import top, top_screen
     from gpumon.views.terminal.console import UNLIMITED_COLUMNS, open_console
 
-    settings = replace(settings_from(options), polling_interval=LOCAL_PAUSE)
+    settings = replace(settings_from(options), polling_interval=LOCAL_REFRESH_SECONDS)
     if not settings.debug:
-        log.setLevel(logging.ERROR)  # the table says it
-    is_named = options["host"] or options["database"]
-    local = local or bool(free) or not settings.endpoint or (settings.demo and not is_named)
+        log.setLevel(logging.ERROR)  # the table shows what the warnings would say
+    names_a_server = options["host"] or options["database"]
+    local = local or bool(free) or not settings.endpoint or (settings.demo and not names_a_server)
     if local and only_host:
         raise UsageError("--hostname picks a host in a database, but this reads only this machine.")
     if free:
         if as_json:
             raise UsageError("--free prints one value, not JSON. Drop one of the two.")
-        with fleet.this_machine(settings, with_idleness=False) as look:
-            click.echo(",".join(free_uuids(look()[0], free, is_claimed)))
+        with fleet.this_machine(settings, with_idleness=False) as read_hosts:
+            _print_free_gpus(read_hosts()[0], free)
         return
     source = fleet.this_machine(settings) if local else fleet.database(settings, only_host, since)
     console = open_console()
-    with source as look:
+    with source as read_hosts:
         if as_json:
-            shape = json_shapes.top_shape(look(), time.time_ns(), settings.demo)
+            shape = json_shapes.top_shape(read_hosts(), time.time_ns(), settings.demo)
             click.echo(json_shapes.as_json(shape), nl=False)
         elif once or not (sys.stdout.isatty() and sys.stdin.isatty()) or console.is_dumb_terminal:
-            hosts = look()
+            hosts = read_hosts()
             lines = top.gpu_lines(hosts, time.time_ns(), console.width)
             console.print(top.summary(hosts, settings.demo), soft_wrap=True)
             if console.width >= UNLIMITED_COLUMNS and not console.is_terminal:
-                click.echo("\n".join(line.plain for line in lines))  # much faster, and the same
+                click.echo("\n".join(line.plain for line in lines))  # much faster than rich
             else:
                 console.print(top_screen.clipped(lines))
             for line in top.problem_lines(hosts):
                 console.print(line, soft_wrap=True)
         else:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)  # restores the terminal
-            top_screen.show_live(look, settings.demo, LOCAL_PAUSE if local else DATABASE_PAUSE)
+            # SIGTERM then raises KeyboardInterrupt, so that the terminal is restored.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            top_screen.show_live(
+                read_hosts,
+                settings.demo,
+                LOCAL_REFRESH_SECONDS if local else DATABASE_REFRESH_SECONDS,
+            )
+
+
+def _print_free_gpus(host: "HostNow", count: int) -> None:
+    """Prints UUIDs instead of indices, because CUDA can number GPUs in another order."""
+    from gpumon.queries.availability import free_gpus
+    from gpumon.views.fleet_text import too_few_free_text
+
+    if len(free := free_gpus(host.gpus)) < count:
+        raise Failure(too_few_free_text(host, count))
+    click.echo(",".join(gpu.uuid for gpu in free[:count]))

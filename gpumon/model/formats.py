@@ -1,8 +1,9 @@
-"""Numbers as people read them, in messages, tables and pages alike."""
+"""Formats numbers and names for people. Messages, tables and pages all use these functions."""
 
 from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS
 
 UNKNOWN = "-"
+MIB, GIB = 2**20, 2**30
 
 
 def counted(number: int, noun: str) -> str:
@@ -13,34 +14,48 @@ def percent(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.0f}%"
 
 
-def gib(count: float | None) -> str:
-    return UNKNOWN if count is None else f"{count / 2**30:.1f}"
+def gib(byte_count: float | None, decimals: int = 1) -> str:
+    return UNKNOWN if byte_count is None else f"{byte_count / GIB:.{decimals}f}"
+
+
+def gib_of_total(used_bytes: float | None, total_bytes: float | None) -> str:
+    """Returns text such as " 8.5/80". It is padded, so that the slashes of a column line up."""
+    if used_bytes is None or not total_bytes:
+        return UNKNOWN
+    return f"{gib(used_bytes):>4}/{gib(total_bytes, 0)}"
 
 
 def money(cost: float | None, largest: float | None = None) -> str:
-    """With as many decimals as the largest value of its column needs."""
+    """Formats a cost with as many decimals as the largest value of its column needs."""
     return UNKNOWN if cost is None else f"{cost:,.{2 if (largest or cost) >= 0.1 else 4}f}"
 
 
 def short_duration(seconds: float) -> str:
-    for unit, length, least in (("d", DAY_SECONDS, 2), ("h", HOUR_SECONDS, 2), ("m", 60, 1)):
-        if seconds >= least * length:
+    """Returns a duration in one unit, such as "90m" or "3d"."""
+    for unit, length, min_count in (("d", DAY_SECONDS, 2), ("h", HOUR_SECONDS, 2), ("m", 60, 1)):
+        if seconds >= min_count * length:
             return f"{seconds // length:.0f}{unit}"
     return f"{max(0, seconds):.0f}s"
 
 
-def short_size(count: float) -> str:
+def short_size(byte_count: float) -> str:
     for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count:.0f} B"
+        if byte_count >= size:
+            return f"{byte_count / size:.1f} {unit}"
+    return f"{byte_count:.0f} B"
 
 
 def short_model(model: str) -> str:
     return model.removeprefix("NVIDIA ").removeprefix("GeForce ").removeprefix("Simulated ")
 
 
+def mig_profile(mig_name: str) -> str:
+    """Returns the profile, such as "1g.10gb", with which the driver ends a MIG device's name."""
+    return mig_name.rpartition(" ")[2]
+
+
 def duration(seconds: float) -> str:
+    """Returns a duration in up to two units, such as "1 h 30 min"."""
     if seconds < 59.5:
         return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
     minutes, rest = divmod(round(seconds), 60)
@@ -51,13 +66,14 @@ def duration(seconds: float) -> str:
 
 
 def amount(value: float | None, largest: float | None = None) -> str:
-    """With as many decimals as the largest value of its column needs."""
+    """Formats hours or kWh with as many decimals as the largest value of the column needs."""
     largest = largest or value or 0
     decimals = 1 if largest >= 10 else 2 if largest >= 1 else 3 if largest >= 0.1 else 4
     return UNKNOWN if value is None else f"{value:,.{decimals}f}"
 
 
 def share(value: float) -> str:
+    """Formats a percentage with up to one decimal. A small share is never rounded to 0%."""
     return "under 0.1%" if 0 < value < 0.05 else f"{value:.1f}%".replace(".0%", "%")
 
 

@@ -47,7 +47,7 @@ _PROFILING = _rows(
 USE_FIELDS = _rows(
     LEDGER,
     ("utilized_seconds", SECONDS, AMOUNT, MEAN, "The booked time, multiplied by its utilization"),
-    ("utilization_known_seconds", SECONDS, AMOUNT, MEAN, "The booked time of known utilization. Mean use is the ratio of the two"),
+    ("utilization_known_seconds", SECONDS, AMOUNT, MEAN, "The booked time in which utilization was known. Mean use is `utilized_seconds` divided by this"),
 )
 
 GPU_FIELDS = _rows(
@@ -69,7 +69,7 @@ GPU_FIELDS = _rows(
     ("power_limit_watts", WATTS, GAUGE, MEAN, "Power limit in force, out-of-band caps included"),
 ) | _rows(
     FULL,
-    ("energy_joules", JOULES, COUNTER, MEAN, "The driver's energy counter; it restarts with the driver. With `--csv`, in `run`, from the library and in data of the first release, it is on every tick"),
+    ("energy_joules", JOULES, COUNTER, MEAN, "The driver's energy counter; it restarts with the driver. It is on every tick with `--csv`, in `run`, from the library and in data of release 0.1"),
 ) | _rows(
     TICK,
     ("sm_clock_mhz", MHZ, GAUGE, MEAN, "SM clock"),
@@ -84,13 +84,13 @@ GPU_FIELDS = _rows(
     ("nvlink_rx_bytes_per_second", BYTE_RATE, GAUGE, MEAN, "NVLink traffic to the GPU"),
 ) | _PROFILING | _rows(
     FULL,
-    ("health", COUNT, GAUGE, MAX, "0 healthy, 1 degraded, 2 faulty: the daemon's verdict"),
-    ("health_reason", TEXT, LABEL, NONE, "Why `health` is what it is, and what to do"),
+    ("health", COUNT, GAUGE, MAX, "0 healthy, 1 degraded, 2 faulty: as the daemon has judged it"),
+    ("health_reason", TEXT, LABEL, NONE, "The reason for `health`, and what to do"),
     ("health_codes", TEXT, LABEL, NONE, "The same problems as codes, separated by commas, such as `xid 79,heat`; absent if there is none"),
-    ("gpu_state", COUNT, GAUGE, MAX, "0 free, 1 busy, 2 idle, 3 MIG, 4 unknown, 5 faulty, 6 down"),
+    ("gpu_state", COUNT, GAUGE, MAX, "0 free, 1 busy, 2 idle, 3 MIG, 4 unknown, 5 faulty, 6 down, 7 claimed by `run --free`"),
     ("processes", COUNT, GAUGE, MAX, "Processes that hold the GPU; absent when they cannot be listed"),
-    ("infrastructure_memory_bytes", BYTES, GAUGE, MAX, "Memory of the display servers and other processes that are not holders; absent with none"),
-    ("infrastructure_utilization_percent", PERCENT, GAUGE, MAX, "Their use of the GPU, video included"),
+    ("infrastructure_memory_bytes", BYTES, GAUGE, MAX, "Memory of the display servers and other processes that are not holders; absent if there are none"),
+    ("infrastructure_utilization_percent", PERCENT, GAUGE, MAX, "GPU use by the processes that are not holders, video included"),
     ("graphics_clock_mhz", MHZ, GAUGE, MAX, "Graphics clock"),
     ("video_clock_mhz", MHZ, GAUGE, MAX, "Video clock"),
     ("sm_clock_max_mhz", MHZ, GAUGE, MAX, "Highest SM clock"),
@@ -144,10 +144,10 @@ GPU_FIELDS = _rows(
     ("nvlink_replay_errors", COUNT, COUNTER, MAX, "Counter of NVLink replays on all links"),
     ("nvlink_recovery_errors", COUNT, COUNTER, MAX, "Counter of NVLink recoveries on all links"),
     ("nvlink_failed_recoveries", COUNT, COUNTER, MAX, "Counter of recoveries that left a link down (Blackwell and later)"),
-    ("nvlink_integrity_errors", COUNT, COUNTER, MAX, "Counter of times that a link's errors passed its own threshold (likewise)"),
-    ("nvlink_packet_errors", COUNT, COUNTER, MAX, "Counter of NVLink packets that were bad, overran or were discarded (likewise)"),
-    ("nvlink_symbol_errors", COUNT, COUNTER, MAX, "Counter of NVLink symbols received with errors (likewise)"),
-    ("nvlink_effective_errors", COUNT, COUNTER, MAX, "Counter of NVLink errors left after correction (likewise)"),
+    ("nvlink_integrity_errors", COUNT, COUNTER, MAX, "Counter of times that a link's errors passed its own threshold (Blackwell and later)"),
+    ("nvlink_packet_errors", COUNT, COUNTER, MAX, "Counter of NVLink packets that were bad, overran or were discarded (Blackwell and later)"),
+    ("nvlink_symbol_errors", COUNT, COUNTER, MAX, "Counter of NVLink symbols received with errors (Blackwell and later)"),
+    ("nvlink_effective_errors", COUNT, COUNTER, MAX, "Counter of NVLink errors left after correction (Blackwell and later)"),
     ("fabric_state", COUNT, GAUGE, MIN, "Joining the NVSwitch fabric: 1 not started, 2 in progress, 3 done. Absent with no fabric"),
     ("fabric_failed", FLAG, GAUGE, MAX, "Joining the fabric ended in an error"),
     ("fabric_health", COUNT, GAUGE, MAX, "The fabric's own summary: 1 healthy, 2 unhealthy, 3 limited"),
@@ -160,8 +160,8 @@ GPU_FIELDS = _rows(
 ) | _rows(
     LEDGER,
     ("interval_seconds", SECONDS, AMOUNT, MEAN, "Time that this point's ledger fields cover"),
-    ("energy_delta_joules", JOULES, AMOUNT, MEAN, "Board energy in that time"),
-    ("energy_estimated", FLAG, GAUGE, MEAN, "Some of that energy was integrated from power"),
+    ("energy_delta_joules", JOULES, AMOUNT, MEAN, "Board energy in `interval_seconds`"),
+    ("energy_estimated", FLAG, GAUGE, MEAN, "Some of `energy_delta_joules` was integrated from power"),
     ("energy_mismatch", FLAG, GAUGE, MEAN, "The counter and integrated power differ by over 25 % under a steady load"),
     ("unheld_seconds", SECONDS, AMOUNT, MEAN, "Time that no process held the GPU"),
     ("unheld_energy_delta_joules", JOULES, AMOUNT, MEAN, "Energy in unheld time"),
@@ -172,15 +172,15 @@ GPU_FIELDS = _rows(
 MIG_FIELDS = _rows(
     TICK,
     ("memory_used_bytes", BYTES, GAUGE, MEAN, "The instance's allocated memory"),
-    ("memory_free_bytes", BYTES, GAUGE, MEAN, "Its free memory"),
-    ("memory_reserved_bytes", BYTES, GAUGE, MEAN, "Its memory that the driver keeps"),
-    ("memory_total_bytes", BYTES, GAUGE, MEAN, "Its share of the board's memory"),
+    ("memory_free_bytes", BYTES, GAUGE, MEAN, "The instance's free memory"),
+    ("memory_reserved_bytes", BYTES, GAUGE, MEAN, "The instance's memory that the driver keeps"),
+    ("memory_total_bytes", BYTES, GAUGE, MEAN, "The instance's share of the board's memory"),
     ("memory_used_percent", PERCENT, GAUGE, MEAN, "Used memory as a share of the total"),
 ) | _PROFILING | _rows(
     FULL,
-    ("mig_uuid", TEXT, LABEL, NONE, "UUID of its first MIG device, for `CUDA_VISIBLE_DEVICES`"),
-    ("mig_index", COUNT, GAUGE, MAX, "Index of that device on the board"),
-    ("mig_name", TEXT, LABEL, NONE, "Its name, which ends in the profile"),
+    ("mig_uuid", TEXT, LABEL, NONE, "UUID of the instance's first MIG device, for `CUDA_VISIBLE_DEVICES`"),
+    ("mig_index", COUNT, GAUGE, MAX, "Index of the first MIG device on the board"),
+    ("mig_name", TEXT, LABEL, NONE, "Name of the first MIG device, which ends in the profile"),
     ("processes", COUNT, GAUGE, MAX, "Processes that hold the instance; absent when they cannot be listed"),
-    ("gpu_state", COUNT, GAUGE, MAX, "As a GPU's: 0 free, 1 busy, 4 unknown, 5 faulty"),
+    ("gpu_state", COUNT, GAUGE, MAX, "The instance's state: 0 free, 1 busy, 4 unknown, 5 faulty"),
 )

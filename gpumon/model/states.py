@@ -1,4 +1,4 @@
-"""How fit a GPU is, and whether it can be had. Every view shows these two and no other."""
+"""A GPU's health and state, and the rules for "idle" that all views share."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -7,16 +7,21 @@ from gpumon.model.points import Fields, Point
 from gpumon.model.released_texts import health_codes_in
 
 WORK_FIELDS = ("utilization_percent", "encoder_utilization_percent", "decoder_utilization_percent")
-IDLE_PERCENT = 1.0
-FREE_MEMORY_SHARE = 0.1  # with more in use, it has a holder that the driver does not list
+IDLE_PERCENT = 1.0  # a holder is idle while its work is below this
+IDLE_SHARE_PERCENT = 90  # a longer span counts as idle if at least this share of it was idle
+# Without a daemon, idle time counts from the start of `top`, so a shorter time would mislead.
+MIN_SHOWN_IDLE_SECONDS = 10
+# If more of the memory is in use, the GPU has a holder that the driver does not list.
+FREE_MEMORY_SHARE = 0.1
+SILENT_LISTED_HOURS = 48  # how long a host stays listed after its last point
 
 
 class Health(IntEnum):
     """The values of the field `health`."""
 
     HEALTHY = 0
-    DEGRADED = 1  # it works, but slower or at some risk
-    FAULTY = 2  # it should get no work
+    DEGRADED = 1  # the GPU works, but slower or at some risk
+    FAULTY = 2  # the GPU should get no work
 
 
 class GpuState(IntEnum):
@@ -29,7 +34,7 @@ class GpuState(IntEnum):
     UNKNOWN = 4
     FAULTY = 5
     DOWN = 6
-    CLAIMED = 7  # `gpumon run --free` has reserved it, and its command has not yet opened it
+    CLAIMED = 7  # `gpumon run --free` has reserved the GPU, and no process holds it
 
 
 def word(value: Health | GpuState) -> str:
@@ -48,21 +53,45 @@ def health_codes(gpu: Fields) -> list[str]:
 
 
 def work_percent(fields: Fields) -> float | None:
-    """Of the busiest engine of a GPU or a process: a video job may run no kernel at all."""
+    """Returns the use of the busiest engine of a GPU or a process, or None if it is unknown.
+
+    Kernel utilization alone is not enough, because a video job may run no kernel at all.
+    """
     if "utilization_percent" not in fields and not any(map(fields.get, WORK_FIELDS)):
         return None
     return float(max(fields.get(name, 0) for name in WORK_FIELDS))
 
 
+def held_since(holders: Sequence[Point]) -> float | None:
+    """Returns when the earliest of a GPU's holders took it, in seconds since 1970."""
+    times = (holder.fields.get("held_since_seconds") for holder in holders)
+    return min((time for time in times if time is not None), default=None)
+
+
+def idle_since(holders: Sequence[Point]) -> float | None:
+    """Returns since when all of a GPU's holders have been idle, in seconds since 1970.
+
+    The result is None if there is no holder, or if any holder is not known to be idle.
+    """
+    if not all("idle_since_seconds" in holder.fields for holder in holders):
+        return None
+    return max((holder.fields["idle_since_seconds"] for holder in holders), default=None)
+
+
+def shown_idle_seconds(holders: Sequence[Point], now_seconds: float) -> float | None:
+    """Returns how long a GPU has been idle, or None if it is not idle or the time is too short."""
+    since = idle_since(holders)
+    if since is None or now_seconds - since < MIN_SHOWN_IDLE_SECONDS:
+        return None
+    return now_seconds - since
+
+
 def state_of(gpu: Fields, holders: Sequence[Point]) -> GpuState:
-    """What the daemon stored; where it stored none, what it would have."""
+    """Decides a GPU's state from its readings, health and holders. It does not look at claims."""
     if not gpu["up"]:
         return GpuState.DOWN
-    if gpu.get("gpu_state") in list(GpuState):
-        return GpuState(gpu["gpu_state"])
     if holders:
-        is_idle = all("idle_since_seconds" in holder.fields for holder in holders)
-        return GpuState.IDLE if is_idle else GpuState.BUSY
+        return GpuState.BUSY if idle_since(holders) is None else GpuState.IDLE
     if gpu.get("processes"):
         return GpuState.BUSY
     if gpu.get("health") == Health.FAULTY:
@@ -77,6 +106,21 @@ def state_of(gpu: Fields, holders: Sequence[Point]) -> GpuState:
 
 
 def instance_state(instance: Fields, gpu: Fields) -> GpuState:
-    """A MIG instance has no utilization of its own, and shares its board's health."""
-    verdict = {name: gpu[name] for name in ("up", "health") if name in gpu}
-    return state_of(instance | verdict, [])
+    """Decides a MIG instance's state. An instance is never idle, as it reports no utilization."""
+    return state_of(with_gpu_health(instance, gpu), [])
+
+
+def with_gpu_health(instance: Fields, gpu: Fields) -> Fields:
+    """Returns a MIG instance's fields with `up` and `health`, which it shares with its GPU."""
+    return instance | {name: gpu[name] for name in ("up", "health") if name in gpu}
+
+
+def stored_or_derived_state(gpu: Fields, holders: Sequence[Point]) -> GpuState:
+    """Returns the stored `gpu_state`, and derives a state only for a point that has none.
+
+    No state is stored in data of release 0.1, or in data that only a run or the library recorded.
+    """
+    if "gpu_state" not in gpu or not gpu["up"]:
+        return state_of(gpu, holders)
+    # A state that a later release has added must not pass for free.
+    return GpuState(gpu["gpu_state"]) if gpu["gpu_state"] in list(GpuState) else GpuState.UNKNOWN

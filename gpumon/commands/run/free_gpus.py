@@ -1,4 +1,4 @@
-"""gpumon run --free: waits for GPUs that are free and healthy, and claims them."""
+"""gpumon run --free: waits until enough GPUs are free, and claims them."""
 
 import os
 import random
@@ -12,59 +12,60 @@ from gpumon.commands.top import this_machine
 from gpumon.config.settings import Settings
 from gpumon.model.errors import UsageError, log
 from gpumon.model.formats import counted
-from gpumon.model.states import GpuState, Health
-from gpumon.queries.fleet import GpuNow
+from gpumon.queries.availability import Device, free_gpus
 from gpumon.sources.claims import claim
 from gpumon.sources.nvidia.inventory import list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
 
-LOOK_SECONDS = 1.0
-_GIVE_UP = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
+POLLING_SECONDS = 1.0
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 
 
 def take_free_gpus(settings: Settings, count: int) -> list[socket.socket]:
-    """Sets CUDA_VISIBLE_DEVICES. The claims last until they are closed."""
-    # Threads started here may outlive the wait, and must not take the command's signals.
+    """Claims GPUs and sets CUDA_VISIBLE_DEVICES. Each claim lasts until its socket is closed."""
+    # Threads started here may outlive the wait, and must not receive the command's signals.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
     try:
-        claims = _wait(replace(settings, polling_interval=LOOK_SECONDS), count)
+        claims = _wait_for_claims(replace(settings, polling_interval=POLLING_SECONDS), count)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(claims)
     return list(claims.values())
 
 
-def _wait(settings: Settings, count: int) -> dict[str, socket.socket]:
-    whole = [gpu._replace(partitions=None) for gpu in list_gpus()]  # one in MIG mode is never free
+def _wait_for_claims(settings: Settings, count: int) -> dict[str, socket.socket]:
+    # Only whole GPUs are handed out, so CUDA's rules for MIG devices must not hide any of them.
+    whole = [gpu._replace(partitions=None) for gpu in list_gpus()]
     allowed = {gpu.uuid for gpu in visible_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"), whole)}
-    has_said = False
-    with this_machine(settings, with_idleness=False) as look:
+    has_logged = False
+    with this_machine(settings, with_idleness=False) as read_hosts:
         while True:
-            gpus = [gpu for gpu in look()[0].gpus if gpu.tags.get("uuid", "") in allowed]
+            gpus = [gpu for gpu in read_hosts()[0].gpus if gpu.tags.get("uuid", "") in allowed]
             if len(gpus) < count:
                 raise UsageError(
                     f"--free {count}: this user has only {counted(len(gpus), 'GPU')} here."
                     " Ask for fewer."
                 )
-            if claims := _claim_all(gpus, count):
+            if claims := _claim_all_or_none(free_gpus(gpus), count):
                 return claims
-            if not has_said and not settings.quiet:
-                log.warning("Waiting for %s: free and healthy.", counted(count, "GPU"))
-            has_said = True
-            # Two callers that each got a part must not meet again.
-            if stop := signal.sigtimedwait(_GIVE_UP, random.SystemRandom().uniform(0.2, 0.8)):
+            if not has_logged and not settings.quiet:
+                log.warning("Waiting for %s.", counted(count, "free GPU"))
+            has_logged = True
+            # The pause is random, so that two runs that got in each other's way do not again.
+            if stop := signal.sigtimedwait(_STOP_SIGNALS, random.SystemRandom().uniform(0.2, 0.8)):
                 sys.exit(128 + stop.si_signo)
 
 
-def _claim_all(gpus: list[GpuNow], count: int) -> dict[str, socket.socket]:
-    """All or none, or two callers could wait for each other."""
+def _claim_all_or_none(free: list[Device], count: int) -> dict[str, socket.socket]:
+    """Returns the claims by UUID. If runs kept partial claims, two could block each other."""
+    if len(free) < count:  # even a brief claim could be stored as the GPU's state
+        return {}
     claims = {}
-    for gpu in gpus:
-        is_fit = gpu.state is GpuState.FREE and gpu.health is Health.HEALTHY
-        if is_fit and (held := claim(gpu.tags["uuid"])):
-            claims[gpu.tags["uuid"]] = held
+    for gpu in free:
+        if new_claim := claim(gpu.uuid):
+            claims[gpu.uuid] = new_claim
         if len(claims) == count:
             return claims
-    for held in claims.values():
-        held.close()
+    for partial_claim in claims.values():
+        partial_claim.close()
     return {}

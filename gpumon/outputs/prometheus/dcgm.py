@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpumon.model.catalogue import CATALOGUE, GPU, MIG, PROCESS
+from gpumon.model.formats import MIB, mig_profile
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.xids import look_up
 from gpumon.outputs.prometheus.families import Exposed, MetricType
 
-MIB = 2**20
 # Its name, our field, and our units in one of its.
 GAUGES = {
     "DEV_SM_CLOCK": ("sm_clock_mhz", 1),
@@ -64,7 +64,7 @@ def dcgm_samples(
         for instance in sliced:
             number = instance.tag("mig_instance") or ""
             own = [h for h in held if number in h.fields.get("mig_instances", "").split(",")]
-            profile = instance.fields.get("mig_name", "").rpartition(" ")[2]
+            profile = mig_profile(instance.fields.get("mig_name", ""))
             place = {"GPU_I_ID": number, "GPU_I_PROFILE": profile}
             yield from _readings(instance.fields, board | place | _owner_labels(own))
 

@@ -1,21 +1,29 @@
-"""The Fleet page: a tile for each GPU."""
+"""The Fleet page: a tile for each GPU or MIG instance."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gpumon.model.formats import counted, percent, short_duration, short_model
-from gpumon.model.points import Fields, Point
-from gpumon.model.states import GpuState, Health, word
-from gpumon.queries.fleet import GpuNow, HostNow
+from gpumon.model.formats import GIB, counted, gib, percent, short_duration, short_model
+from gpumon.model.states import GpuState, held_since, shown_idle_seconds, word
+from gpumon.queries.availability import (
+    Device,
+    Requirements,
+    can_take,
+    free_gpus,
+    mig_instances,
+    whole_gpu,
+)
+from gpumon.queries.fleet import HIDDEN_USER, GpuNow, HostNow
+from gpumon.views.fleet_text import free_instances_text
 from gpumon.views.html.attention import needing_attention
 from gpumon.views.html.links import Address, Link, host_address, owner_address
 from gpumon.views.html.page import Figure
-from gpumon.views.terminal.top import LEAST_IDLE_SECONDS
 
-MOST_LARGE_TILES = 64
-LATE_SECONDS = 20  # beyond its polling interval, from which a host's age is shown
+MAX_LARGE_TILES = 64
+MAX_LISTED_MODELS = 4
+LATE_SECONDS = 20  # a host's age is shown once its next sample is overdue by this much
 
 
 class FleetFilter(NamedTuple):
@@ -23,152 +31,150 @@ class FleetFilter(NamedTuple):
     free_gib: float = 0
     only_free: bool = False
 
+    def accepts(self, device: Device) -> bool:
+        requirements = Requirements(self.model, self.free_gib * GIB)
+        return can_take(device, requirements) if self.only_free else requirements.are_met_by(device)
+
 
 class Tile(NamedTuple):
-    """Of a GPU, or of a MIG instance."""
+    """The texts that the page shows for one GPU or MIG instance."""
 
-    number: str
-    model: str
-    state: str
-    problem: str | None  # its health, unless the state says it
-    free_gib: float | None
-    total_gib: float | None
-    readings: str
-    holders: list[Point]
-    waited: str  # for how long it has been held, or idle
+    device: Device
+    now_seconds: float
 
-    def fits(self, wanted: FleetFilter) -> bool:
-        is_usable = "faulty" not in (self.state, self.problem) and self.state != "down"
-        return (
-            wanted.model in (None, self.model)
-            and (self.state == "free" or not wanted.only_free)
-            and (not wanted.free_gib or (is_usable and (self.free_gib or 0) >= wanted.free_gib))
-        )
+    @property
+    def state(self) -> str:
+        return word(self.device.state)
+
+    @property
+    def problem(self) -> str | None:
+        """Names a health problem, unless the state already says it."""
+        health, state = self.device.health, self.device.state
+        return word(health) if health and state not in (GpuState.FAULTY, GpuState.DOWN) else None
 
     @property
     def users(self) -> str:
-        users = dict.fromkeys(holder.tag("user") or "" for holder in self.holders)
-        return ", ".join(user for user in users if user != "hidden")
+        users = dict.fromkeys(holder.tag("user") or "" for holder in self.device.holders)
+        return ", ".join(user for user in users if user != HIDDEN_USER)
+
+    @property
+    def duration(self) -> str | None:
+        """Says how long the device has been idle, or else how long it has been held."""
+        if idle := shown_idle_seconds(self.device.holders, self.now_seconds):
+            return f"idle for {short_duration(idle)}"
+        since = held_since(self.device.holders)
+        return None if since is None else f"held for {short_duration(self.now_seconds - since)}"
+
+    @property
+    def short_free_memory(self) -> str | None:
+        return None if (free := self.device.free_bytes) is None else f"{gib(free, 0)} GiB"
+
+    @property
+    def memory(self) -> tuple[str, float] | None:
+        """Gives a text for the free memory, and the percentage that is not free."""
+        free, total = self.device.free_bytes, self.device.fields.get("memory_total_bytes")
+        if free is None or not total:
+            return None
+        return f"{gib(free)} of {gib(total, 0)} GiB free", 100 - 100 * free / total
+
+    @property
+    def readings(self) -> str:
+        names = ("utilization_percent", "temperature_celsius", "power_watts")
+        use, celsius, watts = map(self.device.fields.get, names)
+        parts = (
+            use is not None and percent(use),
+            celsius is not None and f"{celsius:.0f} °C",
+            watts is not None and f"{watts:.0f} W",
+        )
+        return " · ".join(part for part in parts if part)
 
 
 class HostCard(NamedTuple):
     name: str
     address: Address
     summary: str
-    age: str | None  # of its last sample, if that is late
+    age: str | None  # the age of the last sample, if the next sample is overdue
     is_silent: bool
     tiles: list[Tile]
 
     def owners(self, tile: Tile) -> Iterator[tuple[str, Link]]:
-        for holder in tile.holders:
-            what = holder.tag("job_name") or holder.tag("command") or ""
-            yield holder.tag("user") or "", Link(what, owner_address(holder, self.name))
+        for holder in tile.device.holders:
+            job = holder.tag("job_name") or holder.tag("command") or ""
+            yield holder.tag("user") or "", Link(job, owner_address(holder, self.name))
 
 
 def fleet_values(hosts: Sequence[HostNow], now_ns: int, wanted: FleetFilter) -> dict[str, Any]:
+    """Returns the values for the template. Hosts that need attention come first."""
     attention = needing_attention(hosts, now_ns)
     ranks = {each.host: int(each.level != "bad") for each in reversed(attention)}
     cards = [_card(host, now_ns) for host in hosts]
     cards.sort(key=lambda card: (ranks.get(card.name, 2), by_numbers(card.name)))
-    tiles = [tile for card in cards for tile in card.tiles]
+    devices = [tile.device for card in cards for tile in card.tiles]
     if is_filtered := wanted != FleetFilter():
-        cards = [c._replace(tiles=[tile for tile in c.tiles if tile.fits(wanted)]) for c in cards]
+        cards = [c._replace(tiles=[t for t in c.tiles if wanted.accepts(t.device)]) for c in cards]
         cards = [card for card in cards if card.tiles]
     shown = sum(len(card.tiles) for card in cards)
-    free = Counter(tile.model for tile in tiles if tile.state == "free")
-    is_stale = all(host.is_silent for host in hosts)
-    gpus = counted(sum(len(host.gpus) for host in hosts), "GPU")
-    silent = sum(host.is_silent for host in hosts)
-    subtitle = f"{gpus} on {counted(len(hosts) - silent, 'host')}"
-    subtitle += f"; {counted(silent, 'more host')} silent" if silent else ""
+    gpus = [gpu for host in hosts for gpu in host.gpus]
+    free = free_gpus(gpus)
+    all_silent = all(host.is_silent for host in hosts)
     return {
-        "title": "Nothing is known of now" if is_stale else f"{free.total():,} free",
-        "subtitle": "Every host is silent, so no GPU is shown." if is_stale else subtitle,
-        "figures": [] if is_stale else list(_figures(tiles, free)),
+        "title": "No current data" if all_silent else f"{len(free):,} free",
+        "subtitle": "Every host is silent, so no GPU is shown." if all_silent else _subtitle(hosts),
+        "figures": [] if all_silent else list(_figures(gpus, free)),
         "attention": attention,
-        "models": sorted({wanted.model or "", *(tile.model for tile in tiles)} - {""}),
+        "models": sorted({wanted.model or "", *(device.model for device in devices)} - {""}),
         "cards": cards,
-        "matches": f"{shown:,} of {len(tiles):,} fit the filter." if is_filtered else None,
-        "is_compact": shown > MOST_LARGE_TILES,
+        "matches": f"{shown:,} of {len(devices):,} fit the filter." if is_filtered else None,
+        "is_compact": shown > MAX_LARGE_TILES,
     }
 
 
 def by_numbers(name: str) -> str:
-    """A key that puts node2 before node10."""
+    """Returns a sort key that puts node2 before node10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
-def _figures(tiles: Sequence[Tile], free: Counter[str]) -> Iterator[Figure]:
-    states = Counter(tile.state for tile in tiles)
-    models = ", ".join(
-        f"{count:,} \N{MULTIPLICATION SIGN} {model}" for model, count in free.most_common(4)
+def _subtitle(hosts: Sequence[HostNow]) -> str:
+    gpus = [gpu for host in hosts for gpu in host.gpus]
+    silent = sum(host.is_silent for host in hosts)
+    parts = (
+        f"{counted(len(gpus), 'GPU')} on {counted(len(hosts) - silent, 'host')}",
+        f"{counted(silent, 'more host')} silent" if silent else None,
+        free_instances_text(gpus),
     )
-    yield Figure("Free", f"{states['free']:,}", models + (" and more" if len(free) > 4 else ""))
-    yield Figure("Busy", f"{states['busy']:,}")
-    yield Figure("Held but idle", f"{states['idle']:,}")
-    yield Figure("Faulty or down", f"{states['faulty'] + states['down']:,}")
-    if unknown := states["unknown"] + states["mig"]:
-        yield Figure("Not known", f"{unknown:,}")
+    return "; ".join(filter(None, parts))
+
+
+def _figures(gpus: Sequence[GpuNow], free: Sequence[Device]) -> Iterator[Figure]:
+    """Counts whole GPUs by state, as `top` and Grafana do."""
+    states, models = Counter(gpu.state for gpu in gpus), Counter(gpu.model for gpu in free)
+    listed = ", ".join(
+        f"{count:,} \N{MULTIPLICATION SIGN} {model}"
+        for model, count in models.most_common(MAX_LISTED_MODELS)
+    )
+    more = " and more" if len(models) > MAX_LISTED_MODELS else ""
+    yield Figure("Free", f"{len(free):,}", listed + more)
+    if claimed := states[GpuState.CLAIMED]:
+        yield Figure("Claimed", f"{claimed:,}", "by gpumon run --free")
+    yield Figure("Busy", f"{states[GpuState.BUSY]:,}")
+    yield Figure("Held but idle", f"{states[GpuState.IDLE]:,}")
+    yield Figure("Faulty or down", f"{states[GpuState.FAULTY] + states[GpuState.DOWN]:,}")
+    if others := states[GpuState.MIG] + states[GpuState.UNKNOWN]:
+        yield Figure("MIG or unknown", f"{others:,}")
 
 
 def _card(host: HostNow, now_ns: int) -> HostCard:
-    tiles = [tile for gpu in host.gpus for tile in _tiles(gpu, now_ns / 1e9)]
+    devices = (device for gpu in host.gpus for device in mig_instances(gpu) or [whole_gpu(gpu)])
     models = dict.fromkeys(short_model(gpu.tags.get("model", "")) for gpu in host.gpus)
-    free = f"{sum(tile.state == 'free' for tile in tiles)} of {len(tiles)} free" if tiles else ""
+    free = f"{len(free_gpus(host.gpus))} of {counted(len(host.gpus), 'GPU')} free"
+    summary = (free, free_instances_text(host.gpus), ", ".join(filter(None, models)))
     age = (now_ns - host.seen_ns) / 1e9
     is_late = age > LATE_SECONDS + host.fields.get("polling_interval_seconds", 0)
     return HostCard(
         host.name,
         host_address(host.name),
-        " · ".join(filter(None, (free, ", ".join(filter(None, models))))),
+        " · ".join(filter(None, summary)) if host.gpus else "",
         short_duration(age) if is_late else None,
         host.is_silent,
-        tiles,
+        [Tile(device, now_ns / 1e9) for device in devices],
     )
-
-
-def _tiles(gpu: GpuNow, now: float) -> Iterator[Tile]:
-    number, model = gpu.tags.get("gpu", "?"), short_model(gpu.tags.get("model", ""))
-
-    def tile(name: str, kind: str, state: GpuState, fields: Fields, holders: list[Point]) -> Tile:
-        is_told = state in (GpuState.FAULTY, GpuState.DOWN) or gpu.health in (None, Health.HEALTHY)
-        total, used = fields.get("memory_total_bytes"), fields.get("memory_used_bytes")
-        free = fields.get("memory_free_bytes", total - used if total and used is not None else None)
-        return Tile(
-            name,
-            kind,
-            word(state),
-            word(gpu.health) if gpu.health and not is_told else None,
-            None if free is None else free / 2**30,
-            total / 2**30 if total else None,
-            _readings(fields),
-            holders,
-            _waited(state, holders, now),
-        )
-
-    for instance in gpu.instances:
-        profile = instance.fields.get("mig_name", "").rpartition(" ")[2]
-        name, state = f"{number}:{instance.tag('mig_instance')}", gpu.state_of(instance)
-        yield tile(name, f"MIG {profile}", state, instance.fields, gpu.holders_of(instance))
-    if not gpu.instances:
-        yield tile(number, model, gpu.state, gpu.fields, gpu.holders)
-
-
-def _readings(fields: Fields) -> str:
-    use, celsius, watts = map(
-        fields.get, ("utilization_percent", "temperature_celsius", "power_watts")
-    )
-    parts = (
-        use is not None and percent(use),
-        celsius is not None and f"{celsius:.0f} °C",
-        watts is not None and f"{watts:.0f} W",
-    )
-    return " · ".join(part for part in parts if part)
-
-
-def _waited(state: GpuState, holders: Sequence[Point], now: float) -> str:
-    if state is GpuState.IDLE:
-        since = max((each.fields.get("idle_since_seconds", now) for each in holders), default=now)
-    else:
-        since = min((each.fields.get("held_since_seconds", now) for each in holders), default=now)
-    return short_duration(now - since) if now - since >= LEAST_IDLE_SECONDS else ""

@@ -7,8 +7,9 @@ from typing import Any
 
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.formats import UNKNOWN, duration, percent, short_duration
-from gpumon.model.periods import local_time
+from gpumon.model.periods import TimeForm, local_time
 from gpumon.model.points import Point
+from gpumon.model.states import IDLE_SHARE_PERCENT
 from gpumon.queries import events
 from gpumon.queries.host import THROTTLES, HeldPeriod, HostPast, tenures
 from gpumon.views.html.charts import Band, BandSpan, Mark, time_charts
@@ -17,7 +18,6 @@ from gpumon.views.html.health import event_rows
 from gpumon.views.html.links import Link, moves, owner_address
 from gpumon.views.html.report import reading_charts
 
-IDLE_SHARE = 0.9  # of a step, from which it is drawn as idle
 LEAST_THROTTLED_SHARE = 0.02
 _THROTTLING = (
     ("slowed", "slowed by heat"),
@@ -83,7 +83,10 @@ def _holder_spans(past: HostPast) -> Iterator[tuple[str, BandSpan]]:
     users = sorted({holding.tag("user") or "" for holding in past.holdings})
     for (name, _), holders in sorted(steps.items()):
         main = max(holders, key=lambda holder: holder.fields["held"])
-        is_idle = all(h.fields.get("idle", 0) >= IDLE_SHARE * h.fields["held"] for h in holders)
+        is_idle = all(
+            100 * holder.fields.get("idle", 0) >= IDLE_SHARE_PERCENT * holder.fields["held"]
+            for holder in holders
+        )
         others = len({holder.tag("user") for holder in holders}) - 1
         label = (main.tag("user") or "held") + (f" +{others}" if others else "")
         label += " (idle)" if is_idle else ""
@@ -115,7 +118,10 @@ def _tenure_cells(tenure: HeldPeriod, host: str) -> list[Link | str | None]:
         owner.tag("gpu"),
         owner.tag("user") or UNKNOWN,
         Link(_what(owner) or UNKNOWN, owner_address(owner, host)),
-        *(local_time(time_ns, "%a %m-%d %H:%M") for time_ns in (owner.time_ns, tenure.end_ns)),
+        *(
+            local_time(time_ns, TimeForm.TABLE_WEEKDAY_MINUTE)
+            for time_ns in (owner.time_ns, tenure.end_ns)
+        ),
         duration(tenure.held_seconds),
         percent(None if idle is None else 100 * idle / tenure.held_seconds),
     ]

@@ -1,13 +1,13 @@
 """Links between the served pages."""
 
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from gpumon.jobs.identity import PROGRAM, job_key
-from gpumon.model.periods import MINUTE, SECOND, Period
+from gpumon.model.periods import MINUTE, SECOND, Period, url_time
 from gpumon.model.points import Point
+from gpumon.queries.fleet import HIDDEN_USER
 
 
 class Address(NamedTuple):
@@ -32,7 +32,7 @@ class Address(NamedTuple):
 
     def during(self, period: Period) -> "Address":
         """It means the same to someone in another zone, and tomorrow."""
-        return self.but(since=_utc(period.start_ns), until=_utc(period.end_ns + SECOND - 1))
+        return self.but(since=url_time(period.start_ns), until=url_time(period.end_ns + SECOND - 1))
 
 
 class Link(NamedTuple):
@@ -59,7 +59,7 @@ def owner_address(holder: Point, host: str) -> Address | None:
     job = job_key(holder)
     if job.kind != PROGRAM:
         return job_address(job.name)
-    is_known = holder.tag("user") not in (None, "hidden")
+    is_known = holder.tag("user") not in (None, HIDDEN_USER)
     return Address("jobs").but(user=job.user, hostname=host) if is_known else None
 
 
@@ -71,7 +71,3 @@ def moves(period: Period) -> Iterator[tuple[str, Period]]:
     if length > 2 * MINUTE:
         yield "Zoom in", Period(start + length // 4, end - length // 4)
     yield "Zoom out", Period(max(0, start - length // 2), end + length // 2)
-
-
-def _utc(time_ns: int) -> str:
-    return f"{datetime.fromtimestamp(time_ns // SECOND, timezone.utc):%Y-%m-%dT%H:%M:%SZ}"

@@ -5,38 +5,47 @@ from itertools import groupby
 from typing import Any
 
 from gpumon.accounting.prices import JOULES_PER_KWH
-from gpumon.model.formats import UNKNOWN, amount, counted, money, percent, share, short_duration
+from gpumon.model.formats import (
+    GIB,
+    UNKNOWN,
+    amount,
+    counted,
+    money,
+    percent,
+    share,
+    short_duration,
+)
 from gpumon.model.periods import local_time
 from gpumon.model.points import Point, Tags
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import ChartData, Report
+from gpumon.views import report_text
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
-from gpumon.views.terminal import report as words
 
 _CHARTS = (
     ("utilization_percent", "Utilization", "%", 1, 100),
-    ("memory_used_bytes", "Memory in use", "GiB", 2**30, None),
+    ("memory_used_bytes", "Memory in use", "GiB", GIB, None),
     ("power_watts", "Power", "W", 1, None),
     ("temperature_celsius", "Temperature", "°C", 1, None),
 )
 
 
-def report_page(report: Report, simulated: str | None, rows: int = words.MOST_ROWS) -> str:
-    return render("report.html", **report_values(report, simulated, rows, words.FOR_ALL_ROWS))
+def report_page(report: Report, simulated: str | None, rows: int = report_text.MOST_ROWS) -> str:
+    return render("report.html", **report_values(report, simulated, rows, report_text.FOR_ALL_ROWS))
 
 
 def report_values(report: Report, simulated: str | None, rows: int, for_all: str) -> dict[str, Any]:
     table, charts = report.usage, report.charts
-    cells = words.usage_cells(report, rows)
-    notes = [words.more_rows_note(report, cells, for_all), *words.rate_notes(report)]
-    notes += [words.coverage_text(report), *report.notes]
+    cells = report_text.usage_cells(report, rows)
+    notes = [report_text.more_rows_note(report, cells, for_all), *report_text.rate_notes(report)]
+    notes += [report_text.coverage_text(report), *report.notes]
     return dict(  # noqa: C408
         title="GPU use",
-        subtitle=f"{report.period} · {words.scope(report)}",
+        subtitle=f"{report.period} · {report_text.scope(report)}",
         report=report,
         simulated=simulated,
-        double_count=words.double_count_warning(report),
+        double_count=report_text.double_count_warning(report),
         figures=list(_figures(report)),
         usage=cells,
         shares=[100 * hours / (table.total.gpu_hours or 1) for hours in cells.hours],
@@ -44,7 +53,9 @@ def report_values(report: Report, simulated: str | None, rows: int, for_all: str
         drawing=charts and _drawing(report, charts),
         step=charts and short_duration(charts.step_ns / 1e9),
         faults=[fault_cells(fault) for fault in report.faults],
-        boards=[[words.board_place(b), b.uuid, words.board_record(b)] for b in report.boards],
+        boards=[
+            [report_text.board_place(b), b.uuid, report_text.board_record(b)] for b in report.boards
+        ],
         health_changes=[
             [local_time(change.time_ns), change.tag("host"), change.fields["message"]]
             for change in report.health_changes
@@ -105,7 +116,7 @@ def _label(tags: Tags, report: Report) -> str:
 
 def _marks(report: Report) -> list[Mark]:
     marks = [
-        Mark(t / 1e9, f"{words.fault_place(f)}: {f.message}", "bad" if f.is_grave else "warn")
+        Mark(t / 1e9, f"{report_text.fault_place(f)}: {f.message}", "bad" if f.is_grave else "warn")
         for f in report.faults
         for t in f.times_ns
     ]
@@ -119,11 +130,17 @@ def _marks(report: Report) -> list[Mark]:
 
 def fault_cells(fault: FaultRecord) -> list[str]:
     first, last = local_time(fault.times_ns[0]), local_time(fault.times_ns[-1])
-    return [words.fault_place(fault), fault.message, f"{len(fault.times_ns):,}", first, last]
+    return [report_text.fault_place(fault), fault.message, f"{len(fault.times_ns):,}", first, last]
 
 
 def _run_cells(run: RunRecord) -> list[str | None]:
     fields = run.end.fields if run.end else {}
     use, joules = fields.get("run_utilization_percent"), fields.get("run_energy_joules")
     kwh = None if joules is None else joules / JOULES_PER_KWH
-    return [local_time(run.start_ns), run.host, words.run_outcome(run), percent(use), amount(kwh)]
+    return [
+        local_time(run.start_ns),
+        run.host,
+        report_text.run_outcome(run),
+        percent(use),
+        amount(kwh),
+    ]

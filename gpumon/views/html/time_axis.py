@@ -5,12 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from gpumon.model.periods import (
-    DAY_SECONDS,
-    HOUR_SECONDS,
-    epoch_seconds,
-    local_datetime,
-)
+from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS, TimeForm, epoch_seconds, local_datetime
 
 MAX_TICKS = 9
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600)
@@ -45,8 +40,8 @@ def _clock_ticks(axis: TimeAxis, step: int) -> Iterator[tuple[float, str]]:
     for moment in range(int(axis.start) // probe * probe, int(axis.end) + 1, probe):
         local = local_datetime(moment)
         if (seconds := HOUR_SECONDS * local.hour + 60 * local.minute + local.second) % step == 0:
-            form = "%H:%M:%S" if step < 60 else "%H:%M" if seconds else "%b %d"
-            yield moment, local.strftime(form)
+            form = TimeForm.CLOCK_MINUTE if seconds else TimeForm.AXIS_DAY
+            yield moment, local.strftime(TimeForm.CLOCK_SECOND if step < 60 else form)
 
 
 def _date_ticks(axis: TimeAxis, least_days: float) -> Iterator[tuple[float, str]]:
@@ -57,9 +52,9 @@ def _date_ticks(axis: TimeAxis, least_days: float) -> Iterator[tuple[float, str]
     for ordinal in range(first, last + 1):
         day = datetime.fromordinal(ordinal)
         if days and (ordinal - 1) % days == 0:  # day 1 was a Monday
-            yield epoch_seconds(day), f"{day:%b %d}"
+            yield epoch_seconds(day), day.strftime(TimeForm.AXIS_DAY)
         elif not days and day.day == 1 and (12 * day.year + day.month - 1) % months == 0:
-            yield epoch_seconds(day), f"{day:%b %Y}"
+            yield epoch_seconds(day), day.strftime(TimeForm.AXIS_MONTH)
 
 
 def zones(axis: TimeAxis) -> str:
@@ -67,5 +62,6 @@ def zones(axis: TimeAxis) -> str:
 
 
 def clock_text(moment: float, axis: TimeAxis) -> str:
-    form = "%H:%M:%S" if axis.end - axis.start < DAY_SECONDS / 2 else "%b %d %H:%M"
+    is_short = axis.end - axis.start < DAY_SECONDS / 2
+    form = TimeForm.CLOCK_SECOND if is_short else TimeForm.AXIS_DAY_MINUTE
     return local_datetime(moment).strftime(form)

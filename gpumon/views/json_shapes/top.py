@@ -70,6 +70,6 @@ def _holder_shape(holder: Point) -> Shape:
 def _instance_shape(gpu: GpuNow, instance: Point) -> Shape:
     return {
         "mig_instance": instance.tag("mig_instance"),
-        "state": word(gpu.state_of(instance)),
+        "state": word(gpu.instance_state(instance)),
         **{key: instance.fields.get(key) for key in _INSTANCE_FIELD_KEYS},
     }

@@ -14,23 +14,30 @@ from rich.text import Text
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, GPU, HOST, PROCESS
 from gpumon.model.events import EventKind, is_health_change
-from gpumon.model.formats import short_duration, short_model, short_size
+from gpumon.model.formats import UNKNOWN, gib_of_total, short_duration, short_model, short_size
 from gpumon.model.gpus import gpu_id
+from gpumon.model.periods import TimeForm, local_time
 from gpumon.model.points import Fields, Point, Tags
-from gpumon.model.states import GpuState, Health, state_of, word
+from gpumon.model.states import held_since, shown_idle_seconds, stored_or_derived_state
 from gpumon.outputs.latest import Latest, Snapshot
 from gpumon.storage.store import Status
+from gpumon.views.terminal.cells import (
+    UNKNOWN_CELL,
+    WIDE_COLUMNS,
+    bar,
+    health_note,
+    health_word,
+    state_word,
+)
 
-WIDE = 110  # columns from which the model and longer bars fit
-_LEVELS = "▁▂▃▄▅▆▇█"
-_UNKNOWN = Text("-", "dim")
+_TREND_BLOCKS = "▁▂▃▄▅▆▇█"
 
 
 def is_in_background() -> bool:
-    """As after `gpumon &`, where a table would draw over whatever the user does next."""
+    """Tells whether gpumon was started with `&`, where a table would draw over the user's work."""
     try:
         return os.tcgetpgrp(sys.stdout.fileno()) != os.getpgrp()
-    except OSError:  # not this session's terminal
+    except OSError:  # stdout is not the controlling terminal
         return False
 
 
@@ -67,37 +74,13 @@ def live_view(
     events = [each for each in snapshot.events if not is_health_change(each)]
     return Group(
         Text.assemble(title, "  ", _host_summary(snapshot)),
-        _gpu_table(gpus, snapshot.of(PROCESS), trends, width >= WIDE)
+        _gpu_table(gpus, snapshot.of(PROCESS), trends, width >= WIDE_COLUMNS)
         if gpus
         else Text("No GPU is being read.", "yellow"),
         *_health_notes(gpus, snapshot.of(AGENT)),
         *(_event_note(event) for event in events[-2:]),
         *(_status_line(status, snapshot) for status in statuses),
     )
-
-
-def bar(percent: float | None, label: str, length: int) -> Text:
-    if percent is None:
-        return _UNKNOWN
-    filled = round(length * percent / 100)
-    return Text.assemble(("━" * filled, "cyan"), ("─" * (length - filled), "bright_black"), label)
-
-
-def health_word(fields: Fields) -> Text:
-    """The one word that matters most about a GPU."""
-    if not fields["up"]:
-        return Text("DOWN", "bold red")
-    if fields.get("health") == Health.FAULTY:
-        return Text("FAULT", "bold red")
-    if fields.get("health") == Health.DEGRADED:
-        return Text("hot" if fields.get("throttle_thermal") else "warn", "yellow")
-    if fields.get("throttle_power_cap"):
-        return Text("capped", "cyan")
-    return Text("ok", "green") if "health" in fields else _UNKNOWN
-
-
-def health_note(name: str, health: Health | None, reason: str) -> Text:
-    return Text(f"{name}: {reason}", "red" if health == Health.FAULTY else "yellow")
 
 
 def _health_notes(gpus: list[Point], agents: list[Point]) -> Iterator[Text]:
@@ -112,28 +95,37 @@ def _gpu_table(
     gpus: list[Point],
     holders: list[Point],
     trends: Mapping[Tags, Sequence[float | None]],
-    wide: bool,
+    is_wide: bool,
 ) -> Table:
-    length, trend_length = (10, 12) if wide else (5, 6)
-    names = ["GPU", *(["Model"] if wide else []), "Use", "Trend", "Memory GiB", "°C", "W", "Health"]
+    length, trend_length = (10, 12) if is_wide else (5, 6)
+    names = [
+        "GPU",
+        *(["Model"] if is_wide else []),
+        "Use",
+        "Trend",
+        "Memory GiB",
+        "°C",
+        "W",
+        "Health",
+    ]
     table = Table(
         *(Column(n, no_wrap=True, justify="right" if n in ("°C", "W") else "left") for n in names),
         Column("Held by", no_wrap=True, ratio=1),
         box=None,
-        padding=(0, 2 if wide else 1, 0, 0),
+        padding=(0, 2 if is_wide else 1, 0, 0),
         pad_edge=False,
         expand=True,
     )
     for gpu in gpus:
         fields = gpu.fields
         use = fields.get("utilization_percent")
-        used, total = (fields.get(f"memory_{part}_bytes", 0) / 2**30 for part in ("used", "total"))
+        memory = gib_of_total(fields.get("memory_used_bytes"), fields.get("memory_total_bytes"))
         table.add_row(
             gpu.tag("gpu"),
-            *([Text(short_model(gpu.tag("model") or "-")[:18])] if wide else []),
+            *([Text(short_model(gpu.tag("model") or UNKNOWN)[:18])] if is_wide else []),
             bar(use, f" {use or 0:3.0f}%", length),
             _trend(trends.get(gpu.tags, ())[-trend_length:], trend_length),
-            bar(fields.get("memory_used_percent"), f" {used:4.1f}/{total:.0f}", length),
+            bar(fields.get("memory_used_percent"), f" {memory}", length),
             _number(fields.get("temperature_celsius")),
             _number(fields.get("power_watts")),
             health_word(fields),
@@ -143,27 +135,27 @@ def _gpu_table(
 
 
 def _number(value: float | None) -> Text:
-    return _UNKNOWN if value is None else Text(f"{value:.0f}")
+    return UNKNOWN_CELL if value is None else Text(f"{value:.0f}")
 
 
 def _trend(values: Sequence[float | None], length: int) -> Text:
-    marks = (" " if value is None else _LEVELS[round(value * 7 / 100)] for value in values)
+    marks = (" " if value is None else _TREND_BLOCKS[round(value * 7 / 100)] for value in values)
     return Text("".join(marks).ljust(length), "cyan")
 
 
 def holders_text(gpu: Fields, holders: list[Point]) -> Text:
+    """Names the holder with the most memory, or gives the GPU's state if it has no holder."""
     if not holders:
-        state = state_of(gpu, holders)
-        return Text(word(state), "green" if state is GpuState.FREE else "dim")
-    first = max(holders, key=lambda holder: holder.fields.get("memory_used_bytes", 0))
-    text = Text(first.tag("user") or "")
+        return state_word(stored_or_derived_state(gpu, holders))
+    largest = max(holders, key=lambda holder: holder.fields.get("memory_used_bytes", 0))
+    text = Text(largest.tag("user") or "")
     if len(holders) > 1:
         text.append(f" +{len(holders) - 1}", "bold")
-    if idle_since := first.fields.get("idle_since_seconds"):
-        text.append(f" idle {short_duration(time.time() - idle_since)}", "yellow")
-    elif since := first.fields.get("held_since_seconds"):
+    if idle := shown_idle_seconds(holders, time.time()):
+        text.append(f" idle {short_duration(idle)}", "yellow")
+    elif since := held_since(holders):
         text.append(f" {short_duration(time.time() - since)}")
-    return text.append(f" {first.tag('command')}", "dim")
+    return text.append(f" {largest.tag('command')}", "dim")
 
 
 def _host_summary(snapshot: Snapshot) -> Text:
@@ -173,7 +165,7 @@ def _host_summary(snapshot: Snapshot) -> Text:
 
 
 def _event_note(event: Point) -> Text:
-    clock = time.strftime("%H:%M:%S", time.localtime(event.time_ns / 1e9))
+    clock = local_time(event.time_ns, TimeForm.CLOCK_SECOND)
     where = f"GPU {event.tag('gpu')}: " if event.tag("kind") == EventKind.XID else ""
     return Text(
         f"{clock} {where}{event.fields['message']}", "dim", no_wrap=True, overflow="ellipsis"

@@ -5,49 +5,48 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from gpumon.model.formats import counted, short_duration, short_model
+from gpumon.model.formats import UNKNOWN, counted, gib_of_total, short_duration, short_model
 from gpumon.model.points import Fields, Point
-from gpumon.model.states import GpuState, Health, word
+from gpumon.model.states import GpuState, Health, held_since, shown_idle_seconds, word
+from gpumon.queries.availability import Device, free_gpus, mig_instances
 from gpumon.queries.fleet import GpuNow, HostNow
+from gpumon.views.fleet_text import free_instances_text
+from gpumon.views.terminal.cells import (
+    STATE_MARKS,
+    WIDE_COLUMNS,
+    bar,
+    health_note,
+    health_word,
+    state_word,
+)
 from gpumon.views.terminal.console import UNLIMITED_COLUMNS
-from gpumon.views.terminal.live import WIDE, bar, health_note, health_word
 
-LEAST_IDLE_SECONDS = 10  # a shorter stretch may only be as long as top has been watching
 _NO_ANSWER = "it has stopped answering: see gpumon health, and dmesg"
-_MARKS = {
-    GpuState.FREE: (".", "bold green"),
-    GpuState.BUSY: ("#", "cyan"),
-    GpuState.IDLE: ("i", "yellow"),
-    GpuState.MIG: ("m", "dim"),
-    GpuState.FAULTY: ("!", "bold red"),
-    GpuState.DOWN: ("X", "bold red"),
-    GpuState.UNKNOWN: ("?", "dim"),
-}
 
 
 def summary(hosts: Sequence[HostNow], is_simulated: bool) -> Text:
-    counts = Counter(gpu.state for host in hosts for gpu in host.gpus)
+    """Returns the headline, which counts the GPUs in each state."""
+    gpus = [gpu for host in hosts for gpu in host.gpus]
+    counts = Counter(gpu.state for gpu in gpus)
+    counts[GpuState.FREE] = len(free_gpus(gpus))
     where = hosts[0].name if len(hosts) == 1 else counted(len(hosts), "host")
     line = Text(" SIMULATED ", "black on yellow") + " " if is_simulated else Text()
     line = Text.assemble(line, (where, "bold"))
     if silent := sum(host.is_silent for host in hosts):
         line.append(f" ({silent} silent)", "bold red")
-    shown = [state for state in _MARKS if counts[state] or state is GpuState.FREE]
-    parts = [Text(f"{counts[state]} {word(state)}", _MARKS[state][1]) for state in shown]
-    line = Text.assemble(line, f", {counted(counts.total(), 'GPU')}: ", Text(", ").join(parts))
-    gpus = (gpu for host in hosts for gpu in host.gpus)
-    if states := [gpu.state_of(instance) for gpu in gpus for instance in gpu.instances]:
-        line.append(
-            f"; {states.count(GpuState.FREE)} of {counted(len(states), 'MIG instance')} free"
-        )
+    shown = [state for state in STATE_MARKS if counts[state] or state is GpuState.FREE]
+    parts = [Text(f"{counts[state]} {word(state)}", STATE_MARKS[state][1]) for state in shown]
+    line = Text.assemble(line, f", {counted(len(gpus), 'GPU')}: ", Text(", ").join(parts))
+    if instances := free_instances_text(gpus):
+        line.append(f"; {instances}")
     return line
 
 
 def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
-    """The first line is the header."""
-    is_wide, is_one = width >= WIDE, len(hosts) == 1
-    name_width = 0 if is_one else _name_width(hosts, 24 if is_wide else 13)
-    model_width = 18 if is_wide else 11 if is_one else 0
+    """Returns a header, and then a line for each GPU and each MIG instance."""
+    is_wide, is_one_host = width >= WIDE_COLUMNS, len(hosts) == 1
+    name_width = 0 if is_one_host else _name_width(hosts, 24 if is_wide else 13)
+    model_width = 18 if is_wide else 11 if is_one_host else 0
     if width >= UNLIMITED_COLUMNS:
         models = (short_model(gpu.tags.get("model", "")) for host in hosts for gpu in host.gpus)
         model_width = max([11, *map(len, models)])
@@ -56,13 +55,13 @@ def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
     titles = ("Host", "GPU", "Model", "Use", "GiB", "Health", "State", "Held", "Idle", "Owner")
     lines = [_line([Text(title, "bold") for title in titles], widths)]
     for host in hosts:
-        name = _shortened(host.name, name_width)
+        name = _short_host_name(host.name, name_width)
         if not host.gpus:
-            lines.append(_line([name, _absence(host, now_ns)], widths[:1]))
+            lines.append(_line([name, _why_no_gpus(host, now_ns)], widths[:1]))
         for gpu in host.gpus:
             lines.append(_line([name, *_gpu_cells(gpu, now_ns / 1e9, is_wide)], widths))
-            for instance in gpu.instances:
-                lines.append(_line([Text(), *_instance_cells(gpu, instance)], widths))
+            for instance in mig_instances(gpu):
+                lines.append(_line([Text(), *_instance_cells(instance)], widths))
     return lines
 
 
@@ -78,21 +77,21 @@ def problem_lines(hosts: Sequence[HostNow]) -> list[Text]:
 
 
 def host_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
-    """Those with the most free GPUs first. The first line is the header."""
-    most = max(len(host.gpus) for host in hosts)
-    widths = (_name_width(hosts, 24), 4, min(16, max(4, most)), 12)
+    """Returns a header, and then a line for each host. Hosts with more free GPUs come first."""
+    max_gpus = max(len(host.gpus) for host in hosts)
+    widths = (_name_width(hosts, 24), 4, min(16, max(4, max_gpus)), 12)
     lines = [_line([Text(t, "bold") for t in ("Host", "Free", "GPUs", "Model", "Owners")], widths)]
-    for host in sorted(hosts, key=lambda host: (-_free(host), host.is_silent)):
-        name = _shortened(host.name, widths[0])
+    free = {host.name: len(free_gpus(host.gpus)) for host in hosts}
+    for host in sorted(hosts, key=lambda host: (-free[host.name], host.is_silent)):
+        name = _short_host_name(host.name, widths[0])
         if not host.gpus:
-            lines.append(_line([name, _absence(host, now_ns)], widths[:1]))
+            lines.append(_line([name, _why_no_gpus(host, now_ns)], widths[:1]))
             continue
-        marks = map(_mark, host.gpus)
         users = Counter(holder.tag("user") or "" for gpu in host.gpus for holder in gpu.holders)
         cells = [
-            Text(str(_free(host)), "green" if _free(host) else "dim"),
-            Text.assemble(*marks),
-            Text(short_model(host.gpus[0].tags.get("model", "-"))),
+            Text(str(free[host.name]), "green" if free[host.name] else "dim"),
+            Text.assemble(*map(_mark, host.gpus)),
+            Text(short_model(host.gpus[0].tags.get("model", UNKNOWN))),
             Text(", ".join(user for user, _ in users.most_common())),
         ]
         lines.append(_line([name, *cells], widths))
@@ -101,47 +100,41 @@ def host_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
 
 def legend() -> Text:
     return Text("  ").join(
-        Text.assemble(mark, (f" {word(s)}", "dim")) for s, mark in _MARKS.items()
+        Text.assemble(mark, (f" {word(state)}", "dim")) for state, mark in STATE_MARKS.items()
     )
 
 
-def _gpu_cells(gpu: GpuNow, now: float, is_wide: bool) -> list[Text]:
-    fields, first = gpu.fields, gpu.holders[0].fields if gpu.holders else {}
-    use = fields.get("utilization_percent")
-    held = now - first["held_since_seconds"] if "held_since_seconds" in first else None
-    idle = min(
-        (now - holder.fields.get("idle_since_seconds", now) for holder in gpu.holders), default=0
-    )
+def _gpu_cells(gpu: GpuNow, now_seconds: float, is_wide: bool) -> list[Text]:
+    use = gpu.fields.get("utilization_percent")
+    since, idle = held_since(gpu.holders), shown_idle_seconds(gpu.holders, now_seconds)
     return [
-        Text(gpu.tags.get("gpu", "-")),
-        Text(short_model(gpu.tags.get("model", "-"))),
+        Text(gpu.tags.get("gpu", UNKNOWN)),
+        Text(short_model(gpu.tags.get("model", UNKNOWN))),
         bar(use, f" {use or 0:3.0f}%" if is_wide else f"{use or 0:3.0f}%", 5 if is_wide else 0),
-        _memory(fields),
-        health_word(fields),
-        Text(word(gpu.state), _MARKS[gpu.state][1]),
-        Text("" if held is None else short_duration(held)),
-        Text(short_duration(idle) if idle >= LEAST_IDLE_SECONDS else "", "yellow"),
+        _memory(gpu.fields),
+        health_word(gpu.fields),
+        state_word(gpu.state),
+        Text("" if since is None else short_duration(now_seconds - since)),
+        Text("" if idle is None else short_duration(idle), "yellow"),
         _owner(gpu.holders),
     ]
 
 
-def _instance_cells(gpu: GpuNow, instance: Point) -> list[Text]:
-    state, profile = gpu.state_of(instance), instance.fields.get("mig_name", "").rpartition(" ")[2]
+def _instance_cells(instance: Device) -> list[Text]:
     return [
-        Text(f":{instance.tag('mig_instance')}", "dim"),
-        Text(f"MIG {profile}"),
+        Text(instance.number.lstrip("0123456789"), "dim"),  # the GPU's index is in the line above
+        Text(instance.model),
         Text(),
         _memory(instance.fields),
         Text(),
-        Text(word(state), _MARKS[state][1]),
+        state_word(instance.state),
         *(Text(), Text()),
-        _owner(gpu.holders_of(instance)),
+        _owner(instance.holders),
     ]
 
 
 def _memory(fields: Fields) -> Text:
-    used, total = (fields.get(f"memory_{part}_bytes") for part in ("used", "total"))
-    return Text(f"{used / 2**30:4.1f}/{total / 2**30:.0f}" if used is not None and total else "-")
+    return Text(gib_of_total(fields.get("memory_used_bytes"), fields.get("memory_total_bytes")))
 
 
 def _owner(holders: list[Point]) -> Text:
@@ -153,32 +146,29 @@ def _owner(holders: list[Point]) -> Text:
 
 
 def _mark(gpu: GpuNow) -> tuple[str, str]:
-    is_held_and_faulty = gpu.health is Health.FAULTY and gpu.state is not GpuState.DOWN
-    return _MARKS[GpuState.FAULTY if is_held_and_faulty else gpu.state]
+    """Returns a GPU's one-letter mark. A faulty GPU is marked as faulty even while it is held."""
+    is_faulty = gpu.health is Health.FAULTY and gpu.state is not GpuState.DOWN
+    return STATE_MARKS[GpuState.FAULTY if is_faulty else gpu.state]
 
 
-def _free(host: HostNow) -> int:
-    return sum(gpu.state is GpuState.FREE for gpu in host.gpus)
-
-
-def _absence(host: HostNow, now_ns: int) -> Text:
+def _why_no_gpus(host: HostNow, now_ns: int) -> Text:
     if host.is_silent:
         return Text(f"SILENT for {short_duration((now_ns - host.seen_ns) / 1e9)}", "bold red")
     return Text("no GPU is being read", "yellow")
 
 
-def _name_width(hosts: Sequence[HostNow], most: int) -> int:
-    return min(most, max(4, *(len(host.name) for host in hosts)))
+def _name_width(hosts: Sequence[HostNow], max_width: int) -> int:
+    return min(max_width, max(4, *(len(host.name) for host in hosts)))
 
 
-def _shortened(name: str, width: int) -> Text:
-    """Hosts of one cluster differ at the end of their first label."""
+def _short_host_name(name: str, width: int) -> Text:
+    """Drops the domain and then the start of a name, because host names differ at their end."""
     name = name if len(name) <= width else name.partition(".")[0]
     return Text(name if len(name) <= width else f"…{name[1 - width :]}")
 
 
 def _line(cells: Sequence[Text], widths: Sequence[int]) -> Text:
-    """The last cell takes the rest of the line. One with a width of 0 is left out."""
+    """Joins cells. The last cell takes the rest of the line, and a width of 0 hides a cell."""
     line = Text()
     for cell, width in zip(cells, widths, strict=False):
         if not width:

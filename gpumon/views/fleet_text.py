@@ -1,0 +1,25 @@
+"""The words about free GPUs that the terminal and the pages share."""
+
+from collections.abc import Iterable
+
+from gpumon.model.formats import counted
+from gpumon.model.states import word
+from gpumon.queries.availability import can_take, free_gpus, mig_instances, whole_gpu
+from gpumon.queries.fleet import GpuNow, HostNow
+
+
+def free_instances_text(gpus: Iterable[GpuNow]) -> str | None:
+    """Counts the free MIG instances, which never count as free GPUs. None means no instances."""
+    if not (instances := [instance for gpu in gpus for instance in mig_instances(gpu)]):
+        return None
+    return f"{sum(map(can_take, instances)):,} of {counted(len(instances), 'MIG instance')} free"
+
+
+def too_few_free_text(host: HostNow, wanted_count: int) -> str:
+    devices = map(whole_gpu, host.gpus)
+    others = ", ".join(f"GPU {d.number} {word(d.state)}" for d in devices if not can_take(d))
+    details = filter(None, (others or "there are no more", free_instances_text(host.gpus)))
+    return (
+        f"Too few free GPUs: {len(free_gpus(host.gpus))} of {len(host.gpus)}, not {wanted_count}"
+        f" ({'; '.join(details)}). Ask for fewer, or wait."
+    )

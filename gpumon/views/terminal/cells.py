@@ -1,0 +1,49 @@
+"""The table cells that `gpumon top` and the daemon's live table share."""
+
+from rich.text import Text
+
+from gpumon.model.formats import UNKNOWN
+from gpumon.model.points import Fields
+from gpumon.model.states import GpuState, Health, word
+
+WIDE_COLUMNS = 110  # from this width on, the model and longer bars fit
+UNKNOWN_CELL = Text(UNKNOWN, "dim")
+# Each state's one-letter mark and its style, in the order of the summary and the legend.
+STATE_MARKS = {
+    GpuState.FREE: (".", "bold green"),
+    GpuState.CLAIMED: ("c", "magenta"),
+    GpuState.BUSY: ("#", "cyan"),
+    GpuState.IDLE: ("i", "yellow"),
+    GpuState.MIG: ("m", "dim"),
+    GpuState.FAULTY: ("!", "bold red"),
+    GpuState.DOWN: ("X", "bold red"),
+    GpuState.UNKNOWN: ("?", "dim"),
+}
+
+
+def state_word(state: GpuState) -> Text:
+    return Text(word(state), STATE_MARKS[state][1])
+
+
+def bar(percent: float | None, label: str, length: int) -> Text:
+    if percent is None:
+        return UNKNOWN_CELL
+    filled = round(length * percent / 100)
+    return Text.assemble(("━" * filled, "cyan"), ("─" * (length - filled), "bright_black"), label)
+
+
+def health_word(fields: Fields) -> Text:
+    """Returns one word for a GPU's health, which names the worst that applies."""
+    if not fields["up"]:
+        return Text("DOWN", "bold red")
+    if fields.get("health") == Health.FAULTY:
+        return Text("FAULT", "bold red")
+    if fields.get("health") == Health.DEGRADED:
+        return Text("hot" if fields.get("throttle_thermal") else "warn", "yellow")
+    if fields.get("throttle_power_cap"):
+        return Text("capped", "cyan")
+    return Text("ok", "green") if "health" in fields else UNKNOWN_CELL
+
+
+def health_note(name: str, health: Health | None, reason: str) -> Text:
+    return Text(f"{name}: {reason}", "red" if health == Health.FAULTY else "yellow")
