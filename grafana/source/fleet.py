@@ -1,16 +1,22 @@
 """The home page: the state of every GPU now."""
 
+from gpumon.model.states import SILENT_LISTED_HOURS
 from grafana.source import states
 from grafana.source.panels import chart, folded, number
 from grafana.source.tables import column, grid, listing, place_columns
 
-HEADLINES = {
-    "Free": ("green", "No process holds them, and they are fit for work."),
+# The colour and the description of each count, by its title. Each dict fills a line of the page.
+USE_COUNTS = {
+    "Free": ("green", "Whole GPUs that a job can take: not held, claimed or faulty."),
+    states.FREE_INSTANCES: ("green", "As of each instance's last sample. Not counted as Free."),
+    "Claimed": ("light-blue", "Reserved by gpumon run --free, and held by no process."),
     "Busy": ("blue", "Held, and a holder is working."),
     "Held but idle": ("orange", "Held, and no holder is working."),
+}
+PROBLEM_COUNTS = {
     "Faulty": ("red", "Not held, and not fit for work. The Health page also counts held ones."),
     "Down": ("red", "The agent reports that they do not answer."),
-    "Silent": ("red", "Seen in the last 24 hours, but not recently."),
+    "Silent": ("red", f"Seen in the last {SILENT_LISTED_HOURS} hours, but not recently."),
     "MIG or unknown": ("purple", "Split into unheld instances, or their state is not known."),
 }
 GPU_COLUMNS = {
@@ -38,12 +44,15 @@ HOLDER_COLUMNS = {
 def build(store):
     queries, place, by = store.fleet, place_columns(store), ("host", "gpu")
     counts, power = queries.counts(), [queries.total_power()]
+
+    def count_panels(titles, width):
+        for title, (color, text) in titles.items():
+            yield number(title, text, counts[title], color=color, width=width)
+
     content = [
-        *(
-            number(title, text, counts[title], color=color, width=3)
-            for title, (color, text) in HEADLINES.items()
-        ),
-        number("Total power", "Of the GPUs that are up.", power, "watt", "text", 3, "-", 2),
+        *count_panels(USE_COUNTS, width=4),
+        number("Total power", "Of the GPUs that are up.", power, "watt", empty="-", decimals=2),
+        *count_panels(PROBLEM_COUNTS, width=6),
         grid(
             "GPUs at a glance", "By their index.", queries.each_state(), states.WORDS, place["host"]
         ),
@@ -59,6 +68,6 @@ def build(store):
             ],
         ),
     ]
-    question = "Which GPUs are free, busy, held but idle, faulty, down or silent?"
+    question = "Which GPUs are free, claimed, busy, held but idle, faulty, down or silent?"
     # The two charts read every point of the period, a million for 15 minutes of 1,024 GPUs.
     return store.board("fleet", "Fleet", question, content, period="15m")

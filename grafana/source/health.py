@@ -1,6 +1,7 @@
 """What is wrong with the GPUs, and with the recording itself."""
 
 from gpumon.model.catalogue import AGENT, GPU
+from gpumon.model.states import SILENT_LISTED_HOURS
 from grafana.source.panels import chart, number
 from grafana.source.tables import column, listing, place_columns
 
@@ -77,14 +78,14 @@ def build(store):
             "Error counters",
             queries.counters(list(COUNTERS)),
             counters,
-            "Of each GPU seen in 24 hours. One that is down has its last ones.",
+            f"Of each GPU seen in {SILENT_LISTED_HOURS} hours. A GPU that is down shows its last values.",
             by=["-ecc_uncorrected_errors", "-xid_errors", "host", "gpu"],
         ),
         listing(
             "Agents",
             queries.agents(),
             place_columns(store, with_gpu=False) | AGENT_COLUMNS,
-            "Those seen in 24 hours.",
+            f"The agents seen in the last {SILENT_LISTED_HOURS} hours.",
             by=["seen"],
         ),
         agent("Backlog by agent", "spool_bytes", "bytes"),

@@ -2,14 +2,17 @@
 
 from gpumon.model.states import GpuState
 
-SILENT = 7  # beside the values of `gpu_state`
-# Each shows the `gpu_state` that the daemon stored.
+SILENT = 100  # only the dashboards use this value; `gpu_state` must never reach it
+# The panels that count the GPUs with one stored `gpu_state`, by their title.
 COUNTED = {
     "Free": GpuState.FREE,
+    "Claimed": GpuState.CLAIMED,
     "Busy": GpuState.BUSY,
     "Held but idle": GpuState.IDLE,
     "Faulty": GpuState.FAULTY,
 }
+FREE_INSTANCES = "MIG instances free"
+# The text and the colour of each value.
 WORDS = {
     GpuState.FREE.value: ("free", "green"),
     GpuState.BUSY.value: ("busy", "blue"),
@@ -18,5 +21,6 @@ WORDS = {
     GpuState.UNKNOWN.value: ("?", "purple"),
     GpuState.FAULTY.value: ("faulty", "red"),
     GpuState.DOWN.value: ("down", "dark-red"),
+    GpuState.CLAIMED.value: ("claimed", "light-blue"),
     SILENT: ("silent", "#8e8e8e"),
 }

@@ -1,14 +1,15 @@
 """The Fleet page's queries."""
 
-from gpumon.model.catalogue import GPU
+from gpumon.model.catalogue import GPU, MIG
 from gpumon.model.states import GpuState
 from grafana.source import states
 from grafana.source.influxql.language import (
     CHOSEN,
     GPUS,
-    LAST_DAY,
     PROCESSES,
     RECENT,
+    SOURCES,
+    STILL_LISTED,
     curves,
     each_gpu_now,
     lines,
@@ -38,15 +39,26 @@ def down():
     return _count(f"({_each_now()})", '"up" = 0')
 
 
+def _free_instances():
+    each = (
+        f'SELECT last("gpu_state") AS "state" FROM {SOURCES[MIG]} WHERE {RECENT} AND {CHOSEN}'
+        f' {PER_GPU}, "mig_instance"'
+    )
+    return rows(
+        f'SELECT count("state") AS "instances" FROM ({each}) WHERE "state" = {GpuState.FREE:d}'
+    )
+
+
 def counts():
     def using(state, sign=1):
         return _count(USE, f'"up" = 1 AND "state" = {state:d}', sign)
 
     return {
         **{title: [using(state)] for title, state in states.COUNTED.items()},
+        states.FREE_INSTANCES: [_free_instances()],
         "Down": [down()],
         # InfluxQL cannot ask for what is absent, so these two are differences.
-        "Silent": [_count(f"({_newest(LAST_DAY)})"), _count(f"({_newest(RECENT)})", sign=-1)],
+        "Silent": [_count(f"({_newest(STILL_LISTED)})"), _count(f"({_newest(RECENT)})", sign=-1)],
         "MIG or unknown": [
             _count(USE, '"up" = 1'),
             *(using(state, -1) for state in states.COUNTED.values()),
@@ -62,7 +74,7 @@ def each_state():
     """A GPU is silent unless it has answered lately, and unknown unless its state is stored."""
     answer = f'{GpuState.DOWN:d} - last("up") * {GpuState.DOWN - GpuState.UNKNOWN} AS "answer"'
     targets = [
-        _newest(LAST_DAY, f'last("up") * 0 + {states.SILENT} AS "silent", "gpu", "model"'),
+        _newest(STILL_LISTED, f'last("up") * 0 + {states.SILENT} AS "silent", "gpu", "model"'),
         _each_now(answer),
         f'SELECT "state" AS "use" FROM {USE} WHERE "up" = 1 {PER_GPU}',
     ]

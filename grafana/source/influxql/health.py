@@ -6,8 +6,8 @@ from grafana.source.influxql.language import (
     EVENTS,
     GPUS,
     HOST,
-    LAST_DAY,
     RECENT,
+    STILL_LISTED,
     each_gpu_now,
     rows,
 )
@@ -65,7 +65,7 @@ def counters(names):
         'last("xid_errors") AS "xid_errors"',
         f'last("reset_required"), {others}',
     )
-    where = f"FROM {GPUS} WHERE {LAST_DAY} AND {CHOSEN} {BY_PLACE}"
+    where = f"FROM {GPUS} WHERE {STILL_LISTED} AND {CHOSEN} {BY_PLACE}"
     return Rows([rows(f"SELECT {each} {where}") for each in values])
 
 
@@ -73,6 +73,6 @@ def agents():
     query = (
         'SELECT last("gpus_up") AS "gpus_up", "gpumon_version", "gpus_down", "host_health_reason",'
         f' "spool_bytes", "dropped_points", "missed_ticks" FROM {AGENTS}'
-        f' WHERE {LAST_DAY} AND {HOST} GROUP BY "host"'
+        f' WHERE {STILL_LISTED} AND {HOST} GROUP BY "host"'
     )
     return Rows([rows(query)], {"seen": "Time"})

@@ -1,6 +1,7 @@
 """What the InfluxQL queries share."""
 
 from gpumon.model import catalogue
+from gpumon.model.states import SILENT_LISTED_HOURS
 from grafana.source import panels
 
 KIND, SUFFIX = "influxdb", ""
@@ -11,7 +12,7 @@ PROCESSES, EVENTS, AGENTS = (SOURCES[name] for name in ("process", "event", "age
 HOST = '"host" =~ /^${host:regex}$/'
 CHOSEN = HOST + ' AND "gpu" =~ /^${gpu:regex}$/'
 RECENT = "time > now() - $recent AND time <= now()"
-LAST_DAY = "time > now() - 24h AND time <= now()"
+STILL_LISTED = f"time > now() - {SILENT_LISTED_HOURS}h AND time <= now()"
 
 
 def rows(query):

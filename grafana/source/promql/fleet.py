@@ -1,10 +1,11 @@
 """The Fleet page's queries."""
 
-from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.catalogue import GPU, MIG, PROCESS
 from gpumon.model.states import GpuState
 from grafana.source import states
 from grafana.source.promql.language import (
     PER_GPU,
+    STILL_LISTED,
     curves,
     each,
     instant,
@@ -23,8 +24,9 @@ def while_up(field, function="last"):
 
 
 STATE = while_up("gpu_state")
+INSTANCE_STATE = each(metric("gpu_state", MIG), f"{PER_GPU}, mig_instance")
 USES = {title: f"({STATE} == {state:d})" for title, state in states.COUNTED.items()}
-SEEN = each(metric("up", GPU, 'uuid!=""'), WITH_MODEL, period="24h")
+SEEN = each(metric("up", GPU, 'uuid!=""'), WITH_MODEL, period=STILL_LISTED)
 SILENT = f"({SEEN} unless on (host, uuid) {UP})"
 ANY_STATE = (
     f"{STATE} or {GpuState.DOWN:d} - {UP} * {GpuState.DOWN - GpuState.UNKNOWN}"
@@ -39,6 +41,7 @@ def down():
 def counts():
     sets = {
         **USES,
+        states.FREE_INSTANCES: f"{INSTANCE_STATE} == {GpuState.FREE:d} and on (host, uuid) {UP} == 1",
         "Silent": f"max by (host, uuid) {SILENT}",
         "MIG or unknown": f"{UP} == 1 unless ({' or '.join(USES.values())})",
     }

@@ -4,6 +4,7 @@ from gpumon.model.catalogue import AGENT, EVENT, GPU
 from grafana.source.promql import language
 from grafana.source.promql.language import (
     PER_GPU,
+    STILL_LISTED,
     each,
     instant,
     last_seen,
@@ -46,7 +47,7 @@ def events():
 
 def counters(names):
     def last(field):
-        return each(metric(field), "host, gpu", period="24h")
+        return each(metric(field), "host, gpu", period=STILL_LISTED)
 
     return table({"up": last("up"), **{name: last(name) for name in names}}, "host, gpu")
 
@@ -55,6 +56,8 @@ def agents():
     names = ["gpumon_version", "host_health_reason"]
     seen = last_seen(metric("gpus_up", AGENT), "host")
     fields = ("gpus_up", "gpus_down", "spool_bytes", "dropped_points", "missed_ticks")
-    values = {"seen": with_labels(seen, newest_texts(AGENT, names, "host", "24h"), names, "host")}
-    values |= {field: each(metric(field, AGENT), "host", period="24h") for field in fields}
+    values = {
+        "seen": with_labels(seen, newest_texts(AGENT, names, "host", STILL_LISTED), names, "host")
+    }
+    values |= {field: each(metric(field, AGENT), "host", period=STILL_LISTED) for field in fields}
     return table(values, "host")

@@ -4,12 +4,14 @@ from string import ascii_uppercase
 
 from gpumon.model import catalogue
 from gpumon.model.exposition import INFO
+from gpumon.model.states import SILENT_LISTED_HOURS
 from gpumon.storage.influx import texts
 from grafana.source import panels
 from grafana.source.panels import ABSENT, Rows
 
 KIND, SUFFIX = "prometheus", "-promql"
 PER_GPU = "host, gpu, uuid"
+STILL_LISTED = f"{SILENT_LISTED_HOURS}h"
 _FUNCTIONS = {"mean": "avg", "max": "max"}
 
 
@@ -28,7 +30,7 @@ def each(selector, by=PER_GPU, function="last", period="$recent"):
 
 
 def last_seen(selector, by):
-    earlier = f"max_over_time(timestamp({selector})[24h:5m])"
+    earlier = f"max_over_time(timestamp({selector})[{STILL_LISTED}:5m])"
     return f"1000 * max by ({by}) (timestamp({selector}) or {earlier})"
 
 
