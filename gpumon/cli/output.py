@@ -1,4 +1,4 @@
-"""The options and the writing that commands with an answer share."""
+"""The output options and the printing that several commands share."""
 
 import sys
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 STDOUT = "-"
 
 
-def _html_file(context: click.Context, _option: object, text: str | None) -> str | None:
+def _check_html_name(context: click.Context, _option: object, text: str | None) -> str | None:
     if text is None or text == STDOUT or context.resilient_parsing:
         return text
     if not text.lower().endswith((".html", ".htm")):
@@ -28,23 +28,23 @@ html_option = click.option(
     "--html",
     is_flag=False,
     flag_value=STDOUT,
-    callback=_html_file,
+    callback=_check_html_name,
     metavar="[FILE]",
     shell_complete=FILES,
     help="Write a page with charts to FILE, or print it.",
 )
 
 
-def write_text(text: str, where: str = STDOUT) -> None:
+def write_text(text: str, path: str = STDOUT) -> None:
     data = (text.removesuffix("\n") + "\n").encode()
-    if where == STDOUT:
+    if path == STDOUT:
         click.echo(data, nl=False)
         return
     try:
-        Path(where).write_bytes(data)
+        Path(path).write_bytes(data)
     except OSError as error:
-        raise Failure(f"Cannot write {where}: {error.strerror}. Name another file.") from None
-    log.info("Wrote %s", where)
+        raise Failure(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+    log.info("Wrote %s", path)
 
 
 def print_view(view: "RenderableType") -> None:
@@ -54,6 +54,7 @@ def print_view(view: "RenderableType") -> None:
 
 
 def row_count(text: str) -> int:
+    """Parses the value of --rows."""
     if text.lower() == "all":
         return sys.maxsize
     if not text.isdecimal() or not int(text):
@@ -62,6 +63,6 @@ def row_count(text: str) -> int:
 
 
 def print_text(pieces: Iterable[str]) -> None:
-    """In UTF-8 whatever the locale, as a file would have it."""
+    """Prints in UTF-8 whatever the locale is, because the output is meant for a file."""
     sys.stdout.buffer.writelines(piece.encode() for piece in pieces)
     sys.stdout.flush()

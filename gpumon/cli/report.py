@@ -29,10 +29,10 @@ from gpumon.model.errors import UsageError, log
     shell_complete=completes("user", "job", "gpu", "host", "group", "account"),
     help="user, job, gpu, host, group, account or any tag. Default: user.",
 )
+@click.option("--rows", metavar="N", type=row_count, help="Most rows to show, or all. Default: 25.")
 @click.option(
-    "--rows", metavar="N", type=row_count, help="Most rows of a table, or all. Default: 25."
+    "--columns", metavar="LIST", help="Columns of a LOG with no header, as for --query-gpu."
 )
-@click.option("--columns", metavar="LIST", help="Of a LOG with no header, as for --query-gpu.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @html_option
@@ -52,7 +52,7 @@ def command(
         if (as_json or as_csv) and not Path(log_file).exists():
             raise UsageError(f"There is no log {log_file!r}. To save a report, write > FILE.")
         settings_from(options)
-        _summarise(Path(log_file), options["columns"], as_json, as_csv)
+        _summarise_log(Path(log_file), options["columns"], as_json, as_csv)
         return
     if options["columns"]:
         raise UsageError("--columns describes a LOG. Name one.")
@@ -64,26 +64,26 @@ def command(
     from gpumon.views.terminal.report import report_view
 
     settings = settings_from(options)
-    by, rows = options["by"] or "user", options["rows"] or report_text.MOST_ROWS
+    by, rows = options["by"] or "user", options["rows"] or report_text.DEFAULT_ROWS
     period = period_from(options)
     request = (period, by, prices_of(settings), bool(html), selection_from(options))
-    report, simulated = ask(settings, period, lambda reader: build_report(reader, *request))
+    report, simulated_note = ask(settings, period, lambda reader: build_report(reader, *request))
     if not (as_json or as_csv or html):
-        print_view(report_view(report, simulated, rows))
+        print_view(report_view(report, simulated_note, rows))
         return
     if warning := report_text.double_count_warning(report):
         log.warning("%s", warning)
     if html:
         from gpumon.views.html.report import report_page
 
-        write_text(report_page(report, simulated, rows), html)
+        write_text(report_page(report, simulated_note, rows), html)
     elif as_json:
         print_text(json_shapes.json_text(json_shapes.report_shape(report, settings.demo)))
     else:
         print_text(csv_tables.report_csv(report))
 
 
-def _summarise(path: Path, columns: str | None, as_json: bool, as_csv: bool) -> None:
+def _summarise_log(path: Path, columns: str | None, as_json: bool, as_csv: bool) -> None:
     from gpumon.logs.summary import summarise_log
     from gpumon.views import csv_tables, json_shapes
     from gpumon.views.terminal.log_summary import log_table

@@ -1,4 +1,4 @@
-"""Asks the store that the settings name, or for the demo a simulation."""
+"""Runs a query on the store that the settings name, or on a simulation for the demo."""
 
 import contextlib
 from collections.abc import Callable
@@ -9,20 +9,25 @@ from gpumon.model.periods import Period
 from gpumon.storage.choice import open_reader
 from gpumon.storage.reader import Reader
 
-_DEMO = "These GPUs are SIMULATED."
-_MADE_UP = "SIMULATED just now, as no demo was recorded in this period (gpumon --demo does)."
+_RECORDED_DEMO_NOTE = "These GPUs are SIMULATED."
+_SIMULATED_NOW_NOTE = (
+    "SIMULATED just now, as no demo was recorded in this period (gpumon --demo does)."
+)
 
 Answer = TypeVar("Answer")
 
 
 def ask(
-    settings: Settings, period: Period, question: Callable[[Reader], Answer]
+    settings: Settings, period: Period, query: Callable[[Reader], Answer]
 ) -> tuple[Answer, str | None]:
-    """With the words that mark it as simulated."""
+    """Returns the query's answer, and a note for the user if the data is simulated.
+
+    If the demo has recorded nothing in the period, the period is simulated first.
+    """
     with contextlib.closing(open_reader(settings, period=period)) as reader:
         if not settings.demo or reader.extent(period):
-            return question(reader), _DEMO if settings.demo else None
+            return query(reader), _RECORDED_DEMO_NOTE if settings.demo else None
     from gpumon.demo.simulation import simulated_reader
 
     with simulated_reader(settings.labels, period) as simulation:
-        return question(simulation), _MADE_UP
+        return query(simulation), _SIMULATED_NOW_NOTE

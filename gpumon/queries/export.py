@@ -1,18 +1,28 @@
-"""The raw points of one measurement."""
+"""Reads the raw points of one measurement, for `gpumon export`."""
 
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from gpumon.model.catalogue import EVENT, GPU_TAGS, OWNER_TAGS, TAGS
+from gpumon.model.catalogue import (
+    EVENT,
+    GPU_SUMS,
+    GPU_TAGS,
+    OWNER_TAGS,
+    PROCESS_SUMS,
+    SUMS,
+    TAGS,
+    USER_SUMS,
+)
 from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.queries.report import why_empty
-from gpumon.queries.rollups import RollupPlan, has_only_sums
-from gpumon.queries.selection import Selection, views
+from gpumon.queries.rollups import RollupPlan, has_only_rollups
+from gpumon.queries.selection import Selection, filtered_readers
 from gpumon.storage.reader import Reader
 
+_NEVER_ROLLED_UP = (EVENT, GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS)
 _NOT_RAW = "{} of this period is kept only as sums, which gpumon report reads."
 
 
@@ -23,28 +33,31 @@ class Export(NamedTuple):
 
 
 def export(reader: Reader, measurement: str, period: Period, selection: Selection) -> Export:
-    chosen, ours = views(reader, selection, period), TAGS[measurement]
-    if unfit := sorted(chosen.holders.filters.keys() & {*GPU_TAGS, *OWNER_TAGS} - {*ours}):
-        fitting = "process" if unfit[0] in OWNER_TAGS else "gpu"
+    """Warns if the period's start has only roll-ups, and fails if the whole period has."""
+    readers, own_tags = filtered_readers(reader, selection, period), TAGS[measurement]
+    if unknown_tags := sorted(
+        readers.holders.filters.keys() & {*GPU_TAGS, *OWNER_TAGS} - {*own_tags}
+    ):
+        tag = unknown_tags[0]
+        alternative = "process" if tag in OWNER_TAGS else "gpu"
         raise UsageError(
-            f"The {measurement} points have no tag {unfit[0]}. Leave that filter out, or give"
-            f" --measurement {fitting}."
+            f"The {measurement} points have no tag {tag}. Leave that filter out, or give"
+            f" --measurement {alternative}."
         )
     stored = reader.tag_names(measurement)
-    tags = ["host", *(tag for tag in stored if tag not in ("host", "GPU", *ours)), *ours]
-    points = chosen.holders.points(measurement, tags, period)
-    extent = chosen.hosts.extent(period)
-    is_cut = measurement != EVENT and "sums" not in measurement
-    is_cut = is_cut and bool(
+    tags = ["host", *(tag for tag in stored if tag not in ("host", "GPU", *own_tags)), *own_tags]
+    points = readers.holders.points(measurement, tags, period)
+    extent = readers.hosts.extent(period)
+    lacks_raw_start = measurement not in _NEVER_ROLLED_UP and bool(
         (extent and reader.bucket_ns(extent.start_ns))
-        or has_only_sums(reader, period.start_ns)
-        or RollupPlan(chosen.hosts, period).lacks_raw_start(extent)
+        or has_only_rollups(reader, period.start_ns)
+        or RollupPlan(readers.hosts, period).lacks_raw_start(extent)
     )
     if not (first := next(points, None)):
-        if is_cut:
+        if lacks_raw_start:
             raise Failure(_NOT_RAW.format("All"))
         if not extent:
-            raise Failure(why_empty(chosen.holders, period))
-    if is_cut:
+            raise Failure(why_empty(readers.holders, period))
+    if lacks_raw_start:
         log.warning("%s", _NOT_RAW.format("The start"))
     return Export(measurement, tags, chain(filter(None, [first]), points))

@@ -14,8 +14,8 @@ from gpumon.model.points import Point, printable
 from gpumon.queries import agents, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank, rank_boards
-from gpumon.queries.rollups import RollupPlan, has_only_sums
-from gpumon.queries.selection import Selection, Views, views
+from gpumon.queries.rollups import RollupPlan, has_only_rollups
+from gpumon.queries.selection import FilteredReaders, Selection, filtered_readers
 from gpumon.queries.totals import is_booked, read_boards, read_holders
 from gpumon.queries.usage import Grouping, UsageTable
 from gpumon.storage.reader import Reader, Reduce
@@ -23,12 +23,12 @@ from gpumon.storage.reader import Reader, Reduce
 MAX_EVENTS = 50_000
 MAX_ATTEMPTS = 3
 CHART_BUCKETS = 250
-MAX_LINES = 16
-CHARTED = ("utilization_percent", "memory_used_bytes", "power_watts", "temperature_celsius")
+MAX_CHART_LINES = 16
+CHARTED_FIELDS = ("utilization_percent", "memory_used_bytes", "power_watts", "temperature_celsius")
 _REPORTED_KINDS = (*FAULT_KINDS, *RUN_KINDS, EventKind.HEALTH_CHANGED)
-_MOVED = "The period was moved to whole minutes or hours, where it is rolled up."
+_PERIOD_MOVED = "The period was moved to whole minutes or hours, where it is rolled up."
 _TOO_MANY_EVENTS = f"Only the newest {MAX_EVENTS:,} events were read."
-_OTHER_JOBS = "--job takes a scheduler's job, a pod or a container; gpumon job ID takes any."
+_JOB_FILTER_HINT = "--job takes a scheduler's job, a pod or a container; gpumon job ID takes any."
 _MISSING_HOLDERS = (
     "For some held time, no holder's points are stored, so it counts as unattributed. InfluxDB"
     " refuses them past its limit max-values-per-tag, as the daemon's log then says, and a"
@@ -42,13 +42,14 @@ class NothingRecorded(Failure):
 
 class Coverage(NamedTuple):
     gpus: int
-    percent: float  # of the period, as a mean over the GPUs
+    percent: float  # the share of the period with data, as a mean over the GPUs
 
 
 class ChartData(NamedTuple):
     extent: Period
     step_ns: int
-    means: list[Point]  # of CHARTED: by GPU, or by host if they are many, or of all together
+    # Means of CHARTED_FIELDS by GPU. With too many GPUs they are by host, or of all together.
+    means: list[Point]
 
 
 class Report(NamedTuple):
@@ -66,7 +67,7 @@ class Report(NamedTuple):
     notes: list[str]
     charts: ChartData | None
     selection: Selection = Selection()
-    knows_faults: bool = True
+    knows_faults: bool = True  # False if the store keeps no events
 
 
 def build_report(
@@ -77,40 +78,48 @@ def build_report(
     with_charts: bool = False,
     selection: Selection | None = None,
 ) -> Report:
+    """Builds the report, and starts again if roll-ups arrive while it reads."""
     for _ in range(MAX_ATTEMPTS):
-        with reader.snapshot() as snapshot:  # or the holders' sums could be newer than the boards'
-            chosen = views(snapshot, selection or Selection(), asked)
-            plan = RollupPlan(chosen.hosts, _snapped(chosen.hosts, asked))
-            report = _report(chosen, plan, usage.grouping_for(snapshot, by), prices, with_charts)
+        # Without a snapshot, the holders' totals could be newer than the boards' totals.
+        with reader.snapshot() as snapshot:
+            readers = filtered_readers(snapshot, selection or Selection(), asked)
+            plan = RollupPlan(readers.hosts, _aligned_to_rollups(readers.hosts, asked))
+            report = _report(readers, plan, usage.grouping_for(snapshot, by), prices, with_charts)
             if plan.is_outdated():
                 continue
         if plan.period != asked:
-            report.notes.insert(0, _MOVED)
+            report.notes.insert(0, _PERIOD_MOVED)
         return report._replace(selection=selection or Selection(), knows_faults=reader.keeps_events)
     raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
 
 
 def _report(
-    chosen: Views, plan: RollupPlan, grouping: Grouping, prices: Prices, with_charts: bool
+    readers: FilteredReaders,
+    plan: RollupPlan,
+    grouping: Grouping,
+    prices: Prices,
+    with_charts: bool,
 ) -> Report:
-    reader, period = chosen.boards, plan.period
-    is_of_boards = not (grouping.is_of_owners or chosen.picks_owners)
-    seen = read_boards(plan, reader, () if grouping.is_of_owners else grouping.tags, is_of_boards)
-    happened = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
-    notes = [_TOO_MANY_EVENTS] if len(happened) == MAX_EVENTS else []
-    if chosen.picks_owners:
-        uuids = _held_uuids(plan, chosen.holders)
-        seen = [board for board in seen if board.tag("uuid") in uuids]
-        happened = [each for each in happened if each.tag("uuid") in uuids]
-    if chosen.picks_owners or not reader.filters.keys().isdisjoint(GPU_TAGS):
-        happened += _of_their_hosts(chosen, period, seen)
-        happened.sort(key=lambda event: event.time_ns)
-    boards = [board for board in seen if is_booked(board.fields.get("seconds"))]
-    if not boards and not happened:
-        raise NothingRecorded(why_empty(chosen.holders, period))
+    reader, period = readers.boards, plan.period
+    has_whole_gpu_rows = not (grouping.is_by_owner or readers.filters_owners)
+    seen_boards = read_boards(
+        plan, reader, () if grouping.is_by_owner else grouping.tags, has_whole_gpu_rows
+    )
+    found_events = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
+    notes = [_TOO_MANY_EVENTS] if len(found_events) == MAX_EVENTS else []
+    if readers.filters_owners:
+        uuids = _held_uuids(plan, readers.holders)
+        seen_boards = [board for board in seen_boards if board.tag("uuid") in uuids]
+        found_events = [each for each in found_events if each.tag("uuid") in uuids]
+    if readers.filters_owners or not reader.filters.keys().isdisjoint(GPU_TAGS):
+        found_events += _host_events(readers, period, seen_boards)
+        found_events.sort(key=lambda event: event.time_ns)
+    boards = [board for board in seen_boards if is_booked(board.fields.get("seconds"))]
+    if not boards and not found_events:
+        raise NothingRecorded(why_empty(readers.holders, period))
     tags = usage.holder_tags(grouping, boards, prices)
-    holders = read_holders(plan, chosen.holders, tags, boards, not is_of_boards)
-    table = usage.usage_table(grouping, holders, boards, prices, chosen.picks_owners)
+    holders = read_holders(plan, readers.holders, tags, boards, not has_whole_gpu_rows)
+    table = usage.usage_table(grouping, holders, boards, prices, readers.filters_owners)
     by_host = defaultdict(list)
     for board in boards:
         by_host[board.tag("host") or ""].append(board)
@@ -122,26 +131,33 @@ def _report(
         table,
         _coverage(boards, period),
         {host: _coverage(group, period) for host, group in by_host.items()},
-        events.faults(happened),
-        events.health_changes(happened),
-        rank_boards(reader, period, seen, happened),
-        events.runs(happened),
+        events.faults(found_events),
+        events.health_changes(found_events),
+        rank_boards(reader, period, seen_boards, found_events),
+        events.runs(found_events),
         _double_counted_hosts(plan, reader, len(boards)),
         notes,
-        _chart_data(plan, reader, seen if chosen.picks_owners else None, len(boards), len(by_host))
+        _chart_data(
+            plan, reader, seen_boards if readers.filters_owners else None, len(boards), len(by_host)
+        )
         if with_charts
         else None,
     )
 
 
-def _of_their_hosts(chosen: Views, period: Period, boards: Sequence[Point]) -> Iterator[Point]:
-    """Events that name no GPU, and so fit no filter on GPUs: a driver's outage, or a run."""
+def _host_events(
+    readers: FilteredReaders, period: Period, boards: Sequence[Point]
+) -> Iterator[Point]:
+    """Yields the events of these boards' hosts that a filter on GPUs would leave out.
+
+    Such events have no GPU tag: a driver's outage, or a run that used one of the boards.
+    """
     places = {(board.tag("host"), board.tag("gpu")) for board in boards}
-    hosts = chosen.hosts.where({"host": [host or "" for host, _ in places]})
+    hosts = readers.hosts.where({"host": [host or "" for host, _ in places]})
     for event in hosts.events(period, MAX_EVENTS, _REPORTED_KINDS):
         if event.tag("kind") in RUN_KINDS:
             used = ((event.tag("host"), gpu) for gpu in event.fields.get("job_gpus", "").split(","))
-            if not (chosen.picks_owners or places.isdisjoint(used)):
+            if not (readers.filters_owners or places.isdisjoint(used)):
                 yield event
         elif not event.tag("gpu"):
             yield event
@@ -152,19 +168,20 @@ def _held_uuids(plan: RollupPlan, holders: Reader) -> set[str | None]:
     return {each.tag("uuid") for each in held if is_booked(each.fields.get("seconds"))}
 
 
-def _double_counted_hosts(plan: RollupPlan, reader: Reader, gpus: int) -> list[str]:
-    gaps = plan.doubtful()
-    found = (agents.double_counted_hosts(gap.view(reader), gap.period, gpus) for gap in gaps)
+def _double_counted_hosts(plan: RollupPlan, reader: Reader, gpu_count: int) -> list[str]:
+    gaps = plan.possible_overlaps()
+    found = (agents.double_counted_hosts(gap.view(reader), gap.period, gpu_count) for gap in gaps)
     return sorted({host for hosts in found for host in hosts})
 
 
 def why_empty(reader: Reader, period: Period) -> str:
-    return " ".join(filter(None, (_why_empty(reader, period), reader.remark)))
+    """Returns the message for a query that found nothing: the likely cause, and what to try."""
+    return " ".join(filter(None, (_cause_of_no_data(reader, period), reader.remark)))
 
 
-def _why_empty(reader: Reader, period: Period) -> str:
+def _cause_of_no_data(reader: Reader, period: Period) -> str:
     if reader.filters.keys() - {"host"}:
-        hint = f" {_OTHER_JOBS}" if "job_id" in reader.filters else ""
+        hint = f" {_JOB_FILTER_HINT}" if "job_id" in reader.filters else ""
         return (
             f"Nothing that fits {Selection(reader.filters)} was recorded from {period} in"
             f" {reader.place}. Check the filters, or try an earlier --since.{hint}"
@@ -191,12 +208,14 @@ def _why_empty(reader: Reader, period: Period) -> str:
     )
 
 
-def _snapped(reader: Reader, period: Period) -> Period:
-    """Both ends move back to the start of their bucket, so that adjoining periods add up."""
-    first, last = (HOUR if has_only_sums(reader, t) else reader.bucket_ns(t) for t in period)
-    start_ns = period.start_ns - period.start_ns % (first or 1)
-    end_ns = period.end_ns - period.end_ns % (last or 1)
-    return Period(start_ns, max(end_ns, start_ns + first))
+def _aligned_to_rollups(reader: Reader, period: Period) -> Period:
+    """Moves each end back to the start of its roll-up, so that adjoining periods add up."""
+    first_bucket_ns, last_bucket_ns = (
+        HOUR if has_only_rollups(reader, t) else reader.bucket_ns(t) for t in period
+    )
+    start_ns = period.start_ns - period.start_ns % (first_bucket_ns or 1)
+    end_ns = period.end_ns - period.end_ns % (last_bucket_ns or 1)
+    return Period(start_ns, max(end_ns, start_ns + first_bucket_ns))
 
 
 def _coverage(boards: Sequence[Point], period: Period) -> Coverage:
@@ -225,21 +244,31 @@ def _ledger_notes(boards: Sequence[Point], table: UsageTable, prices: Prices) ->
 
 
 def _chart_data(
-    plan: RollupPlan, reader: Reader, only: Sequence[Point] | None, gpus: int, hosts: int
+    plan: RollupPlan,
+    reader: Reader,
+    only_boards: Sequence[Point] | None,
+    gpu_count: int,
+    host_count: int,
 ) -> ChartData | None:
-    if only is not None:
-        reader = reader.where({"uuid": [board.tag("uuid") or "" for board in only]})
+    if only_boards is not None:
+        reader = reader.where({"uuid": [board.tag("uuid") or "" for board in only_boards]})
     raw = extent = reader.extent(plan.period)
     newest = agents.newest_agents(reader, plan.period)
-    least = max((a.fields.get("polling_interval_seconds", 1) for a in newest), default=1)
-    if hosts <= MAX_LINES:  # it reads every agent point
-        least = max(least, agents.longest_interval(reader, plan.period))
-    if plan.summed and plan.lacks_raw_start(raw):
-        extent = Period(plan.summed.start_ns, (raw or plan.summed).end_ns)
-        least = HOUR / SECOND
+    min_step = max((a.fields.get("polling_interval_seconds", 1) for a in newest), default=1)
+    if host_count <= MAX_CHART_LINES:  # this query reads every agent point
+        min_step = max(min_step, agents.longest_interval(reader, plan.period))
+    if plan.rolled_up and plan.lacks_raw_start(raw):
+        extent = Period(plan.rolled_up.start_ns, (raw or plan.rolled_up).end_ns)
+        min_step = HOUR / SECOND
     if not extent:
         return None
-    step_ns = agents.step_for(reader, extent, CHART_BUCKETS, least)
-    by = ["host", "gpu"] if gpus <= MAX_LINES else ["host"] if hosts <= MAX_LINES else []
-    wanted = {name: Reduce("mean", name) for name in CHARTED}
+    step_ns = agents.step_for(reader, extent, CHART_BUCKETS, min_step)
+    by = (
+        ["host", "gpu"]
+        if gpu_count <= MAX_CHART_LINES
+        else ["host"]
+        if host_count <= MAX_CHART_LINES
+        else []
+    )
+    wanted = {name: Reduce("mean", name) for name in CHARTED_FIELDS}
     return ChartData(extent, step_ns, plan.reduce(reader, GPU, wanted, by, step_ns))

@@ -1,4 +1,4 @@
-"""The filters that commands take, as views of a reader."""
+"""Parses the filters that commands take, and applies them to a reader."""
 
 import grp
 import pwd
@@ -16,7 +16,8 @@ from gpumon.model.points import printable
 from gpumon.storage.reader import Reader
 
 JOB_TAGS = ("job_id", "pod", "container")
-GROUP, ACCOUNT = "group", "account"  # unless the user has tags of these names
+# These names mean the Unix group and the job's account, unless the user has tags of these names.
+GROUP, ACCOUNT = "group", "account"
 
 
 class Selection(NamedTuple):
@@ -50,38 +51,38 @@ def parse_selection(
         raise UsageError(f"--gpus: {error}.") from None
 
 
-class Views(NamedTuple):
-    hosts: Reader
-    boards: Reader
-    holders: Reader
+class FilteredReaders(NamedTuple):
+    """One store, with more filters at each level."""
+
+    hosts: Reader  # filtered by host
+    boards: Reader  # also by GPU, and by the user's own tags
+    holders: Reader  # also by owner and job
 
     @property
-    def picks_owners(self) -> bool:
+    def filters_owners(self) -> bool:
         return self.holders.filters != self.boards.filters
 
 
-def views(reader: Reader, selection: Selection, period: Period) -> Views:
-    of_boards: dict[str, Collection[str]] = {}
-    of_owners: dict[str, Collection[str]] = {}
+def filtered_readers(reader: Reader, selection: Selection, period: Period) -> FilteredReaders:
+    board_filters: dict[str, Collection[str]] = {}
+    owner_filters: dict[str, Collection[str]] = {}
     for name, values in selection.tags.items():
         tag = stored_tag(reader, name, f"--where {printable(name)}")
         if tag is None:
-            users = _values(reader, (PROCESS, PROCESS_SUMS), "user", period)
+            users = _tag_values(reader, (PROCESS, PROCESS_SUMS), "user", period)
             tag, values = "user", [user for user in users if unix_group(user) in values]
-        chosen = of_owners if tag in OWNER_TAGS else of_boards
-        chosen[tag] = {*values} & {*chosen.get(tag, values)}
-    hosts = reader.where({tag: of_boards[tag] for tag in ["host"] if tag in of_boards})
-    boards = _on_gpus(reader.where(of_boards), selection.gpus, period)
-    holders = boards.where(of_owners)
+        filters = owner_filters if tag in OWNER_TAGS else board_filters
+        filters[tag] = {*values} & {*filters.get(tag, values)}
+    hosts = reader.where({tag: board_filters[tag] for tag in ["host"] if tag in board_filters})
+    boards = _filtered_by_gpus(reader.where(board_filters), selection.gpus, period)
+    holders = boards.where(owner_filters)
     if selection.job is not None:
-        each = {tag: holders.where({tag: [selection.job]}) for tag in JOB_TAGS}
-        found = (v for tag, v in each.items() if _values(v, (PROCESS, PROCESS_SUMS), tag, period))
-        holders = next(found, each["job_id"])
-    return Views(hosts, boards, holders)
+        holders = _filtered_by_job(holders, selection.job, period)
+    return FilteredReaders(hosts, boards, holders)
 
 
 def stored_tag(reader: Reader, name: str, option: str) -> str | None:
-    """The tag that a user means; None for the Unix group, which follows from `user`."""
+    """Returns the stored tag that `name` means. None means the Unix group, which is no tag."""
     if name in ("host", "gpu", "uuid", "model", "kind", "mig_instance", *OWNER_TAGS):
         return name
     stored = {*reader.tag_names(GPU), *reader.tag_names(GPU_SUMS)}
@@ -90,9 +91,12 @@ def stored_tag(reader: Reader, name: str, option: str) -> str | None:
     if name.lower() in (GROUP, ACCOUNT):
         return "job_account" if name.lower() == ACCOUNT else None
     known = sorted({*stored, *OWNER_TAGS, GROUP, ACCOUNT})
-    # Prometheus has _ for each character that it does not allow.
-    if len(alike := [tag for tag in known if tag.lower() in (name.lower(), legal_name(name))]) == 1:
-        return alike[0]
+    # Prometheus replaces each character that it does not allow with _.
+    if (
+        len(similar := [tag for tag in known if tag.lower() in (name.lower(), legal_name(name))])
+        == 1
+    ):
+        return similar[0]
     raise UsageError(
         f"{option}: no such tag is stored. Give one of: {printable(', '.join(known))}."
     )
@@ -100,7 +104,7 @@ def stored_tag(reader: Reader, name: str, option: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def unix_group(user: str | None) -> str | None:
-    """The primary one, as this machine knows it."""
+    """Returns the user's primary group, as this machine knows it."""
     try:
         group_id = pwd.getpwnam(user or "").pw_gid
     except KeyError:
@@ -111,14 +115,26 @@ def unix_group(user: str | None) -> str | None:
         return str(group_id)
 
 
-def _on_gpus(reader: Reader, gpus: Collection[str], period: Period) -> Reader:
+def _filtered_by_job(reader: Reader, job: str, period: Period) -> Reader:
+    """Filters by the first of JOB_TAGS that has this value in the period."""
+    for tag in JOB_TAGS:
+        if _tag_values(
+            filtered := reader.where({tag: [job]}), (PROCESS, PROCESS_SUMS), tag, period
+        ):
+            return filtered
+    return reader.where({"job_id": [job]})
+
+
+def _filtered_by_gpus(reader: Reader, gpus: Collection[str], period: Period) -> Reader:
     indices = {name for name in gpus if name.isdecimal()}
     if not (uuids := {*gpus} - indices):
         return reader.where({"gpu": indices}) if indices else reader
     if indices:
-        uuids |= _values(reader.where({"gpu": indices}), (GPU, GPU_SUMS), "uuid", period)
+        uuids |= _tag_values(reader.where({"gpu": indices}), (GPU, GPU_SUMS), "uuid", period)
     return reader.where({"uuid": uuids})
 
 
-def _values(reader: Reader, measurements: Collection[str], tag: str, period: Period) -> set[str]:
+def _tag_values(
+    reader: Reader, measurements: Collection[str], tag: str, period: Period
+) -> set[str]:
     return {value for each in measurements for value in reader.tag_values(each, tag, period)}

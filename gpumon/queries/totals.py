@@ -1,4 +1,4 @@
-"""The ledger's sums over a period, for each board and for each group of holders."""
+"""The ledger's totals over a period, for each board and for each group of holders."""
 
 import sys
 from collections import defaultdict
@@ -10,21 +10,21 @@ from gpumon.model.points import Fields, Point
 from gpumon.queries.rollups import RollupPlan
 from gpumon.storage.reader import Reader, Reduce
 
-NOISE_SECONDS = 1e-6  # what rounding leaves of a sum that was taken back
+ROUNDING_SECONDS = 1e-6  # what rounding can leave when a roll-up is added and subtracted again
 MAX_FILTERED_GPUS = 64
-_READINGS = {
+_USE_TOTALS = {
     "utilized": Reduce("sum", "utilized_seconds"),
-    "known": Reduce("sum", "utilization_known_seconds"),
-    "peak": Reduce("max", "memory_used_bytes"),
+    "use_known": Reduce("sum", "utilization_known_seconds"),
+    "peak_bytes": Reduce("max", "memory_used_bytes"),
 }
-_HOLDER_SUMS = {
+_HOLDER_TOTALS = {
     "seconds": Reduce("sum", "held_seconds"),
     "idle": Reduce("sum", "idle_seconds"),
     "joules": Reduce("sum", "energy_delta_joules"),
 }
-_BOARD_SUMS = {
+_BOARD_TOTALS = {
     "seconds": Reduce("sum", "interval_seconds"),
-    "known": _READINGS["known"],
+    "use_known": _USE_TOTALS["use_known"],
     "joules": Reduce("sum", "energy_delta_joules"),
     "estimated": Reduce("max", "energy_estimated"),
     "unheld": Reduce("sum", "unheld_seconds"),
@@ -33,27 +33,28 @@ _BOARD_SUMS = {
     "unattributed_joules": Reduce("sum", "unattributed_energy_delta_joules"),
     "health": Reduce("max", "health"),
 }
-_SAMPLED = {"sampled": Reduce("mean", "utilization_percent")}
+_SAMPLED_USE = {"sampled_use": Reduce("mean", "utilization_percent")}
 
-Key = tuple[str | None, ...]
+Key = tuple[str | None, ...]  # the values of some tags
 
 
 @dataclass(slots=True)
 class Totals:
-    """None is unknown."""
+    """The ledger's amounts, added up. None means unknown."""
 
     seconds: float | None = None
-    idle: float | None = None
+    idle: float | None = None  # seconds
     joules: float | None = None
-    utilized: float | None = None
-    known: float | None = None
-    peak: int | None = None
+    utilized: float | None = None  # seconds, each multiplied by its utilization
+    use_known: float | None = None  # seconds in which utilization was known
+    peak_bytes: int | None = None
 
     def add(self, fields: Fields) -> "Totals":
+        """Adds the fields that have the names of its attributes, and returns itself."""
         for name in fields.keys() & self.__slots__:
             old, new = getattr(self, name), fields[name]
             if old is not None:
-                new = max(old, new) if name == "peak" else old + new
+                new = max(old, new) if name == "peak_bytes" else old + new
             setattr(self, name, new)
         return self
 
@@ -62,38 +63,40 @@ class Totals:
 
 
 def read_boards(plan: RollupPlan, reader: Reader, by: Sequence[str], with_use: bool) -> list[Point]:
-    """With the fields of _BOARD_SUMS, and `with_use` those of a Tally."""
+    """Returns a point for each board, with _BOARD_TOTALS and, if `with_use`, with _USE_TOTALS."""
     tags = list(dict.fromkeys(["host", *GPU_TAGS, *by]))
-    boards = plan.reduce(reader, GPU, _BOARD_SUMS | (_READINGS if with_use else {}), tags)
+    boards = plan.reduce(reader, GPU, _BOARD_TOTALS | (_USE_TOTALS if with_use else {}), tags)
     for board in boards:
-        board.fields["is_unrated"] = _unrated(board.fields) > 0
-    if with_use and (uuids := _unrated_uuids(boards)):
-        sampled = plan.reduce(_among(reader, uuids), GPU, _SAMPLED, tags)
+        board.fields["lacks_booked_use"] = _seconds_without_use(board.fields) > 0
+    if with_use and (uuids := _uuids_lacking_use(boards)):
+        sampled = plan.reduce(_narrowed_to(reader, uuids), GPU, _SAMPLED_USE, tags)
         means = {point.tags: point.fields for point in sampled}
         for board in boards:
-            more = _from_samples(board.fields | means.get(board.tags, {}))
-            board.fields.update({n: board.fields.get(n, 0) + more[n] for n in more})
+            use = _use_from_samples(board.fields | means.get(board.tags, {}))
+            board.fields.update({name: board.fields.get(name, 0) + use[name] for name in use})
     return boards
 
 
 def read_holders(
     plan: RollupPlan, reader: Reader, by: Sequence[str], boards: Sequence[Point], with_use: bool
 ) -> dict[Key, Totals]:
-    """By the values of these tags."""
-    tallies: defaultdict[Key, Totals] = defaultdict(Totals)
-    for part in plan.parts(reader, PROCESS, _HOLDER_SUMS | (_READINGS if with_use else {}), by):
-        tallies[key_of(part, by)].add(part.fields)
-    if with_use and (uuids := _unrated_uuids(boards)):
-        wanted = _SAMPLED | {"seconds": _HOLDER_SUMS["seconds"], "known": _READINGS["known"]}
+    """Returns the holders' totals, grouped by the values of the tags in `by`."""
+    groups: defaultdict[Key, Totals] = defaultdict(Totals)
+    wanted = _HOLDER_TOTALS | (_USE_TOTALS if with_use else {})
+    for part in plan.parts(reader, PROCESS, wanted, by):
+        groups[key_of(part, by)].add(part.fields)
+    if with_use and (uuids := _uuids_lacking_use(boards)):
+        wanted = _SAMPLED_USE | {name: wanted[name] for name in ("seconds", "use_known")}
         every_tag = list(dict.fromkeys(["host", *GPU_TAGS, *OWNER_TAGS, *by]))
-        for holder in plan.reduce(_among(reader, uuids), PROCESS, wanted, every_tag):
+        for holder in plan.reduce(_narrowed_to(reader, uuids), PROCESS, wanted, every_tag):
             if holder.tag("uuid") in uuids:
-                tallies[key_of(holder, by)].add(_from_samples(holder.fields))
-    return {key: tally for key, tally in tallies.items() if is_booked(tally.seconds)}
+                groups[key_of(holder, by)].add(_use_from_samples(holder.fields))
+    return {key: totals for key, totals in groups.items() if is_booked(totals.seconds)}
 
 
 def is_booked(seconds: float | None) -> bool:
-    return (seconds or 0) > NOISE_SECONDS
+    """Tells whether a total is more than a rounding error."""
+    return (seconds or 0) > ROUNDING_SECONDS
 
 
 def key_of(point: Point, by: Sequence[str]) -> Key:
@@ -101,21 +104,23 @@ def key_of(point: Point, by: Sequence[str]) -> Key:
     return tuple(sys.intern(tags[name]) if name in tags else None for name in by)
 
 
-def _unrated(fields: Fields) -> float:
-    """The time for which the ledger has no use, as in all that the first release stored."""
-    seconds: float = fields.get("seconds", 0) - fields.get("known", 0)
-    return seconds if seconds > NOISE_SECONDS * (1 + fields.get("seconds", 0)) else 0
+def _seconds_without_use(fields: Fields) -> float:
+    """Returns the time for which the ledger has no utilization. Release 0.1 booked none."""
+    seconds: float = fields.get("seconds", 0) - fields.get("use_known", 0)
+    return seconds if seconds > ROUNDING_SECONDS * (1 + fields.get("seconds", 0)) else 0
 
 
-def _from_samples(fields: Fields) -> Fields:
-    if "sampled" not in fields or not (seconds := _unrated(fields)):
+def _use_from_samples(fields: Fields) -> Fields:
+    """Fills the time without booked utilization with the mean of the samples."""
+    if "sampled_use" not in fields or not (seconds := _seconds_without_use(fields)):
         return {}
-    return {"utilized": seconds * fields["sampled"] / 100, "known": seconds}
+    return {"utilized": seconds * fields["sampled_use"] / 100, "use_known": seconds}
 
 
-def _unrated_uuids(boards: Iterable[Point]) -> set[str]:
-    return {board.tag("uuid") or "" for board in boards if board.fields["is_unrated"]}
+def _uuids_lacking_use(boards: Iterable[Point]) -> set[str]:
+    return {board.tag("uuid") or "" for board in boards if board.fields["lacks_booked_use"]}
 
 
-def _among(reader: Reader, uuids: Collection[str]) -> Reader:
+def _narrowed_to(reader: Reader, uuids: Collection[str]) -> Reader:
+    """Filters by UUID if the UUIDs are few. Otherwise the result still has all GPUs."""
     return reader.where({"uuid": uuids}) if len(uuids) <= MAX_FILTERED_GPUS else reader

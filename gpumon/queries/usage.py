@@ -1,4 +1,4 @@
-"""Who used what: the ledger's sums, grouped into rows that add up."""
+"""Who used what: the ledger's totals, grouped into rows that add up."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,18 +14,21 @@ from gpumon.queries.selection import GROUP, JOB_TAGS, stored_tag, unix_group
 from gpumon.queries.totals import Key, Totals, is_booked, key_of
 from gpumon.storage.reader import Reader
 
-LEAST_MISSING_SHARE = 1e-6  # of the held time; less is rounding
+MIN_MISSING_SHARE = 1e-6  # a smaller share of the held time is a rounding error
 
 
 class Grouping(NamedTuple):
-    by: str
-    tags: tuple[str, ...]  # from which the key is made
+    """How a report groups its rows."""
+
+    by: str  # the grouping's name in the output
+    tags: tuple[str, ...]  # the tags from which a row's key is made
 
     @property
-    def is_of_owners(self) -> bool:
+    def is_by_owner(self) -> bool:
         return any(tag in OWNER_TAGS for tag in self.tags)
 
     def key(self, values: Key) -> Key:
+        """Turns the values of the tags into a row's key."""
         if self.by == "job":
             *jobs, user, command = values
             job = next(filter(None, jobs), None)
@@ -52,17 +55,18 @@ class Usage(NamedTuple):
     energy_kwh: float | None = None
     cost: float | None = None
     co2_kg: float | None = None
-    unheld_gpu_hours: float | None = None  # these two only where a row stands for whole GPUs
+    # Only a row that stands for whole GPUs has these two.
+    unheld_gpu_hours: float | None = None
     unheld_energy_kwh: float | None = None
 
 
 class UsageTable(NamedTuple):
     grouping: Grouping
-    is_of_boards: bool  # a row stands for whole GPUs, held or not
+    has_whole_gpu_rows: bool  # each row stands for whole GPUs, held or not
     held: dict[Key, Usage]
     all_held: Usage
-    unheld: Usage | None  # None if only some owners were chosen
-    unattributed: Usage | None  # only if there was such time
+    unheld: Usage | None  # None if the report is filtered by owner
+    unattributed: Usage | None  # None if there was no such time
     total: Usage
     has_missing_holders: bool = False
 
@@ -70,7 +74,7 @@ class UsageTable(NamedTuple):
 def grouping_for(reader: Reader, by: str) -> Grouping:
     if by.lower() in GROUPINGS:
         return GROUPINGS[by.lower()]
-    if by in ("kind", "mig_instance"):  # tags of events and instances, which have no ledger
+    if by in ("kind", "mig_instance"):  # events and instances have these tags, but no ledger
         raise UsageError(f"--by {by}: time is booked by whole GPUs and their owners. Try --by job.")
     if (tag := stored_tag(reader, by, f"--by {by}")) is None:
         return BY_UNIX_GROUP
@@ -78,7 +82,7 @@ def grouping_for(reader: Reader, by: str) -> Grouping:
 
 
 def holder_tags(grouping: Grouping, boards: Sequence[Point], prices: Prices) -> list[str]:
-    """The grouping's, and then the model and the UUID if the cost depends on them."""
+    """Returns the grouping's tags, and the model and the UUID if the cost depends on them."""
     needs_uuid = prices.kwh is not None and any("joules" not in board.fields for board in boards)
     needed = {"model": bool(prices.gpu_hour_by_model), "uuid": needs_uuid}
     return list(dict.fromkeys([*grouping.tags, *(tag for tag in needed if needed[tag])]))
@@ -89,85 +93,96 @@ def usage_table(
     holders: dict[Key, Totals],
     boards: Sequence[Point],
     prices: Prices,
-    picks_owners: bool = False,
+    filters_owners: bool = False,
 ) -> UsageTable:
-    """`holders` are by `holder_tags`."""
+    """Builds the table. The keys of `holders` are the values of `holder_tags`.
+
+    It empties `holders` as it goes, so that a report of many jobs needs less memory.
+    """
     tags = holder_tags(grouping, boards, prices)
-    at = tags.index("model") if prices.gpu_hour_by_model else None
-    is_of_boards = not (grouping.is_of_owners or picks_owners)
-    members: defaultdict[Key, list[Key]] = defaultdict(list)
+    model_index = tags.index("model") if prices.gpu_hour_by_model else None
+
+    def model_of(values: Key) -> str | None:
+        return None if model_index is None else values[model_index]
+
+    has_whole_gpu_rows = not (grouping.is_by_owner or filters_owners)
+    holder_keys: defaultdict[Key, list[Key]] = defaultdict(list)
     by_model: defaultdict[str | None, Totals] = defaultdict(Totals)
-    for values, tally in holders.items():
-        members[grouping.key(values[: len(grouping.tags)])].append(values)
-        by_model[None if at is None else values[at]].add(tally.fields())
-    boards_of = defaultdict(list)
-    for board in boards if is_of_boards else ():
-        boards_of[key_of(board, grouping.tags)].append(board)
+    for values, totals in holders.items():
+        holder_keys[grouping.key(values[: len(grouping.tags)])].append(values)
+        by_model[model_of(values)].add(totals.fields())
+    boards_by_row = defaultdict(list)
+    for board in boards if has_whole_gpu_rows else ():
+        boards_by_row[key_of(board, grouping.tags)].append(board)
     held = {}
-    for key in {*members, *boards_of}:
-        own = {values: holders.pop(values) for values in members.pop(key, ())}
-        row = _usage([(None if at is None else v[at], own[v]) for v in own], prices)
-        if is_of_boards:
-            row = _with_boards(row, boards_of[key])
+    for key in {*holder_keys, *boards_by_row}:
+        row_holders = {values: holders.pop(values) for values in holder_keys.pop(key, ())}
+        row = _usage([(model_of(values), totals) for values, totals in row_holders.items()], prices)
+        if has_whole_gpu_rows:
+            row = _with_board_figures(row, boards_by_row[key])
         if grouping.by == "job":
-            key = (*key[:2], _main_command(own, tags.index("command")))
+            key = (*key[:2], _main_command(row_holders, tags.index("command")))
         held[key] = row
-    held = dict(sorted(held.items(), key=lambda item: _place(is_of_boards, *item)))
-    use = _usage(list(by_model.items()), prices)
-    all_held = added(held.values(), like=use)
-    if picks_owners:
+    held = dict(sorted(held.items(), key=lambda item: _sort_key(has_whole_gpu_rows, *item)))
+    overall = _usage(list(by_model.items()), prices)
+    all_held = usage_sum(held.values(), source=overall)
+    if filters_owners:
         return UsageTable(grouping, False, held, all_held, None, None, all_held)
-    missing = _missing(boards, by_model, at is not None)
-    unheld = _usage(_rest("unheld", boards), prices)
-    unattributed = _usage(_rest("unattributed", boards) + missing, prices)
-    total = added([all_held, unheld, unattributed], like=use)
-    total = _with_boards(total, boards) if is_of_boards else total
+    missing = _missing_holder_parts(boards, by_model, model_index is not None)
+    unheld = _usage(_board_parts("unheld", boards), prices)
+    unattributed = _usage(_board_parts("unattributed", boards) + missing, prices)
+    total = usage_sum([all_held, unheld, unattributed], source=overall)
+    total = _with_board_figures(total, boards) if has_whole_gpu_rows else total
     shown = unattributed if unattributed.gpu_hours else None
-    return UsageTable(grouping, is_of_boards, held, all_held, unheld, shown, total, bool(missing))
+    return UsageTable(
+        grouping, has_whole_gpu_rows, held, all_held, unheld, shown, total, bool(missing)
+    )
 
 
-def added(rows: Iterable[Usage], like: Usage | None = None) -> Usage:
-    """Use and peak are no sums: they are those of `like`."""
+def usage_sum(rows: Iterable[Usage], source: Usage | None = None) -> Usage:
+    """Adds rows up. Utilization and peak memory cannot be added, so they come from `source`."""
     columns = dict(zip(Usage._fields, zip(*rows, strict=True), strict=False))
     sums = {name: known_sum(values) for name, values in columns.items()}
     if None in columns.get("cost", ()):
         sums["cost"] = None
-    like = like or Usage(0)
-    sums |= {name: getattr(like, name) for name in ("utilization_percent", "peak_memory_bytes")}
-    return like._replace(**sums)  # type: ignore[arg-type]
+    source = source or Usage(0)
+    sums |= {name: getattr(source, name) for name in ("utilization_percent", "peak_memory_bytes")}
+    return source._replace(**sums)  # type: ignore[arg-type]
 
 
-Parts = list[tuple[str | None, Totals]]  # each with its model
+Parts = list[tuple[str | None, Totals]]  # each part with its GPU model, on which the price depends
 
 
 def _usage(parts: Parts, prices: Prices) -> Usage:
-    whole = parts[0][1] if len(parts) == 1 else _merged(tally for _, tally in parts)
-    kwh = None if whole.joules is None else whole.joules / JOULES_PER_KWH
+    merged = parts[0][1] if len(parts) == 1 else _merge(totals for _, totals in parts)
+    kwh = None if merged.joules is None else merged.joules / JOULES_PER_KWH
     return Usage(
-        (whole.seconds or 0) / HOUR_SECONDS,
-        None if whole.idle is None else max(0, whole.idle) / HOUR_SECONDS,
-        _use(whole),
-        whole.peak,
+        (merged.seconds or 0) / HOUR_SECONDS,
+        None if merged.idle is None else max(0, merged.idle) / HOUR_SECONDS,
+        _utilization_percent(merged),
+        merged.peak_bytes,
         kwh,
-        prices.cost((tally.seconds or 0, tally.joules, model) for model, tally in parts),
+        prices.cost((totals.seconds or 0, totals.joules, model) for model, totals in parts),
         prices.co2_kg(kwh),
     )
 
 
-def _with_boards(row: Usage, boards: Sequence[Point]) -> Usage:
-    whole = _merged(Totals().add(board.fields) for board in boards)
-    unheld = _usage(_rest("unheld", boards), Prices())
-    if not row.gpu_hours:  # no one held them
-        row = row._replace(idle_gpu_hours=0, energy_kwh=None if whole.joules is None else 0)
+def _with_board_figures(row: Usage, boards: Sequence[Point]) -> Usage:
+    """Gives a row the utilization, the peak memory and the unheld amounts of whole boards."""
+    merged = _merge(Totals().add(board.fields) for board in boards)
+    unheld = _usage(_board_parts("unheld", boards), Prices())
+    if not row.gpu_hours:  # no one held these GPUs
+        row = row._replace(idle_gpu_hours=0, energy_kwh=None if merged.joules is None else 0)
     return row._replace(
-        utilization_percent=_use(whole),
-        peak_memory_bytes=whole.peak,
+        utilization_percent=_utilization_percent(merged),
+        peak_memory_bytes=merged.peak_bytes,
         unheld_gpu_hours=unheld.gpu_hours,
         unheld_energy_kwh=unheld.energy_kwh,
     )
 
 
-def _rest(name: str, boards: Sequence[Point]) -> Parts:
+def _board_parts(name: str, boards: Sequence[Point]) -> Parts:
+    """Returns each board's "unheld" or "unattributed" time and energy."""
     return [
         (
             b.tag("model"),
@@ -177,47 +192,50 @@ def _rest(name: str, boards: Sequence[Point]) -> Parts:
     ]
 
 
-def _missing(boards: Sequence[Point], holders: dict[str | None, Totals], by_model: bool) -> Parts:
-    """Time that the boards booked as held, though no holder's point has it."""
+def _missing_holder_parts(
+    boards: Sequence[Point], holders: dict[str | None, Totals], by_model: bool
+) -> Parts:
+    """Returns the time that the boards booked as held, but that no holder's point has."""
     held: defaultdict[str | None, Totals] = defaultdict(Totals)
     for board in boards:
-        fields, tally = board.fields, held[board.tag("model") if by_model else None]
-        rest = fields.get("unheld", 0) + fields.get("unattributed", 0)
-        tally.add({"seconds": fields["seconds"] - rest})
+        fields, totals = board.fields, held[board.tag("model") if by_model else None]
+        not_held = fields.get("unheld", 0) + fields.get("unattributed", 0)
+        totals.add({"seconds": fields["seconds"] - not_held})
         if "joules" in fields:
-            rest = fields.get("unheld_joules", 0) + fields.get("unattributed_joules", 0)
-            tally.add({"joules": fields["joules"] - rest})
+            not_held = fields.get("unheld_joules", 0) + fields.get("unattributed_joules", 0)
+            totals.add({"joules": fields["joules"] - not_held})
     missing = []
     for model, booked in held.items():
         found = holders.get(model, Totals())
         seconds = (booked.seconds or 0) - (found.seconds or 0)
-        if seconds > LEAST_MISSING_SHARE * (1000 + (booked.seconds or 0)):
+        if seconds > MIN_MISSING_SHARE * (1000 + (booked.seconds or 0)):
             joules = None if booked.joules is None else max(0, booked.joules - (found.joules or 0))
             missing.append((model, Totals(seconds, joules=joules)))
     return missing
 
 
-def _merged(tallies: Iterable[Totals]) -> Totals:
-    whole = Totals()
-    for tally in tallies:
-        whole.add(tally.fields())
-    return whole
+def _merge(parts: Iterable[Totals]) -> Totals:
+    merged = Totals()
+    for totals in parts:
+        merged.add(totals.fields())
+    return merged
 
 
-def _use(tally: Totals) -> float | None:
-    if not is_booked(tally.known):
+def _utilization_percent(totals: Totals) -> float | None:
+    if not is_booked(totals.use_known):
         return None
-    return round(min(100, max(0, 100 * (tally.utilized or 0) / (tally.known or 1))), 9)
+    return round(min(100, max(0, 100 * (totals.utilized or 0) / (totals.use_known or 1))), 9)
 
 
-def _main_command(holders: dict[Key, Totals], at: int) -> str | None:
+def _main_command(holders: dict[Key, Totals], command_index: int) -> str | None:
+    """Returns the command that held GPUs for the longest time."""
     seconds: defaultdict[str | None, float] = defaultdict(float)
-    for values, tally in holders.items():
-        seconds[values[at]] += tally.seconds or 0
+    for values, totals in holders.items():
+        seconds[values[command_index]] += totals.seconds or 0
     return min(seconds, key=lambda command: (-round(seconds[command], 3), command or ""))
 
 
-def _place(is_of_boards: bool, key: Key, usage: Usage) -> tuple[float, str]:
-    """Hardware in the order of its names, and owners with the most hours first."""
+def _sort_key(has_whole_gpu_rows: bool, key: Key, usage: Usage) -> tuple[float, str]:
+    """Sorts hosts and GPUs by name, and owners by their hours, the most first."""
     names = (part.zfill(4) if part and part.isdigit() else part or "" for part in key)
-    return 0 if is_of_boards else -round(usage.gpu_hours, 9), "\0".join(names)
+    return 0 if has_whole_gpu_rows else -round(usage.gpu_hours, 9), "\0".join(names)

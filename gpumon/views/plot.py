@@ -1,4 +1,4 @@
-"""One column of a log's DataFrame as a Bokeh figure."""
+"""Draws one column of a log's DataFrame as a Bokeh figure."""
 
 import math
 import numbers
@@ -71,7 +71,7 @@ def _line(rows: Any, column: str, has_times: bool) -> tuple[Any, Any]:
     values = rows.set_index("timestamp")[column].sort_index(kind="stable")
     steps = values.index.to_series().diff()
     usual = steps[steps.dt.total_seconds() > 0].median()
-    # Each row after a pause comes twice, the first time without its value.
+    # A NaN breaks the line, so each row after a pause is preceded by a copy without a value.
     copies = 1 + (steps.dt.total_seconds() > max(GAP_STEPS * usual.total_seconds(), 5)).to_numpy()
     values = values.repeat(copies)
     values.iloc[(copies.cumsum() - 2)[copies == 2]] = math.nan

@@ -11,22 +11,24 @@ from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank
 from gpumon.queries.report import Report
 from gpumon.queries.totals import Key
-from gpumon.queries.usage import Usage, added
+from gpumon.queries.usage import Usage, usage_sum
 
-MOST_ROWS = 25
-FOR_ALL_ROWS = "--rows all, --csv and --json give all."
+DEFAULT_ROWS = 25
+ALL_ROWS_HINT = "--rows all, --csv and --json give all."
 
 
-class Cells(NamedTuple):
+class UsageCells(NamedTuple):
+    """The texts of a report's table."""
+
     header: list[str]
     held: list[list[str]]
-    rest: list[list[str]]
+    rest: list[list[str]]  # the merged small rows, unheld time and unattributed time
     total: list[str]
-    hours: list[float]  # of each row but the total
+    hours: list[float]  # the GPU-hours of each row, without the total
 
 
-def usage_cells(report: Report, most: int = MOST_ROWS) -> Cells:
-    """Past `most` rows, those with the fewest hours become one."""
+def usage_cells(report: Report, max_rows: int = DEFAULT_ROWS) -> UsageCells:
+    """Formats the table. Beyond `max_rows`, the rows with the fewest hours are merged into one."""
     table, total = report.usage, report.usage.total
     columns: dict[str, Callable[[Usage], str]] = {
         "GPU-hours": lambda row: amount(row.gpu_hours, total.gpu_hours),
@@ -35,7 +37,7 @@ def usage_cells(report: Report, most: int = MOST_ROWS) -> Cells:
         "Peak GiB": lambda row: gib(row.peak_memory_bytes),
         "kWh": lambda row: amount(row.energy_kwh, total.energy_kwh),
     }
-    if table.is_of_boards:
+    if table.has_whole_gpu_rows:
         columns["Unheld kWh"] = lambda row: amount(row.unheld_energy_kwh, total.energy_kwh)
     if report.prices.co2_grams_per_kwh is not None:
         columns["kg CO2"] = lambda row: amount(row.co2_kg, total.co2_kg)
@@ -45,20 +47,20 @@ def usage_cells(report: Report, most: int = MOST_ROWS) -> Cells:
     def cells(name: str, usage: Usage) -> list[str]:
         return [name, *(cell(usage) for cell in columns.values())]
 
-    shown, folded = table.held, []
-    if len(shown) > most + 1:
-        top = set(heapq.nlargest(most, shown, key=lambda key: table.held[key].gpu_hours))
-        shown = {key: row for key, row in table.held.items() if key in top}
-        folded = [row for key, row in table.held.items() if key not in top]
+    shown, merged = table.held, []
+    if len(shown) > max_rows + 1:
+        largest = set(heapq.nlargest(max_rows, shown, key=lambda key: table.held[key].gpu_hours))
+        shown = {key: row for key, row in table.held.items() if key in largest}
+        merged = [row for key, row in table.held.items() if key not in largest]
     others = {
-        f"({len(folded):,} more)": added(folded) if folded else None,
+        f"({len(merged):,} more)": usage_sum(merged) if merged else None,
         "(unheld)": table.unheld,
         "(unattributed)": table.unattributed,
     }
     rest = {name: usage for name, usage in others.items() if usage}
-    return Cells(
+    return UsageCells(
         [grouping_title(report), *columns],
-        [cells(_name(report, key), usage) for key, usage in shown.items()],
+        [cells(_row_name(report, key), usage) for key, usage in shown.items()],
         [cells(name, usage) for name, usage in rest.items()],
         cells("Total", total),
         [usage.gpu_hours for usage in (*shown.values(), *rest.values())],
@@ -70,25 +72,25 @@ def grouping_title(report: Report) -> str:
     return by.upper() if by in ("gpu", "uuid") else by[0].upper() + by[1:]
 
 
-def _name(report: Report, key: Key) -> str:
+def _row_name(report: Report, key: Key) -> str:
     if report.usage.grouping.by == "gpu":
         host, gpu, _, model = key
         key = (host if len(report.hosts) > 1 else None, gpu, short_model(model or ""))
     return " ".join(filter(None, key)) or "(none)"
 
 
-def scope(report: Report) -> str:
-    hosts = next(iter(report.hosts)) if len(report.hosts) == 1 else None
-    where = (
-        f"{counted(report.coverage.gpus, 'GPU')} on {hosts or counted(len(report.hosts), 'host')}"
-    )
+def scope_text(report: Report) -> str:
+    """Says which GPUs and hosts the report covers, and with which filters."""
+    count = len(report.hosts)
+    hosts = next(iter(report.hosts)) if count == 1 else counted(count, "host")
+    where = f"{counted(report.coverage.gpus, 'GPU')} on {hosts}"
     return f"{where}, only {filters}" if (filters := str(report.selection)) else where
 
 
 def coverage_text(report: Report) -> str:
     text = f"Data covers {share(report.coverage.percent)} of the period"
-    least = sorted((coverage.percent, host) for host, coverage in report.hosts.items())[:3]
-    if lagging := [f"{h} {share(p)}" for p, h in least if p < report.coverage.percent - 1]:
+    lowest = sorted((coverage.percent, host) for host, coverage in report.hosts.items())[:3]
+    if lagging := [f"{h} {share(p)}" for p, h in lowest if p < report.coverage.percent - 1]:
         text += f" (least: {', '.join(lagging)})"
     return f"{text}."
 
@@ -103,7 +105,7 @@ def double_count_warning(report: Report) -> str | None:
     )
 
 
-def invoice(report: Report) -> str | None:
+def invoice_text(report: Report) -> str | None:
     table = report.usage
     if not report.prices.are_set or table.all_held.cost is None:
         return None
@@ -123,10 +125,12 @@ def rate_notes(report: Report) -> Iterator[str]:
         yield f"CO2 is {prices.co2_grams_per_kwh:g} g per kWh, at a PUE of {prices.pue:g}."
 
 
-def more_rows_note(report: Report, cells: Cells, for_all: str = FOR_ALL_ROWS) -> str | None:
+def more_rows_note(
+    report: Report, cells: UsageCells, all_rows_hint: str = ALL_ROWS_HINT
+) -> str | None:
     if len(cells.held) == len(report.usage.held):
         return None
-    return f"These are the top {len(cells.held)} by hours. {for_all}"
+    return f"These are the top {len(cells.held)} by hours. {all_rows_hint}"
 
 
 def fault_place(fault: FaultRecord) -> str:
@@ -137,7 +141,7 @@ def board_place(board: BoardRank) -> str:
     return f"{board.host} GPU {board.gpu}"
 
 
-def board_record(board: BoardRank) -> str:
+def board_problems(board: BoardRank) -> str:
     parts = [counted(board.faults, "fault")] if board.faults else []
     if board.worst_health:
         reason = f" ({board.reason})" if board.reason else ""

@@ -11,7 +11,7 @@ from gpumon.config.settings import Settings
 from gpumon.model.alert_rules import chosen_rules
 from gpumon.model.exposition import legal_name
 from grafana.source import alerts, fleet, health, host, influxql, prometheus_rules, promql, usage
-from grafana.source.panels import with_type
+from grafana.source.panels import with_datasource_type
 
 parser = argparse.ArgumentParser(prog="python -m grafana.source", description=__doc__)
 parser.add_argument("folder", nargs="?", type=Path, default=Path(__file__).parents[1])
@@ -30,7 +30,7 @@ files = {
 for store in (influxql, promql):
     for name, page in {"fleet": fleet, "host": host, "usage": usage, "health": health}.items():
         plain = json.loads(json.dumps(page.build(store).build(), cls=JSONEncoder))
-        files[f"{store.KIND}/dashboards/{name}.json"] = with_type(plain, store.KIND)
+        files[f"{store.KIND}/dashboards/{name}.json"] = with_datasource_type(plain, store.KIND)
 for name, document in files.items():
     path = given.folder / name
     path.parent.mkdir(parents=True, exist_ok=True)

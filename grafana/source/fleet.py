@@ -2,8 +2,8 @@
 
 from gpumon.model.states import SILENT_LISTED_HOURS
 from grafana.source import states
-from grafana.source.panels import chart, folded, number
-from grafana.source.tables import column, grid, listing, place_columns
+from grafana.source.panels import chart, collapsed_row, stat_panel
+from grafana.source.tables import column, grid, place_columns, table_panel
 
 # The colour and the description of each count, by its title. Each dict fills a line of the page.
 USE_COUNTS = {
@@ -21,7 +21,7 @@ PROBLEM_COUNTS = {
 }
 GPU_COLUMNS = {
     "model": column("Model"),
-    "state": column("State", words=states.WORDS, width=84),
+    "state": column("State", value_texts=states.WORDS, width=84),
     "utilization": column("Use", "percent", 0, width=76),
     "memory": column("Memory", "bytes", 1, width=104),
     "temperature": column("°C", decimals=0, width=66),
@@ -47,11 +47,11 @@ def build(store):
 
     def count_panels(titles, width):
         for title, (color, text) in titles.items():
-            yield number(title, text, counts[title], color=color, width=width)
+            yield stat_panel(title, text, counts[title], color=color, width=width)
 
     content = [
         *count_panels(USE_COUNTS, width=4),
-        number("Total power", "Of the GPUs that are up.", power, "watt", empty="-", decimals=2),
+        stat_panel("Total power", "Of the GPUs that are up.", power, "watt", empty="-", decimals=2),
         *count_panels(PROBLEM_COUNTS, width=6),
         grid(
             "GPUs at a glance", "By their index.", queries.each_state(), states.WORDS, place["host"]
@@ -60,14 +60,14 @@ def build(store):
             300
         ),
         chart("Mean utilization", [queries.utilization()], "percent").max_data_points(300),
-        folded(
+        collapsed_row(
             "Each GPU and its holders",
             [
-                listing("GPUs now", queries.gpus(), place | GPU_COLUMNS, height=14, by=by),
-                listing("Recent holders", queries.holders(), place | HOLDER_COLUMNS, by=by),
+                table_panel("GPUs now", queries.gpus(), place | GPU_COLUMNS, height=14, by=by),
+                table_panel("Recent holders", queries.holders(), place | HOLDER_COLUMNS, by=by),
             ],
         ),
     ]
     question = "Which GPUs are free, claimed, busy, held but idle, faulty, down or silent?"
     # The two charts read every point of the period, a million for 15 minutes of 1,024 GPUs.
-    return store.board("fleet", "Fleet", question, content, period="15m")
+    return store.build_dashboard("fleet", "Fleet", question, content, period="15m")

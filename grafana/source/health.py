@@ -1,9 +1,9 @@
 """What is wrong with the GPUs, and with the recording itself."""
 
 from gpumon.model.catalogue import AGENT, GPU
-from gpumon.model.states import SILENT_LISTED_HOURS
-from grafana.source.panels import chart, number
-from grafana.source.tables import column, listing, place_columns
+from gpumon.model.states import SILENT_LISTED_HOURS, Health
+from grafana.source.panels import chart, stat_panel
+from grafana.source.tables import column, place_columns, table_panel
 
 COUNTERS = {
     "xid_errors": "Xids",
@@ -28,14 +28,21 @@ AGENT_COLUMNS = {
 
 def _headlines(queries, down):
     def now(title, text, target, color="red", **options):
-        return number(title, text, [target], color=color, **options)
+        return stat_panel(title, text, [target], color=color, **options)
 
-    backlog, dropped = map(queries.of_agents, ("spool_bytes", "dropped_points"))
+    backlog, dropped = map(queries.agents_total, ("spool_bytes", "dropped_points"))
     return [
         now("Down", "GPUs that do not answer now.", down),
-        now("Faulty", "GPUs that answer, but need a reset or a repair.", queries.at_level(2)),
         now(
-            "Degraded", "GPUs that work, but slower or at some risk.", queries.at_level(1), "orange"
+            "Faulty",
+            "GPUs that answer, but need a reset or a repair.",
+            queries.count_with_health(Health.FAULTY.value),
+        ),
+        now(
+            "Degraded",
+            "GPUs that work, but slower or at some risk.",
+            queries.count_with_health(Health.DEGRADED.value),
+            "orange",
         ),
         now("GPUs with a hardware Xid", "In the period shown.", queries.with_hardware_xids()),
         now("Backlog", "Waiting in the spools now.", backlog, "text", unit="bytes", empty="-"),
@@ -46,8 +53,11 @@ def _headlines(queries, down):
 def build(store):
     queries, place = store.health, place_columns(store)
     narrow = place | {"host": place["host"] | {"custom.width": 180}}
-    words = {1: ("degraded", "orange"), 2: ("faulty", "red"), 3: ("down", "red")}
-    unwell = {"level": column("Health", words=words, width=104), "health_reason": column("Reason")}
+    value_texts = {1: ("degraded", "orange"), 2: ("faulty", "red"), 3: ("down", "red")}
+    unhealthy = {
+        "level": column("Health", value_texts=value_texts, width=104),
+        "health_reason": column("Reason"),
+    }
     events = {"time": column("Time", "dateTimeAsIso", width=170), **narrow}
     events |= {"kind": column("Kind", width=140), "message": column("Message")}
     counters = place | {
@@ -55,33 +65,33 @@ def build(store):
     }
 
     def throttled(title, field):
-        share = store.curves("mean", GPU, [field], ["host"])
+        share = store.time_series("mean", GPU, [field], ["host"])
         return chart(title, share, "percentunit", "Share of the host's GPU time.", width=8)
 
     def agent(title, field, unit):
-        return chart(title, store.curves("max", AGENT, [field], ["host"]), unit, width=8)
+        return chart(title, store.time_series("max", AGENT, [field], ["host"]), unit, width=8)
 
     content = [
         *_headlines(queries, store.fleet.down()),
-        listing(
+        table_panel(
             "Needs attention",
-            queries.unwell(),
-            narrow | unwell,
+            queries.unhealthy(),
+            narrow | unhealthy,
             height=7,
             by=["-level", "host", "gpu"],
         ),
-        listing("Events", queries.events(), events, "The newest 500.", height=8, by=["-time"]),
+        table_panel("Events", queries.events(), events, "The newest 500.", height=8, by=["-time"]),
         throttled("Slowed by heat", "throttle_thermal"),
         throttled("Slowed by the power limit", "throttle_power_cap"),
         throttled("Hardware slowdown", "throttle_hardware_slowdown"),
-        listing(
+        table_panel(
             "Error counters",
             queries.counters(list(COUNTERS)),
             counters,
-            f"Of each GPU seen in {SILENT_LISTED_HOURS} hours. A GPU that is down shows its last values.",
+            f"The last values of each GPU seen in {SILENT_LISTED_HOURS} hours, even if it is down.",
             by=["-ecc_uncorrected_errors", "-xid_errors", "host", "gpu"],
         ),
-        listing(
+        table_panel(
             "Agents",
             queries.agents(),
             place_columns(store, with_gpu=False) | AGENT_COLUMNS,
@@ -93,4 +103,4 @@ def build(store):
         agent("Ticks missed since the start", "missed_ticks", "none"),
     ]
     question = "Is anything wrong with the GPUs, or with the recording?"
-    return store.board("health", "Health", question, content, refresh="1m")
+    return store.build_dashboard("health", "Health", question, content, refresh="1m")

@@ -3,16 +3,16 @@
 from fnmatch import fnmatch
 
 from gpumon.model import catalogue
-from grafana.source.panels import DATASOURCE, Plain, chart, folded, number
+from grafana.source.panels import DATASOURCE, RawModel, chart, collapsed_row, stat_panel
 
 # Title, Grafana's unit, and patterns for the catalogue's fields.
-MAIN = [
+MAIN_CHARTS = [
     ("Utilization", "percent", "utilization_percent"),
     ("Memory used", "bytes", "memory_used_bytes"),
     ("Power", "watt", "power_watts"),
     ("Temperature", "celsius", "temperature_celsius"),
 ]
-FOLDED = {
+COLLAPSED_CHARTS = {
     "Activity": [
         ("SM activity", "percent", "graphics_active_percent sm_*_percent"),
         ("Pipe activity", "percent", "tensor_active_percent fp*_active_percent"),
@@ -73,7 +73,7 @@ HEADLINES = [
     ("Peak temperature", "max", "temperature_celsius", "celsius", 0),
     ("Time slowed by heat", "mean", "throttle_thermal", "percentunit", 1),
 ]
-MARK_COLOURS = {
+ANNOTATION_COLOURS = {
     "Xids": "red",
     "Thermal throttling": "orange",
     "Runs": "blue",
@@ -92,7 +92,7 @@ def _charts(store, specifications, measurement=catalogue.GPU):
         fields = [metric.name for metric in metrics]
         text = "\n".join(f"- `{m.name}`: {m.help}" for m in metrics)
         yield chart(
-            title, store.curves(function, measurement, fields, TAGS[measurement]), unit, text
+            title, store.time_series(function, measurement, fields, TAGS[measurement]), unit, text
         )
 
 
@@ -100,18 +100,31 @@ def build(store):
     text = "Per GPU, over the period shown."
     content = [
         *(
-            number(title, text, [store.host.overall(function, field)], unit, "text", 6, "-", digits)
+            stat_panel(
+                title, text, [store.host.overall(function, field)], unit, "text", 6, "-", digits
+            )
             for title, function, field, unit, digits in HEADLINES
         ),
-        *_charts(store, MAIN),
-        folded("Owners", _charts(store, OWNER_CHARTS, catalogue.PROCESS)),
-        *(folded(title, _charts(store, charts)) for title, charts in FOLDED.items()),
-        folded("MIG instances", _charts(store, MIG_CHARTS, catalogue.MIG)),
-        folded("Host", _charts(store, HOST_CHARTS, catalogue.HOST)),
+        *_charts(store, MAIN_CHARTS),
+        collapsed_row("Owners", _charts(store, OWNER_CHARTS, catalogue.PROCESS)),
+        *(
+            collapsed_row(title, _charts(store, charts))
+            for title, charts in COLLAPSED_CHARTS.items()
+        ),
+        collapsed_row("MIG instances", _charts(store, MIG_CHARTS, catalogue.MIG)),
+        collapsed_row("Host", _charts(store, HOST_CHARTS, catalogue.HOST)),
     ]
-    marks = [
-        Plain(name=name, datasource=DATASOURCE, enable=True, iconColor=MARK_COLOURS[name], **query)
-        for name, query in store.host.marks().items()
+    annotations = [
+        RawModel(
+            name=name,
+            datasource=DATASOURCE,
+            enable=True,
+            iconColor=ANNOTATION_COLOURS[name],
+            **query,
+        )
+        for name, query in store.host.annotations().items()
     ]
-    made = store.board("host", "Host and GPU", "What did these GPUs do, and when?", content)
-    return made.annotations(marks)
+    builder = store.build_dashboard(
+        "host", "Host and GPU", "What did these GPUs do, and when?", content
+    )
+    return builder.annotations(annotations)

@@ -10,22 +10,22 @@ from grafana_foundation_sdk.models.dashboard import (
     VariableOption,
 )
 
-DATASOURCE = DataSourceRef(uid="${datasource}")  # `with_type` completes it
-ABSENT = -1  # PromQL's stand-in for no value, since VictoriaMetrics leaves NaN out
+DATASOURCE = DataSourceRef(uid="${datasource}")  # `with_datasource_type` adds its type
+ABSENT = -1  # means "no value" in PromQL tables, because VictoriaMetrics leaves NaN out
 
 
-class Rows(NamedTuple):
+class TableQuery(NamedTuple):
     """A table's targets, which are joined on the columns that all of them have."""
 
     targets: list
-    names: dict = {}  # noqa: RUF012 (of a column's field, where that differs)
-    either: dict = {}  # noqa: RUF012 (a column that is the last known of these fields)
-    numbers: tuple = ()  # columns that come as text
+    names: dict = {}  # noqa: RUF012 (a column's field name, where the two differ)
+    last_known_of: dict = {}  # noqa: RUF012 (the fields whose last known value fills a column)
+    numbers: tuple = ()  # columns of numbers that the store returns as text
     has_absent: bool = False
 
 
-class Plain:
-    """Stands in for a builder where the SDK has none: it has nothing for InfluxDB."""
+class RawModel:
+    """Passes plain JSON where the SDK wants a builder. The SDK has no builders for InfluxDB."""
 
     def __init__(self, **model):
         self.model = model
@@ -34,13 +34,13 @@ class Plain:
         return self.model
 
 
-def board(uid, title, question, kind, variables, panels, period="1h", refresh="30s"):
+def build_dashboard(uid, title, question, kind, variables, panels, period="1h", refresh="30s"):
     source = dashboard.DatasourceVariable("datasource").label("Data source").type(kind)
     # The SDK's own link would be hidden in a menu.
-    links = Plain(
+    links = RawModel(
         type="dashboards", title="gpumon", tags=[f"gpumon-{kind}"], includeVars=True, keepTime=True
     )
-    made = (
+    builder = (
         dashboard.Dashboard(title)
         .uid(uid)
         .description(question)
@@ -52,18 +52,18 @@ def board(uid, title, question, kind, variables, panels, period="1h", refresh="3
         .variables([source, *variables, _silent_after()])
     )
     for panel in panels:
-        (made.with_row if isinstance(panel, dashboard.Row) else made.with_panel)(panel)
-    _lay_out(made.build().panels)
-    return made
+        (builder.with_row if isinstance(panel, dashboard.Row) else builder.with_panel)(panel)
+    _lay_out(builder.build().panels)
+    return builder
 
 
-def with_type(document, kind):
+def with_datasource_type(document, kind):
     if isinstance(document, list):
-        return [with_type(item, kind) for item in document]
+        return [with_datasource_type(item, kind) for item in document]
     if document == {"uid": DATASOURCE.uid}:
         return document | {"type": kind}
     if isinstance(document, dict):
-        return {key: with_type(value, kind) for key, value in document.items()}
+        return {key: with_datasource_type(value, kind) for key, value in document.items()}
     return document
 
 
@@ -90,7 +90,7 @@ def _silent_after():
 
 
 def series_variable(query, pattern):
-    """It is listed again on each refresh, so that a page opened before the first sample fills."""
+    """Lists the series on each refresh, so that a page opened before the first sample fills."""
     return _variable("series", "Series", query).regex(pattern).refresh(2).sort(1)
 
 
@@ -119,8 +119,8 @@ def _variable(name, label, query):
     return dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query)
 
 
-def folded(title, panels):
-    """A closed row. Its queries run only once it is opened."""
+def collapsed_row(title, panels):
+    """Returns a closed row. Its queries run only once it is opened."""
     row = dashboard.Row(title)
     for panel in panels:
         row.with_panel(panel)
@@ -130,16 +130,16 @@ def folded(title, panels):
 def new_panel(kind, title, text, targets, width, height):
     panel = kind.Panel().title(title).datasource(DATASOURCE).span(width).height(height)
     for letter, target in zip(ascii_uppercase, targets, strict=False):
-        panel.with_target(Plain(refId=letter, **target))
+        panel.with_target(RawModel(refId=letter, **target))
     return panel.description(text) if text else panel
 
 
-def step(panel, name, only=None, **options):
+def add_transformation(panel, name, only=None, **options):
     return panel.with_transformation(DataTransformerConfig(name, filter_val=only, options=options))
 
 
-def number(title, text, targets, unit="none", color="text", width=4, empty="0", decimals=0):
-    """One figure: the sum of what its targets return."""
+def stat_panel(title, text, targets, unit="none", color="text", width=4, empty="0", decimals=0):
+    """Returns a panel with one figure: the sum of what its targets return."""
     panel = (
         new_panel(stat, title, text, targets, width, 4)
         .unit(unit)
@@ -147,11 +147,11 @@ def number(title, text, targets, unit="none", color="text", width=4, empty="0", 
         .no_value(empty)
         .graph_mode("none")
         .color_mode("value")
-        .color_scheme(Plain(mode="thresholds"))
-        .thresholds(Plain(mode="absolute", steps=_steps(color)))
+        .color_scheme(RawModel(mode="thresholds"))
+        .thresholds(RawModel(mode="absolute", steps=_steps(color)))
         .reduce_options(common.ReduceDataOptions().calcs(["sum"]))
     )
-    return step(panel, "reduce", reducers=["sum"]) if targets[1:] else panel
+    return add_transformation(panel, "reduce", reducers=["sum"]) if targets[1:] else panel
 
 
 def _steps(color):

@@ -3,25 +3,28 @@
 from grafana_foundation_sdk.builders import table
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
 
-from grafana.source.panels import ABSENT, new_panel, step
+from grafana.source.panels import ABSENT, add_transformation, new_panel
 
 _LINK = "?${__url_time_range}&${datasource:queryparam}&${series:queryparam}"
 
 
-def column(heading, unit=None, decimals=None, words=None, width=None):
-    """`words` maps a value to its text and colour. Text takes the width that is left, and wraps."""
+def column(heading, unit=None, decimals=None, value_texts=None, width=None):
+    """Returns a column's settings. `value_texts` maps a value to its text and its colour.
+
+    A column without a width shares the remaining space, and its text wraps.
+    """
     settings = {"displayName": heading, "unit": unit, "decimals": decimals}
     settings |= {"custom.width": width} if width else {"custom.minWidth": 110}
     settings["custom.wrapText"] = True
-    if words:
-        shown = {str(value): {"text": text, "color": c} for value, (text, c) in words.items()}
+    if value_texts:
+        shown = {str(value): {"text": text, "color": c} for value, (text, c) in value_texts.items()}
         settings["mappings"] = [{"type": "value", "options": shown}]
         settings["custom.cellOptions"] = {"type": "color-text"}
     return settings
 
 
 def place_columns(store, with_gpu=True):
-    """They link to the Host page."""
+    """Returns the columns for the host and the GPU, which link to the Host page."""
     to_host = f"/d/gpumon-host{store.SUFFIX}{_LINK}&var-host=${{__data.fields.host:percentencode}}"
     to_gpu = to_host + "&var-gpu=${__data.fields.gpu:percentencode}"
     columns = {"host": column("Host") | _link(to_host)}
@@ -39,60 +42,66 @@ def _values(settings):
 def _joined(title, text, height, rows, columns):
     panel = new_panel(table, title, text, rows.targets, 24, height).no_value("-")
     fields = [rows.names.get(name, name) for name in columns]
-    if rows.targets[1:] and "Time" in fields:  # only the first target's, or no rows would join
+    if rows.targets[1:] and "Time" in fields:  # rows join only if one target keeps its time
         others = {"id": "byRefId", "options": "/^[B-Z]$/"}
-        step(panel, "filterFieldsByName", others, exclude={"names": ["Time"]})
-    parts = [name for names in rows.either.values() for name in names]
-    step(panel, "filterFieldsByName", include={"names": list(dict.fromkeys(fields + parts))})
+        add_transformation(panel, "filterFieldsByName", others, exclude={"names": ["Time"]})
+    parts = [name for names in rows.last_known_of.values() for name in names]
+    add_transformation(
+        panel, "filterFieldsByName", include={"names": list(dict.fromkeys(fields + parts))}
+    )
     if rows.targets[1:]:
-        step(panel, "merge")
-    for name, names in rows.either.items():
+        add_transformation(panel, "merge")
+    for name, names in rows.last_known_of.items():
         last = {"include": names, "reducer": "lastNotNull"}
-        step(panel, "calculateField", mode="reduceRow", reduce=last, alias=name)
-    if numbers := [name for name in ("gpu", *rows.numbers) if name in columns]:  # 2 before 10
+        add_transformation(panel, "calculateField", mode="reduceRow", reduce=last, alias=name)
+    if numbers := [
+        name for name in ("gpu", *rows.numbers) if name in columns
+    ]:  # so that 2 sorts before 10
         conversions = [{"targetField": name, "destinationType": "number"} for name in numbers]
-        step(panel, "convertFieldType", conversions=conversions)
+        add_transformation(panel, "convertFieldType", conversions=conversions)
     return panel
 
 
 def _sort(panel, rows, by):
-    for name in reversed(by):  # one step sorts by one column
+    for name in reversed(by):  # one transformation sorts by one column
         field = rows.names.get(name.lstrip("-"), name.lstrip("-"))
-        step(panel, "sortBy", sort=[{"field": field, "desc": name.startswith("-")}])
+        add_transformation(panel, "sortBy", sort=[{"field": field, "desc": name.startswith("-")}])
 
 
 def _arrange(panel, columns, hidden=()):
     order = {name: index for index, name in enumerate(columns)}
-    step(panel, "organize", indexByName=order, excludeByName=dict.fromkeys(hidden, True))
+    add_transformation(
+        panel, "organize", indexByName=order, excludeByName=dict.fromkeys(hidden, True)
+    )
     for name, settings in columns.items():
         panel.override_by_name(name, _values(settings))
     return panel.filterable(True)
 
 
-def listing(title, rows, columns, text="", height=10, by=(), divided={}):  # noqa: B006
-    """Rows are sorted `by` columns, downwards for a name that starts with a minus.
+def table_panel(title, rows, columns, text="", height=10, by=(), quotients={}):  # noqa: B006
+    """Returns a table, sorted by the columns in `by`. A leading minus sorts in descending order.
 
-    `divided` gives, for a column, the field and the number that it is the quotient of.
+    `quotients` gives the field and the divisor for each column that is calculated.
     """
-    sources = [field for field, _ in divided.values()]
+    sources = [field for field, _ in quotients.values()]
     panel = _joined(title, text, height, rows, [*columns, *sources])
-    for name, (field, divisor) in divided.items():
+    for name, (field, divisor) in quotients.items():
         left = {"matcher": {"id": "byName", "options": field}}
         binary = {"left": left, "operator": "/", "right": {"fixed": str(divisor)}}
-        step(panel, "calculateField", mode="binary", binary=binary, alias=name)
+        add_transformation(panel, "calculateField", mode="binary", binary=binary, alias=name)
     _sort(panel, rows, by)
     if rows.has_absent:
         panel.mappings([{"type": "value", "options": {str(ABSENT): {"text": "-"}}}])
-    hidden = [*sources, *(name for names in rows.either.values() for name in names)]
+    hidden = [*sources, *(name for names in rows.last_known_of.values() for name in names)]
     return _arrange(panel, {rows.names.get(n, n): each for n, each in columns.items()}, hidden)
 
 
-def grid(title, text, rows, words, link):
-    """A row for each host, and a coloured cell for each of its GPUs."""
+def grid(title, text, rows, value_texts, link):
+    """Returns a table with a row for each host, and a coloured cell for each of its GPUs."""
     panel = _joined(title, text, 10, rows, ["host", "uuid", "gpu", "state"]).no_value(" ")
     _sort(panel, rows, ["gpu"])
     value = rows.names.get("state", "state")
-    step(
+    add_transformation(
         panel,
         "groupingToMatrix",
         rowField="host",
@@ -100,8 +109,11 @@ def grid(title, text, rows, words, link):
         valueField=value,
         emptyValue="null",
     )
-    step(panel, "sortBy", sort=[{"field": "host\\gpu"}])
-    cells = column(None, words=words) | {"custom.minWidth": 66, "custom.align": "center"}
+    add_transformation(panel, "sortBy", sort=[{"field": "host\\gpu"}])
+    cells = column(None, value_texts=value_texts) | {
+        "custom.minWidth": 66,
+        "custom.align": "center",
+    }
     cells["custom.cellOptions"] = {"type": "color-background", "mode": "basic"}
     cells["color"] = {"mode": "fixed", "fixedColor": "transparent"}
     url = link["links"][0]["url"].replace("__data.fields.host", "__value.raw")
@@ -110,14 +122,16 @@ def grid(title, text, rows, words, link):
 
 
 def totals(title, rows, keys, amounts):
-    """A table that adds up the `amounts` of all targets' rows with the same `keys`."""
+    """Returns a table that adds up the `amounts` of all targets' rows with the same `keys`."""
     if rows.names:  # the server has added them up
-        return listing(title, rows, keys | amounts, by=[f"-{next(iter(amounts))}"])
+        return table_panel(title, rows, keys | amounts, by=[f"-{next(iter(amounts))}"])
     panel = new_panel(table, title, "", rows.targets, 24, 10).no_value("-")
-    step(panel, "merge")  # each target has a time of its own, so no two rows become one
+    add_transformation(
+        panel, "merge"
+    )  # each target has a time of its own, so no two rows become one
     groups = {name: {"operation": "groupby", "aggregations": []} for name in keys}
     sums = {name: {"operation": "aggregate", "aggregations": ["sum"]} for name in amounts}
-    step(panel, "groupBy", fields=groups | sums)
+    add_transformation(panel, "groupBy", fields=groups | sums)
     columns = keys | {f"{name} (sum)": settings for name, settings in amounts.items()}
     _sort(panel, rows, [f"-{list(columns)[len(keys)]}"])
     return _arrange(panel, columns)

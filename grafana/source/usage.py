@@ -1,19 +1,21 @@
 """Who used what. Every figure is a plain sum of ledger fields."""
 
+from gpumon.accounting import prices
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.periods import HOUR_SECONDS
-from grafana.source.panels import chart, folded, number
-from grafana.source.tables import column, listing, place_columns, totals
+from grafana.source.panels import chart, collapsed_row, stat_panel
+from grafana.source.tables import column, place_columns, table_panel, totals
 
-KWH = 3_600_000
+JOULES_PER_KWH = int(prices.JOULES_PER_KWH)
+# By title: the measurement, the field, its divisor and the description.
 TOTALS = {
     "GPU-hours": (
         PROCESS,
         "held_seconds",
         HOUR_SECONDS,
-        "Held by any process. Sharers split the time.",
+        "Held by any process. Owners who share a GPU split the time.",
     ),
-    "Idle-held hours": (PROCESS, "idle_seconds", HOUR_SECONDS, "The part of that time spent idle."),
+    "Idle-held hours": (PROCESS, "idle_seconds", HOUR_SECONDS, "The idle part of the GPU-hours."),
     "Unheld hours": (GPU, "unheld_seconds", HOUR_SECONDS, "No process held the GPU."),
     "Unattributed hours": (
         GPU,
@@ -21,15 +23,20 @@ TOTALS = {
         HOUR_SECONDS,
         "Processes could not be listed.",
     ),
-    "Energy": (GPU, "energy_delta_joules", KWH, "Of the boards, held or not."),
-    "Energy while unheld": (GPU, "unheld_energy_delta_joules", KWH, "Booked to no user."),
+    "Energy": (GPU, "energy_delta_joules", JOULES_PER_KWH, "Of the boards, held or not."),
+    "Energy while unheld": (
+        GPU,
+        "unheld_energy_delta_joules",
+        JOULES_PER_KWH,
+        "Booked to no user.",
+    ),
 }
-SUMS = {
+AMOUNTS = {
     "hours": ("held_seconds", HOUR_SECONDS),
     "idle": ("idle_seconds", HOUR_SECONDS),
-    "kwh": ("energy_delta_joules", KWH),
+    "kwh": ("energy_delta_joules", JOULES_PER_KWH),
 }
-SUM_COLUMNS = {
+AMOUNT_COLUMNS = {
     "hours": column("GPU-hours", decimals=2, width=130),
     "idle": column("Idle-held hours", decimals=2, width=150),
     "kwh": column("kWh", decimals=2, width=90),
@@ -51,24 +58,26 @@ JOB_NUMBERS = {
 
 
 def _total(queries, title, measurement, field, divisor, text):
-    unit = "suffix:kWh" if divisor == KWH else "suffix:h"
+    unit = "suffix:kWh" if divisor == JOULES_PER_KWH else "suffix:h"
     empty = "0" if field in ("held_seconds", "unattributed_seconds") else "-"
     targets = queries.total(measurement, field, divisor)
-    return number(title, text, targets, unit, empty=empty, decimals=2)
+    return stat_panel(title, text, targets, unit, empty=empty, decimals=2)
 
 
-def _by(queries, title, headings):
+def _totals_by(queries, title, headings):
     keys = {tag: column(heading) for tag, heading in headings.items()}
-    return totals(title, queries.held_by(list(headings), SUMS), keys, SUM_COLUMNS)
+    return totals(title, queries.held_by(list(headings), AMOUNTS), keys, AMOUNT_COLUMNS)
 
 
 def _ended_jobs(store):
     rows = store.usage.ended_jobs([*JOB_TEXTS, "verdict"], [*JOB_NUMBERS, "run_energy_joules"])
     columns = {"time": column("Ended", "dateTimeAsIso", width=110), **place_columns(store, False)}
-    columns |= JOB_TEXTS | JOB_NUMBERS | {"kwh": SUM_COLUMNS["kwh"], "verdict": column("Verdict")}
+    columns |= (
+        JOB_TEXTS | JOB_NUMBERS | {"kwh": AMOUNT_COLUMNS["kwh"], "verdict": column("Verdict")}
+    )
     text = "The newest 1,000, with a row for each of a job's hosts. gpumon job ID merges them."
-    kwh = {"kwh": ("run_energy_joules", KWH)}
-    return listing("Jobs that ended", rows, columns, text, by=["-time"], divided=kwh)
+    kwh = {"kwh": ("run_energy_joules", JOULES_PER_KWH)}
+    return table_panel("Jobs that ended", rows, columns, text, by=["-time"], quotients=kwh)
 
 
 def build(store):
@@ -76,10 +85,10 @@ def build(store):
     over_time = {"GPUs held": "held_seconds", "GPUs held but idle": "idle_seconds"}
     content = [
         *(_total(queries, title, *rest) for title, rest in TOTALS.items()),
-        _by(queries, "By user", {"user": "User"}),
-        _by(queries, "By job", JOB_TAGS),
+        _totals_by(queries, "By user", {"user": "User"}),
+        _totals_by(queries, "By job", JOB_TAGS),
         _ended_jobs(store),
-        folded(
+        collapsed_row(
             "Over time, from raw points",
             [
                 chart(
@@ -94,4 +103,4 @@ def build(store):
     ]
     question = "Who used how many GPU-hours and kWh, and how much of it idle?"
     options = {"more_variables": queries.variables(), "period": "24h", "refresh": "5m"}
-    return store.board("usage", "Usage", question, content, **options)
+    return store.build_dashboard("usage", "Usage", question, content, **options)

@@ -7,9 +7,9 @@ from gpumon.model.formats import MIB, mig_profile
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.xids import look_up
-from gpumon.outputs.prometheus.families import Exposed, MetricType
+from gpumon.outputs.prometheus.families import MetricType, Sample
 
-# Its name, our field, and our units in one of its.
+# By dcgm-exporter's name: gpumon's field, and the divisor that gives dcgm-exporter's unit.
 GAUGES = {
     "DEV_SM_CLOCK": ("sm_clock_mhz", 1),
     "DEV_MEM_CLOCK": ("memory_clock_mhz", 1),
@@ -46,44 +46,52 @@ _OWNER_LABELS = {
 
 def dcgm_samples(
     points: Sequence[Point], last_xids: Mapping[Tags, int], host: str
-) -> Iterator[Exposed]:
-    """Each value is there once, however many share the GPU: its dashboards add them up."""
+) -> Iterator[Sample]:
+    """Yields each value once, even for a shared GPU, because dashboards add the series up."""
     holders, instances = by_gpu(points, PROCESS), by_gpu(points, MIG)
     for gpu in (point for point in points if point.measurement == GPU and point.tag("uuid")):
-        held, sliced = holders[gpu_id(gpu.tags)], instances[gpu_id(gpu.tags)]
+        gpu_holders, gpu_instances = holders[gpu_id(gpu.tags)], instances[gpu_id(gpu.tags)]
         board = _board_labels(gpu, host)
-        labels = board | _owner_labels(held)
-        of_instances = {name for instance in sliced for name in instance.fields}
-        yield from _readings({n: v for n, v in gpu.fields.items() if n not in of_instances}, labels)
+        labels = board | _owner_labels(gpu_holders)
+        instance_fields = {name for instance in gpu_instances for name in instance.fields}
+        yield from _readings(
+            {n: v for n, v in gpu.fields.items() if n not in instance_fields}, labels
+        )
         if (code := last_xids.get(gpu.tags, 0 if "xid_errors" in gpu.fields else None)) is not None:
             error = {
                 "err_code": str(code),
                 "err_msg": look_up(code).meaning if code else "No Error",
             }
-            yield Exposed("DCGM_FI_DEV_XID_ERRORS", "gauge", "The last Xid", labels | error, code)
-        for instance in sliced:
+            yield Sample("DCGM_FI_DEV_XID_ERRORS", "gauge", "The last Xid", labels | error, code)
+        for instance in gpu_instances:
             number = instance.tag("mig_instance") or ""
-            own = [h for h in held if number in h.fields.get("mig_instances", "").split(",")]
+            instance_holders = [
+                h for h in gpu_holders if number in h.fields.get("mig_instances", "").split(",")
+            ]
             profile = mig_profile(instance.fields.get("mig_name", ""))
             place = {"GPU_I_ID": number, "GPU_I_PROFILE": profile}
-            yield from _readings(instance.fields, board | place | _owner_labels(own))
+            yield from _readings(instance.fields, board | place | _owner_labels(instance_holders))
 
 
-def _readings(fields: Fields, labels: Mapping[str, str]) -> Iterator[Exposed]:
+def _readings(fields: Fields, labels: Mapping[str, str]) -> Iterator[Sample]:
     tables: dict[MetricType, Mapping[str, tuple[str, float]]]
     tables = {"gauge": GAUGES, "counter": COUNTERS}
     for kind, table in tables.items():
-        for name, (field, unit) in table.items():
+        for name, (field, divisor) in table.items():
             if field in fields:
-                value = fields[field] // unit if unit == MIB else round(fields[field] / unit, 6)
+                value = (
+                    fields[field] // divisor
+                    if divisor == MIB
+                    else round(fields[field] / divisor, 6)
+                )
                 text = f"{CATALOGUE[GPU][field].help}. As {field}, in dcgm-exporter's unit"
-                yield Exposed(f"DCGM_FI_{name}", kind, text, labels, value)
+                yield Sample(f"DCGM_FI_{name}", kind, text, labels, value)
 
 
 def _board_labels(gpu: Point, host: str) -> dict[str, str]:
     tags = dict(gpu.tags)
     labels = {"gpu": tags["gpu"], "UUID": tags["uuid"], "device": f"nvidia{tags['gpu']}"}
-    # Its later releases write the second.
+    # Earlier releases of dcgm-exporter write `Hostname`, and later ones `hostname`.
     labels |= {"modelName": tags.get("model", ""), "Hostname": host, "hostname": host}
     names = {"pci_bus_id": "pci_bus_id", "DCGM_FI_DRIVER_VERSION": "driver_version"}
     return labels | {label: gpu.fields[name] for label, name in names.items() if name in gpu.fields}

@@ -1,4 +1,7 @@
-"""Prometheus's text format. Its own library would add _total to the name of every counter."""
+"""Writes Prometheus's text format.
+
+prometheus-client is not used, because it would add _total to the name of every counter.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
@@ -10,7 +13,7 @@ _LABEL_ESCAPES = _HELP_ESCAPES | {ord('"'): r"\""}
 MetricType = Literal["gauge", "counter"]
 
 
-class Exposed(NamedTuple):
+class Sample(NamedTuple):
     name: str
     type: MetricType
     help: str
@@ -18,7 +21,7 @@ class Exposed(NamedTuple):
     value: float
 
 
-def as_text(samples: Iterable[Exposed]) -> str:
+def as_text(samples: Iterable[Sample]) -> str:
     families: dict[str, list[str]] = {}
     for name, kind, text, labels, value in samples:
         if name not in families:

@@ -11,17 +11,18 @@ from gpumon.model.gpus import gpu_tags
 from gpumon.model.periods import MINUTE
 from gpumon.model.points import Fields, Point, Tags
 
-KEEP_NS = 5 * MINUTE  # after a holder has left, so that its last seconds are scraped too
+# A total stays this long after its holder has left, so that its last seconds are scraped too.
+KEEP_NS = 5 * MINUTE
 
 
 class RunningTotal(NamedTuple):
     since_ns: int
     seen_ns: int
-    sums: Fields
+    amounts: Fields
 
 
-class Totals:
-    """Its dicts are replaced and never changed, so that any thread may read them."""
+class RunningTotals:
+    """Adds up points. Each dict is replaced instead of changed, so any thread may read it."""
 
     def __init__(self) -> None:
         self.booked: dict[tuple[str, Tags], RunningTotal] = {}
@@ -37,8 +38,10 @@ class Totals:
                 self.last_xids = self.last_xids | {gpu_tags(tags): fields["code"]}
             elif measurement in (GPU, PROCESS) and (names := fields.keys() & TOTALS[measurement]):
                 old = self.booked.get((measurement, tags), RunningTotal(time_ns, time_ns, {}))
-                sums = old.sums | {name: old.sums.get(name, 0) + fields[name] for name in names}
-                changes[measurement, tags] = RunningTotal(old.since_ns, time_ns, sums)
+                amounts = old.amounts | {
+                    name: old.amounts.get(name, 0) + fields[name] for name in names
+                }
+                changes[measurement, tags] = RunningTotal(old.since_ns, time_ns, amounts)
         if changes:
             kept = {k: t for k, t in self.booked.items() if time_ns - t.seen_ns < KEEP_NS}
             self.booked = kept | changes

@@ -1,7 +1,7 @@
 """Lays out line charts on one time axis, for the template charts.html.
 
-Times are seconds since 1970, shown in local time. Lines with one label have one colour and one
-legend entry; 16 can be told apart. A line or a chart with no value is left out.
+Times are seconds since 1970, shown in local time. Lines with the same label share a colour and a
+legend entry. Up to 16 lines look different. A line or a chart without values is left out.
 """
 
 import json
@@ -19,7 +19,7 @@ COLUMNS = 500  # denser values are averaged, which bounds the size of the page
 GAP_STEPS = 1.75  # values further apart than this many steps are not joined
 MAX_LISTED_MARKS = 20
 _HEIGHT = 130
-_MARK_SPACING = 0.018  # of the width; closer marks share a number
+_MARK_SPACING = 0.018  # marks closer than this share of the width get one number
 _COLOURS = ("#2f6fde", "#e8820c", "#1d9e6b", "#d6455d", "#8e5fd3", "#19a7c4", "#a88b17", "#7a8699")
 _SEVERITY: tuple[Level, ...] = ("good", "info", "warn", "bad")
 
@@ -39,6 +39,8 @@ class Chart(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """An event to mark on the time axis."""
+
     time: float
     text: str
     level: Level = "info"
@@ -47,9 +49,9 @@ class Mark(NamedTuple):
 class BandSpan(NamedTuple):
     start: float
     end: float
-    style: str
-    label: str  # drawn in it
-    text: str
+    style: str  # CSS classes
+    label: str  # drawn inside the span
+    text: str  # shown under the pointer
 
 
 class Band(NamedTuple):
@@ -59,7 +61,7 @@ class Band(NamedTuple):
     spans: Sequence[BandSpan]
 
 
-class Pen(NamedTuple):
+class LineStyle(NamedTuple):
     colour: str
     dashes: str | None
 
@@ -67,19 +69,19 @@ class Pen(NamedTuple):
 class SvgPath(NamedTuple):
     label: str
     style: str
-    steps: str
+    commands: str  # the attribute `d`
 
 
 class Plot(NamedTuple):
     title: str
     unit: str
-    levels: list[tuple[int, str]]  # each one's y and label
+    levels: list[tuple[int, str]]  # the y and the label of each grid line
     paths: list[SvgPath]
     lines: list[tuple[str, list[Values]]]
 
     @property
     def as_json(self) -> str:
-        """For the script that shows the values under the pointer."""
+        """Gives the lines to the script that shows the values under the pointer."""
         rounded = [
             [label, [[round(t, 1), round(value, 2)] for part in parts for t, value in part]]
             for label, parts in self.lines
@@ -88,7 +90,7 @@ class Plot(NamedTuple):
 
 
 class Pin(NamedTuple):
-    """Marks that lie too close to draw apart."""
+    """One drawn marker. It stands for all marks that are too close to be drawn apart."""
 
     x: str
     level: Level
@@ -98,12 +100,12 @@ class Pin(NamedTuple):
 
 class Drawing(NamedTuple):
     plots: list[Plot]
-    pens: dict[str, Pen]  # by label
-    ticks: list[tuple[str, str]]  # each one's x and label
+    line_styles: dict[str, LineStyle]  # by label
+    ticks: list[tuple[str, str]]  # the x and the label of each tick
     pins: list[Pin]
     zones: str
     axis: TimeAxis
-    reach: float  # the furthest that a value can be from a time that it stands for
+    reach: float  # the pointer shows a value only if it is within this many seconds
     bands: Sequence[Band] = ()
     height: int = _HEIGHT
 
@@ -120,14 +122,14 @@ def time_charts(
     step: float | None = None,
     bands: Sequence[Band] = (),
 ) -> Drawing:
-    """`step` is the time between values where none is missing; by default, a line's usual one."""
+    """Lays out the charts. `step` is the normal time between values; by default, their median."""
     axis = TimeAxis(start, max(end, start + 1))
     plots = [plot for chart in charts if (plot := _plot(chart, axis, step))]
     labels = dict.fromkeys(path.label for plot in plots for path in plot.paths)
-    groups = _grouped(sorted(mark for mark in marks if start <= mark.time <= axis.end), axis)
+    groups = _group_marks(sorted(mark for mark in marks if start <= mark.time <= axis.end), axis)
     return Drawing(
         plots,
-        {label: _pen(number) for number, label in enumerate(labels)},
+        {label: _line_style(number) for number, label in enumerate(labels)},
         [(axis.x(moment), label) for moment, label in ticks(axis)],
         [_pin(group, axis) for group in groups],
         zones(axis),
@@ -138,42 +140,42 @@ def time_charts(
 
 
 def _plot(chart: Chart, axis: TimeAxis, step: float | None) -> Plot | None:
-    lines = [(line.label, _stretches(line, axis, step)) for line in chart.lines]
+    lines = [(line.label, _segments(line, axis, step)) for line in chart.lines]
     if not (values := [value for _, parts in lines for part in parts for _, value in part]):
         return None
-    levels = _levels(max(*values, chart.top or 0))
+    levels = _grid_levels(max(*values, chart.top or 0))
     top = levels[-1]
     return Plot(
         chart.title,
         chart.unit,
         [(round(_HEIGHT * (1 - level / top)), short_number(level)) for level in levels],
-        [path for label, stretches in lines for path in _paths(label, stretches, axis, top)],
+        [path for label, segments in lines for path in _paths(label, segments, axis, top)],
         lines,
     )
 
 
-def _paths(label: str, stretches: list[Values], axis: TimeAxis, top: float) -> list[SvgPath]:
-    def steps(values: Values) -> str:
+def _paths(label: str, segments: list[Values], axis: TimeAxis, top: float) -> list[SvgPath]:
+    def commands(values: Values) -> str:
         places = (f"{1000 * axis.share(t):.1f} {1000 * (1 - v / top):.0f}" for t, v in values)
         return f"M{' '.join(places)}h0"
 
     styles = {
-        "line": "".join(steps(values) for values in stretches if len(values) > 1),
-        "line dots": "".join(steps(values) for values in stretches if len(values) == 1),
+        "line": "".join(commands(values) for values in segments if len(values) > 1),
+        "line dots": "".join(commands(values) for values in segments if len(values) == 1),
     }
     return [SvgPath(label, style, text) for style, text in styles.items() if text]
 
 
-def _pen(number: int) -> Pen:
-    turn, colour = divmod(number, len(_COLOURS))
-    return Pen(_COLOURS[colour], (None, "5 4", "1 4")[turn % 3])
+def _line_style(number: int) -> LineStyle:
+    cycle, colour = divmod(number, len(_COLOURS))
+    return LineStyle(_COLOURS[colour], (None, "5 4", "1 4")[cycle % 3])
 
 
-def _stretches(line: Line, axis: TimeAxis, step: float | None) -> list[Values]:
-    """The unbroken parts of a line."""
+def _segments(line: Line, axis: TimeAxis, step: float | None) -> list[Values]:
+    """Splits a line into the parts between its gaps."""
     steps = [after[0] - before[0] for before, after in pairwise(line.points)]
     step = step or (statistics.median_low(steps) if steps else 0)
-    stretches: list[Values] = []
+    segments: list[Values] = []
     last = -math.inf
     for moment, value in line.points:
         # A bucket may begin before the axis does.
@@ -181,13 +183,14 @@ def _stretches(line: Line, axis: TimeAxis, step: float | None) -> list[Values]:
             last = -math.inf
             continue
         if moment - last > GAP_STEPS * step:
-            stretches.append([])
-        stretches[-1].append((max(moment, axis.start), value))
+            segments.append([])
+        segments[-1].append((max(moment, axis.start), value))
         last = moment
-    return [_thinned(stretch, axis) for stretch in stretches]
+    return [_thinned(segment, axis) for segment in segments]
 
 
 def _thinned(values: Values, axis: TimeAxis) -> Values:
+    """Averages the values that fall into the same one of COLUMNS columns."""
     columns = (list(c) for _, c in groupby(values, lambda v: int(axis.share(v[0]) * COLUMNS)))
     return [
         (statistics.fmean(v[0] for v in column), statistics.fmean(v[1] for v in column))
@@ -195,16 +198,16 @@ def _thinned(values: Values, axis: TimeAxis) -> Values:
     ]
 
 
-def _levels(highest: float) -> list[float]:
-    """Round values from 0 to at least `highest`."""
+def _grid_levels(highest: float) -> list[float]:
+    """Returns round values for the grid lines, from 0 to at least `highest`."""
     highest = highest if highest > 1e-9 else 1
     unit = 10.0 ** math.floor(math.log10(highest / 4))
     step = next(unit * m for m in (1, 2, 2.5, 5, 10) if highest / (unit * m) <= 4.001)
     return [step * n for n in range(math.ceil(highest / step - 0.001) + 1)]
 
 
-def _grouped(marks: list[Mark], axis: TimeAxis) -> list[list[Mark]]:
-    """Marks that would hide each other, the gravest of each group first."""
+def _group_marks(marks: list[Mark], axis: TimeAxis) -> list[list[Mark]]:
+    """Groups the marks that would hide each other. In each group, the most severe comes first."""
     groups: list[list[Mark]] = []
     for mark in marks:
         if not groups or axis.share(mark.time) - axis.share(groups[-1][0].time) > _MARK_SPACING:

@@ -11,6 +11,8 @@ from gpumon.queries.fleet import HIDDEN_USER
 
 
 class Address(NamedTuple):
+    """The relative URL of a page."""
+
     path: str
     query: tuple[tuple[str, str], ...] = ()
 
@@ -22,7 +24,7 @@ class Address(NamedTuple):
         return dict(self.query).get(name, "")
 
     def but(self, **changes: object) -> "Address":
-        """None takes a parameter away."""
+        """Returns this address with changed parameters. The value None removes a parameter."""
         kept = (item for item in self.query if item[0] not in changes)
         new = ((name, str(value)) for name, value in changes.items() if value is not None)
         return self._replace(query=(*kept, *new))
@@ -31,12 +33,12 @@ class Address(NamedTuple):
         return self._replace(path=path)
 
     def during(self, period: Period) -> "Address":
-        """It means the same to someone in another zone, and tomorrow."""
+        """Sets the period in UTC, so that the link means the same in any zone and on any day."""
         return self.but(since=url_time(period.start_ns), until=url_time(period.end_ns + SECOND - 1))
 
 
 class Link(NamedTuple):
-    """A cell of a table. With no address it is plain text."""
+    """A cell of a table. Without an address, the cell is plain text."""
 
     text: str
     address: Address | None
@@ -55,7 +57,10 @@ def board_address(uuid: str | None) -> Address | None:
 
 
 def owner_address(holder: Point, host: str) -> Address | None:
-    """Only the daemon knows the ID that it gave to a plain program."""
+    """Links to a holder's job.
+
+    A plain program links to its user's jobs instead, because only the daemon knows its ID.
+    """
     job = job_key(holder)
     if job.kind != PROGRAM:
         return job_address(job.name)
@@ -63,7 +68,8 @@ def owner_address(holder: Point, host: str) -> Address | None:
     return Address("jobs").but(user=job.user, hostname=host) if is_known else None
 
 
-def moves(period: Period) -> Iterator[tuple[str, Period]]:
+def nearby_periods(period: Period) -> Iterator[tuple[str, Period]]:
+    """Yields the label and the period of each link that moves or zooms a chart."""
     start, end = period
     length = end - start
     yield "Earlier", Period(max(0, start - length // 2), end - length // 2)

@@ -1,4 +1,4 @@
-"""Renders the templates. Whatever goes into one stays text."""
+"""Renders the templates. Every value is escaped, so that it stays text."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -38,13 +38,14 @@ def _environment(layout: str, is_served: bool) -> Environment:
     return templates
 
 
-_files, _served = _environment("page.html", False), _environment("site/layout.html", True)
+_standalone, _served = _environment("page.html", False), _environment("site/layout.html", True)
 
 
 def render(template: str, **values: Any) -> str:
-    """As one file, which loads nothing and runs no script."""
-    return _files.get_template(template).render(values) + "\n"
+    """Renders a standalone page, which loads nothing and runs no script."""
+    return _standalone.get_template(template).render(values) + "\n"
 
 
 def render_served(template: str, **values: Any) -> str:
+    """Renders a page for `gpumon serve`, with the navigation and the script."""
     return _served.get_template(template).render(values) + "\n"

@@ -23,6 +23,7 @@ from gpumon.views import report_text
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
 
+# The field, the title, the unit, the field's divisor, and the lowest top of the axis.
 _CHARTS = (
     ("utilization_percent", "Utilization", "%", 1, 100),
     ("memory_used_bytes", "Memory in use", "GiB", GIB, None),
@@ -31,20 +32,29 @@ _CHARTS = (
 )
 
 
-def report_page(report: Report, simulated: str | None, rows: int = report_text.MOST_ROWS) -> str:
-    return render("report.html", **report_values(report, simulated, rows, report_text.FOR_ALL_ROWS))
+def report_page(
+    report: Report, simulated_note: str | None, rows: int = report_text.DEFAULT_ROWS
+) -> str:
+    return render(
+        "report.html", **report_values(report, simulated_note, rows, report_text.ALL_ROWS_HINT)
+    )
 
 
-def report_values(report: Report, simulated: str | None, rows: int, for_all: str) -> dict[str, Any]:
+def report_values(
+    report: Report, simulated_note: str | None, rows: int, all_rows_hint: str
+) -> dict[str, Any]:
     table, charts = report.usage, report.charts
     cells = report_text.usage_cells(report, rows)
-    notes = [report_text.more_rows_note(report, cells, for_all), *report_text.rate_notes(report)]
+    notes = [
+        report_text.more_rows_note(report, cells, all_rows_hint),
+        *report_text.rate_notes(report),
+    ]
     notes += [report_text.coverage_text(report), *report.notes]
     return dict(  # noqa: C408
         title="GPU use",
-        subtitle=f"{report.period} · {report_text.scope(report)}",
+        subtitle=f"{report.period} · {report_text.scope_text(report)}",
         report=report,
-        simulated=simulated,
+        simulated_note=simulated_note,
         double_count=report_text.double_count_warning(report),
         figures=list(_figures(report)),
         usage=cells,
@@ -54,7 +64,8 @@ def report_values(report: Report, simulated: str | None, rows: int, for_all: str
         step=charts and short_duration(charts.step_ns / 1e9),
         faults=[fault_cells(fault) for fault in report.faults],
         boards=[
-            [report_text.board_place(b), b.uuid, report_text.board_record(b)] for b in report.boards
+            [report_text.board_place(b), b.uuid, report_text.board_problems(b)]
+            for b in report.boards
         ],
         health_changes=[
             [local_time(change.time_ns), change.tag("host"), change.fields["message"]]
@@ -77,14 +88,16 @@ def _figures(report: Report) -> Iterator[Figure]:
         with_unheld = f"{money(total.cost)} with unheld time" if report.usage.unheld else ""
         yield Figure("To invoice", money(cost), with_unheld)
     faults = sum(len(fault.times_ns) for fault in report.faults)
-    mild = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
+    harmless = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
     if report.knows_faults:
-        yield Figure("Faults", f"{faults:,}", f"{mild:,} harmless to the GPUs" if faults else "")
+        yield Figure(
+            "Faults", f"{faults:,}", f"{harmless:,} harmless to the GPUs" if faults else ""
+        )
     yield Figure("Data covers", share(report.coverage.percent), "of the period")
 
 
 def reading_charts(groups: Sequence[tuple[str, Sequence[Point]]]) -> list[Chart]:
-    """With a line for each label and its means."""
+    """Returns a chart for each reading. Each group, a label with its means, gives one line."""
 
     def line(label: str, points: Sequence[Point], field: str, divisor: float) -> Line:
         known = (point for point in points if field in point.fields)
@@ -98,7 +111,7 @@ def reading_charts(groups: Sequence[tuple[str, Sequence[Point]]]) -> list[Chart]
 
 def _drawing(report: Report, data: ChartData) -> Drawing:
     groups = groupby(data.means, lambda point: point.tags)
-    charts = reading_charts([(_label(tags, report), list(points)) for tags, points in groups])
+    charts = reading_charts([(_line_label(tags, report), list(points)) for tags, points in groups])
     start, end = (time_ns / 1e9 for time_ns in data.extent)
     step = data.step_ns / 1e9
     marks = _marks(report)
@@ -106,7 +119,7 @@ def _drawing(report: Report, data: ChartData) -> Drawing:
     return time_charts(charts, start, end, marks, step)
 
 
-def _label(tags: Tags, report: Report) -> str:
+def _line_label(tags: Tags, report: Report) -> str:
     named = dict(tags)
     if "gpu" not in named:
         return named.get("host", f"Mean of {counted(report.coverage.gpus, 'GPU')}")

@@ -16,39 +16,40 @@ class TimeAxis(NamedTuple):
     end: float
 
     def share(self, moment: float) -> float:
+        """Returns where a time lies on the axis, from 0 to 1."""
         return (moment - self.start) / (self.end - self.start)
 
     def x(self, moment: float) -> str:
         return f"{self.share(moment):.2%}"
 
     def place(self, start: float, end: float) -> tuple[str, str]:
-        """The x and the width of what lies on it of this span."""
+        """Returns the x and the width of the part of this span that lies on the axis."""
         start, end = max(start, self.start), min(end, self.end)
         return self.x(start), f"{max(0, self.share(end) - self.share(start)):.2%}"
 
 
 def ticks(axis: TimeAxis) -> list[tuple[float, str]]:
-    """Round local times, each with its label."""
-    least = (axis.end - axis.start) / MAX_TICKS
-    step = next((s for s in (*_CLOCK_STEPS, DAY_SECONDS // 2) if s >= least), None)
-    ticks = _clock_ticks(axis, step) if step else _date_ticks(axis, least / DAY_SECONDS)
+    """Returns round local times, each with its label."""
+    min_step = (axis.end - axis.start) / MAX_TICKS
+    step = next((s for s in (*_CLOCK_STEPS, DAY_SECONDS // 2) if s >= min_step), None)
+    ticks = _clock_ticks(axis, step) if step else _date_ticks(axis, min_step / DAY_SECONDS)
     return [(moment, text) for moment, text in ticks if axis.start <= moment <= axis.end]
 
 
 def _clock_ticks(axis: TimeAxis, step: int) -> Iterator[tuple[float, str]]:
-    probe = min(step, 900)  # every zone is a multiple of 15 minutes from UTC
-    for moment in range(int(axis.start) // probe * probe, int(axis.end) + 1, probe):
+    stride = min(step, 900)  # every zone is a multiple of 15 minutes from UTC
+    for moment in range(int(axis.start) // stride * stride, int(axis.end) + 1, stride):
         local = local_datetime(moment)
         if (seconds := HOUR_SECONDS * local.hour + 60 * local.minute + local.second) % step == 0:
             form = TimeForm.CLOCK_MINUTE if seconds else TimeForm.AXIS_DAY
             yield moment, local.strftime(TimeForm.CLOCK_SECOND if step < 60 else form)
 
 
-def _date_ticks(axis: TimeAxis, least_days: float) -> Iterator[tuple[float, str]]:
+def _date_ticks(axis: TimeAxis, min_days: float) -> Iterator[tuple[float, str]]:
     first, last = (local_datetime(moment).toordinal() for moment in axis)
-    days = next((n for n in (1, 2, 4, 7, 14) if n >= least_days), None)
-    least_months = least_days / 30.5
-    months = next((n for n in (1, 2, 3, 6) if n >= least_months), 12 * math.ceil(least_months / 12))
+    days = next((n for n in (1, 2, 4, 7, 14) if n >= min_days), None)
+    min_months = min_days / 30.5
+    months = next((n for n in (1, 2, 3, 6) if n >= min_months), 12 * math.ceil(min_months / 12))
     for ordinal in range(first, last + 1):
         day = datetime.fromordinal(ordinal)
         if days and (ordinal - 1) % days == 0:  # day 1 was a Monday
@@ -58,6 +59,7 @@ def _date_ticks(axis: TimeAxis, least_days: float) -> Iterator[tuple[float, str]
 
 
 def zones(axis: TimeAxis) -> str:
+    """Names the time zone, or both zones if the clocks change within the axis."""
     return " then ".join(dict.fromkeys(local_datetime(t).strftime("%Z") for t in axis))
 
 

@@ -8,7 +8,7 @@ UNLIMITED_COLUMNS = 10_000
 
 
 def open_console(stderr: bool = False) -> Console:
-    """A pipe or a file has no width, unless COLUMNS gives it one."""
+    """Opens the console. Lines for a pipe or a file are not wrapped, unless COLUMNS is set."""
     console = Console(stderr=stderr)
     if not console.is_terminal and "COLUMNS" not in os.environ:
         console.width = UNLIMITED_COLUMNS

@@ -12,18 +12,18 @@ from gpumon.model.periods import local_time
 from gpumon.model.states import Health
 from gpumon.queries.report import Report
 from gpumon.views.report_text import (
-    MOST_ROWS,
-    Cells,
+    DEFAULT_ROWS,
+    UsageCells,
     board_place,
-    board_record,
+    board_problems,
     coverage_text,
     double_count_warning,
     fault_place,
-    invoice,
+    invoice_text,
     more_rows_note,
     rate_notes,
     run_outcome,
-    scope,
+    scope_text,
     usage_cells,
 )
 
@@ -31,18 +31,20 @@ MAX_LISTED = 10
 HEALTH_COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAULTY: "red"}
 
 
-def report_view(report: Report, simulated: str | None, rows: int = MOST_ROWS) -> Group:
-    return Group(*_blocks(report, simulated, usage_cells(report, rows)))
+def report_view(report: Report, simulated_note: str | None, rows: int = DEFAULT_ROWS) -> Group:
+    return Group(*_sections(report, simulated_note, usage_cells(report, rows)))
 
 
-def _blocks(report: Report, simulated: str | None, cells: Cells) -> Iterator[RenderableType]:
+def _sections(
+    report: Report, simulated_note: str | None, cells: UsageCells
+) -> Iterator[RenderableType]:
     yield Text.assemble(("GPU use", "bold"), f", {report.period}")
-    if simulated:
-        yield Text(simulated, "yellow")
+    if simulated_note:
+        yield Text(simulated_note, "yellow")
     if report.hosts:
-        yield Text(f"{scope(report)}. {coverage_text(report)}")
+        yield Text(f"{scope_text(report)}. {coverage_text(report)}")
         yield _usage_table(cells)
-        yield from (Text(line, "bold") for line in [invoice(report)] if line)
+        yield from (Text(line, "bold") for line in [invoice_text(report)] if line)
     if warning := double_count_warning(report):
         yield Text(warning, "bold red")
     notes = (more_rows_note(report, cells), *rate_notes(report), *report.notes)
@@ -51,15 +53,15 @@ def _blocks(report: Report, simulated: str | None, cells: Cells) -> Iterator[Ren
         yield Text("\nBoards, by their faults", "bold")
     for board in report.boards[:MAX_LISTED]:
         yield Text(f"  {board_place(board)}, {board.uuid}")
-        yield _indented(Text(board_record(board)))
-    yield from _more(len(report.boards))
+        yield _indented(Text(board_problems(board)))
+    yield from _unlisted_count(len(report.boards))
     if report.health_changes:
         yield Text("\nHealth changes", "bold")
     for change in report.health_changes[:MAX_LISTED]:
         yield Text(f"  {change.tag('host')}, {local_time(change.time_ns)}")
         colour = HEALTH_COLOURS.get(change.fields["code"], "")
         yield _indented(Text(change.fields["message"], colour))
-    yield from _more(len(report.health_changes))
+    yield from _unlisted_count(len(report.health_changes))
     if report.faults or (report.knows_faults and not report.boards):
         yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
     for fault in report.faults[:MAX_LISTED]:
@@ -68,25 +70,25 @@ def _blocks(report: Report, simulated: str | None, cells: Cells) -> Iterator[Ren
             when = f"{count:,} times, last {when}"
         yield Text(f"  {fault_place(fault)}, {when}")
         yield _indented(Text(fault.message, "red" if fault.is_grave else "yellow"))
-    yield from _more(len(report.faults))
+    yield from _unlisted_count(len(report.faults))
     if report.runs:
         yield Text("\nRuns", "bold")
     for run in report.runs[:MAX_LISTED]:
         yield Text(f"  {run.host}, {local_time(run.start_ns)}")
         yield _indented(Text(run_outcome(run)))
-    yield from _more(len(report.runs))
+    yield from _unlisted_count(len(report.runs))
 
 
 def _indented(text: Text) -> Padding:
     return Padding(text, (0, 0, 0, 4), expand=False)
 
 
-def _more(count: int) -> Iterator[Text]:
+def _unlisted_count(count: int) -> Iterator[Text]:
     if count > MAX_LISTED:
         yield Text(f"  and {count - MAX_LISTED:,} more: --json lists all", "dim")
 
 
-def _usage_table(cells: Cells) -> Table:
+def _usage_table(cells: UsageCells) -> Table:
     name, *numbers = cells.header
     table = Table(
         Column(name, Text(cells.total[0]), overflow="fold"),

@@ -18,57 +18,61 @@ from gpumon.queries.fleet import HostNow
 from gpumon.views.terminal import top
 
 _KEY = re.compile(r"\x1b[\[O][0-9]*.|.", re.DOTALL)
-_LINES = {"j": 1, "\x1b[B": 1, "\x1bOB": 1, "k": -1, "\x1b[A": -1, "\x1bOA": -1}
-_PAGES = {" ": 1, "\x1b[6~": 1, "b": -1, "\x1b[5~": -1}
+_LINE_KEYS = {"j": 1, "\x1b[B": 1, "\x1bOB": 1, "k": -1, "\x1b[A": -1, "\x1bOA": -1}
+_PAGE_KEYS = {" ": 1, "\x1b[6~": 1, "b": -1, "\x1b[5~": -1}
 
 
 class Pager:
+    """Keeps the scroll position, and whether the screen lists hosts or GPUs."""
+
     def __init__(self, hosts: Sequence[HostNow], is_simulated: bool, height: int) -> None:
         self.hosts = hosts
         self._is_simulated = is_simulated
-        self._page = 1
-        self._first = 0
+        self._page_rows = 1
+        self._first_row = 0
         self._by_host = len(hosts) > 1 and sum(len(h.gpus) or 1 for h in hosts) > height - 3
 
     def press(self, key: str) -> None:
         if key == "h":
-            self._by_host, self._first = not self._by_host, 0
-        self._first += _LINES.get(key, 0) + self._page * _PAGES.get(key, 0)
+            self._by_host, self._first_row = not self._by_host, 0
+        self._first_row += _LINE_KEYS.get(key, 0) + self._page_rows * _PAGE_KEYS.get(key, 0)
 
     def lines(self, now_ns: int, width: int, height: int) -> list[Text]:
         view = top.host_lines if self._by_host else top.gpu_lines
         header, *rows = view(self.hosts, now_ns, width)
         if not self._by_host:
             rows += top.problem_lines(self.hosts)
-        foot = [top.legend()] if self._by_host else []
-        self._page = max(1, height - 3 - len(foot))
-        self._first = max(0, min(self._first, len(rows) - self._page))
-        shown = rows[self._first : self._first + self._page]
+        footer = [top.legend()] if self._by_host else []
+        self._page_rows = max(1, height - 3 - len(footer))
+        self._first_row = max(0, min(self._first_row, len(rows) - self._page_rows))
+        shown = rows[self._first_row : self._first_row + self._page_rows]
         keys = f"q quit  h {'GPUs' if self._by_host else 'hosts'}"
         if len(shown) < len(rows):
-            keys += (
-                f"  ↑ ↓ space b scroll  {self._first + 1}-{self._first + len(shown)} of {len(rows)}"
-            )
+            first, last = self._first_row + 1, self._first_row + len(shown)
+            keys += f"  ↑ ↓ space b scroll  {first}-{last} of {len(rows)}"
         return [
             top.summary(self.hosts, self._is_simulated),
             header,
             *shown,
-            *foot,
+            *footer,
             Text(keys, "dim"),
         ]
 
 
 def clipped(lines: Sequence[Text]) -> Group:
+    """Cuts long lines at the edge of the screen instead of wrapping them."""
     for line in lines:
         line.no_wrap, line.overflow = True, "ellipsis"
     return Group(*lines)
 
 
-def show_live(look: Callable[[], list[HostNow]], is_simulated: bool, pause: float) -> None:
-    """Until q is pressed. While `look` fails, its message stands in place of stale values."""
+def show_live(
+    read_hosts: Callable[[], list[HostNow]], is_simulated: bool, refresh_seconds: float
+) -> None:
+    """Shows the screen until q is pressed. While reading fails, the error replaces the table."""
     console = Console()
-    pager = Pager(look(), is_simulated, console.height)
-    due, problem = time.monotonic() + pause, None
+    pager = Pager(read_hosts(), is_simulated, console.height)
+    due, problem = time.monotonic() + refresh_seconds, None
     with _keyboard() as read_keys, console.screen() as screen:
         while True:
             if problem:
@@ -81,10 +85,10 @@ def show_live(look: Callable[[], list[HostNow]], is_simulated: bool, pause: floa
                 pager.press(key)
             if time.monotonic() >= due:
                 try:
-                    pager.hosts, problem = look(), None
+                    pager.hosts, problem = read_hosts(), None
                 except Failure as error:
                     problem = str(error)
-                due = time.monotonic() + pause
+                due = time.monotonic() + refresh_seconds
 
 
 @contextlib.contextmanager

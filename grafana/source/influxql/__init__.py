@@ -1,6 +1,6 @@
-"""The dashboards' queries for InfluxDB. They keep to what InfluxDB 3 has too."""
+"""The dashboards' queries for InfluxDB. They use only what InfluxDB 3 also supports."""
 
 from grafana.source.influxql import fleet, health, host, usage
-from grafana.source.influxql.language import KIND, SUFFIX, board, curves
+from grafana.source.influxql.language import KIND, SUFFIX, build_dashboard, time_series
 
-__all__ = ["KIND", "SUFFIX", "board", "curves", "fleet", "health", "host", "usage"]
+__all__ = ["KIND", "SUFFIX", "build_dashboard", "fleet", "health", "host", "time_series", "usage"]

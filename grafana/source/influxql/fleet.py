@@ -4,20 +4,20 @@ from gpumon.model.catalogue import GPU, MIG
 from gpumon.model.states import GpuState
 from grafana.source import states
 from grafana.source.influxql.language import (
-    CHOSEN,
+    CHOSEN_GPUS,
     GPUS,
     PROCESSES,
     RECENT,
     SOURCES,
     STILL_LISTED,
-    curves,
-    each_gpu_now,
+    last_of_each_gpu,
     lines,
     rows,
+    time_series,
 )
-from grafana.source.panels import Rows
+from grafana.source.panels import TableQuery
 
-USE = each_gpu_now('last("gpu_state") AS "state"')
+STATE = last_of_each_gpu('last("gpu_state") AS "state"')
 POWER = 'last("power_watts") AS "power"'
 PER_GPU = 'GROUP BY "host", "uuid"'
 
@@ -27,8 +27,8 @@ def _count(source, where='"up" >= 0', sign=1):
 
 
 def _newest(period, value='last("up") AS "up"', where="\"uuid\" != ''", by=PER_GPU):
-    """A GPU that has never answered has no UUID: it can be down, but not silent."""
-    return f"SELECT {value} FROM {GPUS} WHERE {period} AND {CHOSEN} AND {where} {by}"
+    """Selects each GPU's last value. By default it skips GPUs that have never given a UUID."""
+    return f"SELECT {value} FROM {GPUS} WHERE {period} AND {CHOSEN_GPUS} AND {where} {by}"
 
 
 def _each_now(value='last("up") AS "up"'):
@@ -41,7 +41,7 @@ def down():
 
 def _free_instances():
     each = (
-        f'SELECT last("gpu_state") AS "state" FROM {SOURCES[MIG]} WHERE {RECENT} AND {CHOSEN}'
+        f'SELECT last("gpu_state") AS "state" FROM {SOURCES[MIG]} WHERE {RECENT} AND {CHOSEN_GPUS}'
         f' {PER_GPU}, "mig_instance"'
     )
     return rows(
@@ -50,39 +50,45 @@ def _free_instances():
 
 
 def counts():
-    def using(state, sign=1):
-        return _count(USE, f'"up" = 1 AND "state" = {state:d}', sign)
+    def in_state(state, sign=1):
+        return _count(STATE, f'"up" = 1 AND "state" = {state:d}', sign)
 
     return {
-        **{title: [using(state)] for title, state in states.COUNTED.items()},
+        **{title: [in_state(state)] for title, state in states.COUNTED.items()},
         states.FREE_INSTANCES: [_free_instances()],
         "Down": [down()],
         # InfluxQL cannot ask for what is absent, so these two are differences.
         "Silent": [_count(f"({_newest(STILL_LISTED)})"), _count(f"({_newest(RECENT)})", sign=-1)],
         "MIG or unknown": [
-            _count(USE, '"up" = 1'),
-            *(using(state, -1) for state in states.COUNTED.values()),
+            _count(STATE, '"up" = 1'),
+            *(in_state(state, -1) for state in states.COUNTED.values()),
         ],
     }
 
 
 def total_power():
-    return rows(f'SELECT sum("power") AS "power" FROM {each_gpu_now(POWER)} WHERE "up" = 1')
+    return rows(f'SELECT sum("power") AS "power" FROM {last_of_each_gpu(POWER)} WHERE "up" = 1')
 
 
 def each_state():
-    """A GPU is silent unless it has answered lately, and unknown unless its state is stored."""
+    """Returns three columns for a GPU's state, of which the last known one is shown.
+
+    They give "silent" for every listed GPU, "down" or "unknown" for a GPU with a recent point,
+    and the stored state for a GPU that is up.
+    """
     answer = f'{GpuState.DOWN:d} - last("up") * {GpuState.DOWN - GpuState.UNKNOWN} AS "answer"'
     targets = [
         _newest(STILL_LISTED, f'last("up") * 0 + {states.SILENT} AS "silent", "gpu", "model"'),
         _each_now(answer),
-        f'SELECT "state" AS "use" FROM {USE} WHERE "up" = 1 {PER_GPU}',
+        f'SELECT "state" AS "use" FROM {STATE} WHERE "up" = 1 {PER_GPU}',
     ]
-    return Rows([*map(rows, targets)], {"seen": "Time"}, {"state": ["silent", "answer", "use"]})
+    return TableQuery(
+        [*map(rows, targets)], {"seen": "Time"}, {"state": ["silent", "answer", "use"]}
+    )
 
 
 def gpus():
-    readings = each_gpu_now(
+    readings = last_of_each_gpu(
         'mean("utilization_percent") AS "utilization", last("memory_used_bytes") AS "memory",'
         f' last("temperature_celsius") AS "temperature", {POWER}'
     )
@@ -94,18 +100,19 @@ def gpus():
 def holders():
     query = (
         'SELECT last("processes") AS "processes", "memory_used_bytes" AS "memory",'
-        f' "idle_since_seconds" * 1000 AS "idle_since" FROM {PROCESSES} WHERE {RECENT} AND {CHOSEN}'
+        f' "idle_since_seconds" * 1000 AS "idle_since" FROM {PROCESSES}'
+        f" WHERE {RECENT} AND {CHOSEN_GPUS}"
         ' GROUP BY "host", "gpu", "user", "command", "job_id", "container", "pod_namespace",'
         ' "pod_name"'
     )
-    return Rows([rows(query)])
+    return TableQuery([rows(query)])
 
 
 def power():
-    """It ends where every host has written: the newest steps would have only some."""
+    """Sums the GPUs' power. It leaves out the newest steps, which some hosts have not yet sent."""
     when = "$timeFilter AND time <= now() - $recent"
     each = (
-        f'SELECT mean("power_watts") AS "power" FROM {GPUS} WHERE {when} AND {CHOSEN}'
+        f'SELECT mean("power_watts") AS "power" FROM {GPUS} WHERE {when} AND {CHOSEN_GPUS}'
         ' GROUP BY time($__interval), "host", "uuid" fill(none)'
     )
     total = f'SELECT sum("power") FROM ({each}) WHERE {when} GROUP BY time($__interval)'
@@ -113,4 +120,4 @@ def power():
 
 
 def utilization():
-    return curves("mean", GPU, ["utilization_percent"], ())[0]
+    return time_series("mean", GPU, ["utilization_percent"], ())[0]

@@ -2,49 +2,50 @@
 
 from grafana.source.influxql.language import (
     AGENTS,
-    CHOSEN,
+    CHOSEN_GPUS,
     EVENTS,
     GPUS,
     HOST,
     RECENT,
     STILL_LISTED,
-    each_gpu_now,
+    last_of_each_gpu,
     rows,
 )
-from grafana.source.panels import Rows
+from grafana.source.panels import TableQuery
 
 BY_PLACE = 'GROUP BY "host", "gpu"'
-HEALTH = each_gpu_now(
+HEALTH = last_of_each_gpu(
     'last("health") AS "health", last("health_reason") AS "health_reason"',
     by='"host", "uuid", "gpu"',
 )
 
 
-def at_level(level):
+def count_with_health(level):
     return rows(f'SELECT count("up") FROM {HEALTH} WHERE "up" = 1 AND "health" = {level}')
 
 
-def of_agents(field):
+def agents_total(field):
     each = f'SELECT last("{field}") AS "n" FROM {AGENTS} WHERE {RECENT} AND {HOST}'
     return rows(f'SELECT sum("n") FROM ({each} GROUP BY "host")')
 
 
 def with_hardware_xids():
-    """GPUs are counted, not events: two recorders may both store one Xid."""
+    """Counts GPUs instead of events, because two recorders may both store one Xid."""
     return rows(
         f'SELECT count("xid") FROM (SELECT max("hardware") AS "xid" FROM {EVENTS}'
-        f' WHERE $timeFilter AND {CHOSEN} GROUP BY "host", "uuid") WHERE "xid" = 1'
+        f' WHERE $timeFilter AND {CHOSEN_GPUS} GROUP BY "host", "uuid") WHERE "xid" = 1'
     )
 
 
-def unwell():
-    """The level 3 is down. The first release stored no health for such a GPU."""
+def unhealthy():
+    """Lists GPUs with a problem. Level 3 means down, for which release 0.1 stored no health."""
     targets = [
         f'SELECT "health", "health_reason" FROM {HEALTH} WHERE "up" >= 0 AND "health" > 0',
         f'SELECT "up" + 3 AS "down" FROM {HEALTH} WHERE "up" = 0',
     ]
-    return Rows(
-        [rows(f"{each} {BY_PLACE}") for each in targets], either={"level": ["health", "down"]}
+    return TableQuery(
+        [rows(f"{each} {BY_PLACE}") for each in targets],
+        last_known_of={"level": ["health", "down"]},
     )
 
 
@@ -54,19 +55,23 @@ def events():
         ' AND ("gpu" =~ /^${gpu:regex}$/ OR "gpu" = \'\') AND "kind" !~ /^(run_|job_start|job_end)/'
         " ORDER BY time DESC LIMIT 500"
     )
-    return Rows([rows(query)], {"time": "Time"})
+    return TableQuery([rows(query)], {"time": "Time"})
 
 
 def counters(names):
-    """With one selector the server reads one point. A GPU that is down has only its Xids."""
+    """Lists each GPU's last error counters.
+
+    Each query has one selector, so that the server reads one point for each GPU. The Xids have a
+    query of their own, because they are the only counter of a GPU that is down.
+    """
     others = ", ".join(f'"{name}"' for name in names if name != "xid_errors")
     values = (
         'last("up")',
         'last("xid_errors") AS "xid_errors"',
         f'last("reset_required"), {others}',
     )
-    where = f"FROM {GPUS} WHERE {STILL_LISTED} AND {CHOSEN} {BY_PLACE}"
-    return Rows([rows(f"SELECT {each} {where}") for each in values])
+    where = f"FROM {GPUS} WHERE {STILL_LISTED} AND {CHOSEN_GPUS} {BY_PLACE}"
+    return TableQuery([rows(f"SELECT {each} {where}") for each in values])
 
 
 def agents():
@@ -75,4 +80,4 @@ def agents():
         f' "spool_bytes", "dropped_points", "missed_ticks" FROM {AGENTS}'
         f' WHERE {STILL_LISTED} AND {HOST} GROUP BY "host"'
     )
-    return Rows([rows(query)], {"seen": "Time"})
+    return TableQuery([rows(query)], {"seen": "Time"})

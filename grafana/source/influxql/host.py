@@ -1,27 +1,28 @@
-"""The Host page's figures and marks."""
+"""The Host page's figures and annotations."""
 
-from grafana.source.influxql.language import CHOSEN, EVENTS, GPUS, HOST, rows
+from grafana.source.influxql.language import CHOSEN_GPUS, EVENTS, GPUS, HOST, rows
 
 
 def overall(function, field):
     return rows(
-        f'SELECT {function}("{field}") AS "value" FROM {GPUS} WHERE $timeFilter AND {CHOSEN}'
+        f'SELECT {function}("{field}") AS "value" FROM {GPUS} WHERE $timeFilter AND {CHOSEN_GPUS}'
     )
 
 
-def marks():
+def annotations():
     return {
-        "Xids": _marks(_events(f"{CHOSEN} AND \"kind\" = 'xid'", "host", "gpu")),
-        "Thermal throttling": _marks(_throttling()),
-        "Runs": _marks(_events(f'{HOST} AND "kind" =~ /^run_/', "host")),
-        "Driver and GPUs": _marks(_events(f'{HOST} AND "kind" =~ /^(gpu|driver)_/', "host")),
+        "Xids": _annotation(_events(f"{CHOSEN_GPUS} AND \"kind\" = 'xid'", "host", "gpu")),
+        "Thermal throttling": _annotation(_throttling()),
+        "Runs": _annotation(_events(f'{HOST} AND "kind" =~ /^run_/', "host")),
+        "Driver and GPUs": _annotation(_events(f'{HOST} AND "kind" =~ /^(gpu|driver)_/', "host")),
     }
 
 
-def _marks(query):
-    """Grafana finds columns by any part of their name, which starts with the series name.
+def _annotation(query):
+    """Wraps a query as an annotation.
 
-    So these have names that no series has. It also drops a row with an empty column.
+    Grafana finds a column by any part of its name, which starts with the series name. So the
+    columns have names that no series would have. Grafana also drops a row with an empty column.
     """
     target = {"query": query, "rawQuery": True, "refId": "Anno", "fromAnnotations": True}
     target |= {"textColumn": "mark_text", "tagsColumn": "mark_tag"}
@@ -40,10 +41,10 @@ def _events(where, *tags):
 
 
 def _throttling():
-    """The minute in which each stretch starts: a mark for every sample would hide the chart."""
+    """Selects the minutes in which throttling starts. Marking each sample would hide the chart."""
     minutes = (
         'SELECT difference(max("throttle_thermal")) AS "start", first("health_reason") AS "reason"'
-        f' FROM {GPUS} WHERE $timeFilter AND {CHOSEN} AND "throttle_thermal" = 1'
+        f' FROM {GPUS} WHERE $timeFilter AND {CHOSEN_GPUS} AND "throttle_thermal" = 1'
         ' GROUP BY time(1m), "host", "gpu" fill(0)'
     )
     return (

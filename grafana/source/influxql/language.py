@@ -5,12 +5,12 @@ from gpumon.model.states import SILENT_LISTED_HOURS
 from grafana.source import panels
 
 KIND, SUFFIX = "influxdb", ""
-# As a pattern, since before the first sample the series is empty, and "" is no name.
+# This is a pattern, because the variable is empty before the first sample, and "" is not a name.
 GPUS = "/^${series:regex}$/"
 SOURCES = {name: f'"${{series:raw}}_{name}"' for name in catalogue.STORED} | {catalogue.GPU: GPUS}
 PROCESSES, EVENTS, AGENTS = (SOURCES[name] for name in ("process", "event", "agent"))
 HOST = '"host" =~ /^${host:regex}$/'
-CHOSEN = HOST + ' AND "gpu" =~ /^${gpu:regex}$/'
+CHOSEN_GPUS = HOST + ' AND "gpu" =~ /^${gpu:regex}$/'
 RECENT = "time > now() - $recent AND time <= now()"
 STILL_LISTED = f"time > now() - {SILENT_LISTED_HOURS}h AND time <= now()"
 
@@ -23,10 +23,10 @@ def lines(query, alias):
     return {"query": query, "rawQuery": True, "resultFormat": "time_series", "alias": alias}
 
 
-def curves(function, measurement, fields, by):
-    """An interval with no sample stays empty, so that a gap shows."""
+def time_series(function, measurement, fields, by):
+    """Returns a chart's targets. An interval without a sample stays empty, so that a gap shows."""
     values = ", ".join(f'{function}("{field}") AS "{field}"' for field in fields)
-    where = CHOSEN if "gpu" in catalogue.TAGS[measurement] else HOST
+    where = CHOSEN_GPUS if "gpu" in catalogue.TAGS[measurement] else HOST
     tags = "".join(f', "{tag}"' for tag in by)
     alias = " ".join([*(f"$tag_{tag}" for tag in by), *(["$col"] if fields[1:] else [])])
     query = (
@@ -36,14 +36,14 @@ def curves(function, measurement, fields, by):
     return [lines(query, alias or "all GPUs")]
 
 
-def each_gpu_now(values, by='"host", "uuid"'):
+def last_of_each_gpu(values, by='"host", "uuid"'):
     return (
         f'(SELECT last("up") AS "up", {values} FROM {GPUS}'
-        f" WHERE {RECENT} AND {CHOSEN} GROUP BY {by})"
+        f" WHERE {RECENT} AND {CHOSEN_GPUS} GROUP BY {by})"
     )
 
 
-def board(name, title, question, content, more_variables=(), **options):
+def build_dashboard(name, title, question, content, more_variables=(), **options):
     # No $timeFilter here: Grafana must parse the statement to know which column to list.
     tag_values = f"SHOW TAG VALUES FROM {GPUS} WITH KEY = "
     variables = [
@@ -52,4 +52,6 @@ def board(name, title, question, content, more_variables=(), **options):
         panels.filter_variable("gpu", "GPU", tag_values + f'"gpu" WHERE {HOST}'),
         *more_variables,
     ]
-    return panels.board(f"gpumon-{name}", title, question, KIND, variables, content, **options)
+    return panels.build_dashboard(
+        f"gpumon-{name}", title, question, KIND, variables, content, **options
+    )

@@ -1,6 +1,6 @@
 """The dashboards' queries for VictoriaMetrics, and for a Prometheus that scrapes the agents."""
 
 from grafana.source.promql import fleet, health, host, usage
-from grafana.source.promql.language import KIND, SUFFIX, board, curves
+from grafana.source.promql.language import KIND, SUFFIX, build_dashboard, time_series
 
-__all__ = ["KIND", "SUFFIX", "board", "curves", "fleet", "health", "host", "usage"]
+__all__ = ["KIND", "SUFFIX", "build_dashboard", "fleet", "health", "host", "time_series", "usage"]

@@ -6,27 +6,28 @@ from grafana.source import states
 from grafana.source.promql.language import (
     PER_GPU,
     STILL_LISTED,
-    curves,
-    each,
     instant,
     last_seen,
     metric,
     over_time,
+    per_group,
     table,
+    time_series,
 )
 
 WITH_MODEL = f"{PER_GPU}, model"
-UP = each(metric("up"), WITH_MODEL)
+UP = per_group(metric("up"), WITH_MODEL)
 
 
 def while_up(field, function="last"):
-    return f"({each(metric(field), WITH_MODEL, function)} and {UP} == 1)"
+    return f"({per_group(metric(field), WITH_MODEL, function)} and {UP} == 1)"
 
 
 STATE = while_up("gpu_state")
-INSTANCE_STATE = each(metric("gpu_state", MIG), f"{PER_GPU}, mig_instance")
-USES = {title: f"({STATE} == {state:d})" for title, state in states.COUNTED.items()}
-SEEN = each(metric("up", GPU, 'uuid!=""'), WITH_MODEL, period=STILL_LISTED)
+INSTANCE_STATE = per_group(metric("gpu_state", MIG), f"{PER_GPU}, mig_instance")
+FREE_INSTANCES = f"{INSTANCE_STATE} == {GpuState.FREE:d} and on (host, uuid) {UP} == 1"
+IN_STATE = {title: f"({STATE} == {state:d})" for title, state in states.COUNTED.items()}
+SEEN = per_group(metric("up", GPU, 'uuid!=""'), WITH_MODEL, period=STILL_LISTED)
 SILENT = f"({SEEN} unless on (host, uuid) {UP})"
 ANY_STATE = (
     f"{STATE} or {GpuState.DOWN:d} - {UP} * {GpuState.DOWN - GpuState.UNKNOWN}"
@@ -40,10 +41,10 @@ def down():
 
 def counts():
     sets = {
-        **USES,
-        states.FREE_INSTANCES: f"{INSTANCE_STATE} == {GpuState.FREE:d} and on (host, uuid) {UP} == 1",
+        **IN_STATE,
+        states.FREE_INSTANCES: FREE_INSTANCES,
         "Silent": f"max by (host, uuid) {SILENT}",
-        "MIG or unknown": f"{UP} == 1 unless ({' or '.join(USES.values())})",
+        "MIG or unknown": f"{UP} == 1 unless ({' or '.join(IN_STATE.values())})",
     }
     return {"Down": [down()]} | {title: [instant(f"count({gpus})")] for title, gpus in sets.items()}
 
@@ -70,18 +71,20 @@ def gpus():
 
 def holders():
     by = "host, gpu, user, command, job_id, container, pod_namespace, pod_name"
-    values = {f: each(metric(f, PROCESS), by) for f in ("processes", "memory_used_bytes")}
+    values = {f: per_group(metric(f, PROCESS), by) for f in ("processes", "memory_used_bytes")}
     values["memory"] = values.pop("memory_used_bytes")
-    # An idle stretch that has ended is still among the recent values.
-    since = f"1000 * {each(metric('idle_since_seconds', PROCESS), by)}"
-    times = (each(metric(f, PROCESS), by, "count") for f in ("idle_since_seconds", "processes"))
+    # The recent values still have an idle time that has ended, so every recent point must have it.
+    since = f"1000 * {per_group(metric('idle_since_seconds', PROCESS), by)}"
+    times = (
+        per_group(metric(f, PROCESS), by, "count") for f in ("idle_since_seconds", "processes")
+    )
     return table(values | {"idle_since": f"{since} and {' >= '.join(times)}"}, by)
 
 
 def power():
-    means = each(metric("power_watts"), "host, uuid", "avg", "$__interval")
+    means = per_group(metric("power_watts"), "host, uuid", "avg", "$__interval")
     return over_time(f"sum({means})", "all GPUs")
 
 
 def utilization():
-    return curves("mean", GPU, ["utilization_percent"], ())[0]
+    return time_series("mean", GPU, ["utilization_percent"], ())[0]

@@ -5,35 +5,35 @@ from grafana.source.promql import language
 from grafana.source.promql.language import (
     PER_GPU,
     STILL_LISTED,
-    each,
     instant,
     last_seen,
     metric,
     newest_texts,
+    per_group,
     table,
     with_labels,
 )
 
-UP, HEALTH = each(metric("up")), each(metric("health"))
+UP, HEALTH = per_group(metric("up")), per_group(metric("health"))
 
 
-def at_level(level):
+def count_with_health(level):
     return instant(f"count({HEALTH} == {level} and {UP} == 1)")
 
 
-def of_agents(field):
-    return instant(f"sum({each(metric(field, AGENT), 'host')})")
+def agents_total(field):
+    return instant(f"sum({per_group(metric(field, AGENT), 'host')})")
 
 
 def with_hardware_xids():
-    """A Prometheus has no events, and so no value."""
+    """Counts GPUs with a hardware Xid. A Prometheus has no events, so it gives no value."""
     return instant(
-        f"count({each(metric('hardware', EVENT), 'host, uuid', 'max', '$__range')} == 1)"
+        f"count({per_group(metric('hardware', EVENT), 'host, uuid', 'max', '$__range')} == 1)"
     )
 
 
-def unwell():
-    """The level 3 is down."""
+def unhealthy():
+    """Lists GPUs with a problem. Level 3 means down."""
     level, reason = f"({UP} == 0) + 3 or {HEALTH} > 0", ["health_reason"]
     return table(
         {"level": with_labels(level, newest_texts(GPU, reason, PER_GPU), reason, PER_GPU)}, PER_GPU
@@ -47,7 +47,7 @@ def events():
 
 def counters(names):
     def last(field):
-        return each(metric(field), "host, gpu", period=STILL_LISTED)
+        return per_group(metric(field), "host, gpu", period=STILL_LISTED)
 
     return table({"up": last("up"), **{name: last(name) for name in names}}, "host, gpu")
 
@@ -59,5 +59,7 @@ def agents():
     values = {
         "seen": with_labels(seen, newest_texts(AGENT, names, "host", STILL_LISTED), names, "host")
     }
-    values |= {field: each(metric(field, AGENT), "host", period=STILL_LISTED) for field in fields}
+    values |= {
+        field: per_group(metric(field, AGENT), "host", period=STILL_LISTED) for field in fields
+    }
     return table(values, "host")

@@ -1,8 +1,8 @@
-"""The Host page's figures and marks."""
+"""The Host page's figures and annotations."""
 
 from gpumon.model.catalogue import EVENT
 from gpumon.storage.influx import texts
-from grafana.source.promql.language import each, instant, metric, with_texts
+from grafana.source.promql.language import instant, metric, per_group, with_texts
 
 
 def overall(function, field):
@@ -12,11 +12,11 @@ def overall(function, field):
     return instant(total("max") if function == "max" else f"{total('sum')} / {total('count')}")
 
 
-def marks():
-    hot = each(metric("throttle_thermal"), "host, gpu", "max", "$__interval")
+def annotations():
+    hot = per_group(metric("throttle_thermal"), "host, gpu", "max", "$__interval")
     return {
         "Xids": _events('kind="xid"'),
-        "Thermal throttling": _marks(f"{hot} > 0", "Slowed by heat", "{{host}} GPU {{gpu}}"),
+        "Thermal throttling": _annotation(f"{hot} > 0", "Slowed by heat", "{{host}} GPU {{gpu}}"),
         "Runs": _events('kind=~"run_.*"'),
         "Driver and GPUs": _events('kind=~"(gpu|driver)_.*"'),
     }
@@ -24,10 +24,10 @@ def marks():
 
 def _events(kinds):
     found = f"last_over_time({metric(texts.FIELD, EVENT, kinds)}[$__interval])"
-    return _marks(with_texts(found, ["message"]), "{{kind}}", "{{message}}") | {
+    return _annotation(with_texts(found, ["message"]), "{{kind}}", "{{message}}") | {
         "useValueForTime": True
     }
 
 
-def _marks(expression, title, text):
+def _annotation(expression, title, text):
     return {"expr": expression, "titleFormat": title, "textFormat": text, "tagKeys": "host,gpu"}

@@ -7,7 +7,7 @@ from gpumon.model.exposition import INFO
 from gpumon.model.states import SILENT_LISTED_HOURS
 from gpumon.storage.influx import texts
 from grafana.source import panels
-from grafana.source.panels import ABSENT, Rows
+from grafana.source.panels import ABSENT, TableQuery
 
 KIND, SUFFIX = "prometheus", "-promql"
 PER_GPU = "host, gpu, uuid"
@@ -16,7 +16,7 @@ _FUNCTIONS = {"mean": "avg", "max": "max"}
 
 
 def metric(field, measurement=catalogue.GPU, *more):
-    # By __name__, because VictoriaMetrics keeps a series name that is no PromQL identifier.
+    # The selector uses __name__, because a series name need not be a PromQL identifier.
     name = field if measurement == catalogue.GPU else f"{measurement}_{field}"
     conditions = [f'__name__="${{series:raw}}_{name}"', 'host=~"$host"']
     if "gpu" in catalogue.TAGS[measurement]:
@@ -24,8 +24,8 @@ def metric(field, measurement=catalogue.GPU, *more):
     return f"{{{', '.join([*conditions, *more])}}}"
 
 
-def each(selector, by=PER_GPU, function="last", period="$recent"):
-    """`max by` also folds the copies that two agents or two scrapers would make."""
+def per_group(selector, by=PER_GPU, function="last", period="$recent"):
+    """Gives a value per group. `max by` also merges the copies of two scrapers or agents."""
     return f"max by ({by}) ({function}_over_time({selector}[{period}]))"
 
 
@@ -35,7 +35,7 @@ def last_seen(selector, by):
 
 
 def with_texts(expression, names):
-    """Makes labels of these fields, from the label in which VictoriaMetrics keeps them."""
+    """Turns these text fields into labels. VictoriaMetrics keeps all texts in one label."""
     for name in names:
         pattern = rf".*\t{name}=([^\t]*).*"
         expression = f'label_replace({expression}, "{name}", "$1", "{texts.LABEL}", "{pattern}")'
@@ -43,7 +43,7 @@ def with_texts(expression, names):
 
 
 def newest_texts(measurement, names, by, period="$recent"):
-    """One series for each `by`, with the value 1 and these fields as labels."""
+    """Gives one series for each group, with the value 1 and these fields as labels."""
     written = metric(texts.FIELD, measurement, rf'{texts.LABEL}=~".*\t{names[0]}=.*"')
     newest = f"topk by ({by}) (1, last_over_time({written}[{period}]))"
     scraped = metric(INFO, measurement)
@@ -52,16 +52,16 @@ def newest_texts(measurement, names, by, period="$recent"):
 
 
 def with_labels(expression, others, names, by):
-    """A series that `others` lacks stays as it is."""
+    """Copies these labels from `others`. A series without a match stays as it is."""
     joined = f"({expression}) * on ({by}) group_left ({', '.join(names)}) {others}"
     return f"({joined}) or on ({by}) ({expression})"
 
 
-def events(kinds, names, most):
-    """Their value is their time in ms. A Prometheus has none."""
+def events(kinds, names, limit):
+    """Gives the newest events, with their time in ms as the value. A Prometheus has no events."""
     found = f"last_over_time({metric(texts.FIELD, catalogue.EVENT, kinds)}[$__range])"
     labels = [texts.TIME, *names]
-    newest = with_texts(f"topk({most}, {found})", labels)
+    newest = with_texts(f"topk({limit}, {found})", labels)
     return f"max by (host, gpu, kind, {', '.join(labels)}) ({newest})"
 
 
@@ -74,7 +74,10 @@ def over_time(expression, legend):
 
 
 def table(values, by, numbers=()):
-    """Each column has a value for every row of the first: Grafana joins none if one is empty."""
+    """Returns a table's targets, with the rows of the first expression.
+
+    Missing values become ABSENT, because Grafana joins no columns if one of them is empty.
+    """
     first, *others = values.values()
     absent = f"max by ({by}) ({first}) * 0 + {ABSENT}"
     expressions = [
@@ -83,10 +86,10 @@ def table(values, by, numbers=()):
     ]
     fields = [f"Value #{letter}" for letter in ascii_uppercase] if others else ["Value"]
     targets = [instant(expression, "table") for expression in expressions]
-    return Rows(targets, dict(zip(values, fields, strict=False)), {}, numbers, bool(others))
+    return TableQuery(targets, dict(zip(values, fields, strict=False)), {}, numbers, bool(others))
 
 
-def curves(function, measurement, fields, by):
+def time_series(function, measurement, fields, by):
     how, tags = _FUNCTIONS[function], [f"{{{{{tag}}}}}" for tag in by]
 
     def curve(field):
@@ -97,7 +100,7 @@ def curves(function, measurement, fields, by):
     return [curve(field) for field in fields]
 
 
-def board(name, title, question, content, more_variables=(), **options):
+def build_dashboard(name, title, question, content, more_variables=(), **options):
     up = '{__name__="${series:raw}_up"'
     variables = [
         panels.series_variable(
@@ -109,4 +112,6 @@ def board(name, title, question, content, more_variables=(), **options):
         *more_variables,
     ]
     uid = f"gpumon-{name}{SUFFIX}"
-    return panels.board(uid, f"{title} (PromQL)", question, KIND, variables, content, **options)
+    return panels.build_dashboard(
+        uid, f"{title} (PromQL)", question, KIND, variables, content, **options
+    )

@@ -19,9 +19,9 @@ def total(measurement, field, divisor):
     return [instant(f"{_sum(measurement, field)} / {divisor}")]
 
 
-def held_by(tags, sums):
+def held_by(tags, amounts):
     by = ", ".join(tags)
-    values = {name: f"{_sum(PROCESS, field, by)} / {n}" for name, (field, n) in sums.items()}
+    values = {name: f"{_sum(PROCESS, field, by)} / {n}" for name, (field, n) in amounts.items()}
     return table(values, by)
 
 
