@@ -45,6 +45,7 @@ def export(reader: Reader, measurement: str, period: Period, selection: Selectio
             f" --measurement {alternative}."
         )
     stored = reader.tag_names(measurement)
+    # The tag `GPU` is a copy of `gpu`, which is stored for gpu_monitor's dashboards.
     tags = ["host", *(tag for tag in stored if tag not in ("host", "GPU", *own_tags)), *own_tags]
     points = readers.holders.points(measurement, tags, period)
     extent = readers.hosts.extent(period)

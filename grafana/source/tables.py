@@ -111,7 +111,7 @@ def grid(title, text, rows, value_texts, link):
     )
     add_transformation(panel, "sortBy", sort=[{"field": "host\\gpu"}])
     cells = column(None, value_texts=value_texts) | {
-        "custom.minWidth": 66,
+        "custom.minWidth": 76,
         "custom.align": "center",
     }
     cells["custom.cellOptions"] = {"type": "color-background", "mode": "basic"}

@@ -21,6 +21,24 @@ def store(tmp_path):
     return Store(tmp_path / "history")
 
 
+@pytest.mark.parametrize(
+    ("by", "names"),
+    [
+        ("user", "user"),
+        ("job", "job,user,command"),
+        ("gpu", "host,gpu,uuid,model"),
+        ("cost", "tag_cost"),
+    ],
+)
+def test_the_csv_columns_keep_their_released_order(gpumon, store, by, names):
+    store.write(held_hour(at(1)), tags={"cost": "lab"})
+    header = gpumon("report", *store.arguments, *DAY, "--csv", "--by", by).stdout.split()[0]
+    assert header == (
+        f"kind,{names},gpu_hours,idle_gpu_hours,utilization_percent,peak_memory_bytes,energy_kwh,"
+        "cost,series,since,until,format_version,co2_kg,unheld_gpu_hours,unheld_energy_kwh"
+    )
+
+
 def test_a_daemons_recording_is_reported(gpumon, driver):
     driver.gpus[0].set_processes([Process(os.getpid(), 2**30)])
     daemon = gpumon.start("--polling_interval=0.1")

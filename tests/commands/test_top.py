@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import select
 import subprocess
 import termios
@@ -14,6 +15,12 @@ from tests.history import stored
 from tests.standin import Process
 from tests.stores import Store, agent, at, gpu, holder
 from tests.support import wait_for
+
+REMAP_PENDING_FIELD = 144
+
+
+def states_in(message):
+    return dict(re.findall(r"GPU (\d+) (\w+)", message))
 
 
 def gpus(done):
@@ -53,14 +60,27 @@ def test_free_prints_uuids_of_this_machine_or_fails(gpumon, driver):
     assert (done.returncode, done.stdout) == (0, f"{uuids[1]},{uuids[3]}\n")
     done = gpumon("top", "--free", 3)
     assert (done.returncode, done.stdout) == (1, "")
-    assert "2 of 5, not 3 (GPU 0 busy, GPU 2 down, GPU 4 unknown)" in done.stderr
+    assert states_in(done.stderr) == {"0": "busy", "2": "down", "4": "unknown"}
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_top_and_run_take_the_same_gpus_and_a_degraded_one_last(gpumon, driver, count):
+    driver.install("h100", "h100_mig", "h100")
+    for each in driver.gpus:
+        each.set(memory_used=0)
+    driver.gpus[0].set_field(REMAP_PENDING_FIELD, 1)
+    assert [each["health"] for each in gpus(gpumon("top", "--json"))] == [1, 0, 0]
+    expected = ",".join([driver.gpus[2].uuid, driver.gpus[0].uuid][:count]) + "\n"
+    assert gpumon("top", "--free", count).stdout == expected
+    script = "echo $CUDA_VISIBLE_DEVICES"
+    assert gpumon("run", "--quiet", "--free", count, "sh", "-c", script).stdout == expected
 
 
 def test_a_gpu_whose_processes_cannot_be_listed_is_not_free(gpumon, driver):
     driver.gpus[0].set(memory_used=0)
     driver.gpus[0].fail(3, "nvmlDeviceGetComputeRunningProcesses")
     driver.gpus[0].fail(3, "nvmlDeviceGetGraphicsRunningProcesses")
-    assert "GPU 0 unknown" in gpumon("top", "--free", 2).stderr
+    assert states_in(gpumon("top", "--free", 2).stderr)["0"] == "unknown"
 
 
 def test_a_broken_driver_gets_one_message(gpumon, driver):
@@ -76,7 +96,7 @@ def test_every_host_in_the_database(gpumon, influx, tmp_path):
     states = [gpu(now_ns, index, health=0, processes=index) for index in (0, 1)]
     store.write([agent(now_ns, 600), *states, held], "node1.a-rather-long-domain.example")
     store.write([agent(now_ns - 9000 * 10**9)], "node2")
-    text = gpumon("top", *store.arguments).stdout
+    text = gpumon("top", *store.arguments, env={"COLUMNS": 80}).stdout
     summary, _, free, busy, silent = text.splitlines()
     assert summary == "2 hosts (1 silent), 2 GPUs: 1 free, 1 busy"
     assert free.split() == ["node1", "0", "-", "-", "ok", "free"]

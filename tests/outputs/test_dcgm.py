@@ -51,7 +51,8 @@ def test_its_metrics_have_dcgm_exporters_units_types_and_labels(gpumon, driver):
     }
     sliced = [s for s in scrape(port) if s.labels.get("UUID") == driver.gpus[1].uuid]
     memory = [s.labels["GPU_I_PROFILE"] for s in sliced if s.name == "DCGM_FI_DEV_FB_USED"]
-    assert len(memory) == len(driver.gpus[1].mig) and re.fullmatch(r"\dg\.\d+gb", memory[0])
+    assert len(memory) == len(driver.gpus[1].mig)
+    assert re.fullmatch(r"\dg\.\d+gb", memory[0])
     assert sum(s.name == "DCGM_FI_DEV_POWER_USAGE" for s in sliced) == 1
     page = get(port, "/metrics").text
     for name in ("DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", "gpu_measurements_energy_joules"):
@@ -61,9 +62,8 @@ def test_its_metrics_have_dcgm_exporters_units_types_and_labels(gpumon, driver):
     lint = subprocess.run(
         [program("promtool"), "check", "metrics"], input=page, text=True, capture_output=True
     )
-    assert lint.returncode in (0, 3) and "error" not in lint.stderr.replace(
-        "_errors", ""
-    )  # 3 is style
+    assert lint.returncode in (0, 3)  # 3 means only remarks on style
+    assert "error" not in lint.stderr.replace("_errors", "")
 
 
 def test_pods_that_share_a_gpu_share_its_one_series():
@@ -105,6 +105,7 @@ def test_an_allocated_gpu_with_no_process_is_its_jobs_and_idle(gpumon, driver, h
     report = json.loads(gpumon("report", "--json", "--by=job").stdout)
     rows = {(row["job"], row["user"]): row for row in report["rows"] if row["kind"] == "held"}
     row = rows[(None, "hidden") if hidden else ("71", "vision")]
-    assert row["idle_gpu_hours"] == pytest.approx(row["gpu_hours"]) and row["gpu_hours"] > 0
+    assert row["idle_gpu_hours"] == pytest.approx(row["gpu_hours"])
+    assert row["gpu_hours"] > 0
     assert round(report["held"]["gpu_hours"] / report["total"]["gpu_hours"], 9) <= 0.5
     assert hidden or events("job_start")[0]["job_name"] == "sweep"

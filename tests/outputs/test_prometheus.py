@@ -121,7 +121,8 @@ def test_a_taken_port_gets_one_message(gpumon):
         done = gpumon("--demo", "--prometheus", taken.getsockname()[1])
     assert done.returncode == 1
     (message,) = done.stderr.splitlines()
-    assert "Address already in use" in message and "free port" in message
+    assert "Address already in use" in message
+    assert "free port" in message
 
 
 def test_the_daemon_serves_real_readings_on_loopback_alone(driver, gpumon):

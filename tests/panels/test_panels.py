@@ -9,7 +9,7 @@ import pytest
 from gpumon.storage.influx.texts import text_lines
 from tests.panels.frames import influx_frames, promql_frames
 from tests.servers import InfluxServer, PrometheusServer, VictoriaServer
-from tests.stack import recording
+from tests.stack import free_states, recording
 from tests.stack.queries import INFLUXDB_DASHBOARDS, dashboard, panels
 from tests.stack.recording import END, MINUTE, SERIES, START
 from tests.support import ROOT, free_port, program, wait_for
@@ -35,7 +35,7 @@ def wide_host(second):
 @pytest.fixture(scope="module", params=["influxdb", "victoria"])
 def server(request, tmp_path_factory):
     kind = InfluxServer if request.param == "influxdb" else VictoriaServer
-    lines = recording.fleet()
+    lines = recording.fleet() + free_states.lines()
     for host, seconds in (("wide", 600), ("late", 590)):  # one has not yet sent its last sample
         lines += recording.record("other", host, wide_host, seconds, 10)
     with kind(tmp_path_factory.mktemp("server")) as server:
@@ -116,13 +116,20 @@ def test_the_fleet(look, server):
     ]
     gpus = rows(read["GPUs now"], "Host", "GPU", "State", "Use", "Power", "Last seen")
     assert gpus[0] == ("node1", "0", "busy", "90%", "400 W", "a few seconds ago")
-    assert gpus[3][2:5] == ("down", "-", "-") and gpus[5][3] == "-"
+    assert gpus[3][2:5] == ("down", "-", "-")
+    assert gpus[5][3] == "-"
     assert gpus[-1] == ("node3", "1", "silent", "-", "-", "10 minutes ago")
     holders = rows(read["Recent holders"], "Host", "GPU", "User", "Memory", "Idle since")
     assert holders[:2] == [
         ("node1", "0", "vision", "1.0 GiB", "-"),
         ("node1", "1", "student", "1.0 GiB", "15 minutes ago"),
     ]
+
+
+def test_a_claimed_gpu_is_neither_free_nor_silent(look, server):
+    read = look(server, "fleet", free_states.SERIES)
+    assert {title: int(*read[title]) for title in free_states.COUNTS} == free_states.COUNTS
+    assert rows(read["GPUs now"], "State") == [("free",), ("claimed",), ("MIG",)]
 
 
 def test_a_fleet_that_is_all_silent_keeps_its_states(look, server):
@@ -151,10 +158,12 @@ def test_health_has_the_gpu_that_is_down(look, server):
         ("node1", "0", "degraded", "thermal throttling"),
     ]
     counters = rows(read["Error counters"], "Host", "GPU", "ECC uncorrected")
-    assert counters[0] == ("node1.b", "3", "2") and ("node1", "3", "0") in counters
+    assert counters[0] == ("node1.b", "3", "2")
+    assert ("node1", "3", "0") in counters
     events = rows(read["Events"], "Time", "GPU", "Message")
     xid = "Xid 79: the GPU has fallen off the bus. Likely the hardware. Reboot the machine."
-    assert ("2026-01-01 00:29:40", "3", xid) in events[:2] and len(events) == 3
+    assert ("2026-01-01 00:29:40", "3", xid) in events[:2]
+    assert len(events) == 3
     assert rows(read["Agents"], "Host", "Last seen", "Version")[0] == (
         "node3",
         "10 minutes ago",
@@ -190,9 +199,8 @@ def test_before_the_first_sample_no_panel_shows_an_error_or_a_value(look, server
         for said in read.values()
         if isinstance(said, list) and said and isinstance(said[0], str)
     }
-    assert figures <= {"0", "-"} and not any(
-        isinstance(said, dict) and said for said in read.values()
-    )
+    assert figures <= {"0", "-"}
+    assert not any(isinstance(said, dict) and said for said in read.values())
 
 
 def test_a_prometheus_that_scrapes_the_demo(look, gpumon, tmp_path):

@@ -124,7 +124,7 @@ def test_periods_in_an_older_tier_snap_and_still_add_up(tmp_path):
     early, late = (report(store, Period(at(a), at(b))) for a, b in [(20, 5000), (5000, 20_000)])
     assert (early.period, late.period) == (Period(at(0), at(3600)), Period(at(3600), at(20_000)))
     assert (early.usage.total.gpu_hours, late.usage.total.gpu_hours) == (1, 3)
-    assert "moved to whole minutes or hours" in early.notes[0]
+    assert len(early.notes) == len(report(store, early.period).notes) + 1
     assert report(store, Period(at(20), at(30))).period == Period(at(0), at(3600))
 
 

@@ -1,4 +1,4 @@
-"""A report from the hourly sums equals one from raw points, whatever befell the daemons."""
+"""A report from roll-ups equals one from raw points, whatever happened to the daemons."""
 
 import json
 import random
@@ -32,11 +32,14 @@ LATER_FIELDS = ("utilized_seconds", "utilization_known_seconds")
 
 
 def daemon(start, end, interval=300, fate="stopped", seed=0):
-    """What it stores. A `killed` one stores no last sums, and a `recovered` one stale ones."""
-    source, ledger, sums = DemoSource(seed), Ledger(interval), HourlyRollups()
+    """Returns the points that a daemon stores.
+
+    A `killed` daemon stores no roll-ups of its last hour, and a `recovered` one stores stale ones.
+    """
+    source, ledger, rollups = DemoSource(seed), Ledger(interval), HourlyRollups()
     stored, saved = [], []
     for second in range(-(-start // interval) * interval, end, interval):
-        tick, saved = Tick(at(second), second, Depth.FULL), sums.so_far()
+        tick, saved = Tick(at(second), second, Depth.FULL), rollups.so_far()
         present, departed = ledger.book(tick, by_owner(source.read(tick)))
         points = [point for point in present + departed if point.measurement in (GPU, PROCESS)]
         if fate == "first release":
@@ -45,9 +48,9 @@ def daemon(start, end, interval=300, fate="stopped", seed=0):
                     point.fields.pop(name, None)
             stored += points
         else:
-            stored += points + (due := sums.add(tick.time_ns, points))
+            stored += points + (due := rollups.add(tick.time_ns, points))
             saved = [] if due else saved
-    return stored + {"stopped": sums.so_far(), "recovered": saved}.get(fate, [])
+    return stored + {"stopped": rollups.so_far(), "recovered": saved}.get(fate, [])
 
 
 def a_hosts_past(rng, seed, twins_lag_ns):
@@ -115,7 +118,7 @@ def test_raw_points_are_read_only_at_the_edges_and_around_a_restart(store):
     assert plan.gaps == [((at(5 * 3600), at(6 * 3600)), ["node1"])]
 
 
-def test_sums_that_arrive_during_a_report_make_it_start_again(tmp_path, influx):
+def test_rollups_that_arrive_during_a_report_make_it_start_again(tmp_path, influx):
     store, points = Store(tmp_path, influx), daemon(-600, 3 * 3600 + 600)
     late = [p for p in points if p.measurement not in RAW and at(7200) <= p.time_ns < at(10_800)]
     store.write([point for point in points if point not in late])
@@ -126,7 +129,7 @@ def test_sums_that_arrive_during_a_report_make_it_start_again(tmp_path, influx):
         assert plan.is_outdated()
 
 
-def test_charts_are_the_same_from_sums_and_from_a_rolled_up_history(tmp_path):
+def test_charts_are_the_same_from_rollups_and_from_a_rolled_up_history(tmp_path):
     stores = [Store(tmp_path / name) for name in ("sums", "raw")]
     points = daemon(0, 11 * 86_400, interval=1800)
     stores[0].write(points)
@@ -145,7 +148,7 @@ def test_charts_are_the_same_from_sums_and_from_a_rolled_up_history(tmp_path):
     assert charts[0].charts.step_ns == 3 * HOUR
 
 
-def test_the_sums_answer_once_the_raw_points_are_deleted(tmp_path, influx, caplog):
+def test_the_rollups_answer_once_the_raw_points_are_deleted(tmp_path, influx, caplog):
     store, whole = Store(tmp_path, influx), Period(at(3600), at(8 * 3600))
     store.write(daemon(0, 9000) + daemon(9500, 9 * 3600))
     before = answer(store, whole)
@@ -159,10 +162,11 @@ def test_the_sums_answer_once_the_raw_points_are_deleted(tmp_path, influx, caplo
             export(reader, "gpu", Period(at(-7200), at(5 * 3600)), Selection())
     assert "The start of this period is kept only as sums" in caplog.text
     moved = answer(store, whole._replace(start_ns=at(3700)))
-    assert moved["total"] == nearly(before["total"]) and "moved to whole" in moved["notes"][0]
+    assert moved["total"] == nearly(before["total"])
+    assert (moved["since"], len(moved["notes"])) == (before["since"], len(before["notes"]) + 1)
 
 
-def test_a_crash_leaves_the_open_hours_sums_to_the_next_start(tmp_path):
+def test_a_crash_leaves_the_open_hours_rollups_to_the_next_start(tmp_path):
     crashed = SavedRollups(tmp_path, "a")
     for second in (100, 200):
         crashed.add(Tick(at(second), second, Depth.FULL), held_hour(at(second)))

@@ -4,22 +4,23 @@ import json
 import os
 import re
 import time
-import urllib.request
 
 from gpumon.model.states import GpuState, Health, word
-from gpumon.views.terminal.live import health_word, holders_text
+from gpumon.views.terminal.cells import health_word
+from gpumon.views.terminal.live import holders_text
 from tests.stack.queries import dashboard, fill_variables, panels, queries
 from tests.stack.test_promql import Page
 from tests.standin import Process
 from tests.support import free_port, wait_for
+from tests.web.client import get, serve
 
 # By index.
-STATES = ["free", "busy", "idle", "mig", "unknown", "faulty", "down", "free", "busy"]
-HEALTHS = [0, 0, 0, 0, 0, 2, 2, 1, 2]
+STATES = ["free", "busy", "idle", "mig", "unknown", "faulty", "down", "free", "busy", "claimed"]
+HEALTHS = [0, 0, 0, 0, 0, 2, 2, 1, 2, 0]
 
 
 def arrange(driver):
-    driver.install("h100", "h100", "h100", "h100_mig", *["h100"] * 5)
+    driver.install("h100", "h100", "h100", "h100_mig", *["h100"] * 6)
     for gpu in driver.gpus:
         gpu.set(memory_used=0, utilization=0, encoder=0, decoder=0)
     for index, use in ((1, 90), (2, 0), (8, 90)):
@@ -33,7 +34,8 @@ def by_index(rows, name):
 
 
 def test_every_view_agrees_on_every_state(gpumon, driver, influx, database, victoria):
-    assert set(STATES) == set(map(word, GpuState)) and set(HEALTHS) == set(Health)
+    assert set(STATES) == set(map(word, GpuState))
+    assert set(HEALTHS) == set(Health)
     numbers = [GpuState[state.upper()] for state in STATES]
     arrange(driver)
     port, options = free_port(), ["--hostname=node1", "--series_name=s", "--flush_interval=0.2"]
@@ -45,6 +47,8 @@ def test_every_view_agrees_on_every_state(gpumon, driver, influx, database, vict
     for daemon in daemons:
         daemon.wait_for_output("Recording")
     daemons[0].wait_for_output("Created the database")
+    only_the_last = {"CUDA_VISIBLE_DEVICES": driver.gpus[-1].uuid}
+    gpumon.start("run", "--free=1", "sleep", "600", env=only_the_last)
     for index, code in ((5, 119), (6, 79), (7, 94), (8, 48)):
         driver.gpus[index].xid(code)
     driver.gpus[6].fail(15)
@@ -68,6 +72,10 @@ def test_every_view_agrees_on_every_state(gpumon, driver, influx, database, vict
         == f"{driver.gpus[0].uuid},{driver.gpus[7].uuid}"
     )
     assert gpumon("top", "--free", 3).returncode == 1
+    pages = serve(gpumon, *server)
+    assert re.search(r"<h1>(\d+)", get(pages.port, "/").text)[1] == str(STATES.count("free"))
+    served = get(pages.port, "/api/v1/top").json["hosts"][0]["gpus"]
+    assert by_index(served, "state") == STATES
 
     for where in ([], [*server, "--hostname=node1"]):
         result = gpumon("health", "--json", *where)
@@ -90,19 +98,16 @@ def test_every_view_agrees_on_every_state(gpumon, driver, influx, database, vict
         "DOWN",
         "warn",
         "FAULT",
+        "ok",
     ]
 
-    page = (
-        urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        .open(f"http://127.0.0.1:{port}/metrics")
-        .read()
-        .decode()
-    )
+    page = get(port, "/metrics").text
     for field, expected in (("gpu_state", numbers), ("health", HEALTHS)):
         values = dict(re.findall(rf'^s_{field}{{gpu="(\d)".* (\S+)$', page, re.MULTILINE))
-        assert [float(values[str(index)]) for index in range(9)] == expected
+        assert [float(values[str(index)]) for index in range(len(STATES))] == expected
 
     counts = {"Free": 2, "Busy": 2, "Held but idle": 1, "Faulty": 1, "Down": 1, "MIG or unknown": 2}
+    counts["Claimed"] = 1
 
     def rows_of(board, title):
         panel = panels(dashboard(board))[title]

@@ -11,7 +11,9 @@ import pytest
 
 from gpumon.model.catalogue import CATALOGUE, GPU, HOST, MIG
 from gpumon.model.metric import LEDGER
-from tests.stack import recording
+from gpumon.model.periods import HOUR_SECONDS
+from gpumon.model.states import SILENT_LISTED_HOURS, GpuState
+from tests.stack import free_states, recording
 from tests.stack.queries import (
     GRAFANA,
     INFLUXDB_DASHBOARDS,
@@ -34,10 +36,10 @@ LOST_GPU_SECONDS = LOST_AT - STEP - 5 * MINUTE
 @pytest.fixture(scope="module")
 def ask(influx):
     influx.query("CREATE DATABASE fleet")
-    influx.write("fleet", recording.fleet())
+    influx.write("fleet", recording.fleet() + free_states.lines())
 
-    def ask(query, start=START, end=END, **variables):
-        return influx.query(expand(query, SERIES, start, end, **variables), "fleet")
+    def ask(query, start=START, end=END, series=SERIES, **variables):
+        return influx.query(expand(query, series, start, end, **variables), "fleet")
 
     return ask
 
@@ -81,7 +83,7 @@ if sys.version_info >= (3, 11):
 
 
 def test_every_panel_query_returns_values(ask):
-    """Usage's further queries read hourly sums, and are tested with those."""
+    """Usage's further queries read roll-ups, and are tested with those."""
     every = [
         (key, query)
         for key, panel in PANELS.items()
@@ -91,7 +93,11 @@ def test_every_panel_query_returns_values(ask):
     empty = [
         key
         for key, query in every
-        if not any(values_of(r, query) for r in ask(query, interval="5m"))
+        if not any(
+            values_of(row, query)
+            for series in (SERIES, free_states.SERIES)
+            for row in ask(query, series=series, interval="5m")
+        )
     ]
     assert empty == []
 
@@ -100,7 +106,8 @@ def test_queries_are_filtered_and_keep_to_what_influxdb_3_has():
     known = {"count", "sum", "mean", "min", "max", "first", "last"}
     for key, panel in PANELS.items():
         for query in queries(panel):
-            assert "${series:" in query and "${host:regex}" in query, key
+            assert "${series:" in query, key
+            assert "${host:regex}" in query, key
             assert set(re.findall(r"(\w+)\(", query)) <= known | {"time", "fill", "now"}, key
             assert not re.search(r"SLIMIT|SOFFSET| INTO |GROUP BY \*|\), \(SELECT", query), key
             assert "$" not in expand(query, "s", 0, 1).replace("$/", ""), key
@@ -140,6 +147,29 @@ def test_a_fleet_that_has_all_gone_quiet_is_silent_and_not_free(ask):
     counts = {title: figure(ask, "fleet", title, **later) for title in recording.STATES}
     assert counts == dict.fromkeys(counts, 0) | {"Silent": 10}
     assert figure(ask, "fleet", "Silent", recent="15m", **later) == 2
+
+
+def test_claimed_gpus_and_free_instances_are_not_counted_as_free_gpus(ask):
+    counts = {t: figure(ask, "fleet", t, series=free_states.SERIES) for t in free_states.COUNTS}
+    assert counts == free_states.COUNTS
+
+
+@pytest.mark.parametrize(("minutes_late", "silent"), [(-15, 10), (1, 0)])
+def test_a_silent_gpu_stays_listed_as_long_as_in_top(ask, minutes_late, silent):
+    end = END + SILENT_LISTED_HOURS * HOUR_SECONDS + minutes_late * MINUTE
+    assert figure(ask, "fleet", "Silent", end=end) == silent
+
+
+@pytest.mark.parametrize("store", ["influxdb", "prometheus"])
+@pytest.mark.parametrize("title", ["GPUs at a glance", "GPUs now"])
+def test_each_state_and_silence_have_a_value_of_their_own(store, title):
+    overrides = panels(dashboard("fleet", store))[title]["fieldConfig"]["overrides"]
+    settings = (setting for override in overrides for setting in override["properties"])
+    ((mapping,),) = (setting["value"] for setting in settings if setting["id"] == "mappings")
+    texts = {int(value): shown["text"] for value, shown in mapping["options"].items()}
+    assert [texts[value] for value in texts.keys() - set(GpuState)] == ["silent"]
+    assert texts.keys() > set(GpuState)
+    assert texts[GpuState.CLAIMED] == "claimed"
 
 
 def test_now_is_the_servers_now(influx, database):
@@ -237,7 +267,8 @@ def test_panels_do_not_overlap():
             for x in range(place["w"])
             for y in range(place["h"])
         ]
-        assert len(cells) == len(set(cells)) and max(cells)[0] == 23
+        assert len(cells) == len(set(cells))
+        assert max(cells)[0] == 23
 
 
 @pytest.mark.parametrize("store", ["influxdb", "prometheus"])

@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+from gpumon.model.periods import HOUR_SECONDS
+from gpumon.model.states import SILENT_LISTED_HOURS
 from gpumon.storage.influx.texts import text_lines
 from tests.servers import VictoriaServer
-from tests.stack import recording
+from tests.stack import free_states, recording
 from tests.stack.queries import dashboard, expand, options, panels, queries
 from tests.stack.recording import END, MINUTE, SERIES, START
 from tests.support import wait_for
@@ -57,6 +59,7 @@ class Page:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with VictoriaServer(tmp_path_factory.mktemp("victoria")) as server:
+        server.write("gpudb", free_states.lines())
         server.write("gpudb", lines := recording.fleet())
         server.write("gpudb", b"".join(text_lines([*map(str.encode, lines)])).decode())
         wait_for(lambda: len(server.export(f'{{__name__="{SERIES}_up"}}')) == 10)
@@ -71,8 +74,19 @@ def test_headlines_agree_with_the_influxql_dashboard(server):
 
 
 def test_every_query_returns_values(server):
-    page = Page(server, SERIES, END)
-    assert [title for title in PANELS if not all(page.results(title))] == []
+    pages = [Page(server, series, END) for series in (SERIES, free_states.SERIES)]
+    assert [title for title in PANELS if not any(all(p.results(title)) for p in pages)] == []
+
+
+def test_claimed_gpus_and_free_instances_are_not_counted_as_free_gpus(server):
+    page = Page(server, free_states.SERIES, END)
+    assert {title: page.figure(title) for title in free_states.COUNTS} == free_states.COUNTS
+
+
+@pytest.mark.parametrize(("minutes_late", "silent"), [(-15, 10), (1, 0)])
+def test_a_silent_gpu_stays_listed_as_long_as_in_top(server, minutes_late, silent):
+    end = END + SILENT_LISTED_HOURS * HOUR_SECONDS + minutes_late * MINUTE
+    assert Page(server, SERIES, end).figure("Silent") == silent
 
 
 def test_variables_and_filters(server):

@@ -58,7 +58,9 @@ def test_a_daemon_in_the_background_leaves_the_terminal_alone(gpumon):
         output = b""
         while b"END" not in output:
             output += os.read(screen, 65_536)
-    assert b"Stored" in output and b"Held by" not in output and b"\x1b[?25l" not in output
+    assert b"Stored" in output
+    assert b"Held by" not in output
+    assert b"\x1b[?25l" not in output
 
 
 def test_owners_last_between_full_samples_but_not_past_a_gpus_loss():
@@ -69,10 +71,13 @@ def test_owners_last_between_full_samples_but_not_past_a_gpus_loss():
     latest.write(tick_at(1, Depth.READINGS), [Point(GPU, GPU_0, {"up": 1}, 0)])
     screen = draw(latest)
     assert all(text in screen for text in ("[red]lab", "[bold]M", "FAULT", "needs a reset"))
-    assert "333" not in screen and "0%" not in screen
+    assert "333" not in screen
+    assert "0%" not in screen
     latest.write(tick_at(2, Depth.READINGS), [Point(GPU, GPU_0, {"up": 0}, 0)])
     screen = draw(latest)
-    assert "DOWN" in screen and "lab" not in screen and "free" not in screen
+    assert "DOWN" in screen
+    assert "lab" not in screen
+    assert "free" not in screen
 
 
 def test_the_status_line_shows_trouble():
