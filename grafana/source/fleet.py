@@ -1,21 +1,27 @@
 """The home page: the state of every GPU now."""
 
+from gpumon.model.states import SILENT_LISTED_HOURS
 from grafana.source import states
-from grafana.source.panels import chart, folded, number
-from grafana.source.tables import column, grid, listing, place_columns
+from grafana.source.panels import chart, collapsed_row, stat_panel
+from grafana.source.tables import column, grid, place_columns, table_panel
 
-HEADLINES = {
-    "Free": ("green", "No process holds them, and they are fit for work."),
+# The colour and the description of each count, by its title. Each dict fills a line of the page.
+USE_COUNTS = {
+    "Free": ("green", "Whole GPUs that a job can take: not held, claimed or faulty."),
+    states.FREE_INSTANCES: ("green", "As of each instance's last sample. Not counted as Free."),
+    "Claimed": ("light-blue", "Reserved by gpumon run --free, and held by no process."),
     "Busy": ("blue", "Held, and a holder is working."),
     "Held but idle": ("orange", "Held, and no holder is working."),
+}
+PROBLEM_COUNTS = {
     "Faulty": ("red", "Not held, and not fit for work. The Health page also counts held ones."),
     "Down": ("red", "The agent reports that they do not answer."),
-    "Silent": ("red", "Seen in the last 24 hours, but not recently."),
+    "Silent": ("red", f"Seen in the last {SILENT_LISTED_HOURS} hours, but not recently."),
     "MIG or unknown": ("purple", "Split into unheld instances, or their state is not known."),
 }
 GPU_COLUMNS = {
     "model": column("Model"),
-    "state": column("State", words=states.WORDS, width=84),
+    "state": column("State", value_texts=states.WORDS, width=84),
     "utilization": column("Use", "percent", 0, width=76),
     "memory": column("Memory", "bytes", 1, width=104),
     "temperature": column("°C", decimals=0, width=66),
@@ -38,12 +44,15 @@ HOLDER_COLUMNS = {
 def build(store):
     queries, place, by = store.fleet, place_columns(store), ("host", "gpu")
     counts, power = queries.counts(), [queries.total_power()]
+
+    def count_panels(titles, width):
+        for title, (color, text) in titles.items():
+            yield stat_panel(title, text, counts[title], color=color, width=width)
+
     content = [
-        *(
-            number(title, text, counts[title], color=color, width=3)
-            for title, (color, text) in HEADLINES.items()
-        ),
-        number("Total power", "Of the GPUs that are up.", power, "watt", "text", 3, "-", 2),
+        *count_panels(USE_COUNTS, width=4),
+        stat_panel("Total power", "Of the GPUs that are up.", power, "watt", empty="-", decimals=2),
+        *count_panels(PROBLEM_COUNTS, width=6),
         grid(
             "GPUs at a glance", "By their index.", queries.each_state(), states.WORDS, place["host"]
         ),
@@ -51,14 +60,14 @@ def build(store):
             300
         ),
         chart("Mean utilization", [queries.utilization()], "percent").max_data_points(300),
-        folded(
+        collapsed_row(
             "Each GPU and its holders",
             [
-                listing("GPUs now", queries.gpus(), place | GPU_COLUMNS, height=14, by=by),
-                listing("Recent holders", queries.holders(), place | HOLDER_COLUMNS, by=by),
+                table_panel("GPUs now", queries.gpus(), place | GPU_COLUMNS, height=14, by=by),
+                table_panel("Recent holders", queries.holders(), place | HOLDER_COLUMNS, by=by),
             ],
         ),
     ]
-    question = "Which GPUs are free, busy, held but idle, faulty, down or silent?"
+    question = "Which GPUs are free, claimed, busy, held but idle, faulty, down or silent?"
     # The two charts read every point of the period, a million for 15 minutes of 1,024 GPUs.
-    return store.board("fleet", "Fleet", question, content, period="15m")
+    return store.build_dashboard("fleet", "Fleet", question, content, period="15m")

@@ -5,38 +5,57 @@ from itertools import groupby
 from typing import Any
 
 from gpumon.accounting.prices import JOULES_PER_KWH
-from gpumon.model.formats import UNKNOWN, amount, counted, money, percent, share, short_duration
+from gpumon.model.formats import (
+    GIB,
+    UNKNOWN,
+    amount,
+    counted,
+    money,
+    percent,
+    share,
+    short_duration,
+)
 from gpumon.model.periods import local_time
 from gpumon.model.points import Point, Tags
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import ChartData, Report
+from gpumon.views import report_text
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
-from gpumon.views.terminal import report as words
 
+# The field, the title, the unit, the field's divisor, and the lowest top of the axis.
 _CHARTS = (
     ("utilization_percent", "Utilization", "%", 1, 100),
-    ("memory_used_bytes", "Memory in use", "GiB", 2**30, None),
+    ("memory_used_bytes", "Memory in use", "GiB", GIB, None),
     ("power_watts", "Power", "W", 1, None),
     ("temperature_celsius", "Temperature", "°C", 1, None),
 )
 
 
-def report_page(report: Report, simulated: str | None, rows: int = words.MOST_ROWS) -> str:
-    return render("report.html", **report_values(report, simulated, rows, words.FOR_ALL_ROWS))
+def report_page(
+    report: Report, simulated_note: str | None, rows: int = report_text.DEFAULT_ROWS
+) -> str:
+    return render(
+        "report.html", **report_values(report, simulated_note, rows, report_text.ALL_ROWS_HINT)
+    )
 
 
-def report_values(report: Report, simulated: str | None, rows: int, for_all: str) -> dict[str, Any]:
+def report_values(
+    report: Report, simulated_note: str | None, rows: int, all_rows_hint: str
+) -> dict[str, Any]:
     table, charts = report.usage, report.charts
-    cells = words.usage_cells(report, rows)
-    notes = [words.more_rows_note(report, cells, for_all), *words.rate_notes(report)]
-    notes += [words.coverage_text(report), *report.notes]
+    cells = report_text.usage_cells(report, rows)
+    notes = [
+        report_text.more_rows_note(report, cells, all_rows_hint),
+        *report_text.rate_notes(report),
+    ]
+    notes += [report_text.coverage_text(report), *report.notes]
     return dict(  # noqa: C408
         title="GPU use",
-        subtitle=f"{report.period} · {words.scope(report)}",
+        subtitle=f"{report.period} · {report_text.scope_text(report)}",
         report=report,
-        simulated=simulated,
-        double_count=words.double_count_warning(report),
+        simulated_note=simulated_note,
+        double_count=report_text.double_count_warning(report),
         figures=list(_figures(report)),
         usage=cells,
         shares=[100 * hours / (table.total.gpu_hours or 1) for hours in cells.hours],
@@ -44,7 +63,10 @@ def report_values(report: Report, simulated: str | None, rows: int, for_all: str
         drawing=charts and _drawing(report, charts),
         step=charts and short_duration(charts.step_ns / 1e9),
         faults=[fault_cells(fault) for fault in report.faults],
-        boards=[[words.board_place(b), b.uuid, words.board_record(b)] for b in report.boards],
+        boards=[
+            [report_text.board_place(b), b.uuid, report_text.board_problems(b)]
+            for b in report.boards
+        ],
         health_changes=[
             [local_time(change.time_ns), change.tag("host"), change.fields["message"]]
             for change in report.health_changes
@@ -66,14 +88,16 @@ def _figures(report: Report) -> Iterator[Figure]:
         with_unheld = f"{money(total.cost)} with unheld time" if report.usage.unheld else ""
         yield Figure("To invoice", money(cost), with_unheld)
     faults = sum(len(fault.times_ns) for fault in report.faults)
-    mild = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
+    harmless = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
     if report.knows_faults:
-        yield Figure("Faults", f"{faults:,}", f"{mild:,} harmless to the GPUs" if faults else "")
+        yield Figure(
+            "Faults", f"{faults:,}", f"{harmless:,} harmless to the GPUs" if faults else ""
+        )
     yield Figure("Data covers", share(report.coverage.percent), "of the period")
 
 
 def reading_charts(groups: Sequence[tuple[str, Sequence[Point]]]) -> list[Chart]:
-    """With a line for each label and its means."""
+    """Returns a chart for each reading. Each group, a label with its means, gives one line."""
 
     def line(label: str, points: Sequence[Point], field: str, divisor: float) -> Line:
         known = (point for point in points if field in point.fields)
@@ -87,7 +111,7 @@ def reading_charts(groups: Sequence[tuple[str, Sequence[Point]]]) -> list[Chart]
 
 def _drawing(report: Report, data: ChartData) -> Drawing:
     groups = groupby(data.means, lambda point: point.tags)
-    charts = reading_charts([(_label(tags, report), list(points)) for tags, points in groups])
+    charts = reading_charts([(_line_label(tags, report), list(points)) for tags, points in groups])
     start, end = (time_ns / 1e9 for time_ns in data.extent)
     step = data.step_ns / 1e9
     marks = _marks(report)
@@ -95,7 +119,7 @@ def _drawing(report: Report, data: ChartData) -> Drawing:
     return time_charts(charts, start, end, marks, step)
 
 
-def _label(tags: Tags, report: Report) -> str:
+def _line_label(tags: Tags, report: Report) -> str:
     named = dict(tags)
     if "gpu" not in named:
         return named.get("host", f"Mean of {counted(report.coverage.gpus, 'GPU')}")
@@ -105,7 +129,7 @@ def _label(tags: Tags, report: Report) -> str:
 
 def _marks(report: Report) -> list[Mark]:
     marks = [
-        Mark(t / 1e9, f"{words.fault_place(f)}: {f.message}", "bad" if f.is_grave else "warn")
+        Mark(t / 1e9, f"{report_text.fault_place(f)}: {f.message}", "bad" if f.is_grave else "warn")
         for f in report.faults
         for t in f.times_ns
     ]
@@ -119,11 +143,17 @@ def _marks(report: Report) -> list[Mark]:
 
 def fault_cells(fault: FaultRecord) -> list[str]:
     first, last = local_time(fault.times_ns[0]), local_time(fault.times_ns[-1])
-    return [words.fault_place(fault), fault.message, f"{len(fault.times_ns):,}", first, last]
+    return [report_text.fault_place(fault), fault.message, f"{len(fault.times_ns):,}", first, last]
 
 
 def _run_cells(run: RunRecord) -> list[str | None]:
     fields = run.end.fields if run.end else {}
     use, joules = fields.get("run_utilization_percent"), fields.get("run_energy_joules")
     kwh = None if joules is None else joules / JOULES_PER_KWH
-    return [local_time(run.start_ns), run.host, words.run_outcome(run), percent(use), amount(kwh)]
+    return [
+        local_time(run.start_ns),
+        run.host,
+        report_text.run_outcome(run),
+        percent(use),
+        amount(kwh),
+    ]
