@@ -1,7 +1,6 @@
-"""Log the GPUs to InfluxDB during a block of code."""
+"""Logs the GPUs to InfluxDB during a block of code."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,17 +34,17 @@ def log_context(
 ) -> Iterator[Watched]:
     """Writes every GPU's readings to InfluxDB until the block ends.
 
-    What is not given comes from the environment, then from .env. While the server is down,
-    points wait on disk.
+    A setting that is not given comes from the environment, then from .env. While the server is
+    down, points wait on disk.
 
     Args:
         ip_or_url: The server: a name, name:port or a URL.
-        username, password, token: Its login, or an API token in place of both.
+        username, password, token: The login, or an API token in its place.
         database: Default: gpudb. It is created if it is missing.
         series_name: The name and prefix of the measurements. Default: gpu_measurements.
         port: Default: 8086, or the URL's.
         polling_interval: Seconds between samples, or a duration such as "5s". Default: 1.
-        retention_duration: Such as "30d". The database then deletes all that is older.
+        retention_duration: Such as "30d". The database then deletes all older data.
         ca_cert: A PEM file of the CA that signed the server.
         hostname: The host tag. Default: this machine's name.
         legacy_fields: Also write gpu_monitor's six fields and its GPU tag.
@@ -73,22 +72,19 @@ def log_context(
         "hostname": hostname,
         "legacy_fields": legacy_fields,
     }
-    try:
-        settings = load_settings(arguments, tags, env_file)
-    except UsageError as error:
-        raise UsageError(_in_python_terms(str(error))) from None
+    settings = load_settings(arguments, tags, env_file, _parameter_name)
     if not settings.endpoint:
         raise UsageError(
             "No InfluxDB server is named. Give ip_or_url, or set GPUMON_HOST in the environment"
             " or in .env."
         )
-    # Here, not on the sending thread: a child forked during an import could never repeat it.
+    # Import now, and not later on the sending thread. A child process that is forked during an
+    # import inherits the import's lock, and can never import that module.
     import_client()
     watched, store = Watched(), InfluxWriter(settings, settings.endpoint)
     with recording(settings, store, watched, settings.flush_interval):
         yield watched
 
 
-def _in_python_terms(message: str) -> str:
-    message = message.replace("--host:", "ip_or_url:").replace("--tag: the", "The")
-    return re.sub(r"(^| )--(?=[a-z])", r"\1", message)
+def _parameter_name(setting: str) -> str:
+    return {"host": "ip_or_url", "tag": "tags"}.get(setting, setting)

@@ -13,7 +13,8 @@ import click
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import FILES, settings_from, settings_options
 from gpumon.commands.run.command import run_watched
-from gpumon.config import parsing, shared
+from gpumon.config import parsing
+from gpumon.config.origins import OriginKind
 from gpumon.config.settings import OPTIONS, Settings
 from gpumon.model.errors import UsageError, log
 
@@ -108,6 +109,7 @@ def _settings(options: Mapping[str, Any]) -> tuple[Settings, bool]:
         log.warning("%s The command runs all the same, but is not stored.", error)
         settings, store = Settings(**given), False
     log.setLevel(logging.DEBUG if settings.debug else logging.WARNING)
-    if shared.is_origin(settings.origins.get("notify", "")):  # the admin's, for faults
+    if settings.comes_from("notify", OriginKind.MACHINE_FILE):
+        # These are the admin's receivers for faults. They do not want each user's runs.
         settings = dataclasses.replace(settings, notify=())
     return dataclasses.replace(settings, demo=False), store

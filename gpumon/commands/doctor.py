@@ -10,6 +10,7 @@ from gpumon.config.settings import OPTIONS, SECRETS, Endpoint, Settings
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.errors import Failure, UsageError
+from gpumon.model.events import EventKind
 from gpumon.model.metric import LEDGER, TICK
 from gpumon.model.periods import (
     HOUR,
@@ -25,7 +26,7 @@ from gpumon.storage.choice import open_reader, service_folder
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.spool import backlog_bytes, spool_folder
-from gpumon.storage.reader import Reduce
+from gpumon.storage.reader import ReadFault, Reduce
 from gpumon.storage.sqlite.writer import HistoryWriter
 
 MAX_SKEW_SECONDS = 5
@@ -46,9 +47,13 @@ def examine(settings: Settings, sends_test: bool = False) -> dict[str, Iterator[
 
 def check_gpus(settings: Settings) -> Iterator[Check]:
     host, events, driver_problem, has_daemon = probe_local(settings, SAMPLES, SAMPLE_SECONDS)
-    if driver_problem or not host.gpus:
-        yield Check(PROBLEM, driver_problem or "The driver lists no such GPU. Try nvidia-smi -L.")
-    if host.health and host.fields["host_health_reason"] not in (driver_problem or ""):
+    # Without a daemon, a driver fault is also one of the host's problems. One line is enough.
+    host_has_driver_fault = host.health and not has_daemon and any(map(_is_driver_fault, events))
+    if driver_problem and not host_has_driver_fault:
+        yield Check(PROBLEM, driver_problem)
+    if not driver_problem and not host.gpus:
+        yield Check(PROBLEM, "The driver lists no such GPU. Try nvidia-smi -L.")
+    if host.health:
         yield Check(_LEVELS[host.health], f"This machine: {host.fields['host_health_reason']}")
     for fields in [gpu.fields for gpu in host.gpus if "driver_version" in gpu.fields][:1]:
         cuda = fields.get("cuda_version", "unknown")
@@ -61,6 +66,11 @@ def check_gpus(settings: Settings) -> Iterator[Check]:
         yield Check(OK, f"{who} reads Xids from the kernel log")
     elif "kernel_log_readable" in host.fields:
         yield Check(NOTE, f"{who} cannot read the kernel log. docs/health.md says how to allow it")
+
+
+def _is_driver_fault(event: Point) -> bool:
+    """Returns whether the event says that the driver is broken, and not just absent."""
+    return event.tag("kind") == EventKind.DRIVER_DOWN and bool(event.fields.get("health"))
 
 
 def _check_gpu(gpu: GpuNow, events: list[Point]) -> Iterator[Check]:
@@ -103,7 +113,8 @@ def check_settings(settings: Settings) -> Iterator[Check]:
     for name, value in shown.items():
         if name in settings.origins or value not in (None, False, ()):
             value = "(hidden)" if name in SECRETS else value
-            yield Check(OK, f"{name} = {value}  [{settings.origins.get(name, 'default')}]")
+            origin = "argument" if settings.is_argument(name) else settings.origins.get(name)
+            yield Check(OK, f"{name} = {value}  [{origin or 'default'}]")
 
 
 def check_store(settings: Settings) -> Iterator[Check]:
@@ -152,7 +163,7 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
         return
     reply = server.write([])  # proves the login and the right, and stores nothing
     answer = server.explain(reply)
-    if "missing route" in answer:  # vmauth's way to say 403
+    if admin.is_vmauth_refusal(reply):
         reply = reply._replace(status=403)
     if reply.status == 204 or (reply.status == 400 and identity.generation == "2"):
         yield Check(OK, f"The login is accepted, and may write to {endpoint.database}")
@@ -176,7 +187,7 @@ def _check_read(settings: Settings) -> Check:
             read_fleet(reader, now_ns, MINUTE)
             reader.reduce(GPU, wanted, Period(now_ns - MINUTE, now_ns), ["uuid"])
     except Failure as error:
-        is_expected = any(words in str(error) for words in ("may only write", "--database"))
+        is_expected = error.cause in (ReadFault.NO_PERMISSION, ReadFault.NO_DATABASE)
         return Check(NOTE if is_expected else PROBLEM, f"top and report cannot read it: {error}")
     return Check(OK, "top and report can read it")
 

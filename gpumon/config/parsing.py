@@ -200,9 +200,9 @@ series_name = _name("series name")
 database = _name("database name")
 
 
-def tag_key(text: str) -> str:
+def tag_key(text: str, hostname_option: str = "--hostname") -> str:
     if (key := _name("tag")(text)).lower() in RESERVED_TAGS:
-        hint = "use --hostname" if key.lower() == "host" else f"rename it, say to my_{key}"
+        hint = f"use {hostname_option}" if key.lower() == "host" else f"rename it, say to my_{key}"
         raise ValueError(f"the tag {key!r} collides with a name that gpumon stores; {hint}")
     return key
 

@@ -1,19 +1,20 @@
-"""Arguments, the environment and .env become one frozen Settings."""
+"""Merges the arguments, the environment and the settings files into one frozen Settings."""
 
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
 from gpumon.config import envfile, parsing, shared
+from gpumon.config.origins import Origin, OriginKind, RawSetting, RawSettings
 from gpumon.config.shared import system_path
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Labels, Tags, make_tags
 
-ARGUMENT = "argument"
 SERVICE_FOLDER = "/var/lib/gpumon"
 LOGIN_REMEDY = "Check the user name and the password or token."
 MAX_TAGS = 24  # VictoriaMetrics silently drops a point with over 30 to 40 labels, ours included
@@ -30,7 +31,7 @@ def _option(default: Any, parse: Callable[[str], Any], metavar: str | None, text
 
 
 class Endpoint(NamedTuple):
-    """An InfluxDB database and the way in."""
+    """A database server, a database on it, and the login for it."""
 
     url: str
     database: str
@@ -71,7 +72,7 @@ class Settings:
         5.0, parsing.duration, "DURATION", "Time between writes. Default: 5s."
     )
     retention_duration: float | None = _option(
-        None, parsing.retention, "DURATION", "Make the database delete all that is older."
+        None, parsing.retention, "DURATION", "Make the database delete all older data."
     )
     duration: float | None = _option(
         None, parsing.duration, "DURATION", "Stop this long after the first sample."
@@ -88,7 +89,7 @@ class Settings:
         None, parsing.path, "FOLDER", "Holds the spool and the local history."
     )
     spool_limit: int = _option(
-        1_000_000_000, parsing.size, "SIZE", "Most backlog to keep on disk. Default: 1GB."
+        1_000_000_000, parsing.size, "SIZE", "Largest backlog on disk. Default: 1GB."
     )
     history_limit: int | None = _option(
         None, parsing.size, "SIZE", "Largest size of the local history. Default: 2GB."
@@ -110,7 +111,7 @@ class Settings:
         None, parsing.listener, "[ADDRESS:]PORT", "Also serve the pages of gpumon serve."
     )
     web_password: str | None = _option(
-        None, str, "TEXT", "Ask it of each visitor. Safer as GPUMON_WEB_PASSWORD."
+        None, str, "TEXT", "Visitors must give this. Safer as GPUMON_WEB_PASSWORD."
     )
     web_open: bool = _option(False, parsing.flag, None, "Let other machines in with no password.")
     web_hide_owners: bool = _option(False, parsing.flag, None, "Show no user, command or job.")
@@ -125,7 +126,7 @@ class Settings:
     )
     price: float | None = _option(None, parsing.price, "NUMBER", "Price of one kWh.")
     gpu_hour_price: tuple[tuple[str, float], ...] | None = _option(
-        None, parsing.hourly_prices, "PRICES", "Of one GPU-hour: 2, or H100=2.5,other=1."
+        None, parsing.hourly_prices, "PRICES", "Price of one GPU-hour: 2, or H100=2.5,other=1."
     )
     co2_grams_per_kwh: float | None = _option(
         None, parsing.grams, "NUMBER", "Also give energy as CO2, by this factor."
@@ -135,12 +136,13 @@ class Settings:
     quiet: bool = _option(False, parsing.flag, None, "Print only warnings and errors.")
     debug: bool = _option(False, parsing.flag, None, "Also print details for a bug report.")
     tags: Tags = ()
-    password_hint: str | None = None
+    password_hint: str | None = None  # advice on quoting, for when the password is refused
     service_folder: Path | None = None  # the state folder of this machine's own daemon
-    origins: Mapping[str, str] = field(default_factory=dict)  # where each given setting came from
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # of each setting that was given
 
     @property
     def labels(self) -> Labels:
+        """The series name and the tags that a store adds to every point."""
         if self.demo:
             return Labels(f"{self.series_name}_demo", (("host", "demo"), *self.tags))
         host = make_tags({"host": self.hostname}) or make_tags({"host": os.uname().nodename})
@@ -160,20 +162,20 @@ class Settings:
 
     @property
     def endpoint(self) -> Endpoint | None:
-        """Where points go; None means the local history."""
+        """The server that points go to, or None if they go to the local history."""
         if not self.host and not self.database:
             return None
         url = self.host or parsing.address("localhost")
         port = url.port or self.port or (None if url.scheme else 8086)
-        if self.origins.get("port") == ARGUMENT:
+        if self.is_argument("port"):
             port = self.port
         name = parsing.host_name(url)
         path = quote(url.path.rstrip("/"), safe="/%:")
         return Endpoint(
             f"{url.scheme or 'http'}://{name}{f':{port}' if port else ''}{path}",
             self.database or "gpudb",
-            self._login("username", url.username),
-            self._login("password", url.password),
+            self._login_part("username", url.username),
+            self._login_part("password", url.password),
             None if self._overrides("password", "token") else self.token,
             self.ca_cert,
             self.proxy,
@@ -182,7 +184,7 @@ class Settings:
 
     @property
     def pages_url(self) -> str | None:
-        """With its last slash; None if no pages are known to be served."""
+        """The URL of the web pages, with a final slash, or None if no pages are configured."""
         if self.web_url:
             return self.web_url.geturl().rstrip("/") + "/"
         if not self.web:
@@ -193,17 +195,26 @@ class Settings:
 
     @property
     def has_shared_login(self) -> bool:
-        """Whether the way into the server is the one that everyone on this machine has."""
+        """Whether the server, the database and the login come only from the machine's file."""
         names = ("host", "database", "username", "password", "token")
-        origins = [self.origins[name] for name in names if name in self.origins]
-        return bool(self.endpoint) and all(map(shared.is_origin, origins))
+        kinds = {self.origins[name].kind for name in names if name in self.origins}
+        return bool(self.endpoint) and kinds <= {OriginKind.MACHINE_FILE}
 
-    def _login(self, name: str, in_url: str | None) -> str | None:
-        is_from_url = in_url and not self._overrides(name, "host")
-        return unquote(in_url or "") if is_from_url else getattr(self, name)
+    def comes_from(self, name: str, kind: OriginKind) -> bool:
+        """Returns whether the named setting was given, and in that kind of place."""
+        return name in self.origins and self.origins[name].kind is kind
+
+    def is_argument(self, name: str) -> bool:
+        return self.comes_from(name, OriginKind.ARGUMENT)
+
+    def _login_part(self, name: str, in_url: str | None) -> str | None:
+        """Returns the user name or the password: from the URL, unless an argument overrides it."""
+        if in_url and not self._overrides(name, "host"):
+            return unquote(in_url)
+        return self.username if name == "username" else self.password
 
     def _overrides(self, name: str, other: str) -> bool:
-        return self.origins.get(name) == ARGUMENT != self.origins.get(other)
+        return self.is_argument(name) and not self.is_argument(other)
 
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
@@ -216,73 +227,102 @@ def load_settings(
     arguments: Mapping[str, object] = {},
     tags: Mapping[str, object] = {},
     env_file: str | Path | None = None,
+    argument_name: Callable[[str], str] = "--{}".format,
 ) -> Settings:
-    """Arguments, then the environment, .env and the machine's file. None means not given."""
-    names = [*OPTIONS, "tag"]
-    env_file = env_file or os.environ.get("GPUMON_ENV_FILE")
-    path = Path(env_file or ".env")
-    found = envfile.from_file(path, names) if env_file or os.path.isfile(path) else {}
-    found |= envfile.from_variables(os.environ, [*names, "env_file"])
-    found |= {
-        name: (str(value), ARGUMENT) for name, value in arguments.items() if value is not None
-    }
-    found = shared.below(found, names)
+    """Merges the arguments, the environment, .env and the machine's file, in that order of rank.
+
+    An argument that is None counts as not given. For error messages, `argument_name` turns the
+    name of a setting into the name that the user types.
+    """
+    raw = _read_raw_settings(arguments, env_file, argument_name)
     values = {
-        name: _parse(OPTIONS[name].parse, text, f"--{name}" if origin == ARGUMENT else origin)
-        for name, (text, origin) in found.items()
+        name: _parse(OPTIONS[name].parse, text, origin)
+        for name, (text, origin) in raw.items()
         if name in OPTIONS
     }
     service_folder = system_path(SERVICE_FOLDER)
-    if "state_dir" in found and shared.is_origin(found["state_dir"][1]):
+    if "state_dir" in raw and raw["state_dir"].origin.kind is OriginKind.MACHINE_FILE:
+        # This is the service's folder. Each user keeps a state folder of their own.
         service_folder = values.pop("state_dir")
-        del found["state_dir"]
-    if "tag" in found:
-        text, origin = found["tag"]
-        tags = _parse(parsing.tag_pairs, filter(str.strip, text.split(",")), origin) | dict(tags)
-    if len(tags) > MAX_TAGS:
-        raise UsageError(f"{len(tags)} tags are too many. Give at most {MAX_TAGS}.")
+        del raw["state_dir"]
     settings = Settings(
         **values,
-        tags=make_tags(
-            {
-                _parse(parsing.tag_key, key, "--tag"): _without_login(tags[key])
-                for key in sorted(tags)
-            }
-        ),
+        tags=_merge_tags(raw.get("tag"), tags, argument_name),
         service_folder=service_folder,
-        password_hint=envfile.quoting_hint(found["password"][1]) if "password" in found else None,
-        origins={name: origin for name, (_, origin) in found.items()},
+        password_hint=envfile.quoting_hint(raw["password"].origin) if "password" in raw else None,
+        origins={name: origin for name, (_, origin) in raw.items()},
     )
-    _check(settings)
+    _check_combinations(settings)
+    _check_login(settings)
     return settings
+
+
+def _read_raw_settings(
+    arguments: Mapping[str, object],
+    env_file: str | Path | None,
+    argument_name: Callable[[str], str],
+) -> RawSettings:
+    names = [*OPTIONS, "tag"]
+    env_file = env_file or os.environ.get("GPUMON_ENV_FILE")
+    path = Path(env_file or ".env")
+    raw: RawSettings = {}
+    if env_file or os.path.isfile(path):
+        raw = envfile.from_file(path, names, shared.kind_of_file(path), argument_name("env_file"))
+    raw |= envfile.from_environment([*names, "env_file"])
+    raw |= {
+        name: RawSetting(str(value), Origin(OriginKind.ARGUMENT, argument_name(name)))
+        for name, value in arguments.items()
+        if value is not None
+    }
+    return shared.with_machine_settings(raw, names)
+
+
+def _merge_tags(
+    variable: RawSetting | None, tags: Mapping[str, object], argument_name: Callable[[str], str]
+) -> Tags:
+    """Returns the tags of GPUMON_TAG and those given as arguments, which override them."""
+    if variable:
+        pairs = filter(str.strip, variable.text.split(","))
+        tags = _parse(parsing.tag_pairs, pairs, variable.origin) | dict(tags)
+    if len(tags) > MAX_TAGS:
+        raise UsageError(f"{len(tags)} tags are too many. Give at most {MAX_TAGS}.")
+    parse_key = partial(parsing.tag_key, hostname_option=argument_name("hostname"))
+    origin = Origin(OriginKind.ARGUMENT, argument_name("tag"))
+    return make_tags({_parse(parse_key, k, origin): _without_login(tags[k]) for k in sorted(tags)})
 
 
 def _without_login(value: object) -> object:
     return re.sub(r"://[^/@\s]*:[^/\s]*@", "://", value) if isinstance(value, str) else value
 
 
-def _parse(parse: Callable[[Any], Any], text: object, where: str) -> Any:
+def _parse(parse: Callable[[Any], Any], text: object, origin: Origin) -> Any:
     try:
         return parse(text)
     except ValueError as error:
-        raise UsageError(f"{where}: {error}.") from None
+        raise UsageError(f"{origin}: {error}.") from None
 
 
-def _check(settings: Settings) -> None:
-    both_given = settings.origins.get("host") == settings.origins.get("port") == ARGUMENT
+def _check_combinations(settings: Settings) -> None:
+    """Refuses arguments that contradict each other or would have no effect."""
+    both_given = settings.is_argument("host") and settings.is_argument("port")
     if both_given and settings.host and settings.host.port not in (None, settings.port):
         raise UsageError(
             f"The host says port {settings.host.port}, but the port is {settings.port}."
             " Give only one of them."
         )
-    if settings.origins.get("retention_duration") == ARGUMENT and not settings.endpoint:
+    if settings.is_argument("retention_duration") and not settings.endpoint:
         raise UsageError(
-            "--retention_duration applies to InfluxDB. Name a server, or leave it out."
+            f"{settings.origins['retention_duration']} applies to InfluxDB. Name a server, or"
+            " leave it out."
         )
-    if settings.origins.get("dcgm_names") == ARGUMENT and not settings.prometheus:
+    if settings.is_argument("dcgm_names") and not settings.prometheus:
         raise UsageError("--dcgm_names adds to --prometheus. Give that too, as in 0.0.0.0:9400.")
+
+
+def _check_login(settings: Settings) -> None:
     if settings.token and not (settings.token.isascii() and settings.token.isprintable()):
-        raise UsageError("The token has characters that no token has. Copy it again.")
-    if (to := settings.endpoint) and not f"{to.username}{to.password}".isprintable():
+        raise UsageError("The token is not printable ASCII text. Copy it again.")
+    endpoint = settings.endpoint
+    if endpoint and not f"{endpoint.username}{endpoint.password}".isprintable():
         remedy = settings.password_hint or "Type it again."
         raise UsageError(f"The login is not printable UTF-8 text. {remedy}")

@@ -1,4 +1,4 @@
-"""The settings of everyone on a machine. Any other source overrides them."""
+"""The settings file that all users of a machine share. Every other source overrides it."""
 
 import os
 from collections.abc import Collection
@@ -6,35 +6,44 @@ from functools import lru_cache
 from pathlib import Path
 
 from gpumon.config import envfile
+from gpumon.config.origins import OriginKind, RawSettings
 
-FILE = "/etc/gpumon.env"
-_LOGIN = ("username", "password", "token")
-_OF_THE_SERVER = (*_LOGIN, "port", "ca_cert", "proxy", "database", "retention_duration")
+MACHINE_FILE = "/etc/gpumon.env"
+_LOGIN_SETTINGS = ("username", "password", "token")
+_SERVER_SETTINGS = (*_LOGIN_SETTINGS, "port", "ca_cert", "proxy", "database", "retention_duration")
 
 
 def system_path(path: str) -> Path:
-    """Tests move the root, so that they neither read this machine's faults nor add to them."""
-    return _under(os.environ.get("GPUMON_SYSTEM_ROOT", "/"), path)
+    """Returns a system path, such as /etc/gpumon.env, below GPUMON_SYSTEM_ROOT.
+
+    Tests set that variable, so that they neither read nor change this machine's files.
+    """
+    return _join_root(os.environ.get("GPUMON_SYSTEM_ROOT", "/"), path)
 
 
 @lru_cache
-def _under(root: str, path: str) -> Path:
+def _join_root(root: str, path: str) -> Path:
     return Path(root, path.lstrip("/"))
 
 
-def below(own: envfile.Found, names: Collection[str]) -> envfile.Found:
-    """A file that this user may not read is the service's alone."""
-    path = system_path(FILE)
+def kind_of_file(path: Path) -> OriginKind:
+    """Returns the kind of a settings file. A user may name the machine's file with --env_file."""
+    return OriginKind.MACHINE_FILE if path == system_path(MACHINE_FILE) else OriginKind.USER_FILE
+
+
+def with_machine_settings(own: RawSettings, names: Collection[str]) -> RawSettings:
+    """Returns the user's own settings, completed from the machine's file.
+
+    If this user may not read the file, the file is meant for the service only, and is skipped.
+    """
+    path = system_path(MACHINE_FILE)
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return own
-    shared = envfile.from_file(path, names)
-    unfit: Collection[str] = ()
-    if "host" in own and own["host"][0] != shared.get("host", ("localhost",))[0]:
-        unfit = _OF_THE_SERVER  # its password must not go to another one
-    elif not own.keys().isdisjoint(("username", "token")):
-        unfit = _LOGIN
-    return {name: given for name, given in shared.items() if name not in unfit} | own
-
-
-def is_origin(origin: str) -> bool:
-    return origin.endswith(f" in {system_path(FILE)}")
+    machine = envfile.from_file(path, names, OriginKind.MACHINE_FILE)
+    machine_host = machine["host"].text if "host" in machine else "localhost"
+    skipped: Collection[str] = ()
+    if "host" in own and own["host"].text != machine_host:
+        skipped = _SERVER_SETTINGS  # the machine's password must not go to another server
+    elif "username" in own or "token" in own:
+        skipped = _LOGIN_SETTINGS
+    return {name: raw for name, raw in machine.items() if name not in skipped} | own

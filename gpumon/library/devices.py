@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 from gpumon.library.matching import device_fields
 from gpumon.library.snapshots import READINGS, NamedValues, device_readings, lacks, points_now
-from gpumon.model.errors import Failure, UsageError, WarnOnce, log
+from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of, log
 from gpumon.model.points import Point
 from gpumon.sources.nvidia.inventory import ListedGpu, list_gpus
 from gpumon.sources.nvidia.visible import visible_gpus
@@ -37,7 +37,7 @@ def _boards_or_warning() -> list[ListedGpu]:
     try:
         boards = list_gpus()
     except Failure as error:
-        _no_driver.begin(str(error))
+        _no_driver.begin(str(error), cause_of(error))
         return []
     _no_driver.end("The NVIDIA driver answers again.")
     return boards

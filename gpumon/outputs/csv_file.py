@@ -64,7 +64,7 @@ class CsvFile(Store):
         try:
             self._append(rows)
         except OSError as error:
-            raise Failure(f"Cannot write {self.path}: {error.strerror}.") from None
+            raise Failure(f"Cannot write {self.path}: {error.strerror}.", error.errno) from None
         self._stored += len(rows)
         self.has_stored.set()
 

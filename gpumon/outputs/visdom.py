@@ -13,7 +13,7 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
 from gpumon.model.catalogue import GPU, HOST
-from gpumon.model.errors import Failure, UsageError, WarnOnce
+from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of
 from gpumon.model.points import Point
 from gpumon.storage.store import Status, Store
 
@@ -88,7 +88,7 @@ class Visdom(Store):
             try:
                 self._send_waiting()
             except Failure as error:
-                self._outage.begin(f"{error} Recording goes on.")
+                self._outage.begin(f"{error} Recording goes on.", cause_of(error))
                 self._more.set()
             self._closing.wait(RETRY_SECONDS if self._outage.message else PAUSE_SECONDS)
             if self._closing.is_set():
@@ -145,7 +145,7 @@ class _VisdomClient:
         layout = {"title": curve.window, "showlegend": True}
         update = {"win": window, "name": curve.name, "append": True, "data": [line]}
         if self._post("/update", update | {"opts": options, "layout": layout}) != window.encode():
-            raise self._failure("it does not answer as Visdom does")
+            raise self._failure("it does not answer as Visdom does", cause=200)
 
     def hang_up(self) -> None:
         """For another thread, to break off a request."""
@@ -169,20 +169,23 @@ class _VisdomClient:
                 connection.sock.settimeout(REPLY_SECONDS)
             connection.request("POST", self._base + path, body.encode())
             reply = connection.getresponse()
-            text = reply.read(1000)
+            answer = reply.read(1000)
         except (OSError, http.client.HTTPException) as error:
-            raise self._failure(getattr(error, "strerror", None) or "no answer") from None
+            text = getattr(error, "strerror", None) or "no answer"
+            raise self._failure(text, cause=getattr(error, "errno", None)) from None
         if not reply.isclosed():
             reply.close()
             connection.close()
         if reply.status != 200:
-            raise self._failure(f"it answered HTTP {reply.status}")
-        return text
+            raise self._failure(f"it answered HTTP {reply.status}", cause=reply.status)
+        return answer
 
-    def _failure(self, cause: str) -> Failure:
+    def _failure(self, text: str, cause: int | None) -> Failure:
+        """Drops the connection, and returns the error. `cause` is an HTTP status or an errno."""
         self.disconnect()
         self._has_environment = False  # the server may have started afresh
         return Failure(
-            f"Cannot draw on {self.url}: {cause}. Check the address, and that Visdom runs"
-            " without a login."
+            f"Cannot draw on {self.url}: {text}. Check the address, and that Visdom runs"
+            " without a login.",
+            cause,
         )

@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from gpumon.model.catalogue import CATALOGUE, EVENT, TAGS
@@ -16,6 +17,7 @@ from gpumon.model.points import Fields, Point, Tags
 
 EVENT_TAGS = ("host", *TAGS[EVENT])
 PAGE_POINTS = 5000
+ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 _MERGES: dict[str, Callable[..., Any]] = {"sum": sum, "count": sum, "min": min, "max": max}
 
 
@@ -60,6 +62,13 @@ def _finished(wanted: Mapping[str, Reduce], totals: Fields) -> Fields:
         if value is not None and all(count):
             fields[name] = value / count[0] if count else value
     return fields
+
+
+class ReadFault(Enum):
+    """The causes of a failed read that callers act on. Other causes are HTTP statuses."""
+
+    NO_PERMISSION = auto()  # the login may not read, though it may be able to write
+    NO_DATABASE = auto()
 
 
 class CannotAnswer(Failure):

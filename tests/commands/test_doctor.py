@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.commands.doctor import check_settings
+from gpumon.commands.doctor import check_settings, check_store
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import AGENT, GPU
+from gpumon.model.checks import NOTE, PROBLEM
 from gpumon.model.points import Point
 from gpumon.storage.choice import open_store
 from tests.later_influx import LaterInflux
@@ -54,17 +55,38 @@ def test_a_login_that_will_not_do(gpumon, driver, influx, database, password, se
     assert message in problem
 
 
+@pytest.mark.parametrize(
+    ("status", "text", "level"),
+    [
+        (403, "forbidden", NOTE),
+        (200, "not authorized, requires READ on gpudb", NOTE),
+        (200, "database not found: gpudb", NOTE),
+        (500, "out of memory", PROBLEM),
+        (500, "this node may only write; see --database", PROBLEM),  # words that gpumon also uses
+    ],
+)
+def test_a_failed_read_is_a_note_only_for_a_missing_right_or_database(
+    scripted, status, text, level
+):
+    reply = (status, {"results": [{"error": text}]}, {})
+    scripted.answer = lambda request: reply if request.path == "/query" else None
+    *_, read = check_store(load_settings({"host": scripted.url}))
+    assert read.level == level
+
+
 def test_an_unreachable_server_and_its_backlog(gpumon, driver):
     host = f"127.0.0.1:{free_port()}"
     assert gpumon(host, "--duration=0.1").returncode == 0
     result = gpumon("doctor", "--host", host)
     (problem,) = problems(result)
-    assert "connection refused" in problem and "bytes wait in" in result.stdout
+    assert host in problem
+    assert "bytes wait in" in result.stdout
 
 
 def test_victoriametrics_is_recognised(gpumon, driver, victoria):
     result = gpumon("doctor", "--host", victoria.url)
-    assert problems(result) == [] and "is VictoriaMetrics" in result.stdout
+    assert problems(result) == []
+    assert "VictoriaMetrics" in result.stdout
 
 
 def test_a_skewed_clock(gpumon, driver, scripted):
@@ -89,7 +111,9 @@ def test_lost_hung_and_faulty_gpus(gpumon, driver):
     driver.gpus[2].hang()
     driver.gpus[3].set_field(230, 1)
     lost, hung, faulty = problems(gpumon("doctor"))
-    assert "GPU 1 is lost" in lost and "GPU 2 is stalled" in hung and "reset" in faulty
+    assert "GPU 1 is lost" in lost
+    assert "GPU 2 is stalled" in hung
+    assert "reset" in faulty
 
 
 @pytest.mark.parametrize(
@@ -115,7 +139,8 @@ def test_what_the_daemon_stored_about_itself(gpumon, driver, dropped, daemons, e
 def test_no_login_in_a_url_is_shown():
     urls = {"host": "http://u:hunter2@127.0.0.1:1", "visdom": "http://u:hunter2@127.0.0.1:2"}
     text = str(list(check_settings(load_settings(urls))))
-    assert "visdom = 127.0.0.1:2" in text and "hunter2" not in text
+    assert "visdom = 127.0.0.1:2" in text
+    assert "hunter2" not in text
 
 
 @pytest.mark.parametrize("generation", [2, 3])
@@ -126,7 +151,8 @@ def test_a_later_influxdb_is_written_read_and_found_sound(
         login = ("--host", server.url, "--token=pw", "--database", database)
         assert gpumon(*login, "--duration=0.1").returncode == 0
         result = gpumon("doctor", *login)
-        assert problems(result) == [] and "top and report can read it" in result.stdout
+        assert problems(result) == []
+        assert "top and report can read it" in result.stdout
         assert "2 GPUs" in gpumon("top", *login).stdout
         rules = server.answer
         server.answer = lambda r: (400, {"error": "no"}, {}) if r.path == "/query" else rules(r)

@@ -9,6 +9,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpumon.config import parsing
+from gpumon.config.origins import Origin, OriginKind
 from gpumon.config.settings import OPTIONS, load_settings
 from gpumon.model.errors import UsageError
 
@@ -22,9 +23,9 @@ def test_arguments_beat_the_environment_which_beats_the_file(monkeypatch):
     settings = load_settings({"host": "argument"})
     assert settings.endpoint[:3] == ("http://argument:8086", "environment", "file")
     assert settings.origins == {
-        "host": "argument",
-        "database": "INFLUXDB_DB",
-        "username": "INFLUXDB_USER in .env",
+        "host": Origin(OriginKind.ARGUMENT, "--host"),
+        "database": Origin(OriginKind.ENVIRONMENT, "INFLUXDB_DB"),
+        "username": Origin(OriginKind.USER_FILE, "INFLUXDB_USER", Path(".env")),
     }
 
 
@@ -89,7 +90,9 @@ def test_a_misspelt_variable_is_pointed_out(monkeypatch, caplog):
     monkeypatch.setenv("GPUMON_PASWORD", "hunter2")
     with caplog.at_level(logging.WARNING):
         load_settings()
-    assert "GPUMON_PASSWORD?" in caplog.text and "hunter2" not in caplog.text
+    (warning,) = caplog.records
+    assert warning.args == ("GPUMON_PASWORD", "GPUMON_PASSWORD")
+    assert "hunter2" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ def test_any_text_is_a_value_or_a_usage_error(name, text):
     except UsageError as error:
         assert str(error).endswith(".")
     else:
-        assert settings.origins == {name: "argument"}
+        assert settings.origins == {name: Origin(OriginKind.ARGUMENT, f"--{name}")}
         assert settings.endpoint is None or settings.endpoint.url.startswith("http")
 
 

@@ -72,10 +72,13 @@ def test_a_wrong_password_gives_one_warning_without_it(driver, influx, database,
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({}, "No InfluxDB server is named"),
-        ({"ip_or_url": "ftp://127.0.0.1"}, "^ip_or_url: not an address"),
+        ({}, "ip_or_url"),
+        ({"ip_or_url": "ftp://127.0.0.1"}, "^ip_or_url: "),
         ({"ip_or_url": "127.0.0.1", "polling_interval": -1}, "^polling_interval: '-1'"),
-        ({"ip_or_url": "127.0.0.1", "host": "a"}, "^The tag 'host' .* use hostname"),
+        ({"ip_or_url": "127.0.0.1", "host": "a"}, "^tags: .*'host'.* hostname"),
+        ({"retention_duration": "7d"}, "^retention_duration "),
+        ({"env_file": "missing"}, " env_file"),
+        ({"ip_or_url": "127.0.0.1", "port": "a --b"}, "^port: 'a --b'"),
     ],
 )
 def test_wrong_arguments_raise_at_once(arguments, message):

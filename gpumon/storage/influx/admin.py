@@ -3,6 +3,7 @@
 import math
 import re
 from email.utils import parsedate_to_datetime
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from gpumon.model.errors import Failure
@@ -12,6 +13,11 @@ from gpumon.storage.influx.server import Server
 
 VICTORIA, PROMETHEUS = "VictoriaMetrics", "Prometheus"
 _CLUSTER_PATH = re.compile(r"/(?:insert|select)/([^/]+)/(?:influx|prometheus)$")
+
+
+class AdminFault(Enum):
+    NO_SINGLE_ORGANIZATION = auto()
+    UNSUPPORTED_SERVER = auto()
 
 
 class Identity(NamedTuple):
@@ -47,6 +53,11 @@ def is_victorias(reply: Reply) -> bool:
     return "X-Server-Hostname" in reply.headers
 
 
+def is_vmauth_refusal(reply: Reply) -> bool:
+    """Returns whether vmauth denies this login the request. vmauth does not use status 403."""
+    return b"missing route" in reply.body
+
+
 def query_url(url: str) -> str:
     """A VictoriaMetrics cluster is read under another path than it is written."""
     return _CLUSTER_PATH.sub(r"/select/\1/prometheus", url)
@@ -62,7 +73,8 @@ def create_database(server: Server) -> None:
     if identify(server).generation == "2":
         organizations = _api(server, "GET", "/api/v2/orgs").get("orgs", [])
         if len(organizations) != 1:
-            raise Failure("The token does not belong to exactly one organization.")
+            message = "The token does not belong to exactly one organization."
+            raise Failure(message, cause=AdminFault.NO_SINGLE_ORGANIZATION)
         _api(server, "POST", "/api/v2/buckets", {"orgID": organizations[0]["id"], "name": name})
     else:
         server.query(f"CREATE DATABASE {quote_name(name)}")
@@ -100,7 +112,8 @@ def set_retention(server: Server, retention: float) -> None:
         if _by_token(server).request("POST", path, body=body).status != 200:  # as when it exists
             _api(server, "PUT", path, body)
     else:
-        raise Failure(f"gpumon cannot set the retention of {identity.kind}.")
+        message = f"gpumon cannot set the retention of {identity.kind}."
+        raise Failure(message, cause=AdminFault.UNSUPPORTED_SERVER)
 
 
 def _bucket_ids(server: Server) -> list[str]:
@@ -111,7 +124,9 @@ def _bucket_ids(server: Server) -> list[str]:
 def _api(server: Server, method: str, path: str, body: object = b"") -> dict[str, Any]:
     reply = _by_token(server).request(method, path, body=body)
     if reply.status not in (200, 201):
-        raise Failure(f"{server.endpoint.url} answered {server.explain(reply)}.")
+        raise Failure(
+            f"{server.endpoint.url} answered {server.explain(reply)}.", cause=reply.status
+        )
     return reply.json()
 
 

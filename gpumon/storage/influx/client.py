@@ -13,6 +13,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote
 
@@ -23,10 +24,23 @@ TIMEOUT = 10.0
 MAX_REPLY_BYTES = 1_000_000
 
 
+class NetworkFault(Enum):
+    NO_CONNECTION = auto()
+    NO_PROXY_CONNECTION = auto()
+    PROXY_REFUSAL = auto()
+    TLS = auto()
+    TIMEOUT = auto()
+    HUNG_UP = auto()  # the server closed the connection during a request
+    REPLY_TOO_LONG = auto()
+    OTHER = auto()
+
+
 class Unreachable(Failure):
-    def __init__(self, message: str, cut_off: bool = False) -> None:
-        super().__init__(message)
-        self.cut_off = cut_off  # the server hung up on a request
+    """A request got no complete reply. `errno` says why a connection could not be made."""
+
+    def __init__(self, message: str, cause: NetworkFault, errno: int | None = None) -> None:
+        super().__init__(message, cause)
+        self.errno = errno
 
 
 class Reply(NamedTuple):
@@ -139,18 +153,17 @@ class Client:
             if not error.status:
                 raise Unreachable(
                     f"No TLS connection to {self.endpoint.url}: {error.reason.splitlines()[-1]}."
-                    " Check that it speaks HTTPS; for a private CA, give --ca_cert."
+                    " Check that it speaks HTTPS; for a private CA, give --ca_cert.",
+                    NetworkFault.TLS,
                 ) from None
             return Reply(error.status, error.headers, error.body or b"")
         except _TooLong:
             raise Unreachable(
-                f"{self.endpoint.url} sends too long a reply. Check the URL."
+                f"{self.endpoint.url} sends too long a reply. Check the URL.",
+                NetworkFault.REPLY_TOO_LONG,
             ) from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unreachable(
-                f"Cannot reach {self.endpoint.url}: {_cause(error)}. {_remedy(self.endpoint)}",
-                cut_off=isinstance(error, urllib3.exceptions.ProtocolError),
-            ) from None
+            raise _unreachable(self.endpoint, error) from None
 
     def close(self) -> None:
         for sock in list(self._sockets):
@@ -214,14 +227,21 @@ def _remedy(endpoint: Endpoint) -> str:
     return remedy
 
 
-def _cause(error: BaseException) -> str:
-    import urllib3
+def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:
+    """Turns an error of urllib3 or of a socket into gpumon's error."""
+    from urllib3 import exceptions
 
-    if isinstance(error, urllib3.exceptions.ProxyError):
-        refusal = re.search(r"Tunnel connection failed: (\d+)", str(error))
-        return f"the proxy answered HTTP {refusal[1]}" if refusal else "no connection to the proxy"
-    if isinstance(error, urllib3.exceptions.NewConnectionError):
-        return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
-    if isinstance(error, urllib3.exceptions.TimeoutError):
-        return "no answer in time"
-    return "the connection was broken off"
+    fault, text, errno = NetworkFault.OTHER, "the connection was broken off", None
+    if isinstance(error, exceptions.ProxyError):
+        if refusal := re.search(r"Tunnel connection failed: (\d+)", str(error)):
+            fault, text = NetworkFault.PROXY_REFUSAL, f"the proxy answered HTTP {refusal[1]}"
+        else:
+            fault, text = NetworkFault.NO_PROXY_CONNECTION, "no connection to the proxy"
+    elif isinstance(error, exceptions.NewConnectionError):
+        fault, errno = NetworkFault.NO_CONNECTION, getattr(error.__cause__, "errno", None)
+        text = str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
+    elif isinstance(error, exceptions.TimeoutError):
+        fault, text = NetworkFault.TIMEOUT, "no answer in time"
+    elif isinstance(error, exceptions.ProtocolError):
+        fault = NetworkFault.HUNG_UP
+    return Unreachable(f"Cannot reach {endpoint.url}: {text}. {_remedy(endpoint)}", fault, errno)

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from gpumon.model.errors import Failure, log
 from gpumon.storage.influx import admin
-from gpumon.storage.influx.client import Reply, Unreachable
+from gpumon.storage.influx.client import NetworkFault, Reply, Unreachable
 from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.texts import text_lines
 
@@ -32,9 +32,15 @@ class Outcome(Enum):
 
 
 class TryLater(Failure):
+    """The server did not take a batch. `wait` is the pause in seconds that the server asks for."""
+
     def __init__(self, message: str, status: int, wait: float = 0) -> None:
-        super().__init__(message)
+        super().__init__(message, cause=status)
         self.status, self.wait = status, wait
+
+
+class CannotCreateDatabase(TryLater):
+    """The database is missing, and gpumon could not create it."""
 
 
 def classify(reply: Reply) -> Outcome:
@@ -113,7 +119,7 @@ class Delivery:
         try:
             reply = self._server.write(lines)
         except Unreachable as error:
-            if error.cut_off and len(lines) > SMALL_BATCH:
+            if error.cause is NetworkFault.HUNG_UP and len(lines) > SMALL_BATCH:
                 return Reply(413, {}, b"")  # some hang up on a large body before they answer
             raise
         self._is_victoria |= reply.status == 204 and admin.is_victorias(reply)
@@ -122,7 +128,7 @@ class Delivery:
             try:
                 admin.create_database(self._server)
             except Failure as error:
-                raise TryLater(
+                raise CannotCreateDatabase(
                     f"The database {name} does not exist and could not be created: {error}"
                     " Have an admin create it.",
                     reply.status,

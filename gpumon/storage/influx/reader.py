@@ -13,12 +13,11 @@ from gpumon.model.points import Labels, Point, printable
 from gpumon.storage.influx.admin import quote_name
 from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server, ServerPool
-from gpumon.storage.reader import Reader, Reduce
+from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault, Reduce
 
 # InfluxDB 3 puts no newline between chunks. Within a text, the quotes would be escaped.
 _CHUNK_BORDER = re.compile(rb'(?=\{"results":)')
 PARALLEL_QUERIES = 2
-_ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 
 
 class InfluxReader(Reader):
@@ -143,7 +142,7 @@ class InfluxReader(Reader):
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
         """Asks for chunks: the server's max-row-limit cuts others off unseen."""
         if self.is_overdue():
-            raise Failure(f"{self.place} takes too long. {_ASK_FOR_LESS}")
+            raise Failure(f"{self.place} takes too long. {ASK_FOR_LESS}")
         parameters = {"db": self._endpoint.database, "epoch": "ns", "chunked": "true"}
         with self._servers.borrow() as server:
             reply = server.request("POST", "/query", parameters, form={"q": influxql})
@@ -157,8 +156,7 @@ class InfluxReader(Reader):
         for chunk in (reply._replace(body=body) for body in bodies if body or reply.status != 200):
             result = chunk.result()
             if reply.status != 200 or not result or "error" in result:
-                answer = server.explain(chunk)
-                raise Failure(f"{url} answered {answer}. {_remedy(server, reply.status, answer)}")
+                raise _query_failure(server, chunk)
             for series in result.get("series", []):
                 if series.get("name") != name:
                     raise Failure(
@@ -167,7 +165,7 @@ class InfluxReader(Reader):
                     )
                 yield series
         if result.get("partial"):
-            raise Failure(f"The answer of {url} was cut short. {_ASK_FOR_LESS}")
+            raise Failure(f"The answer of {url} was cut short. {ASK_FOR_LESS}")
 
 
 def _points(
@@ -193,16 +191,22 @@ def _types(measurement: str) -> dict[str, type]:
     return {name: metric.type for name, metric in CATALOGUE[measurement].items()}
 
 
-def _remedy(server: Server, status: int, answer: str) -> str:
-    if status == 401:
-        return server.endpoint.login_remedy
-    if status == 403 or "requires READ" in answer:
-        return "This login may only write, or not even that. Ask an admin for one that may read."
-    if "database not found" in answer:
-        return "Check --database; gpumon record creates it."
-    if "query-file-limit" in answer:
-        return "Ask for a shorter period, or raise the server's --query-file-limit."
-    return _ASK_FOR_LESS if "limit" in answer else "Check the URL's port and path."
+def _query_failure(server: Server, reply: Reply) -> Failure:
+    answer = server.explain(reply)
+    cause: object = reply.status
+    remedy = "Check the URL's port and path."
+    if reply.status == 401:
+        remedy = server.endpoint.login_remedy
+    elif reply.status == 403 or "requires READ" in answer:
+        cause = ReadFault.NO_PERMISSION
+        remedy = "This login may only write, or not even that. Ask an admin for one that may read."
+    elif "database not found" in answer:
+        cause, remedy = ReadFault.NO_DATABASE, "Check --database; gpumon record creates it."
+    elif "query-file-limit" in answer:
+        remedy = "Ask for a shorter period, or raise the server's --query-file-limit."
+    elif "limit" in answer:
+        remedy = ASK_FOR_LESS
+    return Failure(f"{server.endpoint.url} answered {answer}. {remedy}", cause)
 
 
 def _group_by(tags: Sequence[str], step_ns: int = 0) -> str:

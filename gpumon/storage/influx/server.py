@@ -29,7 +29,8 @@ class Server(Client):
         result = reply.result()
         if reply.status != 200 or not result or "error" in result:
             remedy = f" {self.endpoint.login_remedy}" if reply.status == 401 else ""
-            raise Failure(f"{self.endpoint.url} answered {self.explain(reply)}.{remedy}")
+            message = f"{self.endpoint.url} answered {self.explain(reply)}.{remedy}"
+            raise Failure(message, cause=reply.status)
         return list(result.get("series", []))
 
     def explain(self, reply: Reply) -> str:

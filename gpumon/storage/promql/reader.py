@@ -12,10 +12,11 @@ from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, MINUTE, Period
 from gpumon.model.points import Labels, Tags, printable
+from gpumon.storage.influx import admin
 from gpumon.storage.influx.client import Reply
-from gpumon.storage.influx.server import ServerPool
+from gpumon.storage.influx.server import Server, ServerPool
 from gpumon.storage.promql.language import Windows, label_name, moment, one_of, windows
-from gpumon.storage.reader import Reader
+from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault
 
 LEAST_SPLIT_MS = 600_000
 # VictoriaMetrics fills a range query's last minutes with older values, so it is asked earlier.
@@ -30,7 +31,6 @@ _KEY_FIELDS = {
 }
 _LIMIT = re.compile(rb"-search\.max[\w*]+|too many samples|maximum resolution|not enough memory")
 _SERIES_MARKS = ("_host_memory_total_bytes", "_host_cpu_percent", "_agent_driver_up")
-_ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
 
 Series = tuple[dict[str, str], list[tuple[int, float]]]  # its labels; windows' starts and values
 Found = TypeVar("Found")
@@ -168,7 +168,7 @@ class PromqlReader(Reader):
 
     def _request(self, method: str, path: str, form: dict[str, str]) -> Reply:
         if self.is_overdue():
-            raise Failure(f"{self.place} takes too long. {_ASK_FOR_LESS}")
+            raise Failure(f"{self.place} takes too long. {ASK_FOR_LESS}")
         # Its cache would hide a backlog that was sent late.
         form = form | {"nocache": "1", "deny_partial_response": "1"} if self._is_victoria else form
         with self._servers.borrow() as server:
@@ -176,33 +176,35 @@ class PromqlReader(Reader):
                 reply = server.request(method, f"/api/v1/{path}", form)
             else:
                 reply = server.request(method, f"/api/v1/{path}", form=form)
-            if reply.status == 200:
-                return reply
-            message = f"{server.endpoint.url} answered {server.explain(reply)}."
-            if limit := max(_LIMIT.findall(reply.body), key=len, default=None):
-                if b"number of matching timeseries" in reply.body:  # it names no flag for this
-                    limit = b"-search.maxUniqueTimeseries"
-                raise OverALimit(
-                    f"The question is over a limit of {server.endpoint.url} ({limit.decode()})."
-                    " Raise that, or ask for one --hostname."
-                )
-            if b"missing route" in reply.body:  # vmauth's
-                raise Failure(f"{message} This login may only write. Give one that may read.")
-            remedies = {
-                401: server.endpoint.login_remedy,
-                503: "Check that every storage node is up.",
-            }
-            raise Failure(
-                f"{message} {remedies.get(reply.status, 'Check the URL and the server.')}"
-            )
+        if reply.status != 200:
+            raise _query_failure(server, reply)
+        return reply
 
     def _data(self, reply: Reply) -> Any:
         answer, url = reply.json(), self._servers.endpoint.url
         if answer.get("isPartial") or answer.get("warnings"):
             raise Failure(f"The answer of {url} is partial. Check that every storage node is up.")
         if answer.get("status") != "success":
-            raise Failure(f"The answer of {url} was cut short. {_ASK_FOR_LESS}")
+            raise Failure(f"The answer of {url} was cut short. {ASK_FOR_LESS}")
         return answer.get("data") or []
+
+
+def _query_failure(server: Server, reply: Reply) -> Failure:
+    url = server.endpoint.url
+    if limit := max(_LIMIT.findall(reply.body), key=len, default=None):
+        if b"number of matching timeseries" in reply.body:  # this reply does not name its flag
+            limit = b"-search.maxUniqueTimeseries"
+        return OverALimit(
+            f"The question is over a limit of {url} ({limit.decode()})."
+            " Raise that, or ask for one --hostname."
+        )
+    message = f"{url} answered {server.explain(reply)}."
+    if admin.is_vmauth_refusal(reply):
+        remedy = "This login may only write. Give one that may read."
+        return Failure(f"{message} {remedy}", ReadFault.NO_PERMISSION)
+    remedies = {401: server.endpoint.login_remedy, 503: "Check that every storage node is up."}
+    remedy = remedies.get(reply.status, "Check the URL and the server.")
+    return Failure(f"{message} {remedy}", reply.status)
 
 
 def typed(measurement: str, field: str, value: float | str, function: str = "") -> Any:

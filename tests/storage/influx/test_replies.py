@@ -1,6 +1,8 @@
 """Replies of InfluxDB 2 and 3, newer VictoriaMetrics and proxies, from a scripted server."""
 
 import contextlib
+import errno
+import logging
 import re
 import subprocess
 import sys
@@ -9,11 +11,13 @@ import threading
 import pytest
 
 from gpumon.config.settings import load_settings
+from gpumon.model.errors import Failure, cause_of
 from gpumon.storage.influx import spool
-from gpumon.storage.influx.client import Unreachable
+from gpumon.storage.influx.client import NetworkFault, Unreachable
+from gpumon.storage.influx.delivery import CannotCreateDatabase, Delivery, TryLater
 from gpumon.storage.influx.server import Server
 from tests.later_influx import LaterInflux
-from tests.support import wait_for
+from tests.support import free_port, wait_for
 
 
 def numbers(scripted):
@@ -152,8 +156,9 @@ def test_a_reply_that_never_ends_is_no_acknowledgement(scripted, start, more):
 
     scripted.answer = lambda request: endless
     server = Server(load_settings({"host": scripted.url}).endpoint, timeout=0.5)
-    with pytest.raises(Unreachable, match=r"no answer in time|too long"):
+    with pytest.raises(Unreachable) as caught:
         server.write([b"m v=1\n"])
+    assert caught.value.cause in (NetworkFault.TIMEOUT, NetworkFault.REPLY_TOO_LONG)
     scripted.answer = lambda request: None
     wait_for(lambda: server.write([b"m v=2\n"]).status == 204)
 
@@ -165,7 +170,8 @@ def test_a_token_and_a_path_reach_the_server_and_no_message(scripted, writer, ca
     wait_for(lambda: client.status.problem)
     assert scripted.requests[0].path == "/insert/0/influx/write"
     assert scripted.requests[0].headers["Authorization"] == "Token t0k3n=="
-    assert "Token ***" in caplog.text and "t0k3n" not in caplog.text
+    wait_for(lambda: "Token ***" in caplog.text)
+    assert "t0k3n" not in caplog.text
 
 
 @pytest.mark.parametrize("generation", [2, 3])
@@ -176,4 +182,36 @@ def test_later_servers_get_each_retention_in_turn(influx, database, writer, capl
             client.write(1)
             client.drain()
             assert server.retentions == {database: seconds}
-        assert numbers(server) == [1, 1, 1] and "stays as it is" not in caplog.text
+        assert numbers(server) == [1, 1, 1]
+        assert [record for record in caplog.records if record.levelno >= logging.WARNING] == []
+
+
+def cause_of_failed_write(url, **options):
+    with contextlib.closing(Server(load_settings({"host": url, **options}).endpoint)) as server:
+        with pytest.raises(Failure) as caught:
+            Delivery(server, None, None).send([b"m v=1\n"], None)
+        return cause_of(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        ((503, "busy for 7 s", {}), (TryLater, 503, None)),
+        ((503, "request 4f2a failed", {}), (TryLater, 503, None)),
+        ((403, "forbidden", {}), (TryLater, 403, None)),
+        ((404, "no such page", {}), (TryLater, 404, None)),
+        ((404, "database not found", {}), (CannotCreateDatabase, 404, None)),
+        (lambda wire: None, (Unreachable, NetworkFault.HUNG_UP, None)),
+    ],
+)
+def test_a_failed_write_has_a_cause_that_does_not_depend_on_the_wording(scripted, reply, cause):
+    scripted.answer = lambda request: reply
+    assert cause_of_failed_write(scripted.url) == cause
+
+
+def test_each_kind_of_network_failure_has_its_own_cause(scripted):
+    nobody = f"127.0.0.1:{free_port()}"
+    assert cause_of_failed_write(nobody)[1:] == (NetworkFault.NO_CONNECTION, errno.ECONNREFUSED)
+    assert cause_of_failed_write(scripted.url, proxy=nobody)[1] is NetworkFault.NO_PROXY_CONNECTION
+    tunnel = cause_of_failed_write(f"https://{nobody}", proxy=scripted.url)  # it knows no CONNECT
+    assert tunnel[1] is NetworkFault.PROXY_REFUSAL
