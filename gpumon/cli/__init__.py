@@ -1,43 +1,57 @@
-"""The gpumon command. Each subcommand's module is imported only when it runs."""
+"""The gpumon command. The module of each subcommand is imported only when it is needed."""
 
 import importlib
-import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from gpumon import __version__
-from gpumon.cli.streams import never_fail_to_encode
+from gpumon.cli.streams import replace_unencodable_output
 from gpumon.config.parsing import closest
 from gpumon.model.errors import Failure, UsageError
 
-FIRST_COMMANDS = ("record", "top", "run", "report", "doctor")
-COMMANDS = (*FIRST_COMMANDS, "health", "export", "jobs", "job", "serve")
-UNKNOWN_HEALTH = 3  # for gpumon health, whose statuses 1 and 2 are verdicts
-COMPLETION_VARIABLE = "_GPUMON_COMPLETE"
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+COMMANDS = ("record", "report", "top", "run", "jobs", "job", "health", "export", "serve", "doctor")
+UNKNOWN_HEALTH = 3  # the exit status of gpumon health on an error; 1 and 2 are its verdicts
+
+
+class _Commands(click.Group):
+    """All subcommands. A command line that names no subcommand belongs to `record`."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        return load_command(cmd_name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.obj = names_command = bool(args) and args[0] in COMMANDS  # `record` reads ctx.obj
+        if names_command or (ctx.resilient_parsing and not args):  # the shell may offer commands
+            return super().parse_args(ctx, args)
+        if not ctx.resilient_parsing:
+            refuse_misspelt_command(args)
+        return super().parse_args(ctx, ["record", *args])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        if incomplete.startswith("-"):
+            record = load_command("record")
+            return record.shell_complete(click.Context(record), incomplete)
+        return super().shell_complete(ctx, incomplete)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    name = "record"
-    never_fail_to_encode()
-    if instruction := os.environ.get(COMPLETION_VARIABLE):
-        from gpumon.cli.completion import complete
-
-        sys.exit(complete(instruction))
+    name = words[0] if words and words[0] in COMMANDS else "record"
+    replace_unencodable_output()
+    if words[:1] == ["--version"]:
+        click.echo(f"gpumon {__version__}")
+        sys.exit(0)
     try:
-        if words[:1] == ["--version"]:
-            click.echo(f"gpumon {__version__}")
-            sys.exit(0)
-        if is_named := bool(words) and words[0] in COMMANDS:
-            name = words.pop(0)
-        else:
-            refuse_misspelt_command(words)
-        command = load_command(name)
-        prog_name = "gpumon [record]" if name == "record" else f"gpumon {name}"
-        sys.exit(command.main(words, prog_name, standalone_mode=False, obj=is_named) or 0)
+        sys.exit(_Commands().main(words, "gpumon", standalone_mode=False) or 0)
     except click.UsageError as error:
         _exit(name, 2, f"{error.format_message()} See gpumon {name} --help.")
     except UsageError as error:
@@ -54,17 +68,19 @@ def load_command(name: str) -> click.Command:
 
 
 def refuse_misspelt_command(words: Sequence[str]) -> None:
-    is_lone = bool(words) and all(word.startswith("-") for word in words[1:2])
-    if is_lone and words[0].isalpha():
-        if words[0] in ("help", "version"):
-            raise UsageError(f"There is no command {words[0]!r}. Did you mean --{words[0]}?")
-        if words[0] in COMMANDS:
-            raise UsageError(f"The command comes before the options: gpumon {words[0]} --...")
-        if meant := closest(words[0], FIRST_COMMANDS, cutoff=0.75):
-            raise UsageError(
-                f"There is no command {words[0]!r}. Did you mean gpumon {meant}?"
-                f" For a server of that name, write gpumon record {words[0]}."
-            )
+    """Raises UsageError if the only argument looks like a command, and not like a server."""
+    is_only_argument = bool(words) and all(word.startswith("-") for word in words[1:2])
+    if not (is_only_argument and (word := words[0]).isalpha()):
+        return
+    if word in ("help", "version"):
+        raise UsageError(f"There is no command {word!r}. Did you mean --{word}?")
+    if word in COMMANDS:
+        raise UsageError(f"The command comes before the options: gpumon {word} --...")
+    if meant := closest(word, COMMANDS, cutoff=0.75):
+        raise UsageError(
+            f"There is no command {word!r}. Did you mean gpumon {meant}?"
+            f" For a server of that name, write gpumon record {word}."
+        )
 
 
 def _exit(command: str, status: int, message: str) -> NoReturn:

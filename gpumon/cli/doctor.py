@@ -1,4 +1,4 @@
-"""gpumon doctor."""
+"""The command `gpumon doctor`."""
 
 import logging
 from typing import Any
@@ -15,12 +15,12 @@ from gpumon.model.errors import UsageError, log
 @settings_options("hostname", *READ_OPTIONS, "gpus", "notify")
 def command(send_test: bool, **options: Any) -> int:
     """Check the driver, each GPU, the settings and the server. Exits 1 on a problem."""
-    from gpumon.commands.doctor import examine
+    from gpumon.commands.doctor import run_checks
     from gpumon.views.terminal.doctor import show_checks
 
     settings = settings_from(options)
     if not settings.debug:
-        log.setLevel(logging.ERROR)  # the checks say it
+        log.setLevel(logging.ERROR)  # the checks already show each warning
     if send_test and not settings.notify:
         raise UsageError("--send_test has no one to send to. Give --notify, or GPUMON_NOTIFY.")
-    return 1 if show_checks(examine(settings, send_test)) else 0
+    return 1 if show_checks(run_checks(settings, send_test)) else 0

@@ -1,4 +1,4 @@
-"""A command whose --help lists its options in groups."""
+"""A click command whose --help lists the options in groups."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ READ_OPTIONS = (
     *("series_name", "state_dir"),
 )
 PERIOD_OPTIONS = ("since", "until", "users", "job", "only_gpus", "only_host", "where")
-OWN = "Options"  # those in no other group
+OTHER_OPTIONS = "Options"  # the title for the options that are in no other group
 GROUPS = {
-    OWN: (),
+    OTHER_OPTIONS: (),
     "Period and filters": PERIOD_OPTIONS,
     "Prices": PRICE_OPTIONS,
     "What to sample": (
@@ -37,7 +37,7 @@ class Command(click.Command):
         self.context_settings = {
             **self.context_settings,
             "help_option_names": ["-h", "--help"],
-            "token_normalize_func": lambda name: name.replace("-", "_"),  # --a-b is --a_b
+            "token_normalize_func": lambda name: name.replace("-", "_"),  # --a-b means --a_b
             "max_content_width": 100,
         }
 
@@ -45,8 +45,11 @@ class Command(click.Command):
         rows: dict[str, list[tuple[str, str]]] = {title: [] for title in GROUPS}
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
-                title = next((t for t, names in GROUPS.items() if option.name in names), OWN)
-                rows[title if option.expose_value else "General"].append(row)  # that is --help
+                title = next(
+                    (t for t, names in GROUPS.items() if option.name in names), OTHER_OPTIONS
+                )
+                is_help = not option.expose_value
+                rows["General" if is_help else title].append(row)
         width = max(len(name) for group in rows.values() for name, _ in group)
         for title, group in rows.items():
             if group:

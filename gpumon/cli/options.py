@@ -1,4 +1,4 @@
-"""What the commands share: options made from the settings, and logging."""
+"""The options that several commands share, and the functions that read them."""
 
 import logging
 import time
@@ -21,16 +21,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def completes(*words: str) -> Callable[..., Any]:
-    """For an option's `shell_complete`: these words, though it takes others too."""
+    """Returns a `shell_complete` function that offers these words. Other values stay valid."""
     return lambda _context, _option, typed: [word for word in words if word.startswith(typed)]
 
 
 FILES = click.Path().shell_complete
-_PATHS = {"FILE": FILES, "FOLDER": click.Path(file_okay=False).shell_complete}
+_PATH_COMPLETERS = {"FILE": FILES, "FOLDER": click.Path(file_okay=False).shell_complete}
 
 
 def settings_options(*names: str) -> Callable[[Function], Function]:
-    """Adds these settings, --debug and --env_file as options, for `settings_from`."""
+    """Adds an option for each named setting, and --debug and --env_file. See `settings_from`."""
 
     def decorate(function: Function) -> Function:
         function = click.option(
@@ -38,19 +38,22 @@ def settings_options(*names: str) -> Callable[[Function], Function]:
         )(function)
         for name in reversed([*names, "debug"]):
             _, metavar, text = OPTIONS[name]
-            more: dict[str, Any] = {"is_flag": metavar is None, "default": None}
+            keywords: dict[str, Any] = {"is_flag": metavar is None, "default": None}
             if name == "notify":
-                more = {"multiple": True, "callback": lambda _, __, urls: " ".join(urls) or None}
-            if metavar in _PATHS:
-                more["shell_complete"] = _PATHS[metavar]
-            function = click.option(f"--{name}", metavar=metavar, help=text, **more)(function)
+                keywords = {
+                    "multiple": True,
+                    "callback": lambda _, __, urls: " ".join(urls) or None,
+                }
+            if metavar in _PATH_COMPLETERS:
+                keywords["shell_complete"] = _PATH_COMPLETERS[metavar]
+            function = click.option(f"--{name}", metavar=metavar, help=text, **keywords)(function)
         return function
 
     return decorate
 
 
 def settings_from(options: Mapping[str, Any], tags: list[str] | None = None) -> Settings:
-    """Also starts logging to stderr."""
+    """Loads the settings with these options as arguments, and starts logging to stderr."""
     log_to_stderr("gpumon: %(message)s")
     try:
         pairs = tag_pairs(tags or [])
@@ -67,7 +70,7 @@ def settings_from(options: Mapping[str, Any], tags: list[str] | None = None) -> 
 
 
 def period_options(function: Function) -> Function:
-    """Adds --since, --until and the filters. `period_from` and `selection_from` take them."""
+    """Adds --since, --until and the filters, which `period_from` and `selection_from` read."""
     options = [
         click.option(
             "--since",
@@ -76,7 +79,9 @@ def period_options(function: Function) -> Function:
             help="Like 7d, monday, 'last month', 2026-05 or 2026-05-01. Default: 24h.",
         ),
         click.option(
-            "--until", metavar="WHEN", help="The same forms, each its start. Default: now."
+            "--until",
+            metavar="WHEN",
+            help="As --since. A day or month means its start. Default: now.",
         ),
         click.option("--user", "users", multiple=True, metavar="NAME", help="Only this user."),
         click.option("--job", metavar="ID", help="Only this job, pod or container."),

@@ -1,4 +1,4 @@
-"""gpumon run."""
+"""The command `gpumon run`."""
 
 import contextlib
 import dataclasses
@@ -12,7 +12,6 @@ import click
 
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import FILES, settings_from, settings_options
-from gpumon.commands.run.command import run_watched
 from gpumon.config import parsing
 from gpumon.config.origins import OriginKind
 from gpumon.config.settings import OPTIONS, Settings
@@ -38,12 +37,12 @@ _SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners",
     "html_file",
     metavar="FILE",
     shell_complete=FILES,
-    help="Also write it as a page with charts.",
+    help="Also write the summary as a page with charts.",
 )
 @click.option(
     "--free", type=click.IntRange(1), metavar="N", help="Wait for N free GPUs, and use those."
 )
-@click.option("--name", metavar="TEXT", help="Its name in gpumon jobs.")
+@click.option("--name", metavar="TEXT", help="The run's name in gpumon jobs.")
 @settings_options(*_SETTINGS, "hostname", *READ_OPTIONS)
 @click.option("--tag", multiple=True, metavar="KEY=VALUE", help="An extra tag on what is stored.")
 def command(
@@ -55,17 +54,19 @@ def command(
     monitoring fails. Readings, and the run's start and end, go to InfluxDB if a host or database
     is set, else to the local history.
     """
+    from gpumon.commands.run.command import run_watched
+
     files = _output_file("json", json_file), _output_file("html", html_file)
     if not words or not words[0]:
         raise UsageError("Name a command to run, as in: gpumon run -- python train.py")
-    settings, store = _settings(options)
-    if options["notify"]:  # so that a slip does not show only after a day's run
+    settings, should_store = _load_settings(options)
+    if options["notify"]:  # check the URLs now, and not after a run that took a day
         from gpumon.alerts.receivers import open_receivers
 
         open_receivers(settings.notify)
 
     def show(summary: "RunSummary") -> None:
-        from gpumon.commands.run.outputs import show_run  # only now: the command starts sooner
+        from gpumon.commands.run.outputs import show_run  # late, so the command starts sooner
 
         show_run(summary, settings.quiet, *files)
 
@@ -75,11 +76,11 @@ def command(
 
             for claim in take_free_gpus(settings, options["free"]):
                 claims.enter_context(claim)
-        return run_watched(words, options["name"], settings, store, show)
+        return run_watched(words, options["name"], settings, should_store, show)
 
 
 def _output_file(option: str, text: str | None) -> Path | None:
-    """Checked now, so that a slip does not show only after a day's run."""
+    """Returns the path for --json or --html. A mistake shows now, and not after a long run."""
     if text is None:
         return None
     if not text or text.startswith("-"):
@@ -91,8 +92,12 @@ def _output_file(option: str, text: str | None) -> Path | None:
     return path
 
 
-def _settings(options: Mapping[str, Any]) -> tuple[Settings, bool]:
-    """Also whether to store. Only a wrong argument keeps the command from running."""
+def _load_settings(options: Mapping[str, Any]) -> tuple[Settings, bool]:
+    """Returns the settings, and whether the run can be stored.
+
+    Only a wrong argument stops the command from running. After a mistake in the environment or in a
+    settings file, the command runs, but is not stored.
+    """
     given = {}
     try:
         for name in OPTIONS:
@@ -104,12 +109,12 @@ def _settings(options: Mapping[str, Any]) -> tuple[Settings, bool]:
     except ValueError as error:
         raise UsageError(f"--{name}: {error}.") from None
     try:
-        settings, store = settings_from(options, list(options["tag"])), True
+        settings, should_store = settings_from(options, list(options["tag"])), True
     except Exception as error:
         log.warning("%s The command runs all the same, but is not stored.", error)
-        settings, store = Settings(**given), False
+        settings, should_store = Settings(**given), False
     log.setLevel(logging.DEBUG if settings.debug else logging.WARNING)
     if settings.comes_from("notify", OriginKind.MACHINE_FILE):
         # These are the admin's receivers for faults. They do not want each user's runs.
         settings = dataclasses.replace(settings, notify=())
-    return dataclasses.replace(settings, demo=False), store
+    return dataclasses.replace(settings, demo=False), should_store

@@ -34,7 +34,7 @@ SAMPLES, SAMPLE_SECONDS = 3, 20  # profiling needs two
 _LEVELS = {Health.HEALTHY: OK, Health.DEGRADED: NOTE, Health.FAULTY: PROBLEM, None: NOTE}
 
 
-def examine(settings: Settings, sends_test: bool = False) -> dict[str, Iterator[Check]]:
+def run_checks(settings: Settings, sends_test: bool = False) -> dict[str, Iterator[Check]]:
     """By subject. Each check is made when it is read."""
     return {
         "Driver and GPUs": check_gpus(settings),
