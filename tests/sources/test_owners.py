@@ -89,7 +89,8 @@ def test_a_vanished_process_keeps_its_memory_and_unknown_memory_keeps_its_proces
     driver.gpus[1].set_processes([Process(2**22, None)])
     first, second = holders(bench)
     assert (first["user"], first["memory_used_bytes"]) == ("unknown", 2 * GIB)
-    assert second["processes"] == 1 and "memory_used_bytes" not in second
+    assert second["processes"] == 1
+    assert "memory_used_bytes" not in second
 
 
 def test_an_idle_holder_is_quiet_and_at_zero(driver, bench, caplog):
@@ -178,13 +179,15 @@ def test_a_reused_pid_gets_its_new_owner(tmp_path):
     owners = Owners(proc.root)
     proc.add(50, uid=61001, cpu=100)
     tags, fields = resolve(owners, 50)
-    assert tags["user"] == "61001" and "cpu_percent" not in fields
+    assert tags["user"] == "61001"
+    assert "cpu_percent" not in fields
     assert fields["held_since_seconds"] == fields["started_seconds"]
     proc.add(50, uid=61001, cpu=100 + 10 * os.sysconf("SC_CLK_TCK"))
     assert resolve(owners, 50, seconds=5)[1]["cpu_percent"] == 200
     proc.add(50, uid=61002, start=999)
     tags, fields = resolve(owners, 50, seconds=10)
-    assert tags["user"] == "61002" and "cpu_percent" not in fields
+    assert tags["user"] == "61002"
+    assert "cpu_percent" not in fields
     assert fields["held_since_seconds"] == tick_at(10).time_ns / 1e9
 
 

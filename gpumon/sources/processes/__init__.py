@@ -1,1 +1,1 @@
-"""Who is behind a PID: its user, command, job, container and descendants."""
+"""Finds the user, command, job, container and descendants of a process."""

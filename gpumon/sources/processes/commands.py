@@ -1,4 +1,4 @@
-"""A command line's short name. Arguments may hold secrets, so none but a script's name is kept."""
+"""Shortens a command line to its program and script. Other arguments may contain secrets."""
 
 import re
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from itertools import pairwise
 from os.path import basename
 from pathlib import Path
 
-from gpumon.sources.processes.cgroups import lineage
+from gpumon.sources.processes.procfs import lineage
 
 MAX_LENGTH = 64
+UNKNOWN_COMMAND = "unknown"
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
 _OTHER_INTERPRETER = re.compile(r"(ba|z|da)?sh|node|julia|Rscript|ruby|perl|luajit|lua|java")
 _SCRIPT = re.compile(r".+\.(sh|[mc]?js|jl|R|r|rb|pl|lua|jar)")
@@ -21,14 +22,17 @@ _LAUNCHERS = {"torch.distributed.run": "torchrun", "torch.distributed.launch": "
 }
 
 
-def command_of(process: Path) -> str:
-    """A worker that Python has started for a program has that program's name."""
-    family = list(lineage(process))
-    for folder, argv in family:
+def command_of(process: Path | str) -> str:
+    """Returns the short command. A worker that Python started gets the name of its program."""
+    worker_argv: list[str] = []
+    for folder, argv in lineage(process):
         if not _WORKER.search(" ".join(argv)):
-            is_adopted = folder.name == "1" and not _PYTHON.match(short_command(argv))
-            return short_command(family[0][1] if is_adopted else argv)
-    return short_command(family[0][1]) if family else ""
+            command = short_command(argv)
+            # A worker whose program has ended is a child of init, and keeps its own name.
+            is_init = basename(folder) == "1" and not _PYTHON.match(command)
+            return short_command(worker_argv) if is_init and worker_argv else command
+        worker_argv = worker_argv or argv
+    return short_command(worker_argv)
 
 
 def is_launcher(command: str) -> bool:
@@ -36,10 +40,11 @@ def is_launcher(command: str) -> bool:
 
 
 def short_command(argv: Sequence[str]) -> str:
+    """Returns the program and the name of its script, such as `python train.py`."""
     if argv and not any(argv[1:]):  # a program that has set its own title has one long word
         argv = argv[0].split()
     words = argv[0].split(maxsplit=1) if argv else []
-    if words and _PYTHON.fullmatch(basename(argv[0])):  # its folder's name may have a space
+    if words and _PYTHON.fullmatch(basename(argv[0])):  # a folder in its path may have a space
         words = [argv[0]]
     program = basename(words[0]).rstrip(":") if words else ""
     if _PYTHON.fullmatch(program):
@@ -55,6 +60,7 @@ def short_command(argv: Sequence[str]) -> str:
 
 
 def _launched_script(arguments: Sequence[str], launcher: str) -> str:
+    """Returns the script or module that a launcher such as torchrun starts."""
     for before, word in pairwise(["", *arguments]):
         is_module = before in ("-m", "--module") and re.fullmatch(r"[\w.]+", word)
         if word != launcher and (is_module or re.fullmatch(r"[^-=][^=]*\.py", word)):
@@ -63,6 +69,7 @@ def _launched_script(arguments: Sequence[str], launcher: str) -> str:
 
 
 def _python_script(arguments: Sequence[str]) -> str:
+    """Returns the script or module among Python's arguments, or an empty string."""
     words = iter(arguments)
     for word in words:
         if not word.startswith("-"):

@@ -1,18 +1,21 @@
-"""Tells the processes that hold a GPU from those that only serve or watch it."""
+"""Separates the processes that hold a GPU from infrastructure, such as a display server."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
-from gpumon.model.catalogue import GPU, MIG, PID
-from gpumon.model.gpus import by_gpu, gpu_id
+from gpumon.model.catalogue import GPU, MIG
+from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.points import Fields, Point
 from gpumon.model.states import IDLE_PERCENT, WORK_FIELDS, work_percent
 from gpumon.sampling.sampler import Tick
+from gpumon.sources.processes.commands import UNKNOWN_COMMAND
 
-# From this much memory on, a process is a holder even while it does nothing.
-COMPUTE_MIB = 48  # any CUDA context is larger
-MIXED_MIB = 300  # Vulkan programs, browsers among them, are in both of the driver's lists
-GRAPHICS_MIB = 1024
+# With at least this much memory, a process is a holder even while it does nothing.
+COMPUTE_BYTES = 48 * 2**20  # every CUDA context is larger
+MIXED_BYTES = 300 * 2**20  # Vulkan programs, such as browsers, count as compute and graphics
+GRAPHICS_BYTES = 2**30
+ANY_NAME_COMPUTE_BYTES = 2**30  # a job could give itself the name of a service
 GRAPHICS_WORK_PERCENT = 10  # drawing a desktop takes less
 PAUSE_SECONDS = 60  # a small process that has worked stays a holder for this long
 
@@ -26,42 +29,55 @@ _SERVICES = re.compile(
 
 class Infrastructure:
     def __init__(self) -> None:
-        self._worked_at: dict[object, float] = {}
+        self._worked_at: dict[object, float] = {}  # of small processes, by their tags and PID
 
     def set_apart(self, points: list[Point], processes: list[Point], tick: Tick) -> list[Point]:
-        """Returns both: the processes marked, and the GPUs and instances counting only holders."""
+        """Returns `points` and `processes` in one list, after changing both in place.
+
+        Each infrastructure process gets the field `is_infrastructure`. The field `processes` of
+        each GPU and MIG instance then counts only holders.
+        """
         now = tick.monotonic
-        self._worked_at = {
-            key: at for key, at in self._worked_at.items() if now - at < PAUSE_SECONDS
-        }
-        on_gpu = by_gpu(processes, PID)
-        for group in on_gpu.values():
-            servers = _credit_mps_clients(group)
-            for process in group:
-                if process in servers or not self._is_holder(process, now):
-                    process.fields["is_infrastructure"] = 1
-        listed = {
-            gpu_id(p.tags) for p in points if p.measurement == GPU and "processes" in p.fields
-        }
+        if self._worked_at:
+            self._worked_at = {
+                key: at for key, at in self._worked_at.items() if now - at < PAUSE_SECONDS
+            }
+        on_gpu: defaultdict[GpuId, list[Point]] = defaultdict(list)
+        mps_gpus = set()
+        for process in processes:
+            on_gpu[gpu := gpu_id(process.tags)].append(process)
+            if "is_mps_client" in process.fields:
+                mps_gpus.add(gpu)
+        for gpu in mps_gpus:
+            _move_mps_work_to_clients(on_gpu[gpu])
+        for process in processes:
+            if "is_infrastructure" not in process.fields and not self._is_holder(process, now):
+                process.fields["is_infrastructure"] = 1
+        listed_gpus = set()
         for point in points:
-            if point.measurement in (GPU, MIG) and (gpu := gpu_id(point.tags)) in listed:
-                _count(point, [process.fields for process in on_gpu[gpu]])
+            if point.measurement == GPU and "processes" in point.fields:
+                listed_gpus.add(gpu := gpu_id(point.tags))
+                _count_on_gpu(point.fields, on_gpu[gpu])
+        for point in points:
+            if point.measurement == MIG and (gpu := gpu_id(point.tags)) in listed_gpus:
+                _count_on_instance(point, on_gpu[gpu])
         return points + processes
 
     def _is_holder(self, process: Point, now: float) -> bool:
-        fields, tags = process.fields, dict(process.tags)
-        is_large = "is_compute" in fields and fields.get("memory_used_bytes", 0) >= 2**30
-        if _SERVICES.fullmatch(tags["command"]) and not is_large:  # anyone can take such a name
+        fields = process.fields
+        is_compute, memory = "is_compute" in fields, fields.get("memory_used_bytes")
+        if is_compute and (memory or 0) >= ANY_NAME_COMPUTE_BYTES:
+            return True
+        tags = dict(process.tags)
+        if _SERVICES.fullmatch(tags["command"]):
             return False
-        if "is_mps_client" in fields or "job_id" in tags:
+        if "is_mps_client" in fields or "job_id" in tags or (is_compute and memory is None):
             return True
-        least_mib, least_work = COMPUTE_MIB, IDLE_PERCENT
+        least_memory, least_work = COMPUTE_BYTES, IDLE_PERCENT
         if "is_graphics" in fields:
-            least_mib = MIXED_MIB if "is_compute" in fields else GRAPHICS_MIB
+            least_memory = MIXED_BYTES if is_compute else GRAPHICS_BYTES
             least_work = GRAPHICS_WORK_PERCENT
-        if "memory_used_bytes" not in fields and "is_compute" in fields:
-            return True
-        if fields.get("memory_used_bytes", 0) >= least_mib * 2**20:
+        if (memory or 0) >= least_memory:
             return True
         key = (process.tags, fields["pid"])
         if (work_percent(fields) or 0) >= least_work:
@@ -69,39 +85,54 @@ class Infrastructure:
         return key in self._worked_at
 
 
-def _credit_mps_clients(processes: Sequence[Point]) -> list[Point]:
-    """Returns the servers. The driver may book the work of all their clients to them."""
-    if not any("is_mps_client" in process.fields for process in processes):
-        return []
-    servers = [process for process in processes if _is_mps_server(process)]
-    clients = [p.fields for p in processes if "is_mps_client" in p.fields and p not in servers]
+def _move_mps_work_to_clients(processes: Sequence[Point]) -> None:
+    """Marks a GPU's MPS servers as infrastructure, and gives their work to their clients.
+
+    The driver may report the work of all clients under the server's PID.
+    """
+    servers, clients = [], []
+    for process in processes:
+        if _is_mps_server(process):
+            process.fields["is_infrastructure"] = 1
+            servers.append(process.fields)
+        elif "is_mps_client" in process.fields:
+            clients.append(process.fields)
     for name in (*WORK_FIELDS, "memory_utilization_percent"):
-        booked = sum(server.fields.pop(name, 0) for server in servers)
-        if not booked or any(client.get(name) for client in clients):
+        servers_work = sum(server.pop(name, 0) for server in servers)
+        if not servers_work or any(client.get(name) for client in clients):
             continue
         for client in clients:
-            client[name] = min(100.0, booked)
-            if len(clients) > 1:
-                del client[name]  # each one's part is not known
-    return servers
+            if len(clients) == 1:
+                client[name] = min(100.0, servers_work)
+            else:
+                client.pop(name, None)  # the share of each client is not known
 
 
 def _is_mps_server(process: Point) -> bool:
-    if (command := process.tag("command") or "") != "unknown":
+    if (command := process.tag("command") or "") != UNKNOWN_COMMAND:
         return bool(_MPS_SERVER.fullmatch(command))
-    is_small = process.fields.get("memory_used_bytes", 2**60) < 2 * COMPUTE_MIB * 2**20
+    memory = process.fields.get("memory_used_bytes")
+    is_small = memory is not None and memory < 2 * COMPUTE_BYTES
     return is_small and "is_mps_client" not in process.fields
 
 
-def _count(device: Point, processes: list[Fields]) -> None:
-    if device.measurement == MIG:
-        instance = device.tag("mig_instance")
-        processes = [each for each in processes if str(each.get("mig_instance")) == instance]
-    others = [each for each in processes if "is_infrastructure" in each]
-    device.fields["processes"] = len(processes) - len(others)
-    if device.measurement == MIG:
+def _count_on_gpu(gpu: Fields, processes: list[Point]) -> None:
+    """Sets a GPU's number of holders, and the memory and work of its infrastructure."""
+    services = [each.fields for each in processes if "is_infrastructure" in each.fields]
+    gpu["processes"] = len(processes) - len(services)
+    if not services:
         return
-    if memory := [each["memory_used_bytes"] for each in others if "memory_used_bytes" in each]:
-        device.fields["infrastructure_memory_bytes"] = sum(memory)
-    if use := [percent for percent in map(work_percent, others) if percent is not None]:
-        device.fields["infrastructure_utilization_percent"] = min(100.0, sum(use))
+    if memory := [each["memory_used_bytes"] for each in services if "memory_used_bytes" in each]:
+        gpu["infrastructure_memory_bytes"] = sum(memory)
+    if work := [percent for percent in map(work_percent, services) if percent is not None]:
+        gpu["infrastructure_utilization_percent"] = min(100.0, sum(work))
+
+
+def _count_on_instance(instance: Point, processes: list[Point]) -> None:
+    """Sets a MIG instance's number of holders. `processes` are those of its whole GPU."""
+    holders_instances = [
+        str(each.fields.get("mig_instance"))
+        for each in processes
+        if "is_infrastructure" not in each.fields
+    ]
+    instance.fields["processes"] = holders_instances.count(instance.tag("mig_instance") or "")

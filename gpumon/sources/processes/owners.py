@@ -1,164 +1,205 @@
-"""Looks up who is behind each PID that the driver lists."""
+"""Looks up the user, command and job of each PID that the driver lists.
+
+The lookup happens once for each process. After that, a sample reads only /proc/PID/stat.
+"""
 
 import errno
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import psutil
 
 from gpumon.model.catalogue import PID
 from gpumon.model.errors import WarnOnce
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
-from gpumon.sources.processes.cgroups import stat_fields, workload
-from gpumon.sources.processes.commands import command_of
+from gpumon.sources.processes.cgroups import workload
+from gpumon.sources.processes.commands import UNKNOWN_COMMAND, command_of
 from gpumon.sources.processes.cpu_load import CpuLoad
 from gpumon.sources.processes.membership import from_ancestors, from_environment
 from gpumon.sources.processes.pods import PodNames
+from gpumon.sources.processes.procfs import (
+    CLOCK_TICKS,
+    MIN_CPU_SECONDS,
+    PAGE_BYTES,
+    RESIDENT_PAGES,
+    START_TICKS,
+    SYSTEM_TICKS,
+    USER_TICKS,
+    read_stat,
+    read_text,
+)
 from gpumon.sources.processes.slurm import SlurmJobs
 from gpumon.sources.system import user_name
 
-UNKNOWN: Tags = (("user", "unknown"), ("command", "unknown"))
+UNKNOWN_OWNER: Tags = (("user", "unknown"), ("command", UNKNOWN_COMMAND))
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
-MIN_CPU_WINDOW = 0.05
-MAX_LOADS, LOW_USE_PERCENT = 64, 60  # with more processes or more use, no one asks why a GPU waits
-_CLOCK_TICKS, _PAGE_BYTES = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
-_USER_TIME, _SYSTEM_TIME, _START_TIME, _RESIDENT = 11, 12, 19, 21
+# `cpu_load_percent` explains why a GPU waits, and costs more reads. So it is measured only on a
+# host with few GPU processes, and only for a process that makes little use of its GPU.
+MAX_PROCESSES_FOR_CPU_LOAD, LOW_USE_PERCENT = 64, 60
 
 
-@dataclass
 class _Process:
-    identity: tuple[str, str]  # start time and name: a PID can be reused, a program replaced
-    tags: Tags
-    membership: Fields
-    environment: dict[str, str]
-    cpu_ticks: int
-    cpu_read_at: float
-    cpu_load: CpuLoad | None = None
-    pod_names: Tags = ()
+    """What is known about one process, from one sample to the next."""
+
+    def __init__(self, folder: str, name: str, start_ticks: str, boot_seconds: float) -> None:
+        # The start time shows that a PID was reused, and the name that the program was replaced.
+        self.start_ticks, self.name = start_ticks, name
+        self.environment = from_environment(folder)
+        self._owner_tags = _owner_tags(folder, name, self.environment)
+        self.owner = dict(self._owner_tags)
+        self.job_id = self.owner.get("job_id")
+        started = {"started_seconds": boot_seconds + int(start_ticks) / CLOCK_TICKS}
+        self._own_fields = valid_fields(PID, started) | _membership_fields(folder, self.environment)
+        # The names of its job and its pod can become known later than the process itself.
+        self.job_names: Mapping[str, str] = {}
+        self.pod_names: Tags = ()
+        self.awaits_names = bool(self.job_id) or "pod" in self.owner
+        self.tags, self.fixed_fields = self._owner_tags, self._own_fields
+        self.usage: Fields = {}  # of the newest sample; empty if that could not be read
+        self.cpu_ticks = 0
+        self.cpu_window_start: tuple[int, float] | None = None  # CPU ticks and monotonic time
+        self.cpu_load: CpuLoad | None = None
+
+    def set_names(self, job: Mapping[str, str], pod: Tags) -> None:
+        self.job_names, self.pod_names = job, pod
+        job_tags = make_tags({name: job.get(name) for name in ("job_name", "job_account")})
+        self.tags = self._owner_tags + job_tags + pod
+        array_id = make_tags({"job_array_id": job.get("job_array_id")})
+        self.fixed_fields = self._own_fields | dict(array_id)
 
 
 def unknown_owners(holdings: list[Point]) -> list[Point]:
-    return [point._replace(tags=point.tags + UNKNOWN) for point in holdings]
+    return [point._replace(tags=point.tags + UNKNOWN_OWNER) for point in holdings]
 
 
 class Owners:
     def __init__(self, proc: Path = Path("/proc")) -> None:
-        self._proc = proc
+        self._proc = str(proc)
         namespace = proc / "self/ns/pid"
         self.sees_host = namespace.is_symlink() and os.readlink(namespace) == HOST_PID_NAMESPACE
-        self._booted = psutil.boot_time()
-        self._known: dict[int, _Process] = {}
-        self._held_since: dict[tuple[object, ...], float | None] = {}
-        self._listed: Collection[Tags] = ()
+        self._boot_seconds = psutil.boot_time()
+        self._processes: dict[int, _Process] = {}
+        self._held_since: dict[tuple[object, ...], float | None] = {}  # by GPU, PID and start
+        self._listed_gpus: Collection[Tags] = ()  # in the last full sample
         self._slurm, self._pods = SlurmJobs(), PodNames()
-        self._hint = WarnOnce()
+        self._namespace_warning = WarnOnce()
 
     def resolve(self, holdings: list[Point], listed: Collection[Tags], tick: Tick) -> list[Point]:
         """Adds owners to PID points. `listed` has the GPUs whose processes could be listed."""
-        known, held_before = self._known, self._held_since
-        if tick.depth is Depth.FULL:  # between full samples, only some GPUs are listed
-            self._known, self._held_since = {}, {}
+        is_full = tick.depth is Depth.FULL
+        known, held_before = self._processes, self._held_since
+        if is_full:  # only a full sample lists every GPU, and so shows which processes have gone
+            self._processes, self._held_since = {}, {}
         pids = {point.fields["pid"] for point in holdings}
-        usage = {pid: self._look_up(pid, known.pop(pid, None), tick.monotonic) for pid in pids}
+        for pid in pids:
+            if process := self._update(pid, known.pop(pid, None), tick.monotonic):
+                self._processes[pid] = process
+        measures_load = is_full and len(holdings) <= MAX_PROCESSES_FOR_CPU_LOAD
         resolved = []
-        for point in holdings:
-            process = self._known.get(pid := point.fields["pid"])
-            started = usage[pid].get("started_seconds")
-            first_seen = tick.time_ns / 1e9 if point.tags in self._listed else started
-            key = (point.tags, pid, process and process.identity[0])
-            since = self._held_since[key] = held_before.get(key, first_seen)
-            fields = point.fields | valid_fields(PID, usage[pid] | {"held_since_seconds": since})
-            tags = UNKNOWN
-            if process:
-                tags, fields = self._with_job(process, fields)
-                tags += self._pod_names(process)
-                if len(holdings) <= MAX_LOADS:
-                    fields |= self._cpu_load(process, fields, tick)
-            resolved.append(Point(PID, point.tags + tags, fields, point.time_ns))
-        if tick.depth is Depth.FULL:
-            self._listed = listed
-            self._slurm.keep_only({dict(each.tags).get("job_id") for each in self._known.values()})
-        if not self.sees_host and not pids <= self._known.keys():
+        for _, gpu, readings, time_ns in holdings:
+            if process := self._processes.get(pid := readings["pid"]):
+                tags, fields = process.tags, {**readings, **process.fixed_fields, **process.usage}
+                if measures_load and fields.get("utilization_percent", 0) < LOW_USE_PERCENT:
+                    fields |= self._cpu_load(pid, process, tick.monotonic)
+            else:
+                tags, fields = UNKNOWN_OWNER, dict(readings)
+            key = (gpu, pid, process and process.start_ticks)
+            since = held_before[key] if key in held_before else self._hold_start(gpu, fields, tick)
+            self._held_since[key] = since
+            if since is not None:
+                fields["held_since_seconds"] = since
+            resolved.append(Point(PID, gpu + tags, fields, time_ns))
+        if is_full:
+            self._listed_gpus = listed
+            self._slurm.keep_only({process.job_id for process in self._processes.values()})
+        if not self.sees_host and not pids <= self._processes.keys():
             self.hint_at_namespace()
         return resolved
 
-    def _with_job(self, process: _Process, fields: Fields) -> tuple[Tags, Fields]:
-        """A user can forge the environment, so it counts only where Slurm cannot be asked."""
-        fields |= process.membership
-        if not (job_id := dict(process.tags).get("job_id")):
-            return process.tags, fields
-        said = process.environment
-        is_slurms = "slurm" in said or "job_id" not in said
-        if is_slurms and (answer := self._slurm.describe(job_id)) is not None:
-            said = answer
-        elif "array" in said and "task" in said:
-            said = said | {"job_array_id": f"{said['array']}_{said['task']}"}
-        named = make_tags({name: said.get(name) for name in ("job_name", "job_account")})
-        return process.tags + named, fields | dict(
-            make_tags({"job_array_id": said.get("job_array_id")})
-        )
-
-    def _pod_names(self, process: _Process) -> Tags:
-        if not process.pod_names and "pod" in (owner := dict(process.tags)):
-            process.pod_names = self._pods.of(owner)
-        return process.pod_names
-
-    def _cpu_load(self, process: _Process, fields: Fields, tick: Tick) -> Fields:
-        if fields.get("utilization_percent", 0) >= LOW_USE_PERCENT or tick.depth is not Depth.FULL:
-            return {}
-        process.cpu_load = process.cpu_load or CpuLoad()
-        load = process.cpu_load.read(self._proc, fields["pid"], tick.monotonic)
-        return valid_fields(PID, {"cpu_load_percent": load})
-
     def hint_at_namespace(self) -> None:
-        self._hint.begin(
+        self._namespace_warning.begin(
             "Some GPU processes cannot be seen from this PID namespace, so their owner is unknown."
             " Use the host's: docker run --pid=host, or hostPID in Kubernetes."
         )
 
-    def _look_up(self, pid: int, known: _Process | None, now: float) -> Fields:
+    def _update(self, pid: int, process: _Process | None, now: float) -> _Process | None:
+        """Returns the process that has this PID now, with its usage, or None if it is unknown."""
+        folder = f"{self._proc}/{pid}"
         try:
-            name, stat = stat_fields(f"{self._proc}/{pid}")
-            identity = (stat[_START_TIME], name)
-            cpu_ticks = int(stat[_USER_TIME]) + int(stat[_SYSTEM_TIME])
-            if not known or known.identity != identity:
-                folder = self._proc / str(pid)
+            name, stat = read_stat(folder)
+            cpu_ticks = int(stat[USER_TICKS]) + int(stat[SYSTEM_TICKS])
+            usage: Fields = {"host_memory_bytes": int(stat[RESIDENT_PAGES]) * PAGE_BYTES}
+            if not process or (process.start_ticks, process.name) != (stat[START_TICKS], name):
                 if not self.sees_host and not _has_gpu_open(folder):
-                    return {}  # the driver may mean a host process with the same number
-                known = _Process(identity, *_identify(folder, name), cpu_ticks, now)
+                    return None  # the driver may mean a host process with the same PID
+                process = _Process(folder, name, stat[START_TICKS], self._boot_seconds)
         except (OSError, IndexError) as error:
-            if known and getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
-                self._known[pid] = known  # our own want of descriptors must not change who pays
+            if process and getattr(error, "errno", None) in (errno.EMFILE, errno.ENFILE):
+                process.usage = {}
+                return process  # gpumon is out of descriptors, which must not change who pays
+            return None
+        ticks_before, read_at = process.cpu_window_start or (cpu_ticks, now)
+        if (seconds := now - read_at) >= MIN_CPU_SECONDS:
+            usage["cpu_percent"] = round(
+                100 * (cpu_ticks - ticks_before) / CLOCK_TICKS / seconds, 1
+            )
+            ticks_before, read_at = cpu_ticks, now
+        process.cpu_ticks, process.cpu_window_start = cpu_ticks, (ticks_before, read_at)
+        process.usage = valid_fields(PID, usage)
+        if process.awaits_names:
+            self._update_names(process)
+        return process
+
+    def _update_names(self, process: _Process) -> None:
+        """Asks for the names of the process's job and pod, until the answers cannot change."""
+        job, pod, environment = process.job_names, process.pod_names, process.environment
+        awaits_job = False
+        if process.job_id:
+            # A user can forge the environment, so it counts only if Slurm cannot be asked.
+            may_be_slurm = "slurm_job_id" in environment or "job_id" not in environment
+            answer = self._slurm.describe(process.job_id) if may_be_slurm else None
+            job = environment if answer is None else answer
+            awaits_job = may_be_slurm and not answer
+        is_in_pod = "pod" in process.owner
+        if is_in_pod and not pod:
+            pod = self._pods.tags_of(process.owner)
+        if job != process.job_names or pod != process.pod_names:
+            process.set_names(job, pod)
+        process.awaits_names = awaits_job or (is_in_pod and not pod)
+
+    def _hold_start(self, gpu: Tags, fields: Fields, tick: Tick) -> float | None:
+        """Returns since when a process has held a GPU on which it is seen for the first time."""
+        # If the GPU was not watched before, the best estimate is the start of the process.
+        since = tick.time_ns / SECOND if gpu in self._listed_gpus else fields.get("started_seconds")
+        return valid_fields(PID, {"held_since_seconds": since}).get("held_since_seconds")
+
+    def _cpu_load(self, pid: int, process: _Process, now: float) -> Fields:
+        if not process.usage:
             return {}
-        self._known[pid] = known
-        usage: Fields = {
-            "host_memory_bytes": int(stat[_RESIDENT]) * _PAGE_BYTES,
-            "started_seconds": self._booted + int(stat[_START_TIME]) / _CLOCK_TICKS,
-        }
-        if (window := now - known.cpu_read_at) >= MIN_CPU_WINDOW:
-            seconds = (cpu_ticks - known.cpu_ticks) / _CLOCK_TICKS
-            usage["cpu_percent"] = round(100 * seconds / window, 1)
-            known.cpu_ticks, known.cpu_read_at = cpu_ticks, now
-        return usage
+        process.cpu_load = process.cpu_load or CpuLoad(self._proc, pid)
+        load = process.cpu_load.read(process.cpu_ticks, now)
+        return valid_fields(PID, {"cpu_load_percent": load})
 
 
-def _identify(folder: Path, name: str) -> tuple[Tags, Fields, dict[str, str]]:
-    def read(file: str) -> str:
-        return (folder / file).read_text("utf-8", "replace")
+def _owner_tags(folder: str, name: str, environment: Mapping[str, str]) -> Tags:
+    user_id = int(read_text(folder, "status").partition("\nUid:")[2].split()[0])
+    ids = workload(read_text(folder, "cgroup"), folder)
+    ids["job_id"] = ids["job_id"] or environment.get("job_id")
+    return make_tags({"user": user_name(user_id), "command": command_of(folder) or name, **ids})
 
-    uid = int(read("status").partition("\nUid:")[2].split()[0])
-    environment, place = from_environment(folder), workload(read("cgroup"), folder)
-    place["job_id"] = place["job_id"] or environment.get("job_id")
-    tags = make_tags({"user": user_name(uid), "command": command_of(folder) or name, **place})
-    membership = dict(make_tags(from_ancestors(folder)))
+
+def _membership_fields(folder: str, environment: Mapping[str, str]) -> Fields:
+    fields: Fields = dict(make_tags(from_ancestors(folder)))
     rank = environment.get("rank", "")
-    ranks = {"job_rank": int(rank)} if rank.isascii() and rank.isdecimal() and len(rank) < 9 else {}
-    return tags, {**membership, **ranks}, environment
+    if rank.isascii() and rank.isdecimal() and len(rank) < 9:
+        fields["job_rank"] = int(rank)
+    return fields
 
 
-def _has_gpu_open(folder: Path) -> bool:
-    return any(os.path.realpath(fd).startswith("/dev/nvidia") for fd in (folder / "fd").iterdir())
+def _has_gpu_open(folder: str) -> bool:
+    targets = (os.path.realpath(f"{folder}/fd/{fd}") for fd in os.listdir(f"{folder}/fd"))
+    return any(target.startswith("/dev/nvidia") for target in targets)

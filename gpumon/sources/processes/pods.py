@@ -1,4 +1,4 @@
-"""A pod's names, from those of the kubelet's log files. No log is opened, and no API asked."""
+"""Finds a pod's names in the names of the kubelet's log files, without asking an API."""
 
 import os
 import time
@@ -16,8 +16,11 @@ class PodNames:
         self._names: dict[str, Tags] = {}  # by a container's short ID, and by a pod's UID
         self._listed_at = -float("inf")
 
-    def of(self, owner: Mapping[str, str]) -> Tags:
-        """Empty while they are not known: the kubelet makes the link after the container starts."""
+    def tags_of(self, owner: Mapping[str, str]) -> Tags:
+        """Returns the names of the owner's pod as tags, or no tags while they are unknown.
+
+        The kubelet creates a container's log link only after the container has started.
+        """
         container = owner.get("container", "")
         if container not in self._names and time.monotonic() - self._listed_at > RELIST_SECONDS:
             self._listed_at, self._names = time.monotonic(), _by_pod() | _by_container()
@@ -25,7 +28,7 @@ class PodNames:
 
 
 def _by_container() -> dict[str, Tags]:
-    """From POD_NAMESPACE_CONTAINER-ID.log. A name of over 255 characters has lost its ID."""
+    """Parses POD_NAMESPACE_CONTAINER-ID.log. A name cut at 255 characters has lost its ID."""
     found = {}
     for name in _list("/var/log/containers"):
         names, _, container = name.removesuffix(".log").rpartition("-")
@@ -35,7 +38,7 @@ def _by_container() -> dict[str, Tags]:
 
 
 def _by_pod() -> dict[str, Tags]:
-    """From NAMESPACE_POD_UID/CONTAINER/, which tells the container only if it is alone."""
+    """Parses NAMESPACE_POD_UID/CONTAINER/. The container is known only if the pod has just one."""
     found = {}
     for name in _list("/var/log/pods"):
         if len(parts := name.split("_")) == 3:

@@ -1,5 +1,6 @@
-"""A Slurm job's user, name, account and place in an array, asked once for each job."""
+"""Asks squeue, once for each Slurm job, for the job's user, name, account and array index."""
 
+import math
 import shutil
 import subprocess
 import threading
@@ -9,6 +10,7 @@ from collections.abc import Collection
 from gpumon.model.errors import log
 
 WAIT_SECONDS = 0.1  # for a new job; a slower answer is used from the next sample on
+SECONDS_BETWEEN_WAITS = 1  # so that the waits for many new jobs do not add up to a missed tick
 ANSWER_SECONDS, RETRY_SECONDS = 20, 60
 
 
@@ -17,27 +19,34 @@ class SlurmJobs:
         self._answers: dict[str, dict[str, str]] = {}
         self._asked_at: dict[str, float] = {}
         self._waited_at = 0.0
-        self._squeue: str | None = None
+        self._squeue: str | None = None  # the program's path
+        self._searched_at = -math.inf
 
     def describe(self, job_id: str) -> dict[str, str] | None:
-        """None if there is no squeue to ask; empty until it has answered."""
-        now = time.monotonic()
-        is_due = job_id not in self._asked_at or now - self._asked_at[job_id] >= RETRY_SECONDS
-        if job_id not in self._answers and is_due:
-            self._asked_at[job_id], self._squeue = now, shutil.which("squeue")
+        """Returns squeue's answer, an empty dict while there is none, or None without squeue."""
+        if answer := self._answers.get(job_id):
+            return answer
+        now, asked_at = time.monotonic(), self._asked_at.get(job_id)
+        if asked_at is None or now - asked_at >= RETRY_SECONDS:
+            self._asked_at[job_id] = now
+            if asked_at is None or now - self._searched_at >= RETRY_SECONDS:
+                self._squeue, self._searched_at = shutil.which("squeue"), now
             if self._squeue:
-                asking = threading.Thread(
+                thread = threading.Thread(
                     target=self._ask, args=(self._squeue, job_id), daemon=True
                 )
-                asking.start()
-                if now - self._waited_at >= 1:  # many new jobs must not add up to a missed tick
+                thread.start()
+                if now - self._waited_at >= SECONDS_BETWEEN_WAITS:
                     self._waited_at = now
-                    asking.join(WAIT_SECONDS)
+                    thread.join(WAIT_SECONDS)
         return self._answers.get(job_id, {}) if self._squeue else None
 
     def keep_only(self, job_ids: Collection[str | None]) -> None:
-        self._asked_at = {job: at for job, at in self._asked_at.items() if job in job_ids}
-        self._answers = {job: said for job, said in self._answers.copy().items() if job in job_ids}
+        """Forgets all other jobs."""
+        # The threads that ask squeue add answers meanwhile, so this goes through a copy.
+        for job_id in {*self._asked_at, *self._answers.copy()}.difference(job_ids):
+            self._asked_at.pop(job_id, None)
+            self._answers.pop(job_id, None)
 
     def _ask(self, squeue: str, job_id: str) -> None:
         command = [
@@ -58,14 +67,13 @@ class SlurmJobs:
         except (OSError, subprocess.SubprocessError) as error:
             log.debug("squeue does not know the job %s: %s", job_id, error)
             return
-        rows = [line.split("|", 4) for line in answer.stdout.decode(errors="replace").split("\n")]
-        # An array's own ID lists all its tasks.
-        for _, shown, account, user, name in (
-            row for row in rows if row[0] == job_id and len(row) == 5
-        ):
-            self._answers[job_id] = {
-                "job_name": name,
-                "user": user,
-                "job_account": "" if account == "(null)" else account,
-                "job_array_id": shown if "_" in shown else "",
-            }
+        for line in answer.stdout.decode(errors="replace").split("\n"):
+            match line.split("|", 4):
+                # For the ID of an array, squeue also lists all other tasks of the array.
+                case [listed_id, array_id, account, user, name] if listed_id == job_id:
+                    self._answers[job_id] = {
+                        "job_name": name,
+                        "user": user,
+                        "job_account": "" if account == "(null)" else account,
+                        "job_array_id": array_id if "_" in array_id else "",
+                    }

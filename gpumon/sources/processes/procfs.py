@@ -1,0 +1,38 @@
+"""Reads a process's files in /proc."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpumon.sources.system import read_start
+
+CLOCK_TICKS = os.sysconf("SC_CLK_TCK")  # in one second
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+MIN_CPU_SECONDS = 0.05  # a shorter time has too few clock ticks for a percentage
+# Positions in the list that `read_stat` returns. See proc_pid_stat(5).
+PARENT_PID, USER_TICKS, SYSTEM_TICKS, START_TICKS, RESIDENT_PAGES = 1, 11, 12, 19, 21
+OWN_TICKS, REAPED_CHILDREN_TICKS = slice(11, 13), slice(13, 15)
+_MAX_ANCESTORS = 32
+
+
+def read_stat(process: Path | str) -> tuple[str, list[str]]:
+    """Returns the process's name from /proc/PID/stat, and the fields that follow the name."""
+    # The name is in parentheses, and may itself contain spaces and parentheses.
+    before, _, after = read_start(f"{process}/stat").decode(errors="replace").rpartition(")")
+    return before.partition("(")[2], after.split(" ", RESIDENT_PAGES + 2)[1:]
+
+
+def read_text(process: Path | str, name: str, max_bytes: int = -1) -> str:
+    with open(f"{process}/{name}", "rb") as file:
+        return file.read(max_bytes).decode(errors="replace")
+
+
+def lineage(process: Path | str) -> Iterator[tuple[str, list[str]]]:
+    """Yields the folder and the arguments of the process, then those of each readable ancestor."""
+    folder = str(process)
+    proc = os.path.dirname(folder)
+    with contextlib.suppress(OSError, IndexError):
+        for _ in range(_MAX_ANCESTORS):
+            yield folder, read_text(folder, "cmdline").split("\0")
+            folder = f"{proc}/{read_stat(folder)[1][PARENT_PID]}"
