@@ -1,4 +1,4 @@
-"""Log the GPUs to a file during a block of code, and read any GPU log."""
+"""Logs the GPUs to a file during a block of code, and reads any GPU log."""
 
 import contextlib
 import os
@@ -20,13 +20,13 @@ FIRST_ROW_SECONDS = FIRST_SAMPLE_SECONDS + 2
 
 
 class Log:
-    """A log on disk. Each call reads it afresh."""
+    """A log on disk. Each call reads the file again."""
 
     def __init__(self, path: Path, columns: str | None = None) -> None:
         self.path, self._columns = path, columns
 
     def __call__(self, all_columns: bool = False) -> Any:
-        """A pandas DataFrame with a row for each GPU and sample, and NaN for what is unknown."""
+        """Returns a pandas DataFrame with a row for each GPU and sample. Unknown values are NaN."""
         _require("pandas")
         from gpumon.logs.frame import frame_of
 
@@ -40,7 +40,7 @@ class Log:
         plot_height: int = 400,
         y_range: tuple[float, float] | None = None,
     ) -> Any:
-        """A Bokeh figure of one column, with a line for each GPU, or for the first `num_gpus`."""
+        """Returns a Bokeh figure of one column, with a line for each GPU, up to `num_gpus`."""
         _require("bokeh")
         from gpumon.views.plot import plot_frame
 
@@ -52,13 +52,13 @@ class Log:
 
 
 class LiveLog(Log, Watched):
-    """The log of a context, which also knows the block's energy."""
+    """The log that `log_context` yields. It also has the block's energy."""
 
     def __init__(self, store: CsvFile) -> None:
         Log.__init__(self, store.path)
         Watched.__init__(self)
         self._has_stored = store.has_stored
-        self._first_rows_due = time.monotonic() + FIRST_ROW_SECONDS
+        self._first_rows_deadline = time.monotonic() + FIRST_ROW_SECONDS
 
     def __call__(self, all_columns: bool = False) -> Any:
         frame = super().__call__(all_columns)
@@ -66,8 +66,8 @@ class LiveLog(Log, Watched):
         return frame
 
     def _rows(self) -> Iterable[Row]:
-        """None while the disk has taken none: that is no reason to stop the block."""
-        has_rows = self._has_stored.wait(self._first_rows_due - time.monotonic())
+        """Returns no rows until the first are written. A full disk must not stop the block."""
+        has_rows = self._has_stored.wait(self._first_rows_deadline - time.monotonic())
         return super()._rows() if has_rows else ()
 
 
@@ -99,7 +99,7 @@ def open_log(path: str | os.PathLike[str], columns: str | None = None) -> Log:
 
     Args:
         path: The log.
-        columns: For one made with `noheader`, the list that --query-gpu was given.
+        columns: For a log made with `noheader`, the list that --query-gpu was given.
 
     Returns:
         The log. Call it for a pandas DataFrame, or use its `plot()`.

@@ -1,4 +1,4 @@
-"""Draw the GPUs live on a Visdom server during a block of code."""
+"""Draws the GPUs live on a Visdom server during a block of code."""
 
 import contextlib
 from collections.abc import Iterator

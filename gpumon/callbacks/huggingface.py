@@ -7,6 +7,7 @@ from typing import Any
 from gpumon.library.collector import ResourceMetricCollector
 from gpumon.library.devices import CudaDevice
 from gpumon.library.feed import positive_seconds
+from gpumon.model.periods import HOUR_SECONDS
 
 try:
     from transformers import TrainerCallback
@@ -18,7 +19,7 @@ except ImportError as error:
 __all__ = ["GpuStatsCallback"]
 
 _SCOPE = "trainer"
-# Our key -> the end of the collector's, how the GPUs are merged, and the collector's units in one.
+# For each logged key: the end of the collector's key, the aggregate over the GPUs, and a divisor.
 _KEYS = {
     "gpu_utilization_percent": ("/gpu_utilization (%)/mean", "mean", 1),
     "gpu_peak_memory_gib": ("/memory_used (MiB)/max", "max", 1024),
@@ -43,7 +44,8 @@ class GpuStatsCallback(TrainerCallback):  # type: ignore[misc]
         self._joules = 0.0
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # The loggers come first in the Trainer's list, and a callback is not given that list.
+        # This callback must run before the loggers, which come first in the Trainer's list. The
+        # Trainer does not pass that list to a callback, so it is taken from the calling frame.
         frame = inspect.currentframe()
         handler = frame and frame.f_back and frame.f_back.f_locals.get("self")
         if handler and self in getattr(handler, "callbacks", ()):
@@ -61,15 +63,19 @@ class GpuStatsCallback(TrainerCallback):  # type: ignore[misc]
         collected = self._collector.collect()
         self._collector.clear(_SCOPE)
         added = {}
-        for key, (ending, how, unit) in _KEYS.items():
+        for key, (suffix, aggregate, divisor) in _KEYS.items():
             values = [
-                v / unit for n, v in collected.items() if n.endswith(ending) and not math.isnan(v)
+                v / divisor
+                for n, v in collected.items()
+                if n.endswith(suffix) and not math.isnan(v)
             ]
             if values:
-                added[key] = round(max(values) if how == "max" else sum(values) / len(values), 2)
+                added[key] = round(
+                    max(values) if aggregate == "max" else sum(values) / len(values), 2
+                )
         if (joules := collected.get(f"{_SCOPE}/energy (J)", math.nan)) >= 0:
             self._joules += joules
-            added["gpu_energy_kwh"] = self._joules / 3.6e6
+            added["gpu_energy_kwh"] = self._joules / (1000 * HOUR_SECONDS)
         logs |= added
         if state.log_history:
             state.log_history[-1] |= added

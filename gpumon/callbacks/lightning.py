@@ -17,8 +17,8 @@ from gpumon.sampling.schedule import FULL_INTERVAL
 
 __all__ = ["GPUStatsMonitor", "PyTorchGpuMonitorCallback"]
 
-# Flag -> key, field, and the field's units in one of the key's.
-_AT_START = {
+# For each flag: the logged keys, each with gpumon's field and the divisor that gives its unit.
+_BATCH_START_METRICS = {
     "gpu_utilization": [("utilization.gpu (%)", "utilization_percent", 1)],
     "memory_utilization": [
         ("memory.used (MB)", "memory_used_bytes", MIB),
@@ -26,7 +26,7 @@ _AT_START = {
         ("utilization.memory (%)", "memory_utilization_percent", 1),
     ],
 }
-_AT_END = _AT_START | {
+_BATCH_END_METRICS = _BATCH_START_METRICS | {
     "fan_speed": [("fan.speed (%)", "fan_percent", 1)],
     "temperature": [
         ("temperature.gpu (°C)", "temperature_celsius", 1),
@@ -35,23 +35,23 @@ _AT_END = _AT_START | {
 }
 
 
-def _from_each_root(module: str, name: str) -> tuple[Any, ...]:
-    """The two roots are separate copies, and each Trainer knows only its own classes."""
+def _from_both_packages(module: str, name: str) -> tuple[Any, ...]:
+    """Returns a class from each installed Lightning package. A Trainer knows only its own."""
     classes = []
-    for root in ("lightning.pytorch", "pytorch_lightning"):
+    for package in ("lightning.pytorch", "pytorch_lightning"):
         with suppress(ImportError):
-            classes.append(getattr(import_module(f"{root}.{module}"), name))
+            classes.append(getattr(import_module(f"{package}.{module}"), name))
     if not classes:
         raise ImportError(f"{__name__} needs Lightning. Run `pip install lightning`.")
     return tuple(classes)
 
 
-class _Callback(*_from_each_root("callbacks", "Callback")):  # type: ignore[misc]
+class _Callback(*_from_both_packages("callbacks", "Callback")):  # type: ignore[misc]
     pass
 
 
 class MisconfigurationException(
-    *_from_each_root("utilities.exceptions", "MisconfigurationException")  # type: ignore[misc]
+    *_from_both_packages("utilities.exceptions", "MisconfigurationException")  # type: ignore[misc]
 ):
     pass
 
@@ -61,7 +61,7 @@ class PyTorchGpuMonitorCallback(EpochAverages, _Callback):
 
     Args:
         delay: Seconds between samples.
-        display_options: gpustat's, such as `{"show_power": True}`.
+        display_options: gpustat's options, such as `{"show_power": True}`.
 
     Example:
         Trainer(callbacks=[PyTorchGpuMonitorCallback()])
@@ -89,7 +89,7 @@ class GPUStatsMonitor(_Callback):
         gpu_utilization, fan_speed, temperature: Log these readings.
         intra_step_time: Log how long each batch takes.
         inter_step_time: Log the time between two batches.
-        interval: Seconds between samples. A batch gets the newest, and never waits for one.
+        interval: Seconds between samples. A batch logs the newest sample, and never waits.
 
     Example:
         Trainer(logger=CSVLogger("logs"), callbacks=[GPUStatsMonitor(temperature=True)])
@@ -116,14 +116,14 @@ class GPUStatsMonitor(_Callback):
             "temperature": temperature,
         }
         self._devices: Sequence[CudaDevice] = ()
-        self._feed: Feed | None = None  # on rank zero, during a fit
+        self._feed: Feed | None = None  # set only on rank zero, during a fit
         self._epoch: Window | None = None
         self._step = 0
         self._began_at = 0.0
         self._ended_at: float | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy, as a spawned rank gets, starts its own threads."""
+        """Leaves out the feed. The copy in a spawned rank starts its own."""
         return {**vars(self), "_feed": None, "_epoch": None}
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
@@ -146,12 +146,13 @@ class GPUStatsMonitor(_Callback):
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
-        # The optimizer advances global_step within the batch; both ends go under the loss's step.
+        # The optimizer advances global_step during the batch. Both ends are logged under the
+        # step at the start, as the loss is.
         self._step = trainer.global_step
         self._began_at = time.perf_counter()
         self._open_epoch()  # a fit resumed within an epoch skips on_train_epoch_start
-        if self._is_due(trainer):
-            metrics = self._readings(_AT_START)
+        if self._is_logging_step(trainer):
+            metrics = self._readings(_BATCH_START_METRICS)
             if self._inter_step_time and self._ended_at is not None:
                 metrics["batch_time/inter_step (ms)"] = 1000 * (self._began_at - self._ended_at)
             _log(trainer, metrics, self._step)
@@ -160,8 +161,8 @@ class GPUStatsMonitor(_Callback):
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         self._ended_at = time.perf_counter()
-        if self._is_due(trainer):
-            metrics = self._readings(_AT_END)
+        if self._is_logging_step(trainer):
+            metrics = self._readings(_BATCH_END_METRICS)
             if self._intra_step_time:
                 metrics["batch_time/intra_step (ms)"] = 1000 * (self._ended_at - self._began_at)
             _log(trainer, metrics, self._step)
@@ -190,7 +191,7 @@ class GPUStatsMonitor(_Callback):
         if self._feed and not self._epoch:
             self._epoch = self._feed.open()
 
-    def _is_due(self, trainer: Any) -> bool:
+    def _is_logging_step(self, trainer: Any) -> bool:
         every = trainer.log_every_n_steps
         return bool(self._feed and every and ((self._step + 1) % every == 0 or trainer.should_stop))
 
@@ -200,9 +201,9 @@ class GPUStatsMonitor(_Callback):
         metrics = {}
         for device in self._devices:
             fields = device_fields(device._gpu, points)
-            for key, field, unit in wanted:
+            for key, field, divisor in wanted:
                 if field in fields:
-                    metrics[f"device_id: {device.cuda_index}/{key}"] = fields[field] / unit
+                    metrics[f"device_id: {device.cuda_index}/{key}"] = fields[field] / divisor
         return metrics
 
 

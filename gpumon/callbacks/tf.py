@@ -20,13 +20,13 @@ class TFGpuMonitorCallback(EpochAverages, Callback):  # type: ignore[misc]
 
     Args:
         delay: Seconds between samples.
-        display_options: gpustat's, such as `{"show_power": True}`.
+        display_options: gpustat's options, such as `{"show_power": True}`.
 
     Example:
         model.fit(x, y, callbacks=[TFGpuMonitorCallback()])
     """
 
-    # No batch hook: one would turn off Keras's asynchronous dispatch.
+    # There is no batch hook, because that would turn off Keras's asynchronous dispatch.
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._begin_epoch()
 

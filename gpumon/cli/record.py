@@ -1,6 +1,7 @@
 """The command `gpumon record`, which also runs when no command is named."""
 
 import sys
+from itertools import islice
 from typing import Any
 
 import click
@@ -45,12 +46,11 @@ class RecordCommand(Command):
             elif word.startswith("--"):
                 key, equals, value = word[2:].partition("=")
                 if (name := key.replace("-", "_")) not in _OWN_OPTIONS:
-                    known.append(
-                        f"--tag={_free_form_tag(key, value if equals else next(words, None))}"
-                    )
+                    tag = _free_form_tag(key, value if equals else next(words, None))
+                    known.append(f"--tag={tag}")
                     ctx.meta.setdefault(_FREE_FORM_KEYS, []).append(key)
                 elif not equals and name != "help" and _takes_value(name):
-                    known += [word, *(value for value in [next(words, None)] if value is not None)]
+                    known += [word, *islice(words, 1)]  # its value may start with a dash
                 else:
                     known.append(word)
             elif word.startswith("-") and word not in ("-", "-h"):

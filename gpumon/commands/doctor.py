@@ -1,4 +1,4 @@
-"""What `gpumon doctor` looks at."""
+"""The checks that `gpumon doctor` makes."""
 
 import contextlib
 import os
@@ -11,13 +11,9 @@ from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.events import EventKind
+from gpumon.model.formats import short_size
 from gpumon.model.metric import LEDGER, TICK
-from gpumon.model.periods import (
-    HOUR,
-    MINUTE,
-    SECOND,
-    Period,
-)
+from gpumon.model.periods import HOUR, MINUTE, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.model.states import Health, word
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
@@ -30,12 +26,12 @@ from gpumon.storage.reader import ReadFault, Reduce
 from gpumon.storage.sqlite.writer import HistoryWriter
 
 MAX_SKEW_SECONDS = 5
-SAMPLES, SAMPLE_SECONDS = 3, 20  # profiling needs two
+SAMPLES, SAMPLE_SECONDS = 3, 20  # the profiling fields need two samples
 _LEVELS = {Health.HEALTHY: OK, Health.DEGRADED: NOTE, Health.FAULTY: PROBLEM, None: NOTE}
 
 
 def run_checks(settings: Settings, sends_test: bool = False) -> dict[str, Iterator[Check]]:
-    """By subject. Each check is made when it is read."""
+    """Returns the checks by subject. Each check runs only when the iterator reaches it."""
     return {
         "Driver and GPUs": check_gpus(settings),
         "Settings": check_settings(settings),
@@ -77,18 +73,20 @@ def _check_gpu(gpu: GpuNow, events: list[Point]) -> Iterator[Check]:
     fields, index = gpu.fields, gpu.tags["gpu"]
     name = " ".join(filter(None, ("GPU", *map(gpu.tags.get, ("gpu", "model", "uuid")))))
     if not fields["up"]:
-        said = " ".join(each.fields["message"] for each in events if each.tag("gpu") == index)
-        yield Check(PROBLEM, f"{name} does not answer: {fields['health_reason']}. {said}".strip())
+        messages = " ".join(each.fields["message"] for each in events if each.tag("gpu") == index)
+        yield Check(
+            PROBLEM, f"{name} does not answer: {fields['health_reason']}. {messages}".strip()
+        )
         return
     readable = [row for row in CATALOGUE[GPU].values() if row.written != LEDGER]
     verdict = "healthy" if gpu.health is Health.HEALTHY else fields["health_reason"]
     if gpu.health:
         verdict = f"{word(gpu.health)}: {verdict}"
     yield Check(_LEVELS[gpu.health], f"{name}: {len(fields)} of {len(readable)} fields, {verdict}")
-    lacking = [row.name for row in readable if row.written == TICK and row.name not in fields]
-    lacking += [name for name in ("processes", "xid_errors") if name not in fields]
-    if lacking:
-        yield Check(NOTE, f"GPU {index} does not report {', '.join(lacking)}")
+    missing = [row.name for row in readable if row.written == TICK and row.name not in fields]
+    missing += [name for name in ("processes", "xid_errors") if name not in fields]
+    if missing:
+        yield Check(NOTE, f"GPU {index} does not report {', '.join(missing)}")
 
 
 def check_settings(settings: Settings) -> Iterator[Check]:
@@ -105,7 +103,7 @@ def check_settings(settings: Settings) -> Iterator[Check]:
     for name, address in {"web": settings.web, "prometheus": settings.prometheus}.items():
         shown[name] = address and "{}, port {}".format(*address)
     for name, url in {"visdom": settings.visdom, "proxy": settings.proxy}.items():
-        shown[name] = url and url.netloc.rpartition("@")[2]  # without its login
+        shown[name] = url and url.netloc.rpartition("@")[2]  # without the login
     if settings.web_url:
         shown["web_url"] = settings.pages_url
     if endpoint:
@@ -141,7 +139,7 @@ def _check_spool(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         yield Check(PROBLEM, f"Cannot write a spool under {nearest}. Use another --state_dir.")
     elif waiting := backlog_bytes(folder):
-        yield Check(NOTE, f"{waiting:,} bytes wait in {folder}. A running gpumon sends them.")
+        yield Check(NOTE, f"{short_size(waiting)} wait in {folder}. A running gpumon sends them.")
     else:
         yield Check(OK, "No backlog waits in the spool")
 
@@ -150,7 +148,7 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
     identity, endpoint = admin.identify(server), server.endpoint
     yield Check(OK, f"{endpoint.url} is {identity.kind} {identity.version}".rstrip())
     if identity.clock is not None:
-        skew = time.time() - 0.5 - identity.clock
+        skew = time.time() - (identity.clock + 0.5)  # the server's time is rounded down
         if abs(skew) > MAX_SKEW_SECONDS:
             yield Check(PROBLEM, f"This clock is {skew:+.0f} s off the server's. Set up NTP.")
         else:
@@ -161,7 +159,7 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
     if identity.generation == "3":  # any write would create the database
         yield Check(OK, "The token is accepted")
         return
-    reply = server.write([])  # proves the login and the right, and stores nothing
+    reply = server.write([])  # tests the login and the permission, and stores nothing
     answer = server.explain(reply)
     if admin.is_vmauth_refusal(reply):
         reply = reply._replace(status=403)
@@ -180,7 +178,7 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
 
 
 def _check_read(settings: Settings) -> Check:
-    """By the queries of top, and one of report's."""
+    """Tries the queries of `top`, and one query of `report`."""
     now_ns, wanted = time.time_ns(), {"seconds": Reduce("sum", "interval_seconds")}
     try:
         with contextlib.closing(open_reader(settings, settings.labels.host, timeout=10)) as reader:
@@ -196,37 +194,37 @@ def _missing_database(server: Server, identity: admin.Identity) -> Check:
     missing = f"The database {server.endpoint.database} does not exist"
     if identity.generation == "1":
         try:
-            server.query("SHOW USERS")  # like CREATE DATABASE, for admins alone
+            server.query("SHOW USERS")  # needs admin rights, as CREATE DATABASE does
         except Failure:
             return Check(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
     return Check(NOTE, f"{missing} yet; gpumon creates it when it starts")
 
 
 def check_daemon(settings: Settings) -> Iterator[Check]:
-    """From what the daemon on this host has stored about itself."""
+    """Checks what the daemon on this host has stored about itself."""
     host, now = settings.labels.host, time.time_ns()
     try:
         with contextlib.closing(open_reader(settings, host, timeout=5)) as reader:
             agents = newest_agents(reader, Period(now - HOUR, now + HOUR))
-            is_doubled = double_counted_hosts(reader, Period(now - 600 * SECOND, now))
+            is_counted_twice = double_counted_hosts(reader, Period(now - 10 * MINUTE, now))
     except Failure:
         where = "this server with this login" if settings.endpoint else "the local history"
-        yield Check(NOTE, f"Its reports cannot be read back from {where}")
+        yield Check(NOTE, f"The daemon's reports cannot be read from {where}")
         return
     if not agents:
-        yield Check(NOTE, f"None has reported from {host} in the last hour")
+        yield Check(NOTE, f"No daemon has reported from {host} in the last hour")
     for agent in agents:
         age, fields = now - agent.time_ns, agent.fields
         level = PROBLEM if fields["dropped_points"] else NOTE if age > silence_ns(agent) else OK
         text = (
             f"It reported {max(0, age) / SECOND:.0f} s ago: {fields['gpus_up']} GPUs up,"
-            f" {fields['missed_ticks']} ticks missed, {fields['spool_bytes']:,} bytes waiting,"
+            f" {fields['missed_ticks']} ticks missed, {short_size(fields['spool_bytes'])} waiting,"
             f" {fields['dropped_points']} points dropped"
         )
         yield Check(level, f"{text}. Its log says why." if level == PROBLEM else text)
         if reason := fields.get("problem_reason"):
             yield Check(PROBLEM if age <= silence_ns(agent) else NOTE, f"It said: {reason}")
-    if is_doubled:
+    if is_counted_twice:
         yield Check(
             PROBLEM,
             "Two daemons with different settings have recorded the same GPU in the last 10 minutes,"
@@ -244,8 +242,10 @@ def check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
         yield Check(PROBLEM, str(error))
         return
     problems = send_now(receivers, trial_message(settings)) if sends_test else {}
-    good = "took a test message" if sends_test else "has a valid URL; --send_test tries it"
+    success = "took a test message" if sends_test else "has a valid URL; --send_test tries it"
     for each in receivers:
         yield (
-            Check(PROBLEM, problems[each]) if each in problems else Check(OK, f"{each.name} {good}")
+            Check(PROBLEM, problems[each])
+            if each in problems
+            else Check(OK, f"{each.name} {success}")
         )

@@ -1,1 +1,1 @@
-"""Arguments, the environment and .env become one frozen Settings."""
+"""Settings from arguments, the environment and files; also state files and locks."""

@@ -1,4 +1,4 @@
-"""Who may reach the pages."""
+"""Decides who may reach the web pages."""
 
 import ipaddress
 
@@ -16,6 +16,7 @@ def is_loopback(address: str) -> bool:
 
 
 def refuse_unguarded_pages(settings: Settings) -> None:
+    """Raises UsageError if other machines could open the pages, and the user has not agreed."""
     address, _ = settings.web or DEFAULT_LISTENER
     if not (is_loopback(address) or settings.web_password or settings.web_open):
         raise UsageError(

@@ -10,28 +10,37 @@ from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
 from gpumon.model.alert_rules import ALERT_RULES
-from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS
+from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS, MINUTE_SECONDS
 from gpumon.model.reserved_tags import RESERVED_TAGS
 
 OTHER_MODELS = "other"
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": HOUR_SECONDS, "d": DAY_SECONDS, "w": 604_800}
-_BYTES = {"": 1, "b": 1} | {
+_SECONDS_PER_UNIT = {
+    "": 1,
+    "ms": 0.001,
+    "s": 1,
+    "m": MINUTE_SECONDS,
+    "h": HOUR_SECONDS,
+    "d": DAY_SECONDS,
+    "w": 7 * DAY_SECONDS,
+}
+_BYTES_PER_UNIT = {"": 1, "b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
 _HOST_NAME = re.compile(r"[\w.-]+|\[[0-9a-f:.]+(%[\w.-]+)?\]")
-_CENTURY = 100 * 365 * DAY_SECONDS
+_CENTURY_SECONDS = 100 * 365 * DAY_SECONDS
 
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
-    """The choice that `word` is probably a slip for."""
+    """Returns the choice that `word` is probably a misspelling of, if there is one."""
     word, choices = word.lower(), list(choices)
-    shuffled = [choice for choice in choices if sorted(choice) == sorted(word)]
-    return next(iter(shuffled or difflib.get_close_matches(word, choices, 1, cutoff)), None)
+    anagrams = [choice for choice in choices if sorted(choice) == sorted(word)]
+    return next(iter(anagrams or difflib.get_close_matches(word, choices, 1, cutoff)), None)
 
 
 def _quantity(text: str, units: dict[str, float], expected: str) -> float:
+    """Parses a number with an optional unit, and multiplies it by the unit's factor."""
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([a-z]*)", text.strip().lower(), re.ASCII)
     if not match or match[2] not in units:
         raise ValueError(f"{text!r} is not {expected}")
@@ -39,13 +48,17 @@ def _quantity(text: str, units: dict[str, float], expected: str) -> float:
 
 
 def duration(text: str) -> float:
-    seconds = _quantity(text, _SECONDS, "a duration; write it like 0.5, 30s, 90m, 12h, 7d or 4w")
-    if not 0.01 <= seconds <= _CENTURY:
+    """Parses a duration such as 90m, and returns seconds."""
+    seconds = _quantity(
+        text, _SECONDS_PER_UNIT, "a duration; write it like 0.5, 30s, 90m, 12h, 7d or 4w"
+    )
+    if not 0.01 <= seconds <= _CENTURY_SECONDS:
         raise ValueError(f"{text!r} is out of range; give from 0.01 seconds to 100 years")
     return seconds
 
 
 def retention(text: str) -> float:
+    """Parses a duration or INF, and returns seconds."""
     if text.strip().lower() == "inf":
         return math.inf
     if (seconds := duration(text)) < HOUR_SECONDS:
@@ -54,7 +67,8 @@ def retention(text: str) -> float:
 
 
 def size(text: str) -> int:
-    count = _quantity(text, _BYTES, "a size; write it like 500MB or 2GB")
+    """Parses a size such as 2GB, and returns bytes."""
+    count = _quantity(text, _BYTES_PER_UNIT, "a size; write it like 500MB or 2GB")
     if not 10_000 <= count <= 1e15:
         raise ValueError(f"{text!r} is out of range; give from 10kB to 1000TB")
     return int(count)
@@ -65,6 +79,7 @@ def price(text: str) -> float:
 
 
 def hourly_prices(text: str) -> tuple[tuple[str, float], ...]:
+    """Parses one price for all GPUs, or MODEL=PRICE pairs."""
     if "=" not in text:
         return ((OTHER_MODELS, price(text)),)
     pairs = [part.partition("=") for part in text.split(",") if part.strip()]
@@ -92,6 +107,7 @@ def port(text: str) -> int:
 
 
 def listener(text: str) -> tuple[str, int]:
+    """Parses [ADDRESS:]PORT. The default address is loopback."""
     address, _, number = text.rpartition(":")
     return address.strip("[]") or "127.0.0.1", port(number)
 
@@ -104,7 +120,7 @@ def web_address(text: str) -> SplitResult:
 
 
 def receivers(text: str) -> tuple[str, ...]:
-    """No message repeats them: they are secrets."""
+    """Splits a list of Apprise URLs. The error does not repeat them, because they are secrets."""
     urls = re.split(r"(?:,?\s+|,)(?=\w+://)", text.strip())
     if not all(re.match(r"\w+://", url) for url in urls):
         raise ValueError("give an Apprise URL, like slack://TOKEN or mailtos://...")
@@ -112,6 +128,7 @@ def receivers(text: str) -> tuple[str, ...]:
 
 
 def rule_changes(text: str) -> tuple[tuple[str, float | None], ...]:
+    """Parses RULE=DURATION pairs into each rule's delay in seconds. None turns the rule off."""
     changes = []
     for part in filter(str.strip, text.lower().replace("_", "-").split(",")):
         name, _, value = map(str.strip, part.partition("="))
@@ -143,7 +160,10 @@ def existing_file(text: str) -> Path:
 
 
 def address(text: str) -> SplitResult:
-    """A name, an address, name:port or a URL. No message repeats it: it may hold a password."""
+    """Parses a host name, an IP address, name:port or a URL.
+
+    The errors do not repeat the text, because it may contain a password.
+    """
     text = text.strip()
     if "://" not in text:
         is_bare_ipv6 = text.count(":") > 1 and re.fullmatch(r"[0-9a-fA-F:.]+", text)
@@ -155,7 +175,7 @@ def address(text: str) -> SplitResult:
         valid = None
     if "@" in text and (not valid or "@" in url.path + url.query + url.fragment):
         raise ValueError(
-            "not an address; percent-encode any / ? or # in its login, or give the login apart"
+            "not an address; percent-encode any / ? or # in its login, or give the login separately"
         )
     if not valid or url.scheme not in ("", "http", "https") or url.query or url.fragment:
         raise ValueError(
@@ -165,12 +185,13 @@ def address(text: str) -> SplitResult:
 
 
 def host_name(url: SplitResult) -> str:
-    """In ASCII, as it goes into a URL."""
+    """Returns the URL's host in ASCII, with brackets around an IPv6 address."""
     name = (url.hostname or "").encode("idna").decode()
     return f"[{ipaddress.IPv6Address(name)}]" if ":" in name else name
 
 
 def gpus(text: str) -> frozenset[str]:
+    """Parses a list of GPU indices and UUIDs. An empty result means all GPUs."""
     if text.strip().lower() == "all":
         return frozenset()
     chosen = set()
@@ -184,7 +205,9 @@ def gpus(text: str) -> frozenset[str]:
     return frozenset(chosen)
 
 
-def _name(what: str) -> Callable[[str], str]:
+def _name_parser(what: str) -> Callable[[str], str]:
+    """Returns a parser for names that InfluxDB stores unchanged. `what` is for its error."""
+
     def parse(text: str) -> str:
         if not text.isprintable() or not re.fullmatch(r'[^#_\s\\"][^\\"]{0,199}', text):
             raise ValueError(
@@ -196,12 +219,12 @@ def _name(what: str) -> Callable[[str], str]:
     return parse
 
 
-series_name = _name("series name")
-database = _name("database name")
+series_name = _name_parser("series name")
+database = _name_parser("database name")
 
 
 def tag_key(text: str, hostname_option: str = "--hostname") -> str:
-    if (key := _name("tag")(text)).lower() in RESERVED_TAGS:
+    if (key := _name_parser("tag")(text)).lower() in RESERVED_TAGS:
         hint = f"use {hostname_option}" if key.lower() == "host" else f"rename it, say to my_{key}"
         raise ValueError(f"the tag {key!r} collides with a name that gpumon stores; {hint}")
     return key

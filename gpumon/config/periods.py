@@ -1,4 +1,4 @@
-"""How users name a period: --since and --until."""
+"""Parses the period that --since and --until give."""
 
 import re
 from datetime import date, datetime, timedelta
@@ -11,9 +11,9 @@ _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday",
 
 
 def parse_period(since: str | None, until: str | None, now_ns: int) -> Period:
-    """By default, the 24 hours before `until`. The future is cut off."""
-    end_ns = now_ns if until is None else min(now_ns, _moment("--until", until, now_ns))
-    start_ns = end_ns - DAY if since is None else _moment("--since", since, now_ns)
+    """Returns the period, which ends now at the latest. The default is 24 hours before `until`."""
+    end_ns = now_ns if until is None else min(now_ns, _parse_time_ns("--until", until, now_ns))
+    start_ns = end_ns - DAY if since is None else _parse_time_ns("--since", since, now_ns)
     period = Period(max(0, start_ns), max(0, end_ns))
     if period.seconds <= 0:
         raise UsageError(
@@ -23,7 +23,7 @@ def parse_period(since: str | None, until: str | None, now_ns: int) -> Period:
     return period
 
 
-def _moment(option: str, text: str, now_ns: int) -> int:
+def _parse_time_ns(option: str, text: str, now_ns: int) -> int:
     word = " ".join(text.lower().split())
     if word == "now":
         return now_ns
@@ -33,7 +33,7 @@ def _moment(option: str, text: str, now_ns: int) -> int:
         if re.match(r"\d{4}-\d\d-\d\d", word):
             moment = datetime.fromisoformat(word.upper().replace("Z", "+00:00"))
             return round(epoch_seconds(moment) * 1e6) * 1000
-        if not re.fullmatch(r"\d{4,}", word):  # seconds, a year or a date without dashes?
+        if not re.fullmatch(r"\d{4,}", word):  # this could also be a year or a date
             return now_ns - round(parsing.duration(word) * SECOND)
     except (ValueError, OverflowError):
         pass
@@ -44,22 +44,22 @@ def _moment(option: str, text: str, now_ns: int) -> int:
 
 
 def _named_day(word: str, today: date) -> date | None:
-    """A week, a month or a year stands for its first day."""
+    """Returns the day that a word such as `monday` means. A longer period means its first day."""
     if month := re.fullmatch(r"(\d{4})-(\d\d?)", word):
         return date(int(month[1]), int(month[2]), 1)
-    monday, first = today - timedelta(today.weekday()), today.replace(day=1)
+    monday, first_of_month = today - timedelta(today.weekday()), today.replace(day=1)
     days = {
         "today": today,
         "yesterday": today - timedelta(1),
         "this week": monday,
         "last week": monday - timedelta(7),
-        "this month": first,
-        "last month": (first - timedelta(1)).replace(day=1),
+        "this month": first_of_month,
+        "last month": (first_of_month - timedelta(1)).replace(day=1),
         "this year": date(today.year, 1, 1),
         "last year": date(today.year - 1, 1, 1),
     }
     for number, name in enumerate(_WEEKDAYS):
-        ago = (today.weekday() - number) % 7
-        days[name] = days[name[:3]] = today - timedelta(ago)
-        days[f"last {name}"] = today - timedelta(ago or 7)
+        days_ago = (today.weekday() - number) % 7
+        days[name] = days[name[:3]] = today - timedelta(days_ago)
+        days[f"last {name}"] = today - timedelta(days_ago or 7)
     return days.get(re.sub("[-_]", " ", word))

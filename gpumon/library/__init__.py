@@ -1,1 +1,1 @@
-"""Private helpers of the library."""
+"""The implementation of the library. Users import its public names from `gpumon`."""

@@ -1,4 +1,4 @@
-"""Mean readings in the shape of gpustat's collection."""
+"""Mean readings, with the attributes and keys of gpustat's GPUStatCollection."""
 
 import math
 import platform
@@ -14,7 +14,7 @@ from gpumon.model.catalogue import GPU, PID
 from gpumon.model.gpus import GpuId, gpu_id, gpu_of
 from gpumon.model.points import Point
 
-# Attribute -> gpustat's key, our field, and the field's units in one of gpustat's.
+# For each attribute: gpustat's key, gpumon's field, and the divisor that gives gpustat's unit.
 READINGS = {
     "temperature": ("temperature.gpu", "temperature_celsius", 1),
     "fan_speed": ("fan.speed", "fan_percent", 1),
@@ -26,6 +26,7 @@ READINGS = {
     "memory_used": ("memory.used", "memory_used_bytes", MIB),
     "memory_total": ("memory.total", "memory_total_bytes", MIB),
 }
+_ENERGY_KEYS = ("joules", "estimated", "mismatch", "partial")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class GpuAverage:
     index: int
     uuid: str | None
     name: str
-    available: bool  # it answered in the newest sample
+    available: bool  # whether the GPU answered in the newest sample
     temperature: int | None
     fan_speed: int | None
     utilization: int | None
@@ -61,7 +62,7 @@ class GpuAverage:
             "name": self.name,
             **{key: getattr(self, attribute) for attribute, (key, _, _) in READINGS.items()},
             "processes": self.processes,
-            "energy": self.energy._asdict(),
+            "energy": {key: getattr(self.energy, key) for key in _ENERGY_KEYS},
         }
 
     def __getitem__(self, key: str) -> Any:
@@ -93,6 +94,7 @@ class Averages(list[GpuAverage]):
 
 
 def averaged_values(points: Sequence[Point]) -> Mapping[tuple[GpuId, str], float]:
+    """Returns the readings to average, by GPU and attribute. An unknown reading is NaN."""
     return {
         (gpu_id(point.tags), attribute): point.fields.get(field, math.nan) / unit
         for point in points

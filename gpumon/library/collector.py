@@ -1,4 +1,4 @@
-"""The collector's scopes, and the thread that reports one."""
+"""Implements ResourceMetricCollector and collect_in_background."""
 
 import os
 import threading
@@ -13,7 +13,7 @@ from gpumon.library.devices import Device
 from gpumon.library.feed import Feed, positive_seconds
 from gpumon.library.keys import Keys
 from gpumon.library.matching import processes_on
-from gpumon.library.snapshots import Snapshots, lacks, points_now, process_snapshot
+from gpumon.library.snapshots import Snapshots, current_points, process_snapshot, raise_unsupported
 from gpumon.library.window import Window
 from gpumon.model.errors import UsageError
 
@@ -29,13 +29,13 @@ class _Scope(NamedTuple):
 
 
 class ResourceMetricCollector:
-    """Gives the mean, least, greatest and last readings, and the energy, of named scopes.
+    """Collects the mean, minimum, maximum and last readings, and the energy, of named scopes.
 
     Sampling runs in the background, so neither a scope nor `collect()` waits for the driver.
 
     Args:
         devices: The GPUs to watch, such as `CudaDevice.all()`. Default: all.
-        root_pids: Watch the GPU processes that are, or descend from, these. Default: this one.
+        root_pids: Watch the GPU processes that are, or descend from, these. Default: this PID.
         interval: Seconds between samples.
 
     Example:
@@ -53,45 +53,45 @@ class ResourceMetricCollector:
         interval: float = 1.0,
     ) -> None:
         self.interval = positive_seconds("interval", interval)
-        self.root_pids = {os.getpid()} if root_pids is None else set(_all_of(int, root_pids))
-        self.devices = Device.all() if devices is None else _all_of(Device, devices)
+        self.root_pids = {os.getpid()} if root_pids is None else set(_checked_list(int, root_pids))
+        self.devices = Device.all() if devices is None else _checked_list(Device, devices)
         self._keys = Keys(self.devices, self.root_pids)
         self._feed = Feed(self.interval, self._keys.values)
         self._scopes: list[_Scope] = []  # of all threads, oldest first
         weakref.finalize(self, self._feed.abandon)
 
     def activate(self, tag: str) -> "ResourceMetricCollector":
-        """Opens a scope inside this thread's innermost."""
+        """Opens a scope inside this thread's innermost scope."""
         self._open(tag)
         return self
 
     def deactivate(self, tag: str | None = None) -> "ResourceMetricCollector":
-        """Closes a scope (default: this thread's innermost) and those inside it."""
+        """Closes a scope and the scopes inside it. The default is this thread's innermost."""
         with self._feed.lock:
-            self._close(self._own()[-1:] if tag is None else self._from_tag(tag))
+            self._close(self._own_scopes()[-1:] if tag is None else self._scopes_from_tag(tag))
         return self
 
     @contextmanager
     def context(self, tag: str) -> Iterator["ResourceMetricCollector"]:
-        """A scope for a `with` block. `collector(tag)` is the same."""
+        """Opens a scope for a `with` block. `collector(tag)` does the same."""
         scope = self._open(tag)
         try:
             yield self
         finally:
             with self._feed.lock:
                 if scope in self._scopes:
-                    self._close(self._from_scope(scope))
+                    self._close(self._with_inner_scopes(scope))
 
     def clear(self, tag: str | None = None) -> None:
-        """Empties a scope (default: the innermost) and those inside it."""
+        """Empties a scope and the scopes inside it. The default is the innermost scope."""
         with self._feed.lock:
-            for scope in self._innermost() if tag is None else self._from_tag(tag):
+            for scope in self._innermost() if tag is None else self._scopes_from_tag(tag):
                 self._feed.restart(scope.window)
 
     start, stop, reset, __call__ = activate, deactivate, clear, context
 
     def collect(self) -> dict[str, float]:
-        """The innermost scope's statistics so far."""
+        """Returns the innermost scope's statistics so far."""
         with self._feed.lock:
             scopes = self._innermost()
         if not scopes:
@@ -100,8 +100,8 @@ class ResourceMetricCollector:
         return self._keys.flatten(scopes[0].prefix, summary, time.time())
 
     def take_snapshots(self) -> Snapshots:
-        """The devices and the watched processes as they are now. It waits for the driver."""
-        points = points_now()
+        """Returns the devices and the watched processes as they are now. Waits for the driver."""
+        points = current_points()
         own = self._keys.own_processes(points)
         devices = [each for device in self.devices for each in (device, *device.mig_devices())]
         return Snapshots(
@@ -114,22 +114,22 @@ class ResourceMetricCollector:
         )
 
     def __getattr__(self, name: str) -> NoReturn:
-        lacks(type(self).__name__, name)
+        raise_unsupported(type(self).__name__, name)
 
     def daemonize(
         self, on_collect: _OnCollect, interval: float | None = None, **options: Any
     ) -> threading.Thread:
-        """`collect_in_background` on this collector."""
+        """Calls `collect_in_background` with this collector."""
         return collect_in_background(on_collect, self, interval, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy, as a spawned process gets, has the same settings and no scope."""
+        """Pickles the settings only, so the copy in a spawned process has no open scope."""
         options: dict[str, Any] = {"root_pids": self.root_pids, "interval": self.interval}
         return partial(type(self), self.devices, **options), ()
 
     def _open(self, tag: str) -> _Scope:
         with self._feed.lock:
-            own = self._own()
+            own = self._own_scopes()
             if any(scope.tag == tag for scope in own):
                 raise RuntimeError(f"The scope {tag!r} is already open. Use another tag.")
             prefix = f"{own[-1].prefix}/{tag}" if own else str(tag)
@@ -142,22 +142,25 @@ class ResourceMetricCollector:
             self._scopes.remove(scope)
             self._feed.close(scope.window)
 
-    def _own(self) -> list[_Scope]:
+    def _own_scopes(self) -> list[_Scope]:
         thread = threading.current_thread()
         return [scope for scope in self._scopes if scope.thread is thread]
 
     def _innermost(self) -> list[_Scope]:
-        """A thread with no scope of its own, such as a logger's, sees the newest of any."""
-        return (self._own() or self._scopes)[-1:]
+        """Returns a list of this thread's innermost scope, or an empty list if none is open.
 
-    def _from_tag(self, tag: str) -> list[_Scope]:
-        for scope in self._own() + self._scopes:
+        A thread with no scope of its own, such as a logger's, gets the newest scope of any thread.
+        """
+        return (self._own_scopes() or self._scopes)[-1:]
+
+    def _scopes_from_tag(self, tag: str) -> list[_Scope]:
+        for scope in self._own_scopes() + self._scopes:
             if scope.tag == tag:
-                return self._from_scope(scope)
+                return self._with_inner_scopes(scope)
         tags = ", ".join(repr(scope.tag) for scope in self._scopes) or "none"
         raise RuntimeError(f"No scope {tag!r} is open. Open are: {tags}.")
 
-    def _from_scope(self, outer: _Scope) -> list[_Scope]:
+    def _with_inner_scopes(self, outer: _Scope) -> list[_Scope]:
         later = self._scopes[self._scopes.index(outer) :]
         return [scope for scope in later if scope.thread is outer.thread]
 
@@ -176,16 +179,16 @@ def collect_in_background(
     """Reports a collector's statistics from a thread of its own.
 
     Args:
-        on_collect: Takes them at once and then each interval, until it returns anything false.
-        collector: Default: a new one, of all GPUs.
+        on_collect: Gets the statistics at once and then each interval, until it returns false.
+        collector: Default: a new collector of all GPUs.
         interval: Seconds between calls. Default: the collector's.
         on_start, on_stop: Called with the collector, before the first call and after the last.
         tag: The scope's name, with which each key starts.
         start: If false, the caller starts the thread.
-        cumulative: If false, each call covers only the time since the last.
+        cumulative: If false, each call covers only the time since the previous call.
 
     Returns:
-        The daemon thread, which has the `collector`.
+        The daemon thread. Its attribute `collector` is the collector.
 
     Example:
         def report(metrics):
@@ -230,7 +233,7 @@ def collect_in_background(
     return thread
 
 
-def _all_of(kind: type, given: Any) -> list[Any]:
+def _checked_list(kind: type, given: Any) -> list[Any]:
     items = list(given) if isinstance(given, Iterable) else None
     if items is None or not all(isinstance(item, kind) for item in items):
         example = "root_pids={os.getpid()}" if kind is int else "gpumon.CudaDevice.all()"

@@ -1,11 +1,17 @@
-"""Names for GPUs: by NVML index, or as CUDA numbers them."""
+"""Device and CudaDevice, which identify a GPU by its NVML index or its CUDA ordinal."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 from gpumon.library.matching import device_fields
-from gpumon.library.snapshots import READINGS, NamedValues, device_readings, lacks, points_now
+from gpumon.library.snapshots import (
+    READINGS,
+    NamedValues,
+    current_points,
+    device_readings,
+    raise_unsupported,
+)
 from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of, log
 from gpumon.model.points import Point
 from gpumon.sources.nvidia.inventory import ListedGpu, list_gpus
@@ -16,24 +22,24 @@ _no_driver, _uncertain_order = WarnOnce(), WarnOnce()
 
 
 def device_count() -> int:
-    """How many GPUs there are, whatever CUDA_VISIBLE_DEVICES says; 0 without a driver.
+    """Returns the number of GPUs, or 0 without a driver. CUDA_VISIBLE_DEVICES is ignored.
 
     Example:
         print(gpumon.device_count())
     """
-    return len(_boards_or_warning())
+    return len(_boards_or_warn())
 
 
 def device_name() -> str | None:
-    """The model of the first GPU, or None without one.
+    """Returns the model of the first GPU, or None if there is no GPU.
 
     Example:
         print(gpumon.device_name())
     """
-    return next((gpu.name for gpu in _boards_or_warning() if gpu.uuid), None)
+    return next((gpu.name for gpu in _boards_or_warn() if gpu.uuid), None)
 
 
-def _boards_or_warning() -> list[ListedGpu]:
+def _boards_or_warn() -> list[ListedGpu]:
     try:
         boards = list_gpus()
     except Failure as error:
@@ -47,19 +53,19 @@ def _boards() -> list[ListedGpu]:
     try:
         return list_gpus()
     except Failure as error:
-        log.debug("%s", error)  # the sampler gives the one warning, once the devices are watched
+        log.debug("%s", error)  # the sampler warns when it starts to watch the devices
         return []
 
 
 class _DeviceType(type):
     def __getattr__(cls, name: str) -> NoReturn:
-        lacks(cls.__name__, name)
+        raise_unsupported(cls.__name__, name)
 
 
 class Device(metaclass=_DeviceType):
     """A GPU for a collector to watch, with nvitop's common readings as methods.
 
-    Each reading waits for the driver, so keep them out of a training step.
+    Each reading waits for the driver, so do not call these methods in a training step.
 
     Args:
         index: Its NVML index or UUID; for a MIG device, (GPU, slot).
@@ -77,11 +83,11 @@ class Device(metaclass=_DeviceType):
 
     @classmethod
     def all(cls: type[_D]) -> list[_D]:
-        return cls._among(_boards())
+        return cls._devices_among(_boards())
 
     @classmethod
     def count(cls) -> int:
-        return len(cls._among(_boards_or_warning()))
+        return len(cls._devices_among(_boards_or_warn()))
 
     @classmethod
     def is_available(cls) -> bool:
@@ -92,22 +98,25 @@ class Device(metaclass=_DeviceType):
         cls: type[_D], indices: int | Iterable[int | tuple[int, int] | str] | None = None
     ) -> list[_D]:
         boards = _boards()
-        devices = cls._among(boards)
+        devices = cls._devices_among(boards)
         if indices is None:
             return devices
-        known = {name: device for device in cls._nameable(devices) for name in device._names()}
+        by_key = {
+            name: device
+            for device in cls._with_mig_devices(devices)
+            for name in device._lookup_keys()
+        }
         chosen = []
-        for index in (
-            indices if isinstance(indices, Iterable) and not isinstance(indices, str) else [indices]
-        ):
-            if index in known:
-                chosen.append(known[index])
+        if isinstance(indices, str) or not isinstance(indices, Iterable):
+            indices = [indices]
+        for index in indices:
+            if index in by_key:
+                chosen.append(by_key[index])
             elif not boards and isinstance(index, int) and index >= 0:
-                chosen.append(
-                    cls._of(ListedGpu(index, ""), index)
-                )  # no driver: its readings are NaN
+                # Without a driver, any index is accepted, and its readings are NaN.
+                chosen.append(cls._from_listed(ListedGpu(index, ""), index))
             else:
-                choices = ", ".join(str(device._names()[0]) for device in devices) or "none"
+                choices = ", ".join(str(device._lookup_keys()[0]) for device in devices) or "none"
                 raise UsageError(f"There is no {cls.__name__} {index!r}. There are: {choices}.")
         return chosen
 
@@ -128,15 +137,15 @@ class Device(metaclass=_DeviceType):
 
     def mig_devices(self) -> list["Device"]:
         partitions = () if self._gpu.mig else self._gpu.partitions or ()
-        return [Device._of(self._gpu._replace(mig=mig), 0) for mig in partitions]
+        return [Device._from_listed(self._gpu._replace(mig=mig), 0) for mig in partitions]
 
     def as_snapshot(self) -> NamedValues:
-        """Its names and all its readings, as attributes."""
-        return self._snapshot(points_now())
+        """Returns an object with the device's names and all its readings as attributes."""
+        return self._snapshot(current_points())
 
     def __getattr__(self, name: str) -> Callable[[], Any]:
         if name not in READINGS:
-            lacks(type(self).__name__, name)
+            raise_unsupported(type(self).__name__, name)
         return lambda: getattr(self.as_snapshot(), name)
 
     def _snapshot(self, points: Sequence[Point]) -> NamedValues:
@@ -154,11 +163,12 @@ class Device(metaclass=_DeviceType):
         ordinal = "" if self.cuda_index is None else f"cuda_index={self.cuda_index}, "
         return f"{type(self).__name__}({ordinal}index={self.index}, name={self.name()!r})"
 
-    def _names(self) -> tuple[object, ...]:
+    def _lookup_keys(self) -> tuple[object, ...]:
+        """Returns the index and the UUID by which `from_indices` finds this device."""
         return self.index if self.cuda_index is None else self.cuda_index, self.uuid()
 
     @classmethod
-    def _of(cls: type[_D], gpu: ListedGpu, position: int) -> _D:
+    def _from_listed(cls: type[_D], gpu: ListedGpu, position: int) -> _D:
         device = object.__new__(cls)
         device._gpu = gpu
         if isinstance(device, CudaDevice):
@@ -166,18 +176,18 @@ class Device(metaclass=_DeviceType):
         return device
 
     @classmethod
-    def _among(cls: type[_D], boards: Sequence[ListedGpu]) -> list[_D]:
-        gpus = _visible(boards) if issubclass(cls, CudaDevice) else boards
-        return [cls._of(gpu, position) for position, gpu in enumerate(gpus)]
+    def _devices_among(cls: type[_D], boards: Sequence[ListedGpu]) -> list[_D]:
+        gpus = _visible_to_cuda(boards) if issubclass(cls, CudaDevice) else boards
+        return [cls._from_listed(gpu, position) for position, gpu in enumerate(gpus)]
 
     @classmethod
-    def _nameable(cls: type[_D], devices: list[_D]) -> list[_D]:
+    def _with_mig_devices(cls: type[_D], devices: list[_D]) -> list[_D]:
         slices = [mig._gpu for device in devices for mig in device.mig_devices()]
-        return devices + [cls._of(gpu, 0) for gpu in slices]
+        return devices + [cls._from_listed(gpu, 0) for gpu in slices]
 
 
 class CudaDevice(Device):
-    """A `Device` as this process's CUDA numbers it, so by CUDA_VISIBLE_DEVICES.
+    """A `Device` that is numbered as CUDA numbers it, following CUDA_VISIBLE_DEVICES.
 
     Args:
         index: Its CUDA ordinal, or its UUID.
@@ -190,13 +200,13 @@ class CudaDevice(Device):
 Device.cuda = CudaDevice
 
 
-def _visible(boards: Sequence[ListedGpu]) -> list[ListedGpu]:
+def _visible_to_cuda(boards: Sequence[ListedGpu]) -> list[ListedGpu]:
     value = os.environ.get("CUDA_VISIBLE_DEVICES")
     is_by_index = value is None or value.strip()[:1].isdigit()
     is_mixed = len({gpu.name for gpu in boards if gpu.uuid}) > 1
     if is_mixed and is_by_index and os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         _uncertain_order.begin(
-            "These GPUs are of different models, so CUDA may number them otherwise than gpumon."
+            "These GPUs are of different models, so CUDA may number them differently from gpumon."
             " Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in CUDA_VISIBLE_DEVICES."
         )
     return visible_gpus(value, boards)

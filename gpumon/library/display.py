@@ -16,6 +16,8 @@ NAME_WIDTH = 16
 
 @dataclass(frozen=True)
 class Display:
+    """gpustat's display options, and the printing that they control."""
+
     with_colors: bool = True
     show_cmd: bool = False
     show_full_cmd: bool = False
@@ -43,11 +45,11 @@ class Display:
 
     def show(self, averages: Averages) -> None:
         for gpu in averages:
-            say(self._line(gpu), getattr(self.term, "does_styling", None))
+            print_line(self._line(gpu), getattr(self.term, "does_styling", None))
 
     def _line(self, gpu: GpuAverage) -> str:
-        index = self._paint(f"[{gpu.index}]", "cyan")
-        name = "" if self.gpuname_width == 0 else self._paint(self._name(gpu), "blue") + " |"
+        index = self._colour(f"[{gpu.index}]", "cyan")
+        name = "" if self.gpuname_width == 0 else self._colour(self._name(gpu), "blue") + " |"
         used = self._cell(gpu.memory_used, "", "bright_yellow", 5)
         total = self._cell(gpu.memory_total, "", "yellow", 5)
         line = f"{index} {name}{self._readings(gpu)} | {used} / {total} MB"
@@ -86,10 +88,10 @@ class Display:
         text = ""
         for process in processes:
             names = [process["username"]] if self.show_user or not self.show_cmd else []
-            names += [self._paint(process["command"], "cyan")] if self.show_cmd else []
+            names += [self._colour(process["command"], "cyan")] if self.show_cmd else []
             pid = f"/{process['pid']}" if self.show_pid else ""
             memory = "?" if process["gpu_memory_usage"] is None else process["gpu_memory_usage"]
-            text += f" {':'.join(names)}{pid}({self._paint(f'{memory}M', 'yellow')})"
+            text += f" {':'.join(names)}{pid}({self._colour(f'{memory}M', 'yellow')})"
         for process in processes if self.show_full_cmd else ():
             branch = "└" if process is processes[-1] else "├"
             cpu, ram = process["cpu_percent"], process["cpu_memory_usage"]
@@ -100,14 +102,14 @@ class Display:
         return text
 
     def _cell(self, value: int | None, unit: str, colour: str, width: int = 3) -> str:
-        return self._paint(f"{'??' if value is None else value:>{width}}{unit}", colour)
+        return self._colour(f"{'??' if value is None else value:>{width}}{unit}", colour)
 
-    def _paint(self, text: str, colour: str) -> str:
+    def _colour(self, text: str, colour: str) -> str:
         return click.style(text, fg=colour) if self.with_colors else text
 
 
-def say(line: str, colours: bool | None = None) -> None:
-    # Left to find the stream itself, click would write past a progress bar that redirects it.
+def print_line(line: str, colours: bool | None = None) -> None:
+    # Without `file`, click would bypass a progress bar that has redirected sys.stdout.
     click.echo(line, file=sys.stdout, color=colours)
 
 

@@ -1,17 +1,20 @@
-"""What the Keras and Lightning callbacks that print each epoch's averages have in common."""
+"""The base class of the Keras and Lightning callbacks that print each epoch's averages."""
 
 import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from gpumon.library.averages import averaged_values
-from gpumon.library.display import Display, energy_line, say
+from gpumon.library.display import Display, energy_line, print_line
 from gpumon.library.feed import Feed, positive_seconds
 from gpumon.library.monitor import GPUStatMonitor
 
 
 class EpochAverages:
-    """The epochs share one feed, so that only the first can wait for the driver."""
+    """Runs a monitor for each epoch.
+
+    The monitors share one feed, so only the first epoch waits for the driver.
+    """
 
     monitor: GPUStatMonitor | None = None
     _feed: Feed | None = None
@@ -23,23 +26,23 @@ class EpochAverages:
         self.delay, self.display_options = delay, display_options or {}
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy, as a spawned rank gets, starts its own threads."""
-        return {**vars(self), "monitor": None, "_feed": None, "_if_dropped": None}
+        """Leaves out the threads. The copy in a spawned rank starts its own."""
+        return {**vars(self), "monitor": None, "_feed": None, "_finalizer": None}
 
     def _begin_epoch(self) -> None:
         self._stop_monitor()
         self._feed = self._feed or Feed(self.delay, averaged_values)
         self.monitor = GPUStatMonitor(self.delay, self.display_options, _feed=self._feed)
-        # Keras calls no hook when `fit` fails.
-        self._if_dropped = weakref.finalize(self, _abandon, self.monitor, self._feed)
+        # Keras calls no hook when `fit` fails, so sampling also ends with the callback object.
+        self._finalizer = weakref.finalize(self, _abandon, self.monitor, self._feed)
 
     def _end_epoch(self) -> None:
         if self.monitor and not self.monitor.stopped:
             self._stop_monitor()
-            say("")
+            print_line("")
             self.monitor.display_average_stats_per_gpu()
             if averages := self.monitor.average_stats:
-                say(energy_line(averages))
+                print_line(energy_line(averages))
 
     def _end_training(self) -> None:
         self._stop_monitor()
@@ -49,7 +52,7 @@ class EpochAverages:
     def _stop_monitor(self) -> None:
         if self.monitor:
             self.monitor.stop()
-            self._if_dropped.detach()
+            self._finalizer.detach()
 
 
 def _abandon(monitor: GPUStatMonitor, feed: Feed) -> None:

@@ -1,4 +1,4 @@
-"""nvitop's keys, and which of our fields stands behind each."""
+"""Maps gpumon's fields to the keys of nvitop's collector."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +13,7 @@ from gpumon.library.matching import device_fields, processes_on
 from gpumon.library.window import MeanMinMaxLast, WindowSummary
 from gpumon.model.catalogue import GPU, HOST, PID
 from gpumon.model.gpus import Gpu, gpu_of
-from gpumon.model.periods import SECOND
+from gpumon.model.periods import MINUTE_SECONDS, SECOND
 from gpumon.model.points import Fields, Point
 from gpumon.sources.nvidia.inventory import ListedGpu
 
@@ -21,7 +21,7 @@ MIB, GIB = 2**20, 2**30
 INIT_PID = 1
 RUNNING_TIME = "running_time (min)"
 
-# Key -> field, and the field's units in one of the key's.
+# For each of nvitop's keys: gpumon's field, and the divisor that gives the key's unit.
 HOST_METRICS = {
     "cpu_percent (%)": ("cpu_percent", 1),
     "memory_percent (%)": ("memory_percent", 1),
@@ -47,7 +47,7 @@ PROCESS_HOST_METRICS = {
     "cpu_percent (%)": ("cpu_percent", 1),
     "host_memory (MiB)": ("host_memory_bytes", MIB),
     "host_memory_percent (%)": ("host_memory_percent", 1),
-    RUNNING_TIME: ("running_seconds", 60),
+    RUNNING_TIME: ("running_seconds", MINUTE_SECONDS),
 }
 PROCESS_DEVICE_METRICS = {
     "gpu_memory (MiB)": ("memory_used_bytes", MIB),
@@ -58,7 +58,7 @@ PROCESS_DEVICE_METRICS = {
 
 
 def energy_of(gpu: Gpu, summary: WindowSummary) -> Energy:
-    """One that did not answer when it was listed is known by its index alone."""
+    """Returns a GPU's energy. A GPU that did not answer when it was listed is found by index."""
     if gpu.uuid:
         return summary.energy.get(gpu.id, Energy())
     boards = (gpu_of(p.tags) for p in summary.newest.points if p.measurement == GPU)
@@ -67,12 +67,12 @@ def energy_of(gpu: Gpu, summary: WindowSummary) -> Energy:
 
 
 def energy_key(gpu: ListedGpu) -> str:
-    """A MIG device has no meter of its own, so its figure says that it is the board's."""
+    """Returns the key for a device's energy. A MIG device can report only its board's energy."""
     return "board_energy (J)" if gpu.mig else "energy (J)"
 
 
 class Keys:
-    """Turns points into one collector's values, and their summary into what it returns."""
+    """Extracts one collector's values from points, and names the statistics that it returns."""
 
     def __init__(self, devices: Sequence[Device], root_pids: Collection[int]) -> None:
         watched = [each for device in devices for each in (device, *device.mig_devices())]
@@ -82,18 +82,18 @@ class Keys:
             f"{_label(device)}/{energy_key(device._gpu)}": device._gpu.board for device in devices
         }
         self._roots = root_pids
-        self._is_ours: dict[tuple[int, float | None], bool] = {}
-        self._flattened: tuple[str, object, dict[str, float]] = ("", None, {})
+        self._is_watched: dict[tuple[int, float | None], bool] = {}
+        self._last_flat_stats: tuple[str, object, dict[str, float]] = ("", None, {})
 
     def values(self, points: Sequence[Point]) -> dict[str, float]:
         host = next((point.fields for point in points if point.measurement == HOST), {})
         no_swap = {"swap_used_percent": 0} if host.get("swap_used_bytes") == 0 else {}
-        values = _pick("host", HOST_METRICS, no_swap | _with_percent(host, host))
-        ours = self.own_processes(points)
+        values = _values_in_scope("host", HOST_METRICS, no_swap | _with_memory_percent(host, host))
+        watched = self.own_processes(points)
         for label, gpu in self._gpus.items():
             device = device_fields(gpu, points)
-            values |= _pick(label, DEVICE_METRICS, _with_percent(device, device))
-            for point in processes_on(gpu, ours):
+            values |= _values_in_scope(label, DEVICE_METRICS, _with_memory_percent(device, device))
+            for point in processes_on(gpu, watched):
                 values |= _process_values(point, label, device, host)
         return values
 
@@ -101,9 +101,9 @@ class Keys:
         flat = self._flat_stats(prefix, summary.stats).copy()
         if self._boards:
             for key, gpu in self._energy_keys.items():
-                flat[f"{prefix}/{key}"] = _number(energy_of(gpu, summary).joules)
+                flat[f"{prefix}/{key}"] = _nan_if_none(energy_of(gpu, summary).joules)
             total = total_energy([energy_of(gpu, summary) for gpu in self._boards])
-            flat[f"{prefix}/energy (J)"] = _number(total.joules)
+            flat[f"{prefix}/energy (J)"] = _nan_if_none(total.joules)
             flat[f"{prefix}/energy_estimated"] = float(total.estimated)
             flat[f"{prefix}/energy_mismatch"] = float(total.mismatch)
             flat[f"{prefix}/energy_partial"] = float(total.partial)
@@ -114,26 +114,29 @@ class Keys:
         return flat
 
     def _flat_stats(self, prefix: str, stats: Mapping[str, MeanMinMaxLast]) -> dict[str, float]:
-        """Kept, because the steps between two samples all report the same statistics."""
-        last_prefix, last_stats, flat = self._flattened
+        """Returns the statistics by key. The result is cached until the next sample."""
+        last_prefix, last_stats, flat = self._last_flat_stats
         if stats is not last_stats or prefix != last_prefix:
             keys = _stat_keys(prefix, tuple(stats))
             flat = dict(zip(keys, chain.from_iterable(stats.values()), strict=True))
-            self._flattened = (prefix, stats, flat)
+            self._last_flat_stats = (prefix, stats, flat)
         return flat
 
     def own_processes(self, points: Sequence[Point]) -> list[Point]:
+        """Returns the points of the root processes and their descendants."""
         holdings = [point for point in points if point.measurement == PID]
         keys = [(point.fields["pid"], point.fields.get("started_seconds")) for point in holdings]
-        known = self._is_ours
-        is_ours = {key: known[key] if key in known else self._descends(*key) for key in keys}
-        self._is_ours = is_ours
-        return [point for point, key in zip(holdings, keys, strict=True) if is_ours[key]]
+        known = self._is_watched
+        is_watched = {
+            key: known[key] if key in known else self._descends_from_root(*key) for key in keys
+        }
+        self._is_watched = is_watched
+        return [point for point, key in zip(holdings, keys, strict=True) if is_watched[key]]
 
-    def _descends(self, pid: int, started: float | None) -> bool:
+    def _descends_from_root(self, pid: int, started: float | None) -> bool:
         if pid in self._roots or INIT_PID in self._roots:
             return True
-        if started is None:  # from another PID namespace: a local namesake is someone else
+        if started is None:  # in another PID namespace, so the PID means nothing here
             return False
         try:
             return any(parent.pid in self._roots for parent in psutil.Process(pid).parents())
@@ -142,25 +145,27 @@ class Keys:
 
 
 def _process_values(point: Point, label: str, device: Fields, host: Fields) -> dict[str, float]:
-    fields = _with_percent(point.fields, device)
+    fields = _with_memory_percent(point.fields, device)
     if "started_seconds" in fields:
         fields["running_seconds"] = max(0, point.time_ns / SECOND - fields["started_seconds"])
     if "host_memory_bytes" in fields and "memory_total_bytes" in host:
         share = fields["host_memory_bytes"] / host["memory_total_bytes"]
         fields["host_memory_percent"] = 100 * share
     scope = f"pid:{fields['pid']}"
-    on_host = _pick(f"{scope}/host", PROCESS_HOST_METRICS, fields)
-    return on_host | _pick(f"{scope}/{label}", PROCESS_DEVICE_METRICS, fields)
+    on_host = _values_in_scope(f"{scope}/host", PROCESS_HOST_METRICS, fields)
+    return on_host | _values_in_scope(f"{scope}/{label}", PROCESS_DEVICE_METRICS, fields)
 
 
-def _with_percent(fields: Fields, whole: Fields) -> Fields:
+def _with_memory_percent(fields: Fields, whole: Fields) -> Fields:
     used, total = fields.get("memory_used_bytes"), whole.get("memory_total_bytes")
     if used is None or not total:
         return dict(fields)
     return fields | {"memory_percent": round(100 * used / total, 1)}
 
 
-def _pick(scope: str, metrics: dict[str, tuple[str, int]], fields: Fields) -> dict[str, float]:
+def _values_in_scope(
+    scope: str, metrics: dict[str, tuple[str, int]], fields: Fields
+) -> dict[str, float]:
     return {
         f"{scope}/{key}": fields.get(field, math.nan) / unit
         for key, (field, unit) in metrics.items()
@@ -169,7 +174,8 @@ def _pick(scope: str, metrics: dict[str, tuple[str, int]], fields: Fields) -> di
 
 @lru_cache(maxsize=32)
 def _stat_keys(prefix: str, names: tuple[str, ...]) -> list[str]:
-    # Of the three statistics under the running time's bare key, the last one stays: its maximum.
+    # The running time has no /mean, /min or /max. These three share the bare key, where the
+    # maximum is written last and so stays.
     return [
         f"{prefix}/{name}{stat}"
         for name in names
@@ -186,5 +192,5 @@ def _label(device: Device) -> str:
     return label if device.cuda_index is None else f"cuda:{device.cuda_index} ({label})"
 
 
-def _number(value: float | None) -> float:
+def _nan_if_none(value: float | None) -> float:
     return math.nan if value is None else value

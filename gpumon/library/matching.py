@@ -8,7 +8,7 @@ from gpumon.sources.nvidia.inventory import ListedGpu
 
 
 def device_fields(gpu: ListedGpu, points: Iterable[Point]) -> Fields:
-    """The readings of a board or a MIG device; none if it did not answer."""
+    """Returns the readings of a board or a MIG device, or an empty dict if it has no point."""
     kind, instance = (MIG, str(gpu.mig.instance)) if gpu.mig else (GPU, None)
     own = (point for point in points if point.measurement == kind and _is_on(gpu, point))
     return next((point.fields for point in own if point.tag("mig_instance") == instance), {})

@@ -1,4 +1,4 @@
-"""The monitor: one window over every GPU."""
+"""Implements GPUStatMonitor, which averages all GPUs over one time window."""
 
 import threading
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ class GPUStatMonitor(threading.Thread):
 
     Args:
         delay: Seconds between samples.
-        display_options: gpustat's, such as `{"show_power": True}`, for the printed lines.
+        display_options: gpustat's options for the printed lines, such as `{"show_power": True}`.
 
     Example:
         monitor = gpumon.GPUStatMonitor(delay=1)
@@ -70,7 +70,7 @@ class GPUStatMonitor(threading.Thread):
         Display.parse(self.display_options).show(self.average_stats)
 
     def run(self) -> None:
-        # The thread only lets go of the sampler, so that `stop` need not wait.
+        # This thread only releases the sampler, so that `stop` does not have to wait for that.
         self._ending.get()
         self._feed.close(self._window)
         if self._owns_feed:

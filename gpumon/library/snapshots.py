@@ -1,4 +1,4 @@
-"""Readings of this moment, under nvitop's names and in its units."""
+"""The current readings, with nvitop's names and units."""
 
 import math
 import time
@@ -10,8 +10,8 @@ from gpumon.library.feed import Feed
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Fields, Point
 
-FRESH_SECONDS = 0.02  # so that several readings in a row take one sample
-# nvitop's name -> our field, and nvitop's units in one of ours.
+FRESH_SECONDS = 0.02  # several readings within this time share one sample
+# For each of nvitop's names: gpumon's field, and the factor that gives nvitop's unit.
 _NUMBERS = {
     "gpu_utilization": ("utilization_percent", 1),
     "memory_utilization": ("memory_utilization_percent", 1),
@@ -38,17 +38,17 @@ class Snapshots(NamedTuple):
 
 class NamedValues(SimpleNamespace):
     def __getattr__(self, name: str) -> NoReturn:
-        lacks("A snapshot", name)
+        raise_unsupported("A snapshot", name)
 
 
-def lacks(owner: str, name: str) -> NoReturn:
+def raise_unsupported(owner: str, name: str) -> NoReturn:
     raise AttributeError(
         f"{owner} has no {name!r}. gpumon has only some of nvitop's names: see docs/library.md."
     )
 
 
-class _Present:
-    """It keeps the driver's session, so that no reading has to wake the GPUs again."""
+class _CurrentReadings:
+    """Samples on request. It keeps the driver's session open, so the GPUs need not wake again."""
 
     def __init__(self) -> None:
         self._session = Feed(HOUR_SECONDS, lambda _: {})
@@ -57,14 +57,14 @@ class _Present:
     def points(self) -> Sequence[Point]:
         if time.monotonic() - self._newest[0] > FRESH_SECONDS:
             self._session.start()
-            feed = Feed(HOUR_SECONDS, lambda _: {})  # a new one gets a sample at once
+            feed = Feed(HOUR_SECONDS, lambda _: {})  # a new feed gets a sample at once
             points = feed.newest().points
             feed.release()
             self._newest = (time.monotonic(), points)
         return self._newest[1]
 
 
-points_now = _Present().points
+current_points = _CurrentReadings().points
 
 
 def device_readings(fields: Fields) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def device_readings(fields: Fields) -> dict[str, Any]:
         for name, (field, scale) in _NUMBERS.items()
     }
     readings["memory_percent"] = round(100 * readings["memory_used"] / readings["memory_total"], 1)
-    return readings | {f"{name}_human": _size(readings[name]) for name in _SIZES}
+    return readings | {f"{name}_human": _nvitop_size(readings[name]) for name in _SIZES}
 
 
 def process_snapshot(process: Point, device: object) -> NamedValues:
@@ -86,7 +86,7 @@ def process_snapshot(process: Point, device: object) -> NamedValues:
         username=process.tag("user"),
         command=process.tag("command"),
         gpu_memory=number("memory_used_bytes"),
-        gpu_memory_human=_size(number("memory_used_bytes")),
+        gpu_memory_human=_nvitop_size(number("memory_used_bytes")),
         gpu_sm_utilization=number("utilization_percent"),
         gpu_memory_utilization=number("memory_utilization_percent"),
         cpu_percent=number("cpu_percent"),
@@ -94,7 +94,8 @@ def process_snapshot(process: Point, device: object) -> NamedValues:
     )
 
 
-def _size(count: float) -> str:
+def _nvitop_size(count: float) -> str:
+    """Formats a number of bytes as nvitop does for the sizes that GPUs have."""
     if math.isnan(count):
         return "N/A"
     return f"{round(count / 2**20)}MiB" if count <= 20 * 2**30 else f"{count / 2**30:.2f}GiB"

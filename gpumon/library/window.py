@@ -1,4 +1,4 @@
-"""Statistics and energy over a stretch of time, in constant memory."""
+"""Computes statistics and energy over a time window, in constant memory."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
@@ -11,13 +11,13 @@ from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.points import Point
 
 MeanMinMaxLast = tuple[float, float, float, float]
-MAX_ENDED_SERIES = 128  # of 16 processes
-LEAST_SECONDS = 2.0  # the driver averages utilization and power over up to a second
+MAX_ENDED_SERIES = 128  # enough for 16 processes
+MIN_SECONDS = 2.0  # the driver averages utilization and power over up to a second
 _UNKNOWN = (math.nan,) * 4
 
 
 class Sample:
-    """One tick: its points, and the numbers that a monitor took from them (NaN if unknown)."""
+    """The points of one tick, and the values that a monitor took from them (NaN if unknown)."""
 
     def __init__(
         self, monotonic: float, epoch: float, points: Sequence[Point], values: Mapping[Any, float]
@@ -36,8 +36,8 @@ class WindowSummary(NamedTuple):
 
     @property
     def is_too_short(self) -> bool:
-        """Whether its readings may tell as much of the time before it as of itself."""
-        return self.seconds < LEAST_SECONDS or not self.samples
+        """Whether the readings may describe the time before the window as much as the window."""
+        return self.seconds < MIN_SECONDS or not self.samples
 
 
 class Window:
@@ -61,7 +61,7 @@ class Window:
             self._series[name].seen_at = at
         for name, series in self._series.items():
             series.add(at, values.get(name, math.nan))
-        # Those of processes that have ended. Only the newest stay, so that a scope stays cheap.
+        # Of the processes that have ended, only the newest are kept, so that memory is bounded.
         if len(self._series) > len(values) + MAX_ENDED_SERIES:
             ended = sorted(self._series.keys() - values.keys(), key=self._order_of_ending)
             for name in ended[:-MAX_ENDED_SERIES]:
@@ -74,7 +74,7 @@ class Window:
         return self._series[name].seen_at, str(name)
 
     def summary(self, now: float, newest: Sample) -> WindowSummary:
-        """A window that no sample has fallen into reports the newest one."""
+        """Returns the statistics so far. If the window has no sample yet, `newest` stands in."""
         seconds = now - self._start
         if not self._samples:
             energy = {
@@ -89,7 +89,10 @@ class Window:
 
 
 class _Series:
-    """One value, in straight lines between samples. Its first reaches back, its last forward."""
+    """The time-weighted statistics of one value, interpolated linearly between samples.
+
+    The first sample also counts for the time before it, and the last sample for the time after it.
+    """
 
     def __init__(self, start: float) -> None:
         self._at = self.seen_at = start

@@ -18,18 +18,18 @@ from gpumon.storage.store import Status, Store
 
 FORMAT_VERSION = 1
 MAX_LINE_BYTES = 65_536
-# Only these two are replaced: our header, and that of gpu_monitor's `nvidia-smi dmon -o DT`.
+# A file is replaced only if it has gpumon's header, or that of gpu_monitor (`nvidia-smi dmon`).
 _LOG_HEADER = re.compile(rb"time,host,.*,format_version$|# ?Date +Time +gpu ")
 
 
 def spreadsheet_safe(value: object) -> object:
-    """Keeps a spreadsheet from running text as a formula."""
+    """Puts a quote before text that a spreadsheet would run as a formula."""
     is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if is_formula else value
 
 
 class CsvFile(Store):
-    """A store. An unknown reading is an empty cell."""
+    """A store that writes a CSV log. An unknown reading is an empty cell."""
 
     def __init__(self, path: Path, labels: Labels, replace: bool = False) -> None:
         self.path = path
@@ -38,10 +38,11 @@ class CsvFile(Store):
         fields = [name for name in CATALOGUE[GPU] if name not in self._tags]
         self._columns = ["time", *dict(labels.tags), *GPU_TAGS, *fields, "format_version"]
         self._stored = self._dropped = 0
-        self._size: int | None = 0 if replace else None  # a daemon's log may be rotated
+        # The size after the last write. It is not tracked for a daemon, whose log may be rotated.
+        self._size: int | None = 0 if replace else None
         self._lock_file: IO[bytes] | None = None
         try:
-            if self._is_alone():
+            if self._try_exclusive_lock():
                 if replace:
                     self._empty_old_log()
                 self._continue_or_start()
@@ -49,10 +50,10 @@ class CsvFile(Store):
             else:
                 self._lock(fcntl.LOCK_SH)
                 log.warning("Another process writes %s too, so it has each GPU's rows twice.", path)
-                self._adopt_header()
+                self._use_existing_header()
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                return  # the name is not wrong, and `store` keeps trying
+                return  # the path is valid, and `store` tries again when there is room
             self.close(0)
             raise UsageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
         except UsageError:
@@ -77,13 +78,18 @@ class CsvFile(Store):
     def status(self) -> Status:
         return Status(str(self.path), self._stored, self._dropped)
 
-    def _is_alone(self) -> bool:
-        """Each writer holds a shared lock, so that a later one, such as a rank, empties nothing."""
+    def _try_exclusive_lock(self) -> bool:
+        """Returns whether no other process writes the file.
+
+        Each writer holds a shared lock, so that a later writer, such as another rank of the same
+        job, does not empty the file.
+        """
         if self.path.is_file() or not self.path.exists():
             self._lock_file = self.path.open("a+b")
         return self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def _lock(self, operation: int) -> bool:
+        """Returns False only if another process holds the lock."""
         try:
             if self._lock_file:
                 fcntl.flock(self._lock_file, operation)
@@ -96,7 +102,7 @@ class CsvFile(Store):
         return [spreadsheet_safe(row.get(column)) for column in self._columns]
 
     def _append(self, rows: list[list[object]]) -> None:
-        # Opened for each write, so that a rotated file starts again with its header.
+        # The file is opened for each write, so that a new file after a rotation gets its header.
         with self.path.open("ab", buffering=0) as file:
             is_file = self.path.is_file()
             size = file.tell() if is_file else self.has_stored.is_set()
@@ -126,12 +132,12 @@ class CsvFile(Store):
 
     def _continue_or_start(self) -> None:
         if self.path.is_file() and self.path.stat().st_size:
-            self._adopt_header()
-            self._end_last_row()
+            self._use_existing_header()
+            self._repair_last_row()
         elif self.path.is_file() or self.path.is_dir() or not self.path.exists():
             self._append([])
 
-    def _adopt_header(self) -> None:
+    def _use_existing_header(self) -> None:
         with self.path.open(encoding="utf-8-sig", errors="replace") as file:
             header = next(csv.reader([file.readline(MAX_LINE_BYTES).replace("\0", "")]), [])
         header = [column.removeprefix("'") for column in header]
@@ -142,7 +148,8 @@ class CsvFile(Store):
             )
         self._columns = header
 
-    def _end_last_row(self) -> None:
+    def _repair_last_row(self) -> None:
+        """Ends a complete last row that lacks its newline, or removes an incomplete one."""
         with self.path.open("r+b") as file:
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - MAX_LINE_BYTES))
             complete, newline, rest = file.read().rpartition(b"\n")

@@ -20,7 +20,7 @@ from gpumon.storage.store import Status, Store
 PORT = 8097
 CONNECT_SECONDS, REPLY_SECONDS = 1.5, 10.0
 PAUSE_SECONDS, RETRY_SECONDS = 0.5, 2.0
-MAX_WAITING = 10_000  # values of one curve
+MAX_WAITING = 10_000  # the most values of one curve that wait for the server
 GPU_WINDOWS = {
     "GPU Usage": "utilization_percent",
     "GPU Memory": "memory_used_percent",
@@ -30,7 +30,7 @@ HOST_WINDOW = "CPU/RAM Usage"
 HOST_CURVES = {"cpu": "cpu_percent", "ram": "memory_used_percent"}
 _WINDOWS = (*GPU_WINDOWS, HOST_WINDOW)
 
-Values = list[tuple[int, float | None]]  # the tick's number, and None for a gap
+Values = list[tuple[int, float | None]]  # the tick's number and the value; None is a gap
 
 
 class _Curve(NamedTuple):
@@ -39,7 +39,7 @@ class _Curve(NamedTuple):
 
 
 class Visdom(Store):
-    """A store. It sends on a thread of its own, which `close` can break off."""
+    """A store that sends values to Visdom on its own thread. `close` can abort a request."""
 
     def __init__(self, url: SplitResult) -> None:
         self._server = _VisdomClient(url)
@@ -48,7 +48,7 @@ class Visdom(Store):
         self._tick, self._tick_ns = -1, 0
         self._stored = self._dropped = 0
         self._outage = WarnOnce()
-        self._more, self._closing = threading.Event(), threading.Event()
+        self._has_new_values, self._closing = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="gpumon-visdom", daemon=True)
 
     def store(self, points: list[Point]) -> None:
@@ -60,14 +60,14 @@ class Visdom(Store):
                     waiting = self._waiting.setdefault(curve, deque(maxlen=MAX_WAITING))
                     self._dropped += len(waiting) == MAX_WAITING
                     waiting.append((self._tick, value))
-        self._more.set()
+        self._has_new_values.set()
         if self._thread.ident is None:
             self._thread.start()
 
     def close(self, deadline: float) -> None:
         self._server.deadline = deadline
         self._closing.set()
-        self._more.set()
+        self._has_new_values.set()
         if self._thread.ident:
             self._thread.join(max(0, deadline - time.monotonic()))
             self._server.hang_up()
@@ -82,17 +82,17 @@ class Visdom(Store):
     def _run(self) -> None:
         is_last_try = False
         while not is_last_try:
-            self._more.wait()
-            self._more.clear()
+            self._has_new_values.wait()
+            self._has_new_values.clear()
             is_last_try = self._closing.is_set()
             try:
                 self._send_waiting()
             except Failure as error:
                 self._outage.begin(f"{error} Recording goes on.", cause_of(error))
-                self._more.set()
+                self._has_new_values.set()
             self._closing.wait(RETRY_SECONDS if self._outage.message else PAUSE_SECONDS)
             if self._closing.is_set():
-                self._more.set()
+                self._has_new_values.set()
         self._server.disconnect()
 
     def _send_waiting(self) -> None:
@@ -112,7 +112,7 @@ def _values(point: Point) -> dict[_Curve, float | None]:
     if point.measurement == HOST:
         return {_Curve(HOST_WINDOW, n): point.fields.get(f) for n, f in HOST_CURVES.items()}
     if point.measurement == GPU and (model := point.tag("model")):
-        name = html.escape(f"{point.tag('gpu')}: {model}", quote=False)  # Plotly reads tags
+        name = html.escape(f"{point.tag('gpu')}: {model}", quote=False)  # Plotly reads HTML
         return {_Curve(title, name): point.fields.get(f) for title, f in GPU_WINDOWS.items()}
     return {}
 
@@ -148,10 +148,10 @@ class _VisdomClient:
             raise self._failure("it does not answer as Visdom does", cause=200)
 
     def hang_up(self) -> None:
-        """For another thread, to break off a request."""
-        if waiting := self._socket:
+        """Aborts a running request. Another thread calls this."""
+        if sock := self._socket:
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(waiting, socket.SHUT_RDWR)  # below any TLS layer
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # bypasses the TLS layer
 
     def disconnect(self) -> None:
         self._connection.close()
@@ -159,11 +159,11 @@ class _VisdomClient:
     def _post(self, path: str, content: dict[str, object]) -> bytes:
         connection, body = self._connection, json.dumps({"eid": self._environment, **content})
         try:
-            # Connecting cannot be broken off, so it must end by the deadline.
-            if (left := self.deadline - time.monotonic()) <= 0:
+            # Connecting cannot be aborted, so it must end by the deadline.
+            if (seconds_left := self.deadline - time.monotonic()) <= 0:
                 raise TimeoutError("timed out")
             if not connection.sock:
-                connection.timeout = min(CONNECT_SECONDS, left)
+                connection.timeout = min(CONNECT_SECONDS, seconds_left)
                 connection.connect()
                 self._socket = connection.sock
                 connection.sock.settimeout(REPLY_SECONDS)
@@ -183,7 +183,7 @@ class _VisdomClient:
     def _failure(self, text: str, cause: int | None) -> Failure:
         """Drops the connection, and returns the error. `cause` is an HTTP status or an errno."""
         self.disconnect()
-        self._has_environment = False  # the server may have started afresh
+        self._has_environment = False  # the server may have been restarted
         return Failure(
             f"Cannot draw on {self.url}: {text}. Check the address, and that Visdom runs"
             " without a login.",

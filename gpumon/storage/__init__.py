@@ -1,1 +1,1 @@
-"""The stores, each with its writer and its reader."""
+"""The stores. Each store has a writer and a reader."""

@@ -1,4 +1,4 @@
-"""Which store the settings name. Each is imported only if it is chosen."""
+"""Opens the store that the settings name. A store's modules are imported only if it is used."""
 
 import contextlib
 import os
@@ -13,9 +13,9 @@ from gpumon.model.periods import DAY, Period
 from gpumon.storage.reader import Reader, Reduce
 from gpumon.storage.store import Store
 
-# How long a query may take: for a report, for the whole fleet's present state, and for one host.
+# How long a query may take: for a report, for the current state of the fleet, and for one host.
 QUERY_SECONDS, FLEET_QUERY_SECONDS, QUICK_QUERY_SECONDS = 300.0, 20.0, 10.0
-PROBE_SECONDS = 2.0
+PROBE_SECONDS = 2.0  # for the test of whether a login can write
 
 
 def open_store(settings: Settings) -> Store:
@@ -29,19 +29,23 @@ def open_store(settings: Settings) -> Store:
 
 
 def open_own_store(settings: Settings) -> Store:
-    """For a user's run: their local history, if the machine's login is not seen to write."""
-    if settings.has_shared_login and not _may_write(settings):
+    """Opens the store for a user's own run.
+
+    With the machine's shared login, the run goes to the user's local history unless a test write
+    succeeds.
+    """
+    if settings.has_shared_login and not _login_can_write(settings):
         settings = replace(settings, host=None, database=None)
     return open_store(settings)
 
 
-def _may_write(settings: Settings) -> bool:
+def _login_can_write(settings: Settings) -> bool:
     from gpumon.storage.influx.server import Server
 
     assert settings.endpoint
     server = Server(settings.endpoint, PROBE_SECONDS)
     with contextlib.closing(server), contextlib.suppress(Failure):
-        return server.write([]).status in (204, 400)  # some call an empty write a bad one
+        return server.write([]).status in (204, 400)  # some servers refuse an empty write
     return False
 
 
@@ -51,7 +55,7 @@ def open_reader(
     timeout: float = QUERY_SECONDS,
     period: Period | None = None,
 ) -> Reader:
-    """Of all hosts, unless one is named. `period` helps to choose between local histories."""
+    """Opens a reader of all hosts, or of one. `period` helps to choose between local histories."""
     reader: Reader
     if endpoint := settings.endpoint:
         reader = _server_reader(endpoint, settings.labels.series, timeout)
@@ -84,7 +88,7 @@ def _server_reader(endpoint: Endpoint, series: str, timeout: float) -> Reader:
 
 
 def service_folder(settings: Settings) -> Path | None:
-    """Where this machine's service keeps its history, unless the user has named a folder."""
+    """Returns the state folder of this machine's service, unless the user has named a folder."""
     folder = None if settings.state_dir else settings.service_folder
     return folder if folder and os.path.lexists(folder) else None
 
@@ -99,7 +103,10 @@ def _own_history(settings: Settings) -> Reader | None:
 
 
 def _local_history(settings: Settings, period: Period) -> Reader:
-    """The service's or the user's own, whichever has booked more: both would count twice."""
+    """Opens the service's history or the user's own, whichever has more of the period.
+
+    Reading both would count the same time twice.
+    """
     from gpumon.storage.sqlite.database import FILE_NAME
     from gpumon.storage.sqlite.reader import HistoryReader
 
@@ -112,16 +119,17 @@ def _local_history(settings: Settings, period: Period) -> Reader:
         if not os.access(folder, os.X_OK) or os.path.exists(folder / FILE_NAME):
             own.remark = f"The service's history in {folder} is private; ask the admin."
         return own
-    own_seconds = _booked_seconds(own, period) if own else 0
-    if own and own_seconds and own_seconds > _booked_seconds(service, period):
+    own_seconds = _accounted_seconds(own, period) if own else 0
+    if own and own_seconds and own_seconds > _accounted_seconds(service, period):
         own.remark = "This is your own history, which has more of the period than the service's."
         return own
     service.own_history = own
     return service
 
 
-def _booked_seconds(reader: Reader, period: Period) -> float:
-    """Runs book nothing, and the look for a daemon's points is quicker than the sum."""
+def _accounted_seconds(reader: Reader, period: Period) -> float:
+    """Returns the GPU time that a daemon has recorded in the period."""
+    # Only daemons record GPU time, and looking for a daemon's points is faster than the sum.
     if not reader.tag_values(AGENT, "host", period):
         return 0
     sums = reader.reduce(GPU, {"seconds": Reduce("sum", "interval_seconds")}, period, [])

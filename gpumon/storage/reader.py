@@ -1,4 +1,4 @@
-"""The one way to read stored points, from any store alike."""
+"""The interface for reading stored points, which is the same for every store."""
 
 import contextlib
 import copy
@@ -18,44 +18,47 @@ from gpumon.model.points import Fields, Point, Tags
 EVENT_TAGS = ("host", *TAGS[EVENT])
 PAGE_POINTS = 5000
 ASK_FOR_LESS = "Ask for a shorter period, or for one --hostname."
-_MERGES: dict[str, Callable[..., Any]] = {"sum": sum, "count": sum, "min": min, "max": max}
+_MERGE_FUNCTIONS: dict[str, Callable[..., Any]] = {"sum": sum, "count": sum, "min": min, "max": max}
 
 
 View = TypeVar("View", bound="Reader")
 
 
 class Reduce(NamedTuple):
+    """An aggregate function of one field."""
+
     function: Literal["sum", "count", "mean", "min", "max"]
     field: str
 
 
 def parts_of(wanted: Reduce) -> list[Reduce]:
-    """What it is made of: unlike means, these can be merged."""
+    """Splits a mean into a sum and a count, which can be merged. Other functions stay whole."""
     if wanted.function == "mean":
         return [Reduce("sum", wanted.field), Reduce("count", wanted.field)]
     return [wanted]
 
 
 def merged(parts: Iterable[Point], wanted: Mapping[str, Reduce]) -> list[Point]:
-    """Turns what `Reader.parts` gives for `mergeable(wanted)` into what `Reader.reduce` gives."""
+    """Turns the result of `Reader.parts` for `mergeable(wanted)` into that of `Reader.reduce`."""
     named = mergeable(wanted)
     groups: defaultdict[tuple[str, Tags, int], Fields] = defaultdict(dict)
     for measurement, tags, fields, time_ns in parts:
         totals = groups[measurement, tags, time_ns]
         for name, value in fields.items():
-            merge = _MERGES[named[name].function]
+            merge = _MERGE_FUNCTIONS[named[name].function]
             totals[name] = merge((totals[name], value)) if name in totals else value
     return [
-        Point(measurement, tags, _finished(wanted, totals), time_ns)
+        Point(measurement, tags, _final_values(wanted, totals), time_ns)
         for (measurement, tags, time_ns), totals in sorted(groups.items())
     ]
 
 
 def mergeable(wanted: Mapping[str, Reduce]) -> dict[str, Reduce]:
+    """Returns the aggregates to ask a store for, named FUNCTION_FIELD. None of them is a mean."""
     return {"_".join(part): part for each in wanted.values() for part in parts_of(each)}
 
 
-def _finished(wanted: Mapping[str, Reduce], totals: Fields) -> Fields:
+def _final_values(wanted: Mapping[str, Reduce], totals: Fields) -> Fields:
     fields = {}
     for name, each in wanted.items():
         value, *count = (totals.get("_".join(part)) for part in parts_of(each))
@@ -72,13 +75,14 @@ class ReadFault(Enum):
 
 
 class CannotAnswer(Failure):
-    """The store works, but does not keep what the question needs."""
+    """The store works, but does not keep the data that the query needs."""
 
 
 class Reader(ABC):
-    """Reads one series name. Points come with the tags asked for; what is unknown is absent.
+    """Reads the points of one series name.
 
-    Any thread may call any method. Each call sees all that is stored by then, or raises Failure.
+    A point has only the tags that were asked for, and no field for an unknown value. Any thread may
+    call any method. Each call sees everything that is stored by then, or raises Failure.
     """
 
     keeps_events = True
@@ -86,18 +90,18 @@ class Reader(ABC):
 
     def __init__(self, series: str, place: str) -> None:
         self.series = series
-        self.place = place  # for messages
-        self.filters: Mapping[str, frozenset[str]] = {}
-        self.texts: Mapping[str, str] = {}
-        self.remark: str | None = None  # on why it may lack what the user expects
-        self.own_history: Reader | None = None  # has the runs of a user who may not write here
-        self.deadline: float | None = None  # monotonic; a read fails after it
+        self.place = place  # names the store in messages
+        self.filters: Mapping[str, frozenset[str]] = {}  # the allowed values, by tag
+        self.texts: Mapping[str, str] = {}  # the required text, by field
+        self.remark: str | None = None  # tells the user why data may be missing
+        self.own_history: Reader | None = None  # has the runs of a user who cannot write here
+        self.deadline: float | None = None  # in time.monotonic(); later reads fail
 
     def is_overdue(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
 
     def where(self: View, tags: Mapping[str, Collection[str]]) -> View:
-        """A view of the points that have one of the given values in each of these tags."""
+        """Returns a view of the points that have one of the given values in each given tag."""
         view = copy.copy(self)
         view.filters = dict(self.filters)
         for tag, values in tags.items():
@@ -106,17 +110,19 @@ class Reader(ABC):
         return view
 
     def having(self, field: str, text: str) -> "Reader":
-        """A view of the raw points that have this text in this field."""
+        """Returns a view of the raw points that have this text in this field."""
         view = copy.copy(self)
         view.texts = {**self.texts, field: text}
         return view
 
     def without_texts(self) -> "Reader":
+        """Returns a view without the conditions of `having`."""
         view = copy.copy(self)
         view.texts = {}
         return view
 
     def with_own_history(self) -> list["Reader"]:
+        """Returns this reader and, if there is one, the user's history with the same filters."""
         if not self.own_history:
             return [self]
         own = self.own_history.where(self.filters)
@@ -125,11 +131,11 @@ class Reader(ABC):
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator["Reader"]:
-        """For one thread: a view whose answers agree with each other, if the store has such."""
+        """Yields a view for one thread. If the store allows it, all its reads see the same data."""
         yield self
 
     def why_not(self, measurement: str, wanted: Reduce, period: Period) -> str | None:
-        """Why `reduce` would refuse this; None if it can answer."""
+        """Returns why `reduce` would refuse this aggregate, or None if it can answer."""
         if (metric := CATALOGUE[measurement].get(wanted.field)) is None:
             return f"gpumon stores no field {wanted.field!r}. See the metrics page for the names."
         if metric.type is str:
@@ -144,7 +150,7 @@ class Reader(ABC):
         by: Sequence[str],
         step_ns: int = 0,
     ) -> list[Point]:
-        """A point for each group of tags and, with a step, each multiple of it that has data."""
+        """Returns a point of aggregates for each group of tags, and each step that has data."""
         return merged(self.parts(measurement, mergeable(wanted), period, by, step_ns), wanted)
 
     def parts(
@@ -155,7 +161,7 @@ class Reader(ABC):
         by: Sequence[str],
         step_ns: int = 0,
     ) -> Iterator[Point]:
-        """As `reduce` without means, in little memory: a group can come in several parts."""
+        """Works like `reduce` in little memory, but without means. A group can come in parts."""
         with self.snapshot() as reader:
             for each in wanted.values():
                 if reason := reader.why_not(measurement, each, period):
@@ -163,7 +169,7 @@ class Reader(ABC):
             yield from reader._parts(measurement, wanted, period, by, step_ns)
 
     def events(self, period: Period, limit: int, kinds: Collection[EventKind] = ()) -> list[Point]:
-        """The newest `limit` events of these kinds, or of any; oldest first."""
+        """Returns the newest `limit` events, oldest first. Empty `kinds` means all kinds."""
         reader = self.where({"kind": [kind.value for kind in kinds]}) if kinds else self
         found = (
             event
@@ -173,45 +179,45 @@ class Reader(ABC):
         return sorted(found, key=lambda event: event.time_ns)[-limit:]
 
     def points(self, measurement: str, tags: Sequence[str], period: Period) -> Iterator[Point]:
-        """Every point that is not rolled up, oldest first, read a page at a time."""
+        """Yields every point that is not rolled up, oldest first. It reads a page at a time."""
         limit = PAGE_POINTS
         while len(page := self._page(measurement, tags, period, limit)) == limit:
-            # The points of the page's last moment may go on.
+            # More points may have the same time as the last one, so that time is read again.
             period = period._replace(start_ns=page[-1].time_ns)
-            whole = [point for point in page if point.time_ns < period.start_ns]
-            limit = limit if whole else 2 * limit
-            yield from whole
+            complete = [point for point in page if point.time_ns < period.start_ns]
+            limit = limit if complete else 2 * limit
+            yield from complete
         yield from page
 
     @abstractmethod
     def tag_names(self, measurement: str) -> list[str]:
-        """Of any time."""
+        """Returns every tag name that the measurement has ever had."""
 
     @abstractmethod
     def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
-        """Those of the period, and perhaps some of other times."""
+        """Returns the tag's values in the period. A store may add values of other times."""
 
     @abstractmethod
     def newest(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
     ) -> list[Point]:
-        """Each group's newest point that has the first of `fields` and is not rolled up."""
+        """Returns each group's newest raw point that has the first of `fields`."""
 
     @abstractmethod
     def extent(self, period: Period) -> Period | None:
-        """From the period's first GPU point to just after its last."""
+        """Returns the time from the period's first GPU point to just after its last."""
 
     def bucket_ns(self, time_ns: int) -> int:
-        """The length of the roll-up that holds this time, or 0."""
+        """Returns the length of the roll-up bucket that contains this time, or 0."""
         return 0
 
     @abstractmethod
     def series_names(self) -> list[str]:
-        """Every series name in the store."""
+        """Returns every series name in the store."""
 
     @abstractmethod
     def close(self) -> None:
-        """Closes its views too."""
+        """Closes the reader and all its views."""
 
     @abstractmethod
     def _parts(
@@ -232,4 +238,4 @@ class Reader(ABC):
         limit: int,
         is_newest_first: bool = False,
     ) -> list[Point]:
-        """The first points in order of time, with all their fields."""
+        """Returns the first `limit` points in the order of time, with all their fields."""

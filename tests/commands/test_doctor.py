@@ -10,6 +10,7 @@ from gpumon.model.catalogue import AGENT, GPU
 from gpumon.model.checks import NOTE, PROBLEM
 from gpumon.model.points import Point
 from gpumon.storage.choice import open_store
+from gpumon.storage.influx.spool import spool_folder
 from tests.later_influx import LaterInflux
 from tests.support import free_port
 
@@ -80,7 +81,8 @@ def test_an_unreachable_server_and_its_backlog(gpumon, driver):
     result = gpumon("doctor", "--host", host)
     (problem,) = problems(result)
     assert host in problem
-    assert "bytes wait in" in result.stdout
+    settings = load_settings({"host": host})
+    assert str(spool_folder(settings.state_folder, settings.endpoint)) in result.stdout
 
 
 def test_victoriametrics_is_recognised(gpumon, driver, victoria):

@@ -1,1 +1,1 @@
-"""InfluxDB: line protocol, a spool on disk, a sender, and InfluxQL to read it back."""
+"""InfluxDB: line protocol, a spool on disk, a sender, and a reader that uses InfluxQL."""

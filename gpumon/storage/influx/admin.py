@@ -1,4 +1,4 @@
-"""What differs between servers: telling which one it is, creating a database, retention."""
+"""Identifies a server, creates a database and sets its retention. Servers differ in all three."""
 
 import math
 import re
@@ -23,11 +23,11 @@ class AdminFault(Enum):
 class Identity(NamedTuple):
     kind: str
     version: str
-    clock: float | None  # its time, to the second
+    clock: float | None  # the server's time in whole seconds since 1970
 
     @property
     def generation(self) -> str:
-        """InfluxDB's major version; empty for other servers."""
+        """InfluxDB's major version, or an empty string for other servers."""
         return self.version.partition(".")[0] if self.kind == "InfluxDB" else ""
 
 
@@ -37,7 +37,7 @@ def identify(server: Server) -> Identity:
         clock = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp()
     except ValueError:
         clock = None
-    if is_victorias(reply) or _CLUSTER_PATH.search(server.endpoint.url):
+    if is_from_victoria(reply) or _CLUSTER_PATH.search(server.endpoint.url):
         return Identity(VICTORIA, "", clock)
     if version := reply.headers.get("X-Influxdb-Version") or reply.json().get("version"):
         return Identity("InfluxDB", str(version).lstrip("v"), clock)
@@ -48,8 +48,8 @@ def identify(server: Server) -> Identity:
     return Identity("an unknown server", "", clock)
 
 
-def is_victorias(reply: Reply) -> bool:
-    """Its replies to writes also claim to be InfluxDB's."""
+def is_from_victoria(reply: Reply) -> bool:
+    """Returns whether VictoriaMetrics sent the reply. It also sends InfluxDB's version header."""
     return "X-Server-Hostname" in reply.headers
 
 
@@ -59,7 +59,7 @@ def is_vmauth_refusal(reply: Reply) -> bool:
 
 
 def query_url(url: str) -> str:
-    """A VictoriaMetrics cluster is read under another path than it is written."""
+    """Returns the URL for reads. A VictoriaMetrics cluster reads and writes at different paths."""
     return _CLUSTER_PATH.sub(r"/select/\1/prometheus", url)
 
 
@@ -68,29 +68,25 @@ def quote_name(name: str) -> str:
 
 
 def create_database(server: Server) -> None:
-    """InfluxDB 3 and VictoriaMetrics need none."""
+    """Creates the database on InfluxDB 1 or 2. Other servers create it with the first write."""
     name = server.endpoint.database
     if identify(server).generation == "2":
-        organizations = _api(server, "GET", "/api/v2/orgs").get("orgs", [])
+        organizations = _call_api(server, "GET", "/api/v2/orgs").get("orgs", [])
         if len(organizations) != 1:
             message = "The token does not belong to exactly one organization."
             raise Failure(message, cause=AdminFault.NO_SINGLE_ORGANIZATION)
-        _api(server, "POST", "/api/v2/buckets", {"orgID": organizations[0]["id"], "name": name})
+        _call_api(
+            server, "POST", "/api/v2/buckets", {"orgID": organizations[0]["id"], "name": name}
+        )
     else:
         server.query(f"CREATE DATABASE {quote_name(name)}")
 
 
 def set_retention(server: Server, retention: float) -> None:
-    """Of the database's default policy, where gpumon's points go."""
+    """Sets the retention, in seconds, of the database's default policy, where gpumon writes."""
     name, identity = server.endpoint.database, identify(server)
     seconds = 0 if math.isinf(retention) else round(retention)
-    shard = (
-        HOUR_SECONDS
-        if retention < 2 * DAY_SECONDS
-        else DAY_SECONDS
-        if retention < 180 * DAY_SECONDS
-        else 7 * DAY_SECONDS
-    )
+    shard = _shard_seconds(retention)
     if identity.generation == "1":
         server.query(f"CREATE DATABASE {quote_name(name)}")
         (policies,) = server.query(f"SHOW RETENTION POLICIES ON {quote_name(name)}")
@@ -105,24 +101,33 @@ def set_retention(server: Server, retention: float) -> None:
             create_database(server)
         rule = {"type": "expire", "everySeconds": seconds, "shardGroupDurationSeconds": shard}
         for bucket in _bucket_ids(server)[:1]:
-            _api(server, "PATCH", f"/api/v2/buckets/{bucket}", {"retentionRules": [rule]})
+            _call_api(server, "PATCH", f"/api/v2/buckets/{bucket}", {"retentionRules": [rule]})
     elif identity.generation == "3":
         period = {"retention_period": f"{seconds}s"} if seconds else {}
         path, body = "/api/v3/configure/database", {"db": name, **period}
-        if _by_token(server).request("POST", path, body=body).status != 200:  # as when it exists
-            _api(server, "PUT", path, body)
+        if _with_token(server).request("POST", path, body=body).status != 200:  # it may exist
+            _call_api(server, "PUT", path, body)
     else:
         message = f"gpumon cannot set the retention of {identity.kind}."
         raise Failure(message, cause=AdminFault.UNSUPPORTED_SERVER)
 
 
+def _shard_seconds(retention: float) -> int:
+    """Returns the length of a shard that InfluxDB uses by default for this retention."""
+    if retention < 2 * DAY_SECONDS:
+        return HOUR_SECONDS
+    return DAY_SECONDS if retention < 180 * DAY_SECONDS else 7 * DAY_SECONDS
+
+
 def _bucket_ids(server: Server) -> list[str]:
-    reply = _by_token(server).request("GET", "/api/v2/buckets", {"name": server.endpoint.database})
+    reply = _with_token(server).request(
+        "GET", "/api/v2/buckets", {"name": server.endpoint.database}
+    )
     return [bucket["id"] for bucket in reply.json().get("buckets", [])]
 
 
-def _api(server: Server, method: str, path: str, body: object = b"") -> dict[str, Any]:
-    reply = _by_token(server).request(method, path, body=body)
+def _call_api(server: Server, method: str, path: str, body: object = b"") -> dict[str, Any]:
+    reply = _with_token(server).request(method, path, body=body)
     if reply.status not in (200, 201):
         raise Failure(
             f"{server.endpoint.url} answered {server.explain(reply)}.", cause=reply.status
@@ -130,8 +135,8 @@ def _api(server: Server, method: str, path: str, body: object = b"") -> dict[str
     return reply.json()
 
 
-def _by_token(server: Server) -> Server:
-    """These routes take no login, so a token given as the password is sent as a token."""
+def _with_token(server: Server) -> Server:
+    """Returns a client that sends the password as a token. The v2 and v3 APIs take no login."""
     endpoint = server.endpoint
     password = endpoint.password or ""
     if endpoint.token or not (password.isascii() and password.isprintable()):

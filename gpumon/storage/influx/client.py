@@ -1,4 +1,4 @@
-"""The adapter over influxdb-client, which serves as the transport alone. All its workarounds."""
+"""The adapter for influxdb-client, with all workarounds. gpumon uses it only to send requests."""
 
 import contextlib
 import http.client
@@ -49,6 +49,7 @@ class Reply(NamedTuple):
     body: bytes
 
     def json(self) -> dict[str, Any]:
+        """Returns the body as a JSON object, or an empty dict if it is something else."""
         try:
             parsed = json.loads(self.body)
         except (ValueError, RecursionError):
@@ -56,7 +57,7 @@ class Reply(NamedTuple):
         return parsed if isinstance(parsed, dict) else {}
 
     def result(self) -> dict[str, Any]:
-        """Of a query's first statement; empty if this is no answer to a query."""
+        """Returns the result of a query's first statement, or an empty dict for another reply."""
         match self.json():
             case {"results": [dict() as first, *_]}:
                 return first
@@ -68,17 +69,20 @@ def import_client() -> Any:
     from influxdb_client import InfluxDBClient
     from influxdb_client.client import exceptions
 
-    # On an error reply it calls the root `logging.debug`, which would configure the user's logging.
+    # On an error reply, the library calls `logging.debug`, which would configure the root logger.
     exceptions.logging = logging.getLogger("influxdb_client")
     return InfluxDBClient
 
 
 @contextlib.contextmanager
 def _without_numpy() -> Iterator[None]:
-    """The library loads NumPy if it finds it, for nothing: 11 MiB, and a thread for each core."""
+    """Hides NumPy from the library, which does not need it.
+
+    Loading NumPy costs 11 MiB and a thread for each core.
+    """
     thread = threading.current_thread()
 
-    class Refusal:
+    class NumpyBlocker:
         def find_spec(self, name: str, *_: Any, **__: Any) -> None:
             if name == "numpy" and threading.current_thread() is thread:
                 raise ModuleNotFoundError(name=name)
@@ -86,15 +90,16 @@ def _without_numpy() -> Iterator[None]:
     if "influxdb_client.client.exceptions" in sys.modules:
         yield
         return
-    sys.meta_path = [refusal := Refusal(), *sys.meta_path]  # other threads may be reading the list
+    # The list is replaced, and not changed, because other threads may be reading it.
+    sys.meta_path = [blocker := NumpyBlocker(), *sys.meta_path]
     try:
         yield
     finally:
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not refusal]
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not blocker]
 
 
 class Client:
-    """Each reply is bounded in time and size, and `close` breaks off those being waited for."""
+    """An HTTP client that limits the time and the size of each reply."""
 
     def __init__(
         self, endpoint: Endpoint, timeout: float = TIMEOUT, max_reply: int = MAX_REPLY_BYTES
@@ -110,16 +115,16 @@ class Client:
             auth_basic=is_login,
             timeout=timeout * 1000,
             ssl_ca_cert=endpoint.ca_cert and str(endpoint.ca_cert),
-            **_through(endpoint.proxy),
+            **_proxy_options(endpoint.proxy),
         )
         pool = self._client.api_client.rest_client.pool_manager.connection_from_url(endpoint.url)
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
-        def bounded(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
+        def bounded_response(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
             self._sockets.add(sock)
             return http.client.HTTPResponse(_BoundedReply(sock, timeout, max_reply), **options)  # type: ignore[arg-type]
 
-        members = {"response_class": staticmethod(bounded)}
+        members = {"response_class": staticmethod(bounded_response)}
         pool.ConnectionCls = type(pool.ConnectionCls.__name__, (pool.ConnectionCls,), members)
 
     def request(
@@ -131,18 +136,20 @@ class Client:
         headers: Mapping[str, str] = {},
         form: Mapping[str, str] = {},
     ) -> Reply:
-        """A body that is not bytes is sent as JSON. A form is sent in its place."""
+        """Sends a request. The body is `form` if given, else `body`: bytes, or a value as JSON."""
         import urllib3
         from influxdb_client.rest import ApiException
 
-        kind = "text/plain; charset=utf-8" if isinstance(body, bytes) else "application/json"
-        kind = "application/x-www-form-urlencoded" if form else kind
+        content_type = (
+            "text/plain; charset=utf-8" if isinstance(body, bytes) else "application/json"
+        )
+        content_type = "application/x-www-form-urlencoded" if form else content_type
         try:
             response = self._client.api_client.call_api(
                 path,
                 method,
                 query_params=list(parameters.items()),
-                header_params={"Content-Type": kind, **headers},
+                header_params={"Content-Type": content_type, **headers},
                 body=body,
                 post_params=list(form.items()),
                 _preload_content=False,
@@ -157,7 +164,7 @@ class Client:
                     NetworkFault.TLS,
                 ) from None
             return Reply(error.status, error.headers, error.body or b"")
-        except _TooLong:
+        except _ReplyTooLong:
             raise Unreachable(
                 f"{self.endpoint.url} sends too long a reply. Check the URL.",
                 NetworkFault.REPLY_TOO_LONG,
@@ -166,21 +173,25 @@ class Client:
             raise _unreachable(self.endpoint, error) from None
 
     def close(self) -> None:
+        """Closes the connections, and aborts requests that other threads are waiting for."""
         for sock in list(self._sockets):
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below any TLS layer
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # bypasses the TLS layer
         self._client.api_client.rest_client.pool_manager.clear()
 
 
 class _BoundedReply(io.RawIOBase):
-    """urllib3 limits each read, not the whole reply, so one that never ends would never return."""
+    """Reads a reply from a socket, with limits on the total time and size.
+
+    urllib3 limits only each single read, so it would read an endless reply for ever.
+    """
 
     def __init__(self, sock: socket.socket, seconds: float, max_bytes: int) -> None:
         self._socket, self._raw = sock, sock.makefile("rb", buffering=0)
-        self._deadline, self._room = time.monotonic() + seconds, max_bytes
+        self._deadline, self._bytes_left = time.monotonic() + seconds, max_bytes
 
     def makefile(self, _mode: str) -> io.BufferedReader:
-        """http.client takes this object for the socket."""
+        """Lets http.client use this object in place of the socket."""
         return io.BufferedReader(self)
 
     def readable(self) -> bool:
@@ -189,11 +200,11 @@ class _BoundedReply(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if (seconds := self._deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        if self._room <= 0:
-            raise _TooLong
+        if self._bytes_left <= 0:
+            raise _ReplyTooLong
         self._socket.settimeout(seconds)
         count = self._raw.readinto(buffer) or 0
-        self._room -= count
+        self._bytes_left -= count
         return count
 
     def close(self) -> None:
@@ -201,11 +212,11 @@ class _BoundedReply(io.RawIOBase):
         super().close()
 
 
-class _TooLong(Exception):
+class _ReplyTooLong(Exception):
     pass
 
 
-def _through(proxy: SplitResult | None) -> dict[str, Any]:
+def _proxy_options(proxy: SplitResult | None) -> dict[str, Any]:
     import urllib3
 
     if not proxy:
@@ -217,7 +228,7 @@ def _through(proxy: SplitResult | None) -> dict[str, Any]:
     }
 
 
-def _remedy(endpoint: Endpoint) -> str:
+def _connection_remedy(endpoint: Endpoint) -> str:
     if endpoint.proxy:
         return "Check the address and --proxy, and that both servers run."
     remedy = "Check the address, and that the server runs."
@@ -244,4 +255,6 @@ def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:
         fault, text = NetworkFault.TIMEOUT, "no answer in time"
     elif isinstance(error, exceptions.ProtocolError):
         fault = NetworkFault.HUNG_UP
-    return Unreachable(f"Cannot reach {endpoint.url}: {text}. {_remedy(endpoint)}", fault, errno)
+    return Unreachable(
+        f"Cannot reach {endpoint.url}: {text}. {_connection_remedy(endpoint)}", fault, errno
+    )

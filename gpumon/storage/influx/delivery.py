@@ -1,4 +1,4 @@
-"""Gets one batch of lines into the server, reading each reply as the server means it."""
+"""Writes one batch of lines to a server, and acts on each kind of reply."""
 
 import re
 from collections import defaultdict
@@ -11,10 +11,10 @@ from gpumon.storage.influx.client import NetworkFault, Reply, Unreachable
 from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.texts import text_lines
 
-MAX_RETRY_AFTER = 60
-SMALL_BATCH = 200
+MAX_RETRY_AFTER = 60  # seconds
+SMALL_BATCH = 200  # lines; if a server hangs up on so few, their size is not the cause
 _BAD_CONTENT = re.compile(rb"pars(e|ing)|type conflict|invalid column|partial write")
-_OVER_A_LIMIT = re.compile(rb"max-(values-per-tag|series-per-database)")
+_SERIES_LIMIT = re.compile(rb"max-(values-per-tag|series-per-database)")
 _REMEDIES = {
     403: "Give this user the right to write to the database.",
     407: "Put the proxy's login into --proxy, as http://USER:PASSWORD@HOST:PORT.",
@@ -50,14 +50,18 @@ def classify(reply: Reply) -> Outcome:
     if status == 413 or (status == 400 and b"too big data size" in body):
         return Outcome.TOO_LARGE
     if status in (400, 422) or (status == 500 and _BAD_CONTENT.search(body)):
-        # InfluxDB 3 says "partial write of line protocol", and does not promise the same.
+        # With InfluxDB 3's "partial write of line protocol", the other lines may not be stored.
         is_partial = b"partial write:" in body or b"partial write error" in body
         return Outcome.PARTLY_STORED if is_partial else Outcome.REFUSED
     return Outcome.TRY_LATER
 
 
 class Delivery:
-    """`refuse` is told of lines that the server will never take, their number and the reason."""
+    """Writes batches, creates a missing database, and sets the retention.
+
+    `refuse` is called with lines that the server will never take, the number of points that are
+    lost, and the reason.
+    """
 
     def __init__(
         self,
@@ -68,61 +72,64 @@ class Delivery:
         self._server = server
         self._retention = retention
         self._retention_is_set = False
-        self._refuse = refuse
+        self._on_refusal = refuse
         self._is_victoria = False
 
     def send(self, lines: list[bytes], sound_line: bytes | None) -> int:
         """Returns how many lines were stored. Raises Failure if the batch must be kept.
 
-        `sound_line` tells a bad line from a server that refuses everything.
+        A refused batch is split until the bad lines are found. `sound_line` is a line known to be
+        valid. If the server refuses that line too, the fault is the server's, and nothing is
+        dropped.
         """
         self._set_retention()
         refusals: list[tuple[list[bytes], int, str]] = []
-        parts, server_is_sound = [lines], False
+        parts, server_works = [lines], False
         while parts:
             part = parts.pop()
             reply = self._write(part)
             outcome = classify(reply)
             if outcome is Outcome.STORED:
-                server_is_sound = True
-            elif _OVER_A_LIMIT.search(reply.body) and len(groups := _by_measurement(part)) > 1:
-                parts += groups  # InfluxDB 1.6 can discard innocent points of such a batch
+                server_works = True
+            elif _SERIES_LIMIT.search(reply.body) and len(groups := _by_measurement(part)) > 1:
+                parts += groups  # InfluxDB 1.6 can also discard valid points of such a batch
             elif outcome is Outcome.PARTLY_STORED:
                 refusals.append((part, _count_dropped(reply, part), self._server.explain(reply)))
             elif outcome is Outcome.TRY_LATER:
-                raise self._try_later(reply)
+                raise self._try_later_error(reply)
             else:
-                if not server_is_sound and (outcome is Outcome.REFUSED or len(part) == 1):
+                if not server_works and (outcome is Outcome.REFUSED or len(part) == 1):
                     if not sound_line or self._write([sound_line]).status != 204:
-                        raise self._try_later(reply)
-                    server_is_sound = True
+                        raise self._try_later_error(reply)
+                    server_works = True
                 if len(part) == 1:
                     refusals.append((part, 1, self._server.explain(reply)))
                 else:
                     parts += [part[len(part) // 2 :], part[: len(part) // 2]]
         if self._is_victoria:
             self._send_texts(lines)
-        for refusal in refusals:  # only now: a batch that is kept will be refused again
-            self._refuse(*refusal)
+        for refusal in refusals:  # not earlier: a retry of the batch would count them twice
+            self._on_refusal(*refusal)
         return len(lines) - sum(count for _, count, _ in refusals)
 
     def _send_texts(self, lines: list[bytes]) -> None:
+        """Sends the text fields again as labels, because VictoriaMetrics stores text as 0."""
         if not (texts := text_lines(lines)):
             return
         reply = self._server.write(texts)
         if classify(reply) is Outcome.TRY_LATER:
-            raise self._try_later(reply)
+            raise self._try_later_error(reply)
         if reply.status != 204:  # the points are stored, and only their texts are lost
-            self._refuse(texts, 0, self._server.explain(reply))
+            self._on_refusal(texts, 0, self._server.explain(reply))
 
     def _write(self, lines: list[bytes]) -> Reply:
         try:
             reply = self._server.write(lines)
         except Unreachable as error:
             if error.cause is NetworkFault.HUNG_UP and len(lines) > SMALL_BATCH:
-                return Reply(413, {}, b"")  # some hang up on a large body before they answer
+                return Reply(413, {}, b"")  # some servers hang up on a large body
             raise
-        self._is_victoria |= reply.status == 204 and admin.is_victorias(reply)
+        self._is_victoria |= reply.status == 204 and admin.is_from_victoria(reply)
         if reply.status == 404 and re.search(rb"database not found|dbrp|bucket", reply.body):
             name = self._server.endpoint.database
             try:
@@ -142,7 +149,7 @@ class Delivery:
         if self._retention is None or (self._retention_is_set and not again):
             return
         if (probe := self._server.write([])).status in (401, 429, 502, 503, 504):
-            raise self._try_later(probe)
+            raise self._try_later_error(probe)
         try:
             admin.set_retention(self._server, self._retention)
             log.info("Set the retention of the database %s.", self._server.endpoint.database)
@@ -152,7 +159,7 @@ class Delivery:
             log.warning("The retention stays as it is: %s Have an admin set it.", error)
         self._retention_is_set = True
 
-    def _try_later(self, reply: Reply) -> TryLater:
+    def _try_later_error(self, reply: Reply) -> TryLater:
         remedies = _REMEDIES | {401: self._server.endpoint.login_remedy}
         remedy = remedies.get(reply.status, "Check the URL and the server's log.")
         message = f"{self._server.endpoint.url} answered {self._server.explain(reply)}. {remedy}"
@@ -168,7 +175,7 @@ def _by_measurement(lines: list[bytes]) -> list[list[bytes]]:
 
 
 def _count_dropped(reply: Reply, lines: list[bytes]) -> int:
-    """InfluxDB's own count leaves out the lines that it could not parse."""
-    counted = re.findall(rb"dropped[= ](\d+)", reply.body)
-    dropped = int(counted[-1]) if counted else 0
+    """Returns how many points a partial write lost. InfluxDB's count omits unparsable lines."""
+    counts = re.findall(rb"dropped[= ](\d+)", reply.body)
+    dropped = int(counts[-1]) if counts else 0
     return min(len(lines), max(1, dropped + reply.body.count(b"unable to parse")))

@@ -1,4 +1,4 @@
-"""Reads InfluxDB through InfluxQL. The server does the sums."""
+"""Reads InfluxDB through InfluxQL. The server computes the aggregates."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server, ServerPool
 from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault, Reduce
 
-# InfluxDB 3 puts no newline between chunks. Within a text, the quotes would be escaped.
+# InfluxDB 3 puts no newline between chunks. Inside a string, these quotes would be escaped.
 _CHUNK_BORDER = re.compile(rb'(?=\{"results":)')
 PARALLEL_QUERIES = 2
 
@@ -29,7 +29,7 @@ class InfluxReader(Reader):
     def newest(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
     ) -> list[Point]:
-        # Beside a single selector, other fields come from the same point, with its time.
+        # With only one selector function, InfluxDB takes the other fields from the same point.
         first, *others = map(quote_name, fields)
         columns = [f"last({first}) AS {first}", *others]
         points = self._select(measurement, columns, _types(measurement), period, _group_by(by), by)
@@ -86,14 +86,15 @@ class InfluxReader(Reader):
         ]
         clause = _group_by(by, step_ns)
 
-        def ask(some: list[str]) -> Iterator[Point]:
-            return self._select(measurement, some, types, period, clause, by)
+        def select(some_columns: list[str]) -> Iterator[Point]:
+            return self._select(measurement, some_columns, types, period, clause, by)
 
-        # The server works on one query with a single core, but each query repeats every job.
+        # The server uses one core for a query, so two queries with half the columns are faster.
+        # That does not pay when grouping by job, because each reply would list every job again.
         count = 1 if "job_id" in by else PARALLEL_QUERIES
-        shares = filter(None, (columns[n::count] for n in range(count)))
-        for point in chain.from_iterable(self._threads.map(ask, shares)):
-            # With no step, a lone max() comes with the time of its value.
+        column_groups = filter(None, (columns[n::count] for n in range(count)))
+        for point in chain.from_iterable(self._threads.map(select, column_groups)):
+            # Without a step, a single max() would have the time of its value.
             yield point if step_ns else point._replace(time_ns=period.start_ns)
 
     def _page(
@@ -112,7 +113,7 @@ class InfluxReader(Reader):
         return Labels(self.series, ()).name(measurement)
 
     def _where(self, period: Period) -> str | None:
-        """None if the filters leave nothing."""
+        """Returns the WHERE condition, or None if no point can match the filters."""
         where = f"time >= {period.start_ns} AND time < {period.end_ns}"
         for tag, wanted in self.filters.items():
             if not wanted:
@@ -131,7 +132,7 @@ class InfluxReader(Reader):
         clause: str,
         by: Sequence[str],
     ) -> Iterator[Point]:
-        """It asks at once, and decodes the reply as it is used."""
+        """Sends the query at once, and returns an iterator that decodes the reply lazily."""
         if not (where := self._where(period)):
             return iter(())
         name = self._name(measurement)
@@ -140,7 +141,7 @@ class InfluxReader(Reader):
         return chain.from_iterable(_points(measurement, series, types, by) for series in found)
 
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
-        """Asks for chunks: the server's max-row-limit cuts others off unseen."""
+        """Asks for a chunked reply, because the server's max-row-limit silently cuts others off."""
         if self.is_overdue():
             raise Failure(f"{self.place} takes too long. {ASK_FOR_LESS}")
         parameters = {"db": self._endpoint.database, "epoch": "ns", "chunked": "true"}
@@ -171,7 +172,7 @@ class InfluxReader(Reader):
 def _points(
     measurement: str, series: dict[str, Any], types: Mapping[str, type], by: Sequence[str]
 ) -> Iterator[Point]:
-    """Other programs can write to the database too, so text is not taken on trust."""
+    """Yields the points of a series. Text is made printable: other programs may have written it."""
     for values in series.get("values", []):
         cells = dict(zip(series["columns"], values, strict=True)) | series.get("tags", {})
         tags = tuple((key, printable(str(v))) for key in by if (v := cells.pop(key, None)))

@@ -1,4 +1,4 @@
-"""Writes to and queries of InfluxDB 1, 2 or 3, or VictoriaMetrics."""
+"""Sends writes and queries to InfluxDB 1, 2 or 3, or to VictoriaMetrics."""
 
 import contextlib
 import gzip
@@ -12,7 +12,7 @@ from gpumon.model.points import printable
 from gpumon.storage.influx.client import Client, Reply
 
 MAX_READ_BYTES = 256 * 2**20
-# A refusal repeats the whole query, which would crowd out the right that it asks for.
+# A refusal quotes the whole query. In a shortened message, that would hide the missing permission.
 _QUOTED_QUERY = re.compile(r" to execute statement '.*'(?=, requires )")
 
 
@@ -23,7 +23,7 @@ class Server(Client):
         return self.request("POST", "/write", parameters, body, {"Content-Encoding": "gzip"})
 
     def query(self, influxql: str) -> list[dict[str, Any]]:
-        """The series of one statement, with times in ns."""
+        """Runs one statement and returns its series, with times in nanoseconds."""
         parameters = {"db": self.endpoint.database, "epoch": "ns"}
         reply = self.request("POST", "/query", parameters, form={"q": influxql})
         result = reply.result()
@@ -34,7 +34,7 @@ class Server(Client):
         return list(result.get("series", []))
 
     def explain(self, reply: Reply) -> str:
-        """The reply in one line that is safe to log."""
+        """Returns the reply as one printable line, without the password or token."""
         parsed = reply.json()
         text = parsed.get("error") or parsed.get("message") or reply.result().get("error")
         if not text:
@@ -47,7 +47,7 @@ class Server(Client):
 
 
 class ServerPool:
-    """For readers. Each request in flight has a Server, so that `close` can break them all off."""
+    """Gives each running request of a reader its own Server, so that `close` can abort them all."""
 
     def __init__(self, endpoint: Endpoint, timeout: float) -> None:
         self.endpoint, self._timeout = endpoint, timeout

@@ -1,1 +1,1 @@
-"""Reads VictoriaMetrics and Prometheus. Points reach the first as they reach InfluxDB."""
+"""Readers for VictoriaMetrics and Prometheus. InfluxDB's writer also serves VictoriaMetrics."""

@@ -1,4 +1,4 @@
-"""Names, texts and times as PromQL writes them."""
+"""Formats names, strings and times for PromQL."""
 
 import json
 import re
@@ -8,12 +8,12 @@ from typing import NamedTuple
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import printable
 
-MILLISECOND = 1_000_000
+MILLISECOND = SECOND // 1000
 EARLIEST_MS = 10**12  # in 2001: a window must not reach back past 1970
 
 
 class Windows(NamedTuple):
-    """`count` windows in a row, in ms. A query names each by its last millisecond."""
+    """`number` consecutive time windows, in ms. A query names a window by its last millisecond."""
 
     start: int
     length: int
@@ -37,7 +37,7 @@ class Windows(NamedTuple):
 
 
 def windows(period: Period, step_ns: int = 0) -> Iterator[Windows]:
-    """With a step, the first and the last are cut at the period's ends."""
+    """Yields windows that cover the period. With a step, the first and the last may be shorter."""
     start, end = (max(EARLIEST_MS, -(-time_ns // MILLISECOND)) for time_ns in period)
     step = step_ns // MILLISECOND
     first = min(end, -(-start // step) * step) if step else end
@@ -50,13 +50,13 @@ def windows(period: Period, step_ns: int = 0) -> Iterator[Windows]:
         yield Windows(last, end - last)
 
 
-def moment(time_ms: int) -> str:
-    """A little late, so that a server which cuts it off at the millisecond gets that one."""
+def time_parameter(time_ms: int) -> str:
+    """Formats a time for the API. It adds 0.2 ms, so that rounding down gives the right ms."""
     return f"{time_ms // 1000}.{time_ms % 1000:03}2"
 
 
 def nanoseconds(seconds: float | str) -> int:
-    return round(float(seconds) * 1000) * (SECOND // 1000)
+    return round(float(seconds) * 1000) * MILLISECOND
 
 
 def label_name(name: str) -> str:
@@ -68,6 +68,7 @@ def quoted(text: str) -> str:
 
 
 def one_of(label: str, values: Collection[str]) -> str:
+    """Returns a matcher for a label that has any of these values."""
     texts = sorted(map(printable, values))
     if len(texts) == 1:
         return f"{label}={quoted(texts[0])}"

@@ -1,4 +1,4 @@
-"""What both readers share: selectors, requests, and reductions over windows of time."""
+"""The base class of the two PromQL readers: selectors, requests, and queries over time windows."""
 
 import re
 import time
@@ -10,18 +10,26 @@ from urllib.parse import quote
 from gpumon.model import catalogue
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.errors import Failure
-from gpumon.model.periods import DAY, MINUTE, Period
+from gpumon.model.periods import DAY, HOUR, MINUTE, Period
 from gpumon.model.points import Labels, Tags, printable
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server, ServerPool
-from gpumon.storage.promql.language import Windows, label_name, moment, one_of, windows
+from gpumon.storage.promql.language import (
+    MILLISECOND,
+    Windows,
+    label_name,
+    one_of,
+    time_parameter,
+    windows,
+)
 from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault
 
-LEAST_SPLIT_MS = 600_000
-# VictoriaMetrics fills a range query's last minutes with older values, so it is asked earlier.
-SHIFT_MS = 3_600_000
-# Every point has one of these, and asking for all fields would find far more series.
+MIN_SPLIT_MS = 10 * MINUTE // MILLISECOND
+# VictoriaMetrics fills the last minutes of a range query with older values. To avoid that, the
+# query asks for earlier times and looks ahead with a negative offset.
+SHIFT_MS = HOUR // MILLISECOND
+# Every point has one of these fields. Asking for all fields would match far more series.
 _KEY_FIELDS = {
     GPU: ("up",),
     catalogue.PROCESS: ("processes", "held_seconds"),
@@ -29,15 +37,19 @@ _KEY_FIELDS = {
     catalogue.PROCESS_SUMS: ("held_seconds",),
     catalogue.EVENT: ("code",),
 }
-_LIMIT = re.compile(rb"-search\.max[\w*]+|too many samples|maximum resolution|not enough memory")
-_SERIES_MARKS = ("_host_memory_total_bytes", "_host_cpu_percent", "_agent_driver_up")
+_LIMIT_IN_REPLY = re.compile(
+    rb"-search\.max[\w*]+|too many samples|maximum resolution|not enough memory"
+)
+# A metric that ends like this shows that gpumon has written under that series name.
+_SERIES_SUFFIXES = ("_host_memory_total_bytes", "_host_cpu_percent", "_agent_driver_up")
 
-Series = tuple[dict[str, str], list[tuple[int, float]]]  # its labels; windows' starts and values
+# The labels, and the start and the value of each window.
+Series = tuple[dict[str, str], list[tuple[int, float]]]
 Found = TypeVar("Found")
 
 
-class OverALimit(Failure):
-    pass
+class LimitExceeded(Failure):
+    """A query needs more series, samples or memory than the server allows."""
 
 
 class PromqlReader(Reader):
@@ -51,10 +63,10 @@ class PromqlReader(Reader):
         self._servers.close()
 
     def has_points(self) -> bool:
-        return bool(self.tag_values(GPU, "host", _always()))
+        return bool(self.tag_values(GPU, "host", _all_time()))
 
     def tag_names(self, measurement: str) -> list[str]:
-        names = self._list("labels", self._key_selector(measurement), _always())
+        names = self._list("labels", self._key_selector(measurement), _all_time())
         return [name for name in names if self._is_tag(name)]
 
     def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
@@ -62,10 +74,12 @@ class PromqlReader(Reader):
         return self._list(path, self._key_selector(measurement), period)
 
     def series_names(self) -> list[str]:
-        selector = f'{{__name__=~".+({"|".join(_SERIES_MARKS)})",{self._source()}}}'
-        names = self._list("label/__name__/values", selector, _always())
-        marked = ((name, mark) for name in names for mark in _SERIES_MARKS if name.endswith(mark))
-        return sorted({name.removesuffix(mark) for name, mark in marked})
+        selector = f'{{__name__=~".+({"|".join(_SERIES_SUFFIXES)})",{self._source_matcher()}}}'
+        names = self._list("label/__name__/values", selector, _all_time())
+        matches = (
+            (name, suffix) for name in names for suffix in _SERIES_SUFFIXES if name.endswith(suffix)
+        )
+        return sorted({name.removesuffix(suffix) for name, suffix in matches})
 
     def extent(self, period: Period) -> Period | None:
         if (first := self._edge_ns(period, is_first=True)) is None:
@@ -74,15 +88,15 @@ class PromqlReader(Reader):
         return Period(first, (last or first) + 1)
 
     @abstractmethod
-    def _source(self) -> str:
-        """The condition that tells this store's series from others on the server."""
+    def _source_matcher(self) -> str:
+        """Returns the matcher that separates this store's series from others on the server."""
 
     @abstractmethod
     def _is_tag(self, label: str) -> bool: ...
 
     @abstractmethod
-    def _edge_in(self, period: Period, is_first: bool) -> int | None:
-        """The time of its first or last GPU point."""
+    def _edge_time_in(self, period: Period, is_first: bool) -> int | None:
+        """Returns the time of the period's first or last GPU point."""
 
     def _label(self, tag: str) -> str:
         return tag
@@ -91,12 +105,12 @@ class PromqlReader(Reader):
         return f"{Labels(self.series, ()).name(measurement)}_{field}"
 
     def _selector(self, measurement: str, fields: Iterable[str], *more: str) -> str | None:
-        """None if the filters leave nothing."""
+        """Returns a selector for these fields, or None if no point can match the filters."""
         if not all(self.filters.values()):
             return None
         names = one_of("__name__", [self._metric(measurement, field) for field in fields])
         filters = (one_of(label_name(self._label(t)), v) for t, v in self.filters.items())
-        return f"{{{','.join([names, self._source(), *filters, *more])}}}"
+        return f"{{{','.join([names, self._source_matcher(), *filters, *more])}}}"
 
     def _key_selector(self, measurement: str) -> str | None:
         numbers = (name for name, row in CATALOGUE[measurement].items() if row.type is not str)
@@ -106,7 +120,10 @@ class PromqlReader(Reader):
         return tuple((tag, printable(v)) for tag in by if (v := labels.get(self._label(tag))))
 
     def _edge_ns(self, period: Period, is_first: bool) -> int | None:
-        """Looks a little way first: the server would read every sample of the period."""
+        """Finds the first or last GPU point. It searches in growing steps from that end.
+
+        For one query over the whole period, the server would read every sample.
+        """
         start, end = period.start_ns, min(period.end_ns, time.time_ns() + 2 * DAY)
         length, longest = MINUTE, max(DAY, (end - start) // 400)
         while start < end:
@@ -114,24 +131,24 @@ class PromqlReader(Reader):
                 part, start = Period(start, min(end, start + length)), start + length
             else:
                 part, end = Period(max(start, end - length), end), end - length
-            if (time_ns := self._edge_in(part, is_first)) is not None:
+            if (time_ns := self._edge_time_in(part, is_first)) is not None:
                 return time_ns
             length = min(4 * length, longest)
         return None
 
     def _evaluate(self, query: Callable[[str], str], when: Windows) -> list[Series]:
-        """`query` is given what follows a selector to make it a window."""
-        # Prometheus 2 takes in both ends of a window, VictoriaMetrics only the last.
+        """Evaluates a query for each window. `query` gets the range, such as `[60000ms]`."""
+        # Prometheus 2 includes both ends of a window. VictoriaMetrics excludes the start.
         window = f"[{when.length if self._is_victoria else max(1, when.length - 1)}ms]"
         if when.number == 1:
-            found = self._results("query", query=query(window), time=moment(when.first_end))
+            found = self._results("query", query=query(window), time=time_parameter(when.first_end))
             return [(each["metric"], [(when.start, float(each["value"][1]))]) for each in found]
         shift = SHIFT_MS if self._is_victoria else 0
         found = self._results(
             "query_range",
             query=query(f"{window} offset -{shift}ms" if shift else window),
-            start=moment(when.first_end - shift),
-            end=moment(when.last_end - shift),
+            start=time_parameter(when.first_end - shift),
+            end=time_parameter(when.last_end - shift),
             step=f"{when.length}ms",
         )
         back = when.length - 1 - shift
@@ -143,11 +160,11 @@ class PromqlReader(Reader):
     def _within_limits(
         self, read: Callable[[Windows], list[Found]], when: Windows
     ) -> Iterator[Found]:
-        """What is too much for the server at once is read in halves."""
+        """Yields what `read` returns. If that exceeds a server limit, it reads each half."""
         try:
             found = read(when)
-        except OverALimit:
-            if when.length * when.number < LEAST_SPLIT_MS:
+        except LimitExceeded:
+            if when.length * when.number < MIN_SPLIT_MS:
                 raise
             for half in when.halves():
                 yield from self._within_limits(read, half)
@@ -161,15 +178,19 @@ class PromqlReader(Reader):
     def _list(self, path: str, selector: str | None, period: Period) -> list[str]:
         if not selector or not (when := next(windows(period), None)):
             return []
-        form = {"match[]": selector, "start": moment(when.start), "end": moment(when.last_end)}
-        # Prometheus takes no POST here.
+        form = {
+            "match[]": selector,
+            "start": time_parameter(when.start),
+            "end": time_parameter(when.last_end),
+        }
+        # Prometheus accepts only GET here.
         reply = self._request("POST" if self._is_victoria else "GET", path, form)
         return sorted(map(printable, self._data(reply)))
 
     def _request(self, method: str, path: str, form: dict[str, str]) -> Reply:
         if self.is_overdue():
             raise Failure(f"{self.place} takes too long. {ASK_FOR_LESS}")
-        # Its cache would hide a backlog that was sent late.
+        # VictoriaMetrics's cache would hide a backlog that was sent late.
         form = form | {"nocache": "1", "deny_partial_response": "1"} if self._is_victoria else form
         with self._servers.borrow() as server:
             if method == "GET":
@@ -191,10 +212,10 @@ class PromqlReader(Reader):
 
 def _query_failure(server: Server, reply: Reply) -> Failure:
     url = server.endpoint.url
-    if limit := max(_LIMIT.findall(reply.body), key=len, default=None):
+    if limit := max(_LIMIT_IN_REPLY.findall(reply.body), key=len, default=None):
         if b"number of matching timeseries" in reply.body:  # this reply does not name its flag
             limit = b"-search.maxUniqueTimeseries"
-        return OverALimit(
+        return LimitExceeded(
             f"The question is over a limit of {url} ({limit.decode()})."
             " Raise that, or ask for one --hostname."
         )
@@ -208,9 +229,10 @@ def _query_failure(server: Server, reply: Reply) -> Failure:
 
 
 def typed(measurement: str, field: str, value: float | str, function: str = "") -> Any:
+    """Converts a value to the type of the field, or of this function of the field."""
     kind = {"sum": float, "count": int}.get(function, CATALOGUE[measurement][field].type)
     return round(float(value)) if kind is int else kind(value)
 
 
-def _always() -> Period:
+def _all_time() -> Period:
     return Period(0, time.time_ns() + 2 * DAY)

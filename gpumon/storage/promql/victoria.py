@@ -1,4 +1,4 @@
-"""Reads the points that gpumon has written to VictoriaMetrics. The server does the sums."""
+"""Reads the points that gpumon wrote to VictoriaMetrics. The server computes the aggregates."""
 
 import contextlib
 import copy
@@ -19,13 +19,17 @@ from gpumon.storage.influx import texts
 from gpumon.storage.influx.server import ServerPool
 from gpumon.storage.promql import language
 from gpumon.storage.promql.language import MILLISECOND, Windows, nanoseconds, windows
-from gpumon.storage.promql.reader import OverALimit, PromqlReader, Series, typed
+from gpumon.storage.promql.reader import LimitExceeded, PromqlReader, Series, typed
 from gpumon.storage.reader import Reduce
 
 # The series of one write become visible one by one, so newer points may be only partly there.
 SETTLE_NS = 10 * SECOND
 PAGE_SAMPLES = 200_000
 MAX_NAMED_HOSTS = 50
+# Queries for one number. The braces stand for a selector with its range.
+_FIRST_TIME = "min(tfirst_over_time({}) keep_metric_names)"
+_LAST_TIME = "max(tlast_over_time({}) keep_metric_names)"
+_SAMPLE_COUNT = "sum(count_over_time({}) keep_metric_names)"
 
 Rows = dict[tuple[int, Tags], Fields]  # by time and by all of a series's tags
 
@@ -48,7 +52,7 @@ class VictoriaReader(PromqlReader):
             self._tags(dict(tags), by): (time_ns, tags)
             for time_ns, tags in sorted(self._last_times(measurement, fields[0], period))
         }
-        # Ticks lie on a grid, so a whole fleet has but a few of these times.
+        # All hosts sample at the same wall-clock times, so a fleet has few different times.
         hosts = defaultdict(set)
         for time_ns, tags in latest.values():
             hosts[time_ns].add(dict(tags).get("host", ""))
@@ -58,7 +62,7 @@ class VictoriaReader(PromqlReader):
             view = self.where({"host": names}) if is_few else self
             rows |= view._export(measurement, fields, Windows(time_ns // MILLISECOND, 1))
         return [
-            Point(measurement, group, _of(rows[row], fields), row[0])
+            Point(measurement, group, _only_fields(rows[row], fields), row[0])
             for group, row in sorted(latest.items())
             if fields[0] in rows.get(row, ())
         ]
@@ -72,34 +76,36 @@ class VictoriaReader(PromqlReader):
     def _now_ns(self) -> int:
         return self._snapshot_ns or time.time_ns()
 
-    def _source(self) -> str:
+    def _source_matcher(self) -> str:
         database = language.one_of("db", [self._servers.endpoint.database])
-        # For 10 s the server finds no new series for a selector that it has seen, so vary it.
+        # The server caches a selector's series for 10 s, and would miss new series. So the
+        # selector has a condition that is always true and changes every second.
         return f'{database},gpumon_asked!="{self._now_ns() // SECOND}"'
 
     def _is_tag(self, label: str) -> bool:
         return label not in ("__name__", "db") and not label.startswith(texts.LABEL)
 
     def _settled(self, period: Period) -> Period:
+        """Returns the period without the last seconds, whose points may be incomplete."""
         end_ns = self._now_ns() - SETTLE_NS
         return Period(period.start_ns, max(period.start_ns, min(period.end_ns, end_ns)))
 
-    def _edge_in(self, period: Period, is_first: bool) -> int | None:
-        how = "min(tfirst" if is_first else "max(tlast"
-        seconds = self._number(how, self._selector(GPU, ["up"]), next(windows(period), None))
+    def _edge_time_in(self, period: Period, is_first: bool) -> int | None:
+        template = _FIRST_TIME if is_first else _LAST_TIME
+        seconds = self._number(template, self._selector(GPU, ["up"]), next(windows(period), None))
         return None if seconds is None else nanoseconds(seconds)
 
-    def _number(self, how: str, selector: str | None, when: Windows | None) -> float | None:
+    def _number(self, template: str, selector: str | None, when: Windows | None) -> float | None:
         if not (selector and when):
             return None
-        found = self._evaluate(lambda w: f"{how}_over_time({selector}{w}) keep_metric_names)", when)
+        found = self._evaluate(lambda window: template.format(selector + window), when)
         return found[0][1][0][1] if found else None
 
     def _last_times(
         self, measurement: str, field: str, period: Period
     ) -> Iterator[tuple[int, Tags]]:
         if CATALOGUE[measurement][field].type is str:
-            selector = self._selector(measurement, [texts.FIELD], _has_text(f"{field}="))
+            selector = self._selector(measurement, [texts.FIELD], _text_matcher(f"{field}="))
         else:
             selector = self._selector(measurement, [field])
         read = partial(self._evaluate, lambda window: f"tlast_over_time({selector}{window})")
@@ -123,15 +129,19 @@ class VictoriaReader(PromqlReader):
         def read(function: str, fields: Collection[str], when: Windows) -> list[Series]:
             selector = self._selector(measurement, fields)
             total = f"{'sum' if function == 'count' else function} by ({groups})"
-            query = f"{total} ({function}_over_time({selector}WINDOW) keep_metric_names)"
-            head, _, tail = query.rpartition("WINDOW")
+
+            def query(window: str) -> str:
+                return f"{total} ({function}_over_time({selector}{window}) keep_metric_names)"
+
             try:
-                return self._evaluate(lambda window: head + window + tail, when) if selector else []
-            except OverALimit:
+                return self._evaluate(query, when) if selector else []
+            except LimitExceeded:
                 if len(fields) == 1:
                     raise
-            singly = (self._within_limits(partial(read, function, [f]), when) for f in fields)
-            return [series for found in singly for series in found]
+            field_by_field = (
+                self._within_limits(partial(read, function, [f]), when) for f in fields
+            )
+            return [series for found in field_by_field for series in found]
 
         for function in {each.function for each in wanted.values()}:
             names = defaultdict(list)
@@ -164,7 +174,7 @@ class VictoriaReader(PromqlReader):
         period = Period(period.start_ns, min(period.end_ns, time.time_ns() + 2 * DAY))
         fields = list(CATALOGUE[measurement])
         if self.texts:
-            conditions = (_has_text(f"{name}={text}\t") for name, text in self.texts.items())
+            conditions = (_text_matcher(f"{name}={text}\t") for name, text in self.texts.items())
             counted = self._selector(measurement, [texts.FIELD], *conditions)
         else:
             counted = self._key_selector(measurement)
@@ -178,35 +188,39 @@ class VictoriaReader(PromqlReader):
                 yield from sorted(points, key=lambda p: p.time_ns, reverse=is_newest_first)
 
     def _pages(
-        self, selector: str | None, when: Windows, most: int, is_newest_first: bool
+        self, selector: str | None, when: Windows, max_samples: int, is_newest_first: bool
     ) -> Iterator[Windows]:
-        """Spans of time with at most about `most` samples of the selector, and none without."""
+        """Yields time spans that each have samples, but at most about `max_samples`."""
         try:
-            if not (count := self._number("sum(count", selector, when)):
+            if not (count := self._number(_SAMPLE_COUNT, selector, when)):
                 return
             first, last = (
-                nanoseconds(self._number(how, selector, when) or 0) // MILLISECOND
-                for how in ("min(tfirst", "max(tlast")
+                nanoseconds(self._number(template, selector, when) or 0) // MILLISECOND
+                for template in (_FIRST_TIME, _LAST_TIME)
             )
             when = Windows(first, last + 1 - first)
-        except OverALimit:
+        except LimitExceeded:
             if when.length == 1:
                 raise
-            count = 2 * most
-        if when.length == 1 or count <= (1 if self.texts else most):
+            count = 2 * max_samples
+        if when.length == 1 or count <= (1 if self.texts else max_samples):
             yield when
             return
-        parts = 2 if self.texts else min(100, round(count // most) + 1)
+        parts = 2 if self.texts else min(100, round(count // max_samples) + 1)
         edges = [when.start + when.length * number // parts for number in range(parts + 1)]
         spans = [Windows(start, end - start) for start, end in pairwise(edges) if end > start]
         for span in reversed(spans) if is_newest_first else spans:
-            yield from self._pages(selector, span, most, is_newest_first)
+            yield from self._pages(selector, span, max_samples, is_newest_first)
 
     def _export(self, measurement: str, fields: Sequence[str], when: Windows) -> Rows:
+        """Returns the raw samples of these fields, joined into rows."""
         metrics = CATALOGUE[measurement]
         numbers = {self._metric(measurement, f): f for f in fields if metrics[f].type is not str}
         names = [*numbers.values(), *([texts.FIELD] if len(numbers) < len(fields) else [])]
-        span = {"start": language.moment(when.start), "end": language.moment(when.last_end)}
+        span = {
+            "start": language.time_parameter(when.start),
+            "end": language.time_parameter(when.last_end),
+        }
         form = {"match[]": self._selector(measurement, names) or "", **span}
         rows: Rows = defaultdict(dict)
         for line in self._request("POST", "export", form).body.splitlines():
@@ -219,32 +233,33 @@ class VictoriaReader(PromqlReader):
             except (ValueError, KeyError, TypeError):
                 raise Failure(f"The answer of {self.place} was cut short. Try again.") from None
             tags, field = self._all_tags(labels), numbers.get(labels["__name__"])
-            unpacked = {} if field else _unpacked(measurement, labels)
+            text_fields = {} if field else _text_fields(measurement, labels)
             for time_ms, value in samples:
                 if value is not None and when.start <= time_ms <= when.last_end:
                     row = rows[time_ms * MILLISECOND, tags]
-                    row |= unpacked
+                    row |= text_fields
                     if field:
                         row.setdefault(field, typed(measurement, field, value))
         return rows
 
 
-def _has_text(beginning: str) -> str:
+def _text_matcher(beginning: str) -> str:
+    """Returns a matcher for series that have a packed NAME=TEXT pair with this beginning."""
     pattern = ".*" + re.escape(f"\t{beginning}").replace("\\\t", "\t") + ".*"
     return f"{texts.LABEL}=~{language.quoted(pattern)}"
 
 
-def _unpacked(measurement: str, labels: Mapping[str, str]) -> Fields:
+def _text_fields(measurement: str, labels: Mapping[str, str]) -> Fields:
     fields: Fields = {}
     for name, text in texts.unpack(labels).items():
-        with contextlib.suppress(KeyError, ValueError):  # a later release's, or not gpumon's
+        with contextlib.suppress(KeyError, ValueError):  # a field that this release lacks
             fields[name] = (
                 int(text) if name == texts.TIME else typed(measurement, name, printable(text))
             )
     return fields
 
 
-def _of(row: Fields, fields: Sequence[str]) -> Fields:
+def _only_fields(row: Fields, fields: Sequence[str]) -> Fields:
     return {name: row[name] for name in fields if name in row}
 
 

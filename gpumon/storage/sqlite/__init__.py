@@ -1,1 +1,1 @@
-"""The local history: one SQLite file with three tiers."""
+"""The local history: one SQLite file with raw points, minute roll-ups and hour roll-ups."""

@@ -11,7 +11,7 @@ from gpumon.storage.sqlite.tiers import create_tables
 FILE_NAME = "history.sqlite"
 FORMAT_VERSION = 1
 BUSY_SECONDS = 3
-LOG_BYTES = 4 * 2**20  # the write-ahead log shrinks back to this after a long read
+WAL_BYTES = 4 * 2**20  # the write-ahead log shrinks back to this after a long read
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -23,7 +23,7 @@ def connect(path: Path) -> sqlite3.Connection:
         _use_wal(database)
         database.execute("PRAGMA synchronous = NORMAL")
         database.execute("PRAGMA cache_size = -512")
-        database.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")
+        database.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
         with database:
             database.execute("BEGIN IMMEDIATE")
             create_tables(database)
@@ -35,10 +35,10 @@ def connect(path: Path) -> sqlite3.Connection:
 
 
 def connect_to_read(path: Path) -> sqlite3.Connection:
-    """It sees the history as it is now, and a missing one as empty."""
+    """Opens a snapshot of a history for reading. A missing history reads as an empty one."""
     if path.exists():
         uri = f"{path.absolute().as_uri()}?mode=ro"
-        if is_at_rest(path):
+        if must_read_without_locks(path):
             uri += "&immutable=1"
         database = sqlite3.connect(uri, BUSY_SECONDS, isolation_level=None, uri=True)
         try:
@@ -48,19 +48,23 @@ def connect_to_read(path: Path) -> sqlite3.Connection:
         except BaseException:
             database.close()
             raise
-        database.close()  # a writer is only just creating it
+        database.close()  # a writer has created the file, but not yet the tables
     empty = sqlite3.connect(":memory:", isolation_level=None)
     create_tables(empty)
     return empty
 
 
-def is_at_rest(path: Path) -> bool:
-    """With no writer there is no log, and SQLite cannot make one in another user's folder."""
+def must_read_without_locks(path: Path) -> bool:
+    """Returns whether the history is in another user's folder and has no writer.
+
+    SQLite's locks need the write-ahead log. That file exists only while there is a writer, and a
+    reader cannot create it in such a folder.
+    """
     return not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal")
 
 
 def _check_version(database: sqlite3.Connection, path: Path) -> int:
-    """Returns the format, which is 0 until the tables exist."""
+    """Returns the format version, which is 0 until the tables exist. Refuses a newer format."""
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if version > FORMAT_VERSION:
         raise Failure(
@@ -71,15 +75,16 @@ def _check_version(database: sqlite3.Connection, path: Path) -> int:
 
 
 def remedy(error: Exception) -> str:
+    """Returns advice for an error of SQLite or of the file system, with a leading space."""
     if "locked" in str(error):
         return " End the program that keeps it locked."
-    if type(error) is sqlite3.DatabaseError:  # its subclasses are not about damage
+    if type(error) is sqlite3.DatabaseError:  # its subclasses do not mean a damaged file
         return " It is damaged: move it aside, and gpumon starts a new one."
     return " Check the disk's free space and the permissions, or use another --state_dir."
 
 
 def _use_wal(database: sqlite3.Connection) -> None:
-    # This switch does not wait for a lock as other statements do, and a new file may be contended.
+    # Unlike other statements, this one does not wait for a lock. Two writers may start at once.
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

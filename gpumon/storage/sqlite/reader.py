@@ -1,4 +1,4 @@
-"""Reads the local history. SQLite does the sums, over all tiers."""
+"""Reads the local history. SQLite computes the aggregates over all tiers."""
 
 import contextlib
 import copy
@@ -12,21 +12,26 @@ from typing import Any
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.errors import Failure
 from gpumon.model.periods import Period
-from gpumon.model.points import Point, Tags
+from gpumon.model.points import Fields, Point, Tags
 from gpumon.storage.reader import Reader, Reduce, parts_of
 from gpumon.storage.sqlite import tiers
-from gpumon.storage.sqlite.database import FILE_NAME, connect_to_read, is_at_rest, remedy
+from gpumon.storage.sqlite.database import (
+    FILE_NAME,
+    connect_to_read,
+    must_read_without_locks,
+    remedy,
+)
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 
-_TAGS = "(SELECT tags FROM series WHERE id = point.series)"
+_TAGS_SQL = "(SELECT tags FROM series WHERE id = point.series)"
 
 
 class HistoryReader(Reader):
-    """It opens the file for each call or snapshot, so threads share nothing."""
+    """A reader that opens the file for each call or snapshot, so that threads share nothing."""
 
     def __init__(self, folder: Path, series: str) -> None:
         self._path = folder / FILE_NAME
-        self._database: sqlite3.Connection | None = None  # of a snapshot
+        self._database: sqlite3.Connection | None = None  # set only in a snapshot
         super().__init__(series, f"the local history {self._path}")
 
     @contextlib.contextmanager
@@ -36,7 +41,7 @@ class HistoryReader(Reader):
             return
         view = copy.copy(self)
         try:
-            unlocked_since = self._changed_ns() if is_at_rest(self._path) else None
+            modified_before = self._modified_ns() if must_read_without_locks(self._path) else None
             view._database = connect_to_read(self._path)
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from None
@@ -44,7 +49,7 @@ class HistoryReader(Reader):
             view._database.set_progress_handler(self.is_overdue, 100_000)
         with contextlib.closing(view._database):
             yield view
-        if unlocked_since not in (None, self._changed_ns()):
+        if modified_before not in (None, self._modified_ns()):
             raise Failure(f"A daemon began to write {self.place} while it was read. Try again.")
 
     def why_not(self, measurement: str, wanted: Reduce, period: Period) -> str | None:
@@ -64,9 +69,9 @@ class HistoryReader(Reader):
     def newest(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
     ) -> list[Point]:
-        columns = self._or_null(measurement, fields)
+        columns = self._columns_or_null(measurement, fields)
         rows = self._select(
-            [_TAGS, "max(time_ns)", *columns],
+            [_TAGS_SQL, "max(time_ns)", *columns],
             *(measurement, RAW, period),
             f"AND {columns[0]} IS NOT NULL GROUP BY series ORDER BY 2",
         )
@@ -97,13 +102,13 @@ class HistoryReader(Reader):
         pass
 
     def tag_names(self, measurement: str) -> list[str]:
-        chosen, parameters = self._series(measurement, 0)
-        query = f"SELECT DISTINCT key FROM series, json_each(tags) WHERE {chosen} ORDER BY 1"
+        condition, parameters = self._series_condition(measurement, 0)
+        query = f"SELECT DISTINCT key FROM series, json_each(tags) WHERE {condition} ORDER BY 1"
         return [name for (name,) in self._rows(query, *parameters)]
 
     def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
-        chosen, parameters = self._series(measurement, period.start_ns)
-        query = f"SELECT DISTINCT value FROM series, json_each(tags) WHERE {chosen} AND key = ?"
+        condition, parameters = self._series_condition(measurement, period.start_ns)
+        query = f"SELECT DISTINCT value FROM series, json_each(tags) WHERE {condition} AND key = ?"
         return sorted(value for (value,) in self._rows(query, *parameters, tag))
 
     def _parts(
@@ -125,7 +130,7 @@ class HistoryReader(Reader):
                 continue
             columns = {tier.column(*part) for part in parts.values()}
             rows = self._select(
-                [_TAGS, bucket, *(tiers.reduction(tier, *part) for part in parts.values())],
+                [_TAGS_SQL, bucket, *(tiers.reduction(tier, *part) for part in parts.values())],
                 *(measurement, tier, period),
                 f"AND coalesce({', '.join(columns)}, NULL) IS NOT NULL {grouping}",
             )
@@ -140,7 +145,7 @@ class HistoryReader(Reader):
         is_newest_first: bool = False,
     ) -> list[Point]:
         fields = list(CATALOGUE[measurement])
-        columns = [_TAGS, "time_ns", *self._or_null(measurement, fields)]
+        columns = [_TAGS_SQL, "time_ns", *self._columns_or_null(measurement, fields)]
         clause = f"ORDER BY time_ns {'DESC' if is_newest_first else 'ASC'} LIMIT {limit:d}"
         rows = self._select(columns, measurement, RAW, period, clause)
         return [_point(measurement, tags, fields, row) for row in rows]
@@ -148,6 +153,7 @@ class HistoryReader(Reader):
     def _edge_ns(
         self, measurement: str, tier: Tier, period: Period, order: str = "ASC"
     ) -> int | None:
+        """Returns the time of the tier's first row in the period, or its last with `DESC`."""
         clause = f"ORDER BY time_ns {order} LIMIT 1"
         rows = list(self._select(["time_ns"], measurement, tier, period, clause))
         return int(rows[0][0]) if rows else None
@@ -158,32 +164,32 @@ class HistoryReader(Reader):
         if not (present := self._columns(tier.table(measurement))) or self.texts.keys() - present:
             return iter(())  # an older release's file lacks the table or the field
         clause = "".join(f"AND {field} = ? " for field in self.texts) + clause
-        chosen, parameters = self._series(measurement, period.start_ns)
+        condition, parameters = self._series_condition(measurement, period.start_ns)
         return self._rows(
             f"SELECT {', '.join(columns)} FROM {tier.table(measurement)} point"
-            # The + keeps the scan in order of time.
+            # The + stops SQLite from using an index on series, so it scans in order of time.
             " WHERE time_ns >= ? AND time_ns < ?"
-            f" AND +series IN (SELECT id FROM series WHERE {chosen}) {clause}",
+            f" AND +series IN (SELECT id FROM series WHERE {condition}) {clause}",
             *(*period, *parameters, *self.texts.values()),
         )
 
-    def _series(self, measurement: str, since_ns: int) -> tuple[str, list[object]]:
-        """A condition on the table `series`, and its parameters."""
-        chosen = "name = ? AND measurement = ? AND until_ns > ?"
+    def _series_condition(self, measurement: str, since_ns: int) -> tuple[str, list[object]]:
+        """Returns an SQL condition on the table `series`, and the condition's parameters."""
+        condition = "name = ? AND measurement = ? AND until_ns > ?"
         parameters: list[object] = [self.series, measurement, since_ns]
         for tag, values in self.filters.items():
-            chosen += (
+            condition += (
                 " AND EXISTS (SELECT 1 FROM json_each(tags) tag"
                 " WHERE tag.key = ? AND tag.value IN (SELECT value FROM json_each(?)))"
             )
             parameters += [tag, json.dumps(list(values))]
-        return chosen, parameters
+        return condition, parameters
 
     def _columns(self, table: str) -> set[str]:
         return {row[1] for row in self._rows(f"PRAGMA table_info({table})")}
 
-    def _or_null(self, table: str, fields: Sequence[str]) -> list[str]:
-        """An older release's file lacks the newer fields until a writer adds them."""
+    def _columns_or_null(self, table: str, fields: Sequence[str]) -> list[str]:
+        """Returns each field's column, or NULL where an older release's file lacks the field."""
         present = self._columns(table)
         return [name if name in present else "NULL" for name in fields]
 
@@ -195,7 +201,7 @@ class HistoryReader(Reader):
             except sqlite3.Error as error:
                 raise self._failure(error) from None
 
-    def _changed_ns(self) -> int | None:
+    def _modified_ns(self) -> int | None:
         with contextlib.suppress(OSError):
             return self._path.stat().st_mtime_ns
         return None
@@ -205,15 +211,15 @@ class HistoryReader(Reader):
 
 
 @lru_cache(maxsize=4096)
-def _named(stored: str, by: tuple[str, ...]) -> Tags:
+def _pick_tags(stored: str, by: tuple[str, ...]) -> Tags:
     tags = json.loads(stored)
     return tuple((key, tags[key]) for key in by if key in tags)
 
 
 def _point(measurement: str, by: Sequence[str], fields: Sequence[str], row: Any) -> Point:
     tags, time_ns, *values = row
-    return Point(measurement, _named(tags, tuple(by)), _known(fields, values), time_ns)
+    return Point(measurement, _pick_tags(tags, tuple(by)), _without_nulls(fields, values), time_ns)
 
 
-def _known(names: Sequence[Any], values: Sequence[Any]) -> dict[Any, Any]:
+def _without_nulls(names: Sequence[str], values: Sequence[Any]) -> Fields:
     return {name: value for name, value in zip(names, values, strict=True) if value is not None}

@@ -30,8 +30,8 @@ def tiers_of(measurement: str) -> tuple[Tier, ...]:
 
 
 @cache
-def kept(measurement: str) -> tuple[tuple[str, str], ...]:
-    """Each field and SQL function of a roll-up. Its column is named FIELD_FUNCTION."""
+def kept_aggregates(measurement: str) -> tuple[tuple[str, str], ...]:
+    """Returns the field and the function of each roll-up column, which is named FIELD_FUNCTION."""
     metrics = CATALOGUE[measurement].values()
     return tuple(
         (metric.name, function) for metric in metrics for function in metric.roll_up.functions
@@ -39,14 +39,14 @@ def kept(measurement: str) -> tuple[tuple[str, str], ...]:
 
 
 def reduction(tier: Tier, name: str, function: str) -> str:
-    """SQL for a field's sum, count, min or max over rows of this tier."""
+    """Returns the SQL for a field's sum, count, min or max over rows of this tier."""
     if tier is RAW:
         return f"sum({name} + 0.0)" if function == "sum" else f"{function}({name})"
     return f"{'sum' if function == 'count' else function}({name}_{function})"
 
 
 def create_tables(database: sqlite3.Connection) -> None:
-    """Also adds the columns of fields that the catalogue has gained."""
+    """Creates missing tables, and adds a column for each field that is new in the catalogue."""
     database.execute(
         "CREATE TABLE IF NOT EXISTS series (id INTEGER PRIMARY KEY, name TEXT NOT NULL,"
         " measurement TEXT NOT NULL, tags TEXT NOT NULL, until_ns INTEGER NOT NULL,"
@@ -56,7 +56,7 @@ def create_tables(database: sqlite3.Connection) -> None:
     for measurement in STORED:
         for tier in tiers_of(measurement):
             table, columns = tier.table(measurement), _columns(measurement, tier)
-            # Without a rowid, the wide rows of a roll-up would each spill onto a page of their own.
+            # In a WITHOUT ROWID table, each wide row of a roll-up would need an overflow page.
             options = "WITHOUT ROWID" if tier is RAW else ""
             database.execute(
                 f"CREATE TABLE IF NOT EXISTS {table} (time_ns INTEGER NOT NULL, series INTEGER NOT"
@@ -74,7 +74,7 @@ def _columns(measurement: str, tier: Tier) -> dict[str, str]:
         return types
     return {
         f"{name}_{function}": {"sum": "REAL", "count": "INTEGER"}.get(function, types[name])
-        for name, function in kept(measurement)
+        for name, function in kept_aggregates(measurement)
     }
 
 
@@ -86,8 +86,8 @@ def oldest_ns(database: sqlite3.Connection, table: str) -> int | None:
 def roll_up(
     database: sqlite3.Connection, measurement: str, source: Tier, target: Tier, before_ns: int
 ) -> None:
-    """Moves rows to a coarser tier. Those that come late are added to their bucket."""
-    pairs = kept(measurement)
+    """Moves older rows to a coarser tier. Rows that arrive late are merged into their bucket."""
+    pairs = kept_aggregates(measurement)
     reductions = [reduction(source, name, function) for name, function in pairs]
     merges = []
     for name, function in pairs:

@@ -1,4 +1,4 @@
-"""Keeps the local history bounded, in steps so small that no other writer waits long."""
+"""Rolls up old points and enforces the size limit, in small steps that block no writer long."""
 
 import math
 import sqlite3
@@ -6,12 +6,14 @@ import time
 
 from gpumon.model.catalogue import GPU, HOST, STORED
 from gpumon.model.errors import WarnOnce, log
-from gpumon.model.periods import DAY, HOUR, MINUTE
+from gpumon.model.periods import DAY, HOUR, MINUTE, local_time
 from gpumon.storage.sqlite import tiers
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 
 RAW_AGE_NS, MINUTES_AGE_NS = 2 * DAY, 30 * DAY
-RECENT_NS = 10 * MINUTE  # stays raw whatever the limit: top, doctor and twin daemons need it
+# The newest points stay raw whatever the limit is. top and doctor read them, and a second daemon
+# with the same settings must be able to merge its copies into them.
+RECENT_NS = 10 * MINUTE
 DEFAULT_LIMIT = 2_000_000_000
 VACUUM_PAGES = 256
 RECOUNT_SECONDS = 600
@@ -23,33 +25,36 @@ class Upkeep:
         self._database = database
         self._new_limit = limit
         self._limit = DEFAULT_LIMIT
-        self._crowded, self._too_small = WarnOnce(), WarnOnce()
-        self._counted_at, self._kept_from_ns = -math.inf, [0, 0]
+        self._full_warning, self._limit_warning = WarnOnce(), WarnOnce()
+        self._counted_at, self._cutoffs_ns = -math.inf, [0, 0]
         self._deleted_before_ns: int | None = None
 
     def run(self, now_ns: int, seconds: float, trusts_clock: bool) -> None:
         """Takes one step, and more while there is work and `seconds` have not passed."""
         deadline = time.monotonic() + seconds
-        self._agree_on_limit()
-        aged_ns = [now_ns - RAW_AGE_NS, now_ns - MINUTES_AGE_NS]
+        self._sync_limit()
+        cutoffs_ns = [now_ns - RAW_AGE_NS, now_ns - MINUTES_AGE_NS]
         if not trusts_clock:
-            aged_ns = list(map(min, aged_ns, self._recorded_before()))
+            cutoffs_ns = list(map(min, cutoffs_ns, self._cutoffs_by_recorded_hours()))
         try:
-            while self._step(now_ns, *aged_ns) and time.monotonic() < deadline:
+            while self._step(now_ns, *cutoffs_ns) and time.monotonic() < deadline:
                 pass
         finally:
             self._log_deletion()
 
-    def _recorded_before(self) -> list[int]:
-        """Ages in hours of recording, so that a clock that is ahead rolls nothing up early."""
+    def _cutoffs_by_recorded_hours(self) -> list[int]:
+        """Returns the times before which raw points and minutes are old enough to roll up.
+
+        Only hours that have points count as age, so a clock that is ahead rolls nothing up early.
+        """
         if time.monotonic() - self._counted_at >= RECOUNT_SECONDS:
             self._counted_at = time.monotonic()
             hours = {RAW: RAW_AGE_NS // HOUR, MINUTES: (MINUTES_AGE_NS - RAW_AGE_NS) // HOUR}
-            self._kept_from_ns = [self._start_of_newest(*item) for item in hours.items()]
-        return self._kept_from_ns
+            self._cutoffs_ns = [self._start_of_newest_hours(*item) for item in hours.items()]
+        return self._cutoffs_ns
 
-    def _start_of_newest(self, tier: Tier, hours: int) -> int:
-        """Of so many hours that have points in this tier; 0 if there are no more."""
+    def _start_of_newest_hours(self, tier: Tier, hours: int) -> int:
+        """Returns where the newest `hours` hours with points begin, or 0 if there are fewer."""
         start_ns = 2**63 - 1
         newest = (
             f"(SELECT max(time_ns) FROM {tier.table(m)} WHERE time_ns < ?1)" for m in (GPU, HOST)
@@ -62,18 +67,22 @@ class Upkeep:
                 break
         return start_ns
 
-    def _agree_on_limit(self) -> None:
-        """The file keeps the limit, or a writer that was given none would cut it to the default."""
+    def _sync_limit(self) -> None:
+        """Saves a given limit in the file, and loads the saved limit.
+
+        Otherwise a writer that was given no limit would cut the file down to the default.
+        """
         if self._new_limit is not None:
-            keep = "REPLACE INTO settings VALUES ('history_limit', ?)"
-            self._database.execute(keep, (self._new_limit,))
+            save = "REPLACE INTO settings VALUES ('history_limit', ?)"
+            self._database.execute(save, (self._new_limit,))
             self._new_limit = None
         find = "SELECT value FROM settings WHERE name = 'history_limit'"
         for (limit,) in self._database.execute(find).fetchall():
             self._limit = limit
 
     def _step(self, now_ns: int, raw_before_ns: int, minutes_before_ns: int) -> bool:
-        aged = [
+        """Does a small piece of work. Returns whether more may be left."""
+        rolled_up = [
             self._roll_up(RAW, MINUTES, raw_before_ns),
             self._roll_up(MINUTES, HOURS, minutes_before_ns),
         ]
@@ -82,20 +91,20 @@ class Upkeep:
         if excess > 0 and free:
             # `execute` would stop after the first page.
             self._database.executescript(f"PRAGMA incremental_vacuum({min(excess, VACUUM_PAGES)})")
-            return self._pragma("page_count") < pages or any(aged)
-        return any(aged) or (excess > 0 and self._make_room(now_ns - RECENT_NS))
+            return self._pragma("page_count") < pages or any(rolled_up)
+        return any(rolled_up) or (excess > 0 and self._make_room(now_ns - RECENT_NS))
 
     def _make_room(self, before_ns: int) -> bool:
-        """Gives up detail first, and the oldest hours only when no detail is left."""
+        """Rolls up early, or deletes the oldest hour if nothing is left to roll up."""
         if self._roll_up(RAW, MINUTES, before_ns) or self._roll_up(MINUTES, HOURS, before_ns):
-            self._crowded.begin(
+            self._full_warning.begin(
                 "The local history has reached --history_limit, so samples are rolled up early."
                 " Sums, peaks and events stay exact."
             )
             return True
         if self._delete_oldest_hour(before_ns):
             return True
-        self._too_small.begin(
+        self._limit_warning.begin(
             f"The local history's last hour alone is over --history_limit ({self._limit:,} bytes),"
             " and is kept. Raise the limit, or the polling interval."
         )
@@ -103,13 +112,13 @@ class Upkeep:
 
     def _roll_up(self, source: Tier, target: Tier, before_ns: int) -> bool:
         """Rolls up each measurement's oldest bucket, if it has ended by `before_ns`."""
-        is_done = False
+        has_rolled_up = False
         for measurement in tiers.ROLLED_UP:
             oldest = tiers.oldest_ns(self._database, source.table(measurement))
             if oldest is not None and (end := bucket_end(oldest, target.bucket_ns)) <= before_ns:
                 tiers.roll_up(self._database, measurement, source, target, end)
-                is_done = True
-        return is_done
+                has_rolled_up = True
+        return has_rolled_up
 
     def _delete_oldest_hour(self, before_ns: int) -> bool:
         times = (tiers.oldest_ns(self._database, table) for table in _TABLES)
@@ -129,7 +138,7 @@ class Upkeep:
             log.warning(
                 "Deleted the local history before %s to stay within %s bytes."
                 " Raise --history_limit to keep more.",
-                time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(self._deleted_before_ns / 1e9)),
+                local_time(self._deleted_before_ns, "%Y-%m-%d %H:%M %Z"),
                 f"{self._limit:,}",
             )
             self._deleted_before_ns = None

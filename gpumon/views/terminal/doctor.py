@@ -1,4 +1,4 @@
-"""What `gpumon doctor` prints."""
+"""Prints the checks of `gpumon doctor`."""
 
 from collections.abc import Iterable, Mapping
 
@@ -12,7 +12,7 @@ _COLOURS = {OK: "green", NOTE: "yellow", PROBLEM: "red"}
 
 
 def show_checks(sections: Mapping[str, Iterable[Check]]) -> int:
-    """Returns the number of problems."""
+    """Prints each check as soon as it is done. Returns the number of problems."""
     problems = 0
     for title, checks in sections.items():
         click.secho(title, bold=True)
