@@ -1,4 +1,4 @@
-"""The adapter over influxdb-client, which serves as the transport alone. All its workarounds."""
+"""The adapter for influxdb-client, with all workarounds. gpumon uses it only to send requests."""
 
 import contextlib
 import http.client
@@ -13,6 +13,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote
 
@@ -23,10 +24,23 @@ TIMEOUT = 10.0
 MAX_REPLY_BYTES = 1_000_000
 
 
+class NetworkFault(Enum):
+    NO_CONNECTION = auto()
+    NO_PROXY_CONNECTION = auto()
+    PROXY_REFUSAL = auto()
+    TLS = auto()
+    TIMEOUT = auto()
+    HUNG_UP = auto()  # the server closed the connection during a request
+    REPLY_TOO_LONG = auto()
+    OTHER = auto()
+
+
 class Unreachable(Failure):
-    def __init__(self, message: str, cut_off: bool = False) -> None:
-        super().__init__(message)
-        self.cut_off = cut_off  # the server hung up on a request
+    """A request got no complete reply. `errno` says why a connection could not be made."""
+
+    def __init__(self, message: str, cause: NetworkFault, errno: int | None = None) -> None:
+        super().__init__(message, cause)
+        self.errno = errno
 
 
 class Reply(NamedTuple):
@@ -35,6 +49,7 @@ class Reply(NamedTuple):
     body: bytes
 
     def json(self) -> dict[str, Any]:
+        """Returns the body as a JSON object, or an empty dict if it is something else."""
         try:
             parsed = json.loads(self.body)
         except (ValueError, RecursionError):
@@ -42,7 +57,7 @@ class Reply(NamedTuple):
         return parsed if isinstance(parsed, dict) else {}
 
     def result(self) -> dict[str, Any]:
-        """Of a query's first statement; empty if this is no answer to a query."""
+        """Returns the result of a query's first statement, or an empty dict for another reply."""
         match self.json():
             case {"results": [dict() as first, *_]}:
                 return first
@@ -54,17 +69,20 @@ def import_client() -> Any:
     from influxdb_client import InfluxDBClient
     from influxdb_client.client import exceptions
 
-    # On an error reply it calls the root `logging.debug`, which would configure the user's logging.
+    # On an error reply, the library calls `logging.debug`, which would configure the root logger.
     exceptions.logging = logging.getLogger("influxdb_client")
     return InfluxDBClient
 
 
 @contextlib.contextmanager
 def _without_numpy() -> Iterator[None]:
-    """The library loads NumPy if it finds it, for nothing: 11 MiB, and a thread for each core."""
+    """Hides NumPy from the library, which does not need it.
+
+    Loading NumPy costs 11 MiB and a thread for each core.
+    """
     thread = threading.current_thread()
 
-    class Refusal:
+    class NumpyBlocker:
         def find_spec(self, name: str, *_: Any, **__: Any) -> None:
             if name == "numpy" and threading.current_thread() is thread:
                 raise ModuleNotFoundError(name=name)
@@ -72,15 +90,16 @@ def _without_numpy() -> Iterator[None]:
     if "influxdb_client.client.exceptions" in sys.modules:
         yield
         return
-    sys.meta_path = [refusal := Refusal(), *sys.meta_path]  # other threads may be reading the list
+    # The list is replaced, and not changed, because other threads may be reading it.
+    sys.meta_path = [blocker := NumpyBlocker(), *sys.meta_path]
     try:
         yield
     finally:
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not refusal]
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not blocker]
 
 
 class Client:
-    """Each reply is bounded in time and size, and `close` breaks off those being waited for."""
+    """An HTTP client that limits the time and the size of each reply."""
 
     def __init__(
         self, endpoint: Endpoint, timeout: float = TIMEOUT, max_reply: int = MAX_REPLY_BYTES
@@ -96,16 +115,16 @@ class Client:
             auth_basic=is_login,
             timeout=timeout * 1000,
             ssl_ca_cert=endpoint.ca_cert and str(endpoint.ca_cert),
-            **_through(endpoint.proxy),
+            **_proxy_options(endpoint.proxy),
         )
         pool = self._client.api_client.rest_client.pool_manager.connection_from_url(endpoint.url)
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
-        def bounded(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
+        def bounded_response(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
             self._sockets.add(sock)
             return http.client.HTTPResponse(_BoundedReply(sock, timeout, max_reply), **options)  # type: ignore[arg-type]
 
-        members = {"response_class": staticmethod(bounded)}
+        members = {"response_class": staticmethod(bounded_response)}
         pool.ConnectionCls = type(pool.ConnectionCls.__name__, (pool.ConnectionCls,), members)
 
     def request(
@@ -117,18 +136,20 @@ class Client:
         headers: Mapping[str, str] = {},
         form: Mapping[str, str] = {},
     ) -> Reply:
-        """A body that is not bytes is sent as JSON. A form is sent in its place."""
+        """Sends a request. The body is `form` if given, else `body`: bytes, or a value as JSON."""
         import urllib3
         from influxdb_client.rest import ApiException
 
-        kind = "text/plain; charset=utf-8" if isinstance(body, bytes) else "application/json"
-        kind = "application/x-www-form-urlencoded" if form else kind
+        content_type = (
+            "text/plain; charset=utf-8" if isinstance(body, bytes) else "application/json"
+        )
+        content_type = "application/x-www-form-urlencoded" if form else content_type
         try:
             response = self._client.api_client.call_api(
                 path,
                 method,
                 query_params=list(parameters.items()),
-                header_params={"Content-Type": kind, **headers},
+                header_params={"Content-Type": content_type, **headers},
                 body=body,
                 post_params=list(form.items()),
                 _preload_content=False,
@@ -139,35 +160,38 @@ class Client:
             if not error.status:
                 raise Unreachable(
                     f"No TLS connection to {self.endpoint.url}: {error.reason.splitlines()[-1]}."
-                    " Check that it speaks HTTPS; for a private CA, give --ca_cert."
+                    " Check that it speaks HTTPS; for a private CA, give --ca_cert.",
+                    NetworkFault.TLS,
                 ) from None
             return Reply(error.status, error.headers, error.body or b"")
-        except _TooLong:
+        except _ReplyTooLong:
             raise Unreachable(
-                f"{self.endpoint.url} sends too long a reply. Check the URL."
+                f"{self.endpoint.url} sends too long a reply. Check the URL.",
+                NetworkFault.REPLY_TOO_LONG,
             ) from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise Unreachable(
-                f"Cannot reach {self.endpoint.url}: {_cause(error)}. {_remedy(self.endpoint)}",
-                cut_off=isinstance(error, urllib3.exceptions.ProtocolError),
-            ) from None
+            raise _unreachable(self.endpoint, error) from None
 
     def close(self) -> None:
+        """Closes the connections, and aborts requests that other threads are waiting for."""
         for sock in list(self._sockets):
             with contextlib.suppress(OSError):
-                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # below any TLS layer
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # bypasses the TLS layer
         self._client.api_client.rest_client.pool_manager.clear()
 
 
 class _BoundedReply(io.RawIOBase):
-    """urllib3 limits each read, not the whole reply, so one that never ends would never return."""
+    """Reads a reply from a socket, with limits on the total time and size.
+
+    urllib3 limits only each single read, so it would read an endless reply for ever.
+    """
 
     def __init__(self, sock: socket.socket, seconds: float, max_bytes: int) -> None:
         self._socket, self._raw = sock, sock.makefile("rb", buffering=0)
-        self._deadline, self._room = time.monotonic() + seconds, max_bytes
+        self._deadline, self._bytes_left = time.monotonic() + seconds, max_bytes
 
     def makefile(self, _mode: str) -> io.BufferedReader:
-        """http.client takes this object for the socket."""
+        """Lets http.client use this object in place of the socket."""
         return io.BufferedReader(self)
 
     def readable(self) -> bool:
@@ -176,11 +200,11 @@ class _BoundedReply(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if (seconds := self._deadline - time.monotonic()) <= 0:
             raise TimeoutError
-        if self._room <= 0:
-            raise _TooLong
+        if self._bytes_left <= 0:
+            raise _ReplyTooLong
         self._socket.settimeout(seconds)
         count = self._raw.readinto(buffer) or 0
-        self._room -= count
+        self._bytes_left -= count
         return count
 
     def close(self) -> None:
@@ -188,11 +212,11 @@ class _BoundedReply(io.RawIOBase):
         super().close()
 
 
-class _TooLong(Exception):
+class _ReplyTooLong(Exception):
     pass
 
 
-def _through(proxy: SplitResult | None) -> dict[str, Any]:
+def _proxy_options(proxy: SplitResult | None) -> dict[str, Any]:
     import urllib3
 
     if not proxy:
@@ -204,7 +228,7 @@ def _through(proxy: SplitResult | None) -> dict[str, Any]:
     }
 
 
-def _remedy(endpoint: Endpoint) -> str:
+def _connection_remedy(endpoint: Endpoint) -> str:
     if endpoint.proxy:
         return "Check the address and --proxy, and that both servers run."
     remedy = "Check the address, and that the server runs."
@@ -214,14 +238,23 @@ def _remedy(endpoint: Endpoint) -> str:
     return remedy
 
 
-def _cause(error: BaseException) -> str:
-    import urllib3
+def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:
+    """Turns an error of urllib3 or of a socket into gpumon's error."""
+    from urllib3 import exceptions
 
-    if isinstance(error, urllib3.exceptions.ProxyError):
-        refusal = re.search(r"Tunnel connection failed: (\d+)", str(error))
-        return f"the proxy answered HTTP {refusal[1]}" if refusal else "no connection to the proxy"
-    if isinstance(error, urllib3.exceptions.NewConnectionError):
-        return str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
-    if isinstance(error, urllib3.exceptions.TimeoutError):
-        return "no answer in time"
-    return "the connection was broken off"
+    fault, text, errno = NetworkFault.OTHER, "the connection was broken off", None
+    if isinstance(error, exceptions.ProxyError):
+        if refusal := re.search(r"Tunnel connection failed: (\d+)", str(error)):
+            fault, text = NetworkFault.PROXY_REFUSAL, f"the proxy answered HTTP {refusal[1]}"
+        else:
+            fault, text = NetworkFault.NO_PROXY_CONNECTION, "no connection to the proxy"
+    elif isinstance(error, exceptions.NewConnectionError):
+        fault, errno = NetworkFault.NO_CONNECTION, getattr(error.__cause__, "errno", None)
+        text = str(getattr(error.__cause__, "strerror", None) or "no connection").lower()
+    elif isinstance(error, exceptions.TimeoutError):
+        fault, text = NetworkFault.TIMEOUT, "no answer in time"
+    elif isinstance(error, exceptions.ProtocolError):
+        fault = NetworkFault.HUNG_UP
+    return Unreachable(
+        f"Cannot reach {endpoint.url}: {text}. {_connection_remedy(endpoint)}", fault, errno
+    )
