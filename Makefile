@@ -6,9 +6,15 @@ python := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 install := $(python) -m pip install --quiet --disable-pip-version-check
 installed = $(if $(VENV),$(VENV)/.installed-$(1))
 
+define style_and_layers
+$(python) -m ruff check .
+$(python) -m ruff format --check .
+$(python) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache --no-logo
+endef
+
 .DEFAULT_GOAL := help
 .PHONY: help start run demo stop remove clean dashboards manifests
-.PHONY: test test-all test-panels test-server test-gpu test-stack bench lint servers
+.PHONY: test test-fast test-all test-panels test-server test-gpu test-stack bench lint servers
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,6 +48,10 @@ test: lint servers ## Check style and types, and run the tests
 	@$(python) -m compileall -q gpumon
 	$(python) -m pytest -n 4 $(ARGS)
 
+test-fast: $(call installed,test) ## Check style and layers, and run the tests that need no other program
+	$(style_and_layers)
+	$(python) -m pytest -n 4 -m 'not (slow or gpu or frameworks or panels)' --durations=5 $(ARGS)
+
 test-all: test $(call installed,frameworks) ## Then also the framework tests (a large download)
 	@scripts/install-visdom $(python)
 	$(python) -m pytest -n 2 -m frameworks $(ARGS)
@@ -67,10 +77,8 @@ bench: $(call installed,test) $(call installed,bench) servers ## Measure gpumon 
 	$(python) -m benchmarks $(ARGS)
 
 lint: $(call installed,test) ## Check style, types and the layers of imports
-	$(python) -m ruff check .
-	$(python) -m ruff format --check .
+	$(style_and_layers)
 	$(python) -m mypy
-	$(python) -c 'from importlinter.cli import lint_imports_command as lint; lint()' --no-cache --no-logo
 
 servers: ## Fetch the servers that the tests need into .tools/
 	@scripts/fetch-servers

@@ -15,7 +15,7 @@ QUICK = [
         library.collector,
         library.python_loop,
     ),
-    *(daemon.replay, daemon.growth, daemon.slow_driver, daemon.log_summary),
+    *(daemon.replay, daemon.growth, daemon.many_jobs, daemon.slow_driver, daemon.log_summary),
 ]
 LONG = [
     soak.soak,

@@ -13,6 +13,7 @@ from gpumon.outputs.csv_file import CsvFile
 from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.influx.spool import Spool, backlog_bytes, spool_folder
 from tests.history import stored
+from tests.standin import Process
 from tests.support import free_port
 
 DAY = 86_400
@@ -47,9 +48,13 @@ def driver_time():
             )
         time.sleep(6)
         before = {name: driver.spent_ns for name, driver in drivers.items()}
-        for name, (cpu, _) in steady_cost(running, 30, warm_up=0).items():
+        costs = steady_cost(running, 30, warm_up=0)
+        for name, (cpu, _) in costs.items():
             spent = (drivers[name].spent_ns - before[name]) / 1e6 / 30 / 8
-            print(f"  {name:10}{spent:5.2f} ms in the driver; {cpu / 10:.1f} % of a core in all")
+            print(
+                f"  {name:10}{spent:5.2f} ms in the driver; {cpu / 10:.2f} % of a core in all,"
+                f" {cpu / costs['gpustat'][0]:.1f} times gpustat's"
+            )
 
 
 def rate():
@@ -127,6 +132,27 @@ def growth():
             print(
                 f"  {gpus:2} GPUs, {processes:3} processes:"
                 f" {cpu:5.2f} ms/s ({each}), {memory:.0f} MiB"
+            )
+
+
+def many_jobs():
+    """CPU at 1 Hz on 8 GPUs with 100 and with 1,000 Slurm jobs, side by side for 40 s."""
+    with Lab() as lab:
+        drivers = {count: lab.driver() for count in (100, 1000)}
+        states = {count: lab.folder() for count in drivers}
+        for count, driver in drivers.items():
+            pids = [lab.job(SLURM_JOB_ID=str(5000 + number)) for number in range(count)]
+            for index, gpu in enumerate(driver.gpus):
+                gpu.set_processes([Process(pid, 2**27, 1) for pid in pids[index::8]])
+        running = {n: lab.daemon(drivers[n], f"--state_dir={states[n]}") for n in drivers}
+        costs = steady_cost(running, 40, warm_up=10)
+        for count, (cpu, memory) in costs.items():
+            assert running[count].stop() == 0
+            jobs = {row["job_id"] for row in stored("job", states[count])}
+            missed = stored("agent", states[count])[-1]["missed_ticks"]
+            print(
+                f"  {len(jobs):5,} jobs: {cpu:5.1f} ms/s, {cpu / costs[100][0]:4.1f} times,"
+                f" {memory:.0f} MiB, {missed} ticks missed"
             )
 
 

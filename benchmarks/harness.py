@@ -36,7 +36,7 @@ class Lab(contextlib.ExitStack):
         driver.install(*["h100"] * gpus)
         if real_times:
             driver.take_real_times()
-        pids = [self._job() for _ in range(processes or gpus)]
+        pids = [self.job() for _ in range(processes or gpus)]
         for index, gpu in enumerate(driver.gpus):
             gpu.set_processes([Process(pid, 2**27, 1) for pid in pids[index::gpus]])
         return driver
@@ -54,8 +54,8 @@ class Lab(contextlib.ExitStack):
         login = [server.url, "admin", "pw", database] if server else []
         return self.start([*GPUMON, *login, f"--env_file={os.devnull}", *options], driver)
 
-    def _job(self):
-        job = subprocess.Popen(["sleep", "3600"])
+    def job(self, **environment):
+        job = subprocess.Popen(["sleep", "3600"], env=os.environ | environment)
         self.callback(job.wait)
         self.callback(job.kill)
         return job.pid

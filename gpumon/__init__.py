@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from gpumon.library.devices import CudaDevice, Device, device_count, device_name
     from gpumon.monitor import GPUStatMonitor
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "CudaDevice",
     "Device",

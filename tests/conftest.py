@@ -29,6 +29,7 @@ with contextlib.suppress(ImportError):
 # The URL, with its login, of a server that takes the place of all stores.
 OWN_SERVER = os.environ.get("TEST_SERVER")
 
+_PROCESS_FIXTURES = {"gpumon", "influx", "own_influx", "victoria", "shared_victoria", "browser"}
 _database_numbers = itertools.count()
 
 # A shell's `&` and nohup ignore these, and the commands that tests start would inherit that.
@@ -38,7 +39,17 @@ for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(_number, lambda *_: None)
 
 
+def _needs_a_process(item):
+    """Whether a test needs a server, a browser or the gpumon command."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    store = parameters.get("store") or parameters.get("any_store") or "history"
+    return store != "history" or not _PROCESS_FIXTURES.isdisjoint(item.fixturenames)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects tests
 def pytest_collection_modifyitems(items):
+    for item in filter(_needs_a_process, items):
+        item.add_marker("slow")
     # A process cannot unload the stand-in, so tests of the real driver go first.
     items.sort(key=lambda item: item.get_closest_marker("gpu") is None)
 

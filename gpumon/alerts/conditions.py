@@ -7,14 +7,13 @@ from urllib.parse import urlencode
 from gpumon.jobs.identity import PROGRAM, job_key
 from gpumon.model.alert_rules import ALERT_RULES
 from gpumon.model.events import health_change_reason
-from gpumon.model.periods import SECOND, local_time
+from gpumon.model.periods import SECOND, TimeForm, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health
 from gpumon.queries.fleet import NO_REASON, GpuNow, HostNow
 
 # A `health_changed` event can come this long before the full sample that shows the new health.
 CHANGE_LEAD_NS = 30 * SECOND
-TIME_FORMAT = "%Y-%m-%d %H:%M:%S %Z"
 
 # The last `health_changed` event, by host and GPU UUID. The UUID is None for the host itself.
 HealthChanges = Mapping[tuple[str, str | None], Point]
@@ -60,7 +59,9 @@ def alerts_of(host: HostNow, changes: HealthChanges) -> Iterator[Alert]:
     """Yields the alerts that follow from the host's present state alone."""
     names = {"host": host.name}
     if host.is_silent:
-        last_sample = f"The last sample came at {local_time(host.seen_ns, TIME_FORMAT)}."
+        last_sample = (
+            f"The last sample came at {local_time(host.seen_ns, TimeForm.DATE_SECOND_ZONE)}."
+        )
         yield Alert("agent-silent", f"{host.name} silent", names, details=[last_sample])
         return
     if host.health is Health.FAULTY:

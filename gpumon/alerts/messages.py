@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import urlencode
 
-from gpumon.alerts.conditions import TIME_FORMAT
 from gpumon.alerts.tracker import Transition
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
 from gpumon.model.alert_rules import ALERT_RULES, Severity
 from gpumon.model.formats import counted, duration, energy, percent
-from gpumon.model.periods import SECOND, local_time
+from gpumon.model.periods import SECOND, TimeForm, local_time
 from gpumon.sources.system import user_name
 
 Level = Literal["success", "info", "warning", "failure"]  # Apprise's names
@@ -51,7 +50,7 @@ def alert_message(transition: Transition, pages_url: str | None) -> Message:
     if "gpu" in alert.names:
         place += f" GPU {alert.names['gpu']}"
     link = pages_url and pages_url + alert.page
-    since = local_time(transition.since_ns, TIME_FORMAT)
+    since = local_time(transition.since_ns, TimeForm.DATE_SECOND_ZONE)
     if transition.ended_ns is not None:
         ending = _GPU_REMOVED if transition.is_gpu_removed else rule.ending or ""
         headline = ending.format(**alert.names)
@@ -77,7 +76,7 @@ def run_message(summary: RunSummary, settings: Settings) -> Message:
     headline = (
         f"{name} of {user} ended with status {run.exit_status} on {run.host},"
         f" {duration(run.duration_seconds)} after its start at"
-        f" {local_time(run.start_ns, '%Y-%m-%d %H:%M %Z')}. Its ID is {run.id}."
+        f" {local_time(run.start_ns, TimeForm.DATE_MINUTE_ZONE)}. Its ID is {run.id}."
     )
     lines = [headline]
     if summary.gpus:

@@ -9,10 +9,11 @@ from typing import Any
 from gpumon.library.devices import CudaDevice
 from gpumon.library.epochs import EpochAverages
 from gpumon.library.feed import Feed, positive_seconds
-from gpumon.library.keys import MIB, energy_key, energy_of
+from gpumon.library.keys import energy_key, energy_of
 from gpumon.library.matching import device_fields
 from gpumon.library.window import Window
 from gpumon.model.errors import log
+from gpumon.model.formats import MIB
 from gpumon.sampling.schedule import FULL_INTERVAL
 
 __all__ = ["GPUStatsMonitor", "PyTorchGpuMonitorCallback"]

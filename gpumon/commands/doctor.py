@@ -233,7 +233,8 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
 
 
 def check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
-    from gpumon.alerts.delivery import send_now, trial_message
+    from gpumon.alerts.delivery import send_now
+    from gpumon.alerts.messages import trial_message
     from gpumon.alerts.receivers import open_receivers
 
     try:

@@ -6,11 +6,12 @@ import time
 
 from gpumon.config.settings import Settings
 from gpumon.health import status_file
+from gpumon.health.clear_requests import ask_to_clear
 from gpumon.health.client import reported_gpus, reported_host, users_who_may_clear
 from gpumon.health.fault_store import MACHINE
 from gpumon.model.errors import Failure
 from gpumon.model.gpus import is_selected
-from gpumon.model.states import word
+from gpumon.model.states import SILENT_LISTED_HOURS, word
 from gpumon.queries.board import (
     NO_HISTORY,
     BoardReport,
@@ -59,8 +60,9 @@ def stored_host(settings: Settings, name: str) -> HostNow:
     with contextlib.closing(open_reader(settings, name, QUICK_QUERY_SECONDS)) as reader:
         if not (hosts := read_fleet(reader, now_ns, SILENT_MEMORY_NS)):
             raise Failure(
-                f"The host {name!r} has stored nothing for 48 hours in {reader.place}, as the"
-                f" series {reader.series}. Check --hostname and --series_name."
+                f"The host {name!r} has stored nothing for {SILENT_LISTED_HOURS} hours in"
+                f" {reader.place}, as the series {reader.series}. Check --hostname and"
+                " --series_name."
             )
     return with_silence_reason(only_gpus(hosts[0], settings.gpus))
 
@@ -100,7 +102,7 @@ def clear(settings: Settings, name: str, system_only: bool) -> None:
         owner = f" or {user_name(max(allowed))}" if max(allowed) else ""
         raise Failure(f"Only root{owner}, who runs the daemon, can clear faults.")
     try:
-        requested_ns = status_file.ask_to_clear(keys)
+        requested_ns = ask_to_clear(keys)
     except OSError as error:
         raise Failure(f"Cannot write to /run/gpumon or /dev/shm: {error.strerror}.") from None
     deadline = time.monotonic() + CLEAR_SECONDS

@@ -10,6 +10,7 @@ from gpumon.health.status_file import FRESH_SECONDS, HealthStatus, StatusWriter
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.gpus import GpuId, by_gpu, gpu_id
 from gpumon.model.points import Fields, Point
+from gpumon.model.states import idle_since
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 
@@ -79,16 +80,14 @@ class StatusPublisher:
             for gpu in full
             if gpu.measurement == GPU and gpu_id(gpu.tags) in is_up
         ]
-        idle_since = {
-            gpu.uuid: max(holder.fields["idle_since_seconds"] for holder in holders)
+        idle = {
+            gpu.uuid: since
             for gpu, holders in by_gpu(full, PROCESS).items()
-            if gpu.uuid and all("idle_since_seconds" in holder.fields for holder in holders)
+            if gpu.uuid and (since := idle_since(holders))
         }
         allocations = [p for p in full if p.measurement == PROCESS and not p.fields["processes"]]
         records = {key: record.copy() for key, record in evaluator.records.items()}
-        self._prepared = HealthStatus(
-            host, gpus, idle_since, records, self._covers_all_gpus, allocations
-        )
+        self._prepared = HealthStatus(host, gpus, idle, records, self._covers_all_gpus, allocations)
 
 
 def _readings(gpu: Point, is_up: dict[GpuId, int]) -> Fields:

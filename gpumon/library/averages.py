@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from gpumon.accounting.energy import Energy, total_energy
-from gpumon.library.keys import MIB
 from gpumon.library.window import WindowSummary
 from gpumon.model.catalogue import GPU, PID
+from gpumon.model.formats import MIB
 from gpumon.model.gpus import GpuId, gpu_id, gpu_of
 from gpumon.model.points import Point
 

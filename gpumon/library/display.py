@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from gpumon.library.averages import Averages, GpuAverage
-from gpumon.library.keys import MIB
 from gpumon.model.errors import UsageError
+from gpumon.model.formats import MIB
 
 NAME_WIDTH = 16
 

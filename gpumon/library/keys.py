@@ -12,12 +12,12 @@ from gpumon.library.devices import Device
 from gpumon.library.matching import device_fields, processes_on
 from gpumon.library.window import MeanMinMaxLast, WindowSummary
 from gpumon.model.catalogue import GPU, HOST, PID
+from gpumon.model.formats import GIB, MIB
 from gpumon.model.gpus import Gpu, gpu_of
 from gpumon.model.periods import MINUTE_SECONDS, SECOND
 from gpumon.model.points import Fields, Point
 from gpumon.sources.nvidia.inventory import ListedGpu
 
-MIB, GIB = 2**20, 2**30
 INIT_PID = 1
 RUNNING_TIME = "running_time (min)"
 

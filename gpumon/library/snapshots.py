@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 from gpumon.library.feed import Feed
+from gpumon.model.formats import GIB, MIB
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Fields, Point
 
@@ -98,4 +99,4 @@ def _nvitop_size(count: float) -> str:
     """Formats a number of bytes as nvitop does for the sizes that GPUs have."""
     if math.isnan(count):
         return "N/A"
-    return f"{round(count / 2**20)}MiB" if count <= 20 * 2**30 else f"{count / 2**30:.2f}GiB"
+    return f"{round(count / MIB)}MiB" if count <= 20 * GIB else f"{count / GIB:.2f}GiB"

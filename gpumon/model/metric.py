@@ -41,6 +41,8 @@ class Metric(NamedTuple):
     roll_up: RollUp
     help: str
     written: str  # when: TICK, FULL and so on
+    # For a plain reading of a GPU: NVML's field ID, or the NVML function that gives one number.
+    source: int | str | None = None
 
 
 GAUGE, COUNTER, AMOUNT, LABEL = FieldKind
@@ -74,8 +76,12 @@ NUMBER = Unit("", float, 0, 1e15)
 TEXT = Unit("", str, 0, 0)
 
 
-def rows(written: str, *rows: tuple[str, Unit, FieldKind, RollUp, str]) -> dict[str, Metric]:
+_Columns = tuple[str, Unit, FieldKind, RollUp, str]
+_ColumnsWithSource = tuple[str, Unit, FieldKind, RollUp, str, int | str]
+
+
+def rows(written: str, *rows: _Columns | _ColumnsWithSource) -> dict[str, Metric]:
+    """Each row has a name, a unit, a kind, a roll-up, a help text and perhaps a source."""
     return {
-        name: Metric(name, *unit, kind, roll_up, text, written)
-        for name, unit, kind, roll_up, text in rows
+        row[0]: Metric(row[0], *row[1], row[2], row[3], row[4], written, *row[5:]) for row in rows
     }

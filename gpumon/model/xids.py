@@ -122,7 +122,7 @@ def xid_event(code: int, tags: Tags, instance: int | None = None, is_fatal: bool
     return event(EventKind.XID, message, tags, code, **fields)
 
 
-def with_words(stored: Point) -> Point:
+def with_rebuilt_message(stored: Point) -> Point:
     """Rebuilds an event's message from its kind and code, for a store that lacks the text."""
     kind, code = stored.tag("kind") or "event", stored.fields.get("code", 0)
     # This text must contain no ": ", or `health_change_reason` would find a reason in it.

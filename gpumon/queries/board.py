@@ -17,7 +17,7 @@ from gpumon.queries.health import MAX_EVENTS
 from gpumon.sources.pci import pci_address
 from gpumon.storage.reader import Reader, Reduce
 
-SHEET_NAMES = ("serial_number", "pci_bus_id", "vbios_version", "driver_version")
+IDENTITY_FIELDS = ("serial_number", "pci_bus_id", "vbios_version", "driver_version")
 NO_HISTORY = "The history of this board is unknown"
 # Each row has a title, the fields to add up, and the count at which NVIDIA replaces the board.
 _COUNTERS = (
@@ -99,7 +99,7 @@ def full_board_report(
 def stored_board(reader: Reader, uuid: str, now_ns: int) -> Point | None:
     """Returns the board's place, identity and counters at the time when it last answered."""
     reader, all_time = reader.where({"uuid": [uuid]}), Period(0, now_ns + DAY)
-    fields = ("driver_version", *SHEET_NAMES[:-1], *_COUNTER_FIELDS)
+    fields = ("driver_version", *IDENTITY_FIELDS[:-1], *_COUNTER_FIELDS)
     if newest := reader.newest(GPU, fields, all_time, _PLACE_TAGS):
         return max(newest, key=lambda point: point.time_ns)
     if not (extent := reader.extent(all_time)):

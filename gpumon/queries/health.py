@@ -48,7 +48,7 @@ def with_silence_reason(host: HostNow) -> HostNow:
     return host._replace(fields={"host_health_reason": reason})
 
 
-def recent_troubles(reader: Reader, period: Period, with_jobs: bool) -> list[Point] | None:
+def read_problem_events(reader: Reader, period: Period, with_jobs: bool) -> list[Point] | None:
     """Returns the events that report a problem or its end, oldest first.
 
     The result is None if the store keeps no events.

@@ -8,7 +8,7 @@ from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.queries import agents
-from gpumon.queries.health import recent_troubles
+from gpumon.queries.health import read_problem_events
 from gpumon.queries.report import CHARTED_FIELDS, NothingRecorded, why_empty
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import JOB_TAGS
@@ -54,7 +54,7 @@ def read_host(reader: Reader, name: str, period: Period, with_owners: bool) -> H
         step_ns = agents.step_for(host, period, BUCKETS, min_step)
         charted = {field: Reduce("mean", field) for field in CHARTED_FIELDS}
         means = plan.reduce(host, GPU, charted, ["gpu"], step_ns)
-        troubles = recent_troubles(host, period, with_owners)
+        troubles = read_problem_events(host, period, with_owners)
         if not (means or troubles or raw):
             raise NothingRecorded(why_empty(host, period))
         owners = ["user", "command", *JOB_TAGS] if with_owners else []

@@ -5,6 +5,7 @@ import random
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU, HOST, PID
+from gpumon.model.formats import GIB, MIB
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.model.xids import xid_event
@@ -12,7 +13,6 @@ from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.nvidia import throttling
 
-GIB, MIB = 2**30, 2**20
 RESERVED = 479 * MIB
 IDLE_WATTS, LIMIT_WATTS, TOP_MHZ = 71, 700, 1980  # of an H100
 XID_PERIOD, RARE_SECONDS = 1200, 900

@@ -2,6 +2,7 @@
 
 from flask import Blueprint, Response
 
+from gpumon.model.states import SILENT_LISTED_HOURS
 from gpumon.queries.fleet import HostNow, only_gpus
 from gpumon.queries.health import with_silence_reason
 from gpumon.views import json_shapes
@@ -18,7 +19,9 @@ def blueprint(queries: QueryService) -> Blueprint:
         hosts, time_ns = queries.fleet()
         name, gpus = parameters.text("hostname"), parameters.selection().gpus
         if not (chosen := [only_gpus(host, gpus) for host in hosts if name in (None, host.name)]):
-            raise not_found(f"The host {name!r} has stored nothing for 48 hours.")
+            raise not_found(
+                f"The host {name!r} has stored nothing for {SILENT_LISTED_HOURS} hours."
+            )
         return chosen, time_ns
 
     @routes.get("/top")

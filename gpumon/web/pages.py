@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from flask import Blueprint, Response, request
 
-from gpumon.model.periods import local_time, viewer_zone
+from gpumon.model.periods import TimeForm, local_time, viewer_zone
 from gpumon.queries.fleet import HostNow
 from gpumon.views import csv_tables
 from gpumon.views.html import fleet, health, host, jobs, report, run
@@ -103,7 +103,7 @@ def blueprint(queries: QueryService) -> Blueprint:
     @routes.get("/usage.csv")
     def usage_csv() -> Response:
         usage, _ = queries.report()
-        name = f"gpu-use-{local_time(usage.period.start_ns, '%Y-%m-%d')}.csv"
+        name = f"gpu-use-{local_time(usage.period.start_ns, TimeForm.DATE)}.csv"
         headers = {"Content-Disposition": f"attachment; filename={name}"}
         return Response("".join(csv_tables.report_csv(usage)), 200, headers, "text/csv")
 
@@ -134,10 +134,10 @@ def _render(queries: QueryService, path: str) -> tuple[str, int]:
     text = render_served(
         f"site/{path or 'fleet'}.html",
         **values,
-        refusal=error,
+        error=error,
         here=Address(path, tuple(item for item in request.args.items(multi=True) if item[1])),
         refresh=None if is_final else refresh,
-        as_of=local_time(time_ns, "%H:%M:%S %Z"),
+        as_of=local_time(time_ns, TimeForm.CLOCK_SECOND_ZONE),
         zone=viewer_zone.get(),
         is_simulated=queries.settings.demo,
         shows_owners=queries.shows_owners,

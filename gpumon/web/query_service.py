@@ -21,7 +21,7 @@ from gpumon.queries.fleet import (
     read_fleet,
     without_owners,
 )
-from gpumon.queries.health import recent_troubles
+from gpumon.queries.health import read_problem_events
 from gpumon.queries.host import HostPast, read_host
 from gpumon.queries.job import NoSuchJob, read_job
 from gpumon.queries.jobs import SORTS, JobRow, list_jobs
@@ -81,7 +81,7 @@ class QueryService:
 
         def read(reader: Reader, now_ns: int) -> list[Point] | None:
             period = Period(now_ns - PROBLEM_EVENTS_NS, now_ns + CLOCK_SKEW_NS)
-            return recent_troubles(reader, period, self.shows_owners)
+            return read_problem_events(reader, period, self.shows_owners)
 
         return self._cached_read("problem events", read)[0]
 

@@ -9,7 +9,7 @@ from gpumon.alerts.tracker import Tracker
 from gpumon.config.parsing import rule_changes
 from gpumon.model.alert_rules import chosen_rules
 from gpumon.model.periods import SECOND
-from gpumon.model.xids import with_words
+from gpumon.model.xids import with_rebuilt_message
 from gpumon.queries.fleet import HostNow, host_now
 from tests.stores import START_NS, at, gpu, happening, holder
 
@@ -145,5 +145,5 @@ def test_a_health_change_waits_until_its_reason_can_be_read():
         found = tracker.update(hosts, {("node1", "GPU-0"): event}, at(2))
         return [each.alert.reason for each in found]
 
-    assert reasons(with_words(change._replace(fields={"code": 2}))) == []
+    assert reasons(with_rebuilt_message(change._replace(fields={"code": 2}))) == []
     assert reasons(change._replace(fields=change.fields | {"health_reason": "why"})) == ["why"]

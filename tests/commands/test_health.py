@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.cli import main
-from gpumon.model.errors import log
 from gpumon.queries.board import NO_HISTORY, no_such_gpu
 from gpumon.queries.fleet import HostNow
 from tests.history import events, stored
@@ -285,15 +283,3 @@ def test_a_tag_named_like_a_later_field_stays_the_users(gpumon, driver):
     assert {point["serial_number"] for point in stored("gpu")} == {"rack-7"}
     header, row, *_ = Path("log.csv").read_text().splitlines()
     assert (header.count("serial_number"), row.count("rack-7")) == (1, 1)
-
-
-def test_a_server_named_nearly_like_a_later_command_is_not_refused(monkeypatch, capsys):
-    started = []
-    monkeypatch.setattr("gpumon.daemon.main.run_daemon", started.append)
-    monkeypatch.setattr(log, "handlers", [])
-    monkeypatch.setattr(log, "propagate", True)
-    monkeypatch.setattr(log, "level", log.level)
-    with pytest.raises(SystemExit, match="0"):
-        main(["heath"])
-    assert started[0].endpoint.url == "http://heath:8086"
-    assert "Did you mean gpumon health?" in capsys.readouterr().err

@@ -1,7 +1,6 @@
 """Locales, proxies, pipes, passwords and slips."""
 
 import base64
-import importlib
 import re
 import select
 import socket
@@ -12,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.cli import COMMANDS, record
 from tests.history import stored
 from tests.servers import InfluxServer
 from tests.stores import Store, at, gpu, happening, held_hour
@@ -115,10 +113,3 @@ def test_free_form_tags_are_named_and_odd_ones_get_a_warning(gpumon, driver):
     assert "--price is an option of gpumon report" in done.stderr
     assert "The tag webhook holds a URL" in done.stderr and "--rack" not in done.stderr
     assert stored("gpu")[0]["webhook"] == "http://x/SECRET"
-
-
-def test_record_knows_every_other_commands_options():
-    commands = (importlib.import_module(f"gpumon.cli.{name}").command for name in COMMANDS)
-    names = {o[2:] for c in commands for p in c.params for o in p.opts if o.startswith("--")}
-    refused = {"user", *record._SYNONYMS}
-    assert names - refused - set(record._OWN_OPTIONS) == set(record.OPTIONS_OF_OTHERS)

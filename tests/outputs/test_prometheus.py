@@ -9,11 +9,13 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gpumon.accounting.holders import by_owner
 from gpumon.config.settings import load_settings
+from gpumon.daemon.outputs import open_outputs
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Labels, Point
 from gpumon.outputs.prometheus.exporter import Exporter
-from gpumon.recording.recorder import Recorder, listeners
+from gpumon.recording.recorder import Recorder
+from gpumon.recording.stages import reading_stages
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.demo import DemoSource
@@ -138,7 +140,7 @@ def test_the_daemon_serves_real_readings_on_loopback_alone(driver, gpumon):
 def test_a_recording_that_stops_frees_its_port():
     port = free_port()
     settings = load_settings({"prometheus": port, "demo": True})
-    recorder = Recorder(settings, sinks=listeners(settings))
+    recorder = Recorder(settings, reading_stages(settings), outputs=open_outputs(settings))
     recorder.start()
     wait_for(lambda: scrape(port))
     recorder.stop()

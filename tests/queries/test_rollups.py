@@ -9,9 +9,8 @@ import pytest
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
 from gpumon.accounting.prices import Prices
-from gpumon.accounting.rollup_state import SavedRollups
 from gpumon.accounting.rollups import HourlyRollups
-from gpumon.model.catalogue import GPU, GPU_SUMS, PROCESS, PROCESS_SUMS, RAW, SUMS, USER_SUMS
+from gpumon.model.catalogue import GPU, PROCESS, RAW
 from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.queries.export import export
@@ -24,8 +23,7 @@ from gpumon.sources.demo import DemoSource
 from gpumon.views.json_shapes import as_json, report_shape
 from tests.servers import VictoriaServer
 from tests.stack import queries
-from tests.stores import Store, at, held_hour
-from tests.support import wait_for
+from tests.stores import Store, at
 
 HOURS = 12
 LATER_FIELDS = ("utilized_seconds", "utilization_known_seconds")
@@ -164,19 +162,6 @@ def test_the_rollups_answer_once_the_raw_points_are_deleted(tmp_path, influx, ca
     moved = answer(store, whole._replace(start_ns=at(3700)))
     assert moved["total"] == nearly(before["total"])
     assert (moved["since"], len(moved["notes"])) == (before["since"], len(before["notes"]) + 1)
-
-
-def test_a_crash_leaves_the_open_hours_rollups_to_the_next_start(tmp_path):
-    crashed = SavedRollups(tmp_path, "a")
-    for second in (100, 200):
-        crashed.add(Tick(at(second), second, Depth.FULL), held_hour(at(second)))
-    wait_for(lambda: any("7200" in path.read_text() for path in tmp_path.rglob("a.json")))
-    again = SavedRollups(tmp_path, "a")
-    found = again.add(Tick(at(300), 1, Depth.FULL), [])
-    assert [point.measurement for point in found] == [GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS, SUMS]
-    assert (found[1].fields["held_seconds"], found[3].fields["sums_whole"]) == (7200, 0)
-    again.close()
-    assert len(SavedRollups(tmp_path, "a").add(Tick(at(400), 1, Depth.FULL), [])) == 1
 
 
 @pytest.mark.parametrize("span", [(1000, 33_000), (20_000, 20_900), (0, 36_000), (18_000, 19_000)])

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from gpumon.model.catalogue import MIG, PID
+from gpumon.model.catalogue import CATALOGUE, GPU, MIG, PID
 from gpumon.sampling.schedule import Depth
 from tests.standin import Process
 from tests.standin.profiles import BLACKWELL_LINK_ERRORS
@@ -147,6 +147,23 @@ def test_a_garbled_name_costs_only_the_name(driver, bench, caplog):
     assert (first["model"], first["uuid"]) == ("unknown", driver.gpus[0].uuid)
     assert set(first) == set(second)
     assert len([r for r in caplog.records if r.levelno == logging.WARNING]) == 1
+
+
+def test_mig_mode_is_asked_for_only_when_it_may_have_changed(driver, bench):
+    assert bench.gpus()[0]["mig_enabled"] == 0
+    before = driver.calls("nvmlDeviceGetMigMode")
+    assert bench.gpus()[0]["mig_enabled"] == 0
+    assert driver.calls("nvmlDeviceGetMigMode") == before
+    for slots in ([{}], [], [{}, {}]):
+        driver.gpus[0].set_mig(slots)
+        assert bench.gpus()[0]["mig_enabled"] == int(bool(slots))
+
+
+def test_a_metric_is_read_from_the_source_that_its_row_names(driver, bench, monkeypatch):
+    row = CATALOGUE[GPU]["pstate"]._replace(source=CATALOGUE[GPU]["pcie_replays"].source)
+    monkeypatch.setitem(CATALOGUE[GPU], "pstate", row)
+    driver.gpus[0].pcie_replays = 7
+    assert bench.gpus()[0]["pstate"] == 7
 
 
 def test_mig_stores_board_power_once_and_no_utilization(driver, bench):

@@ -2,12 +2,13 @@
 
 from gpumon.accounting.holders import by_owner
 from gpumon.accounting.ledger import Ledger
-from gpumon.health.states import with_states
+from gpumon.health.states import StateStage
 from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, MIG, PID
 from gpumon.model.metric import LEDGER
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Labels, Point, make_tags, valid_fields
 from gpumon.model.xids import xid_event
+from gpumon.sampling.pipeline import Sample
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.influx.lines import Encoder
@@ -71,7 +72,9 @@ def record(series, host, sample, seconds, step):
         tick = Tick((START + second) * SECOND, second, Depth.FULL)
         points = [each._replace(time_ns=tick.time_ns) for each in sample(second)]
         present, departed = ledger.book(tick, by_owner(points))
-        for each in with_states(tick, present) + departed:
+        for each in (
+            StateStage(checks_claims=False).process(Sample(tick, present)).points + departed
+        ):
             yield encoder.line(each).rstrip("\n")
 
 

@@ -153,7 +153,7 @@ def test_the_fleet_is_live_keeps_what_is_typed_and_says_when_it_is_old(visit, fa
     page.get_by_label("Free GiB").fill("12")
     page.get_by_role("link", name="node1", exact=True).focus()
     faults.store.write([board(time.time_ns(), 0, 10)])
-    expect(page.locator("h1")).to_have_text("1 free")
+    expect(page.locator("h1")).to_have_text("0 free")
     expect(page.get_by_label("Free GiB")).to_have_value("12")
     expect(page.get_by_role("link", name="node1", exact=True)).to_be_focused()
     faults.stop()

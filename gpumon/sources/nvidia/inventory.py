@@ -51,7 +51,7 @@ def list_gpus() -> list[ListedGpu]:
         answer = Failure("The NVIDIA driver does not answer. See what dmesg says about NVRM.")
     worker.join(CLOSE_SECONDS)
     if isinstance(answer, Exception):
-        raise Failure(str(answer))
+        raise Failure(str(answer), (type(answer), getattr(answer, "code", None)))
     return answer
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import pynvml
 
+from gpumon.model.formats import MIB
 from gpumon.model.points import Fields
 from gpumon.sampling.watchdog import heartbeat
 from gpumon.sources.driver import DriverError
 from gpumon.sources.nvidia.calls import attempt, call, driver_function, nvml_error
 from gpumon.sources.nvidia.errors import UNSUPPORTED
 
-MIB = 2**20
 MIN_WINDOW = 0.11  # the driver needs over 100 ms between two samples
 # Metric -> GPM id, and our units in one of GPM's.
 ACTIVITY = {

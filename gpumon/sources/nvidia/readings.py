@@ -1,7 +1,11 @@
-"""Which NVML call or field gives which metric."""
+"""Reads a GPU's metrics. The tables have the calls that need arguments, a struct or a scale."""
+
+from collections.abc import Sequence
 
 import pynvml
 
+from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.metric import FULL, TICK
 from gpumon.model.points import Fields
 from gpumon.sources.nvidia.calls import Probe
 from gpumon.sources.nvidia.errors import UNSUPPORTED
@@ -40,7 +44,6 @@ EVERY_TICK = (
         version=pynvml.nvmlTemperature_v1,
         older=Call("nvmlDeviceGetTemperature", "temperature_celsius", arguments=(0,)),
     ),
-    Call("nvmlDeviceGetFanSpeed", "fan_percent"),
     Call("nvmlDeviceGetPowerUsage", "power_watts", per_unit=MILLI),
     Call("nvmlDeviceGetEnforcedPowerLimit", "power_limit_watts", per_unit=MILLI),
     Call("nvmlDeviceGetClockInfo", "sm_clock_mhz", arguments=(SM,)),
@@ -53,20 +56,16 @@ EVERY_TICK = (
     ),
 )
 ENERGY = Call("nvmlDeviceGetTotalEnergyConsumption", "energy_joules", "Q", per_unit=MILLI)
-TICK_FIELDS = {"memory_temperature_celsius": 82}
 
 FULL_SAMPLE = (
     Call("nvmlDeviceGetClockInfo", "graphics_clock_mhz", arguments=(GRAPHICS,)),
     Call("nvmlDeviceGetClockInfo", "video_clock_mhz", arguments=(VIDEO,)),
-    Call("nvmlDeviceGetPerformanceState", "pstate"),
     Call(
         "nvmlDeviceGetMarginTemperature",
         "thermal_headroom_celsius",
         "4xi",
         version=pynvml.nvmlMarginTemperature_v1,
     ),
-    Call("nvmlDeviceGetCurrPcieLinkGeneration", "pcie_link_generation"),
-    Call("nvmlDeviceGetCurrPcieLinkWidth", "pcie_link_lanes"),
     Call(
         "nvmlDeviceGetGpuFabricInfoV",
         "fabric_status fabric_state fabric_health",
@@ -96,24 +95,6 @@ REPAIRS = (
     ),
 )
 FABRIC_JOINED = 3
-COUNTERS = {
-    "ecc_corrected_errors": 3,
-    "ecc_uncorrected_errors": 4,
-    "ecc_corrected_lifetime_errors": 5,
-    "ecc_uncorrected_lifetime_errors": 6,
-    "retired_single_bit_pages": 29,
-    "retired_double_bit_pages": 30,
-    "retirement_pending": 31,
-    "nvlink_links": 91,
-    "pcie_replays": 94,
-    "remapped_corrected_rows": 142,
-    "remapped_uncorrected_rows": 143,
-    "remap_pending": 144,
-    "remap_failed": 145,
-    "pcie_correctable_errors": 173,
-    "pcie_fatal_errors": 180,
-    "recovery_action": 230,
-}
 NANOSECOND_COUNTERS = {
     "throttle_power_cap_seconds": 74,
     "throttle_thermal_seconds": 75,
@@ -148,8 +129,8 @@ class Readings:
 
         newer = NEWER_NANOSECOND_COUNTERS if driver >= NEWER_COUNTERS_SINCE else {}
         self._probe = probe
-        self._tick, self._tick_fields = Sweep(probe, EVERY_TICK), fields(TICK_FIELDS)
-        self._full, self._counters = Sweep(probe, FULL_SAMPLE), fields(COUNTERS)
+        self._tick, self._tick_fields = _sweeps(probe, TICK, EVERY_TICK)
+        self._full, self._counters = _sweeps(probe, FULL, FULL_SAMPLE)
         self._nanoseconds = fields(NANOSECOND_COUNTERS | newer)
         self._energy = Sweep(probe, [ENERGY])
         self._limit, self._limit_values = Sweep(probe, [CONFIGURED_LIMIT]), Fields()
@@ -188,6 +169,14 @@ class Readings:
         if in_force is None or in_force not in self._limit_values.values():
             self._limit_values = self._limit.read()
         return self._limit_values
+
+
+def _sweeps(probe: Probe, written: str, calls: Sequence[Call]) -> tuple[Sweep, FieldSweep]:
+    """Returns the sweeps for these calls and for the catalogue's rows that name their source."""
+    sources = {name: row.source for name, row in CATALOGUE[GPU].items() if row.written == written}
+    plain = [Call(source, name) for name, source in sources.items() if isinstance(source, str)]
+    fields = {name: (source, 0) for name, source in sources.items() if isinstance(source, int)}
+    return Sweep(probe, [*calls, *plain]), FieldSweep(probe, fields)
 
 
 def _with_repair_flag(values: Fields) -> Fields:

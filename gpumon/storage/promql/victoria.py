@@ -14,7 +14,7 @@ from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
 from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Fields, Point, Tags, printable
-from gpumon.model.xids import with_words
+from gpumon.model.xids import with_rebuilt_message
 from gpumon.storage.influx import texts
 from gpumon.storage.influx.server import ServerPool
 from gpumon.storage.promql import language
@@ -265,4 +265,4 @@ def _only_fields(row: Fields, fields: Sequence[str]) -> Fields:
 
 def _point(measurement: str, tags: Tags, row: Fields, time_ns: int) -> Point:
     point = Point(measurement, tags, row, row.pop(texts.TIME, time_ns))
-    return with_words(point) if measurement == EVENT and "message" not in row else point
+    return with_rebuilt_message(point) if measurement == EVENT and "message" not in row else point

@@ -6,7 +6,7 @@ import time
 
 from gpumon.model.catalogue import GPU, HOST, STORED
 from gpumon.model.errors import WarnOnce, log
-from gpumon.model.periods import DAY, HOUR, MINUTE, local_time
+from gpumon.model.periods import DAY, HOUR, MINUTE, TimeForm, local_time
 from gpumon.storage.sqlite import tiers
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 
@@ -138,7 +138,7 @@ class Upkeep:
             log.warning(
                 "Deleted the local history before %s to stay within %s bytes."
                 " Raise --history_limit to keep more.",
-                local_time(self._deleted_before_ns, "%Y-%m-%d %H:%M %Z"),
+                local_time(self._deleted_before_ns, TimeForm.DATE_MINUTE_ZONE),
                 f"{self._limit:,}",
             )
             self._deleted_before_ns = None
