@@ -1,1 +1,1 @@
-"""One job's timeline, the findings in it, and the verdict."""
+"""This package follows jobs: what each one used, what held it back, and its verdict."""

@@ -1,20 +1,11 @@
-"""How a job ended, and what that says of the cause."""
+"""Describes how a job ended."""
 
 import signal
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpumon.jobs.findings import Finding
 from gpumon.sources.processes.oom import OomKills
 
-_ASKED_TO_STOP = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_MEANINGS: dict[int, str] = {
-    signal.SIGKILL: " A user or a scheduler's limit sends it.",
-    signal.SIGTERM: " A user or a scheduler's time limit sends it.",
-    signal.SIGSEGV: " That is a crash in native code.",
-    signal.SIGABRT: " It aborted itself, as after a failed assertion or a collective's timeout.",
-    signal.SIGBUS: " Too little room in /dev/shm is a common cause.",
-}
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Ending(NamedTuple):
@@ -28,32 +19,19 @@ class Ending(NamedTuple):
 
     @property
     def likely_signal(self) -> int | None:
-        """A shell between us and the job gives 128 + N."""
+        """The signal that ended the job. A shell around the job reports signal N as 128 + N."""
         number = (self.exit_status or 0) - 128
         return self.signal or (number if 0 < number < signal.SIGSYS else None)
 
     @property
-    def was_stopped(self) -> bool:
-        return self.likely_signal in _ASKED_TO_STOP
+    def has_crashed(self) -> bool:
+        """Whether it ended as an uncaught exception does: with an error status or an abort."""
+        return self.has_failed and self.likely_signal in (None, signal.SIGABRT)
+
+    @property
+    def was_asked_to_stop(self) -> bool:
+        return self.likely_signal in _STOP_SIGNALS
 
 
 def signal_name(number: int) -> str:
     return {member.value: member.name for member in signal.Signals}.get(number, f"signal {number}")
-
-
-def ending_findings(ending: Ending) -> Iterator[Finding]:
-    number, kills = ending.likely_signal, ending.oom_kills
-    if ending.has_failed and kills.in_cgroup and not ending.was_stopped:
-        yield Finding(
-            "killed", (), "The OOM killer ended a process in the job's cgroup: RAM ran out."
-        )
-    elif number == signal.SIGKILL and kills.on_machine:
-        evidence = "SIGKILL ended it, and the kernel's OOM killer struck meanwhile: RAM ran out."
-        yield Finding("killed", (), evidence)
-    elif number:
-        how = (
-            "ended it."
-            if ending.signal
-            else f"likely ended it: its status is {ending.exit_status}."
-        )
-        yield Finding("killed", (), f"{signal_name(number)} {how}{_MEANINGS.get(number, '')}")

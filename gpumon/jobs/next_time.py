@@ -1,38 +1,40 @@
-"""What a job could ask for the next time."""
+"""Suggests which GPUs a job could ask for the next time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from gpumon.jobs import thresholds as limit
-from gpumon.jobs.findings import Finding
-from gpumon.jobs.memory import GIB, OWN, TOTAL
-from gpumon.jobs.timeline import Bucket
-from gpumon.jobs.trace import GpuTrace
-from gpumon.model.formats import counted
+from gpumon.jobs.findings import JobFacts, hang, idle, killed, memory_growth, out_of_memory
+from gpumon.jobs.findings.starved import STARVED_PERCENT
+from gpumon.jobs.gpu_trace import JOB_MEMORY, TOTAL_MEMORY, WORK, total_of
+from gpumon.jobs.work import MIN_SECONDS
+from gpumon.model.formats import counted, gib
 
 CARD_GIB = (8, 12, 16, 24, 48, 80)
-HEADROOM = 1.2
+HEADROOM = 1.2  # a suggested card has at least this many times the job's peak memory
+SMALLER_CARD = 0.65  # and at most this share of the memory of the job's card
+# After one of these, the readings do not show what the job really needs.
+_CUT_SHORT = (out_of_memory.KIND, memory_growth.KIND, hang.KIND, killed.KIND)
 
 
-def next_time(gpus: Sequence[GpuTrace], findings: Sequence[Finding]) -> Iterator[str]:
-    kinds = {finding.kind for finding in findings}
-    if "out_of_memory" in kinds and "memory_growth" not in kinds:
+def next_time(job: JobFacts) -> Iterator[str]:
+    if job.has(out_of_memory.KIND) and not job.has(memory_growth.KIND):
         yield "A GPU with more memory, unless a smaller batch will do."
-    is_long = gpus and max(gpu.total.seconds for gpu in gpus) >= limit.MIN_SECONDS
-    if not is_long or not kinds.isdisjoint({"out_of_memory", "memory_growth", "hang", "killed"}):
+    gpus = job.unshared
+    if all(gpu.total.seconds < MIN_SECONDS for gpu in gpus) or any(map(job.has, _CUT_SHORT)):
         return
-    used = [gpu for gpu in gpus if not gpu.total.share("is_idle") >= limit.IDLE_SHARE_PERCENT]
-    total = Bucket(gpu.total for gpu in used)
+    used = [gpu for gpu in gpus if not idle.is_mostly_idle(gpu)]
+    total = total_of(used)
     if not used:
         yield "No GPU, or one only for the part that needs it."
     elif len(used) < len(gpus):
         yield f"{counted(len(used), 'GPU')}, not {len(gpus)}: the rest did no work."
-    elif len(used) > 1 and (use := total.mean("work_percent")) < limit.STARVED_PERCENT:
+    elif len(used) > 1 and (use := total.mean(WORK)) < STARVED_PERCENT:
         yield (
             f"Try fewer than {len(used)} GPUs: their work adds up to that of"
             f" {use * len(used) / 100:.1f} at full use."
         )
-    peak, size = total.peak(OWN) / GIB, total.peak(TOTAL) / GIB
-    if cards := [card for card in CARD_GIB if peak * HEADROOM <= card <= size * 0.65]:
+    peak = total.peak(JOB_MEMORY)
+    least, most = peak * HEADROOM, total.peak(TOTAL_MEMORY) * SMALLER_CARD
+    if cards := [card for card in CARD_GIB if least <= card * 2**30 <= most]:
         yield (
-            f"Its {peak:.1f} GiB would fit a card of {cards[0]} GiB. A smaller card may be slower."
+            f"Its {gib(peak)} GiB would fit a card of {cards[0]} GiB. A smaller card may be slower."
         )

@@ -1,17 +1,44 @@
-"""A verdict as the text that a run stores, so that it can be opened again word for word."""
+"""Turns a verdict into the fields that are stored, and reads those fields back."""
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 
-from gpumon.jobs.findings import KINDS, Finding
+from gpumon.jobs.findings import Finding, kinds
 from gpumon.jobs.verdict import OUTCOMES, Verdict
 from gpumon.model.gpus import Gpu, GpuId
+from gpumon.model.points import Fields
+from gpumon.model.released_texts import verdict_codes_in
 
 FORMAT_VERSION = 1
-MAX_LENGTH = 8000  # of a text in InfluxDB
+MAX_LENGTH = 8000  # of a text field in InfluxDB
+
+
+def verdict_fields(verdict: Verdict, with_evidence: bool = False) -> Fields:
+    """Returns a verdict's fields for a job's point, a `job_end` event or a `run_end` event.
+
+    The evidence is only for `run_end`. It can name users and their commands.
+    """
+    fields = {
+        "verdict": verdict.short,
+        "verdict_codes": ",".join(verdict.codes),
+        "findings": len(verdict.findings),
+    }
+    return fields | {"run_verdict": verdict_text(verdict)} if with_evidence else fields
+
+
+def verdict_codes(fields: Fields) -> tuple[str, ...]:
+    """Returns the stored kinds of finding, or else the outcome. It is empty with no verdict."""
+    return _codes(fields.get("verdict_codes"), fields.get("verdict"))
+
+
+@lru_cache(256)  # a month's jobs have few different verdicts, so they can share the tuples
+def _codes(codes: str | None, words: str | None) -> tuple[str, ...]:
+    return tuple(codes.split(",") if codes else verdict_codes_in(words) if words else ())
 
 
 def verdict_text(verdict: Verdict) -> str | None:
+    """Returns the whole verdict as JSON, or None if that is too long to store."""
     findings = [
         [each.kind, [[g.index, g.uuid, g.model] for g in each.gpus], each.evidence, each.time_ns]
         for each in verdict.findings
@@ -21,26 +48,20 @@ def verdict_text(verdict: Verdict) -> str | None:
 
 
 def parse_verdict(text: str) -> Verdict | None:
-    """None for one of a later gpumon that this one cannot tell whole."""
+    """Returns None if the text is damaged, or has a format or a kind of a later release."""
     try:
-        version, outcome, findings, notes, next_time = json.loads(text)
-        parsed = [
+        version, outcome, rows, notes, next_time = json.loads(text)
+        findings = [
             Finding(kind, _gpus(gpus), str(evidence), time_ns and int(time_ns))
-            for kind, gpus, evidence, time_ns in findings
+            for kind, gpus, evidence, time_ns in rows
         ]
-        if version != FORMAT_VERSION or outcome not in ("findings", *OUTCOMES):
+        is_known = outcome in OUTCOMES or (outcome == "findings" and bool(findings))
+        if version != FORMAT_VERSION or not is_known or {f.kind for f in findings} - kinds().keys():
             return None
-        is_known = all(finding.kind in KINDS for finding in parsed) and (
-            parsed or outcome in OUTCOMES
-        )
-        return (
-            Verdict(outcome, parsed, [*map(str, notes)], [*map(str, next_time)])
-            if is_known
-            else None
-        )
+        return Verdict(outcome, findings, [*map(str, notes)], [*map(str, next_time)])
     except (ValueError, TypeError):
         return None
 
 
-def _gpus(listed: Sequence[tuple[int, str | None, str]]) -> tuple[Gpu, ...]:
-    return tuple(Gpu(GpuId(None, uuid), int(index), str(model)) for index, uuid, model in listed)
+def _gpus(rows: Sequence[tuple[int, str | None, str]]) -> tuple[Gpu, ...]:
+    return tuple(Gpu(GpuId(None, uuid), int(index), str(model)) for index, uuid, model in rows)

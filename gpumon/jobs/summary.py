@@ -1,13 +1,14 @@
-"""What one run used, and its verdict."""
+"""Sums up what one run used, and adds its verdict."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from gpumon.accounting.prices import Prices
 from gpumon.jobs.endings import Ending
-from gpumon.jobs.timeline import Bucket, known
-from gpumon.jobs.trace import GpuTrace, Trace
+from gpumon.jobs.gpu_trace import JOB_MEMORY, SMS, TENSOR, TOTAL_MEMORY, USE, GpuTrace, total_of
+from gpumon.jobs.timeline import Bucket, none_if_nan
+from gpumon.jobs.trace import Trace
 from gpumon.jobs.verdict import JobContext, Verdict, judge
 from gpumon.model.gpus import Gpu
 from gpumon.model.points import Tags
@@ -18,7 +19,7 @@ class Run(NamedTuple):
     """A command under `gpumon run`, or any other job."""
 
     id: str
-    command: str  # its short name: arguments hold secrets
+    command: str  # only its short name, because arguments can hold secrets
     host: str
     start_ns: int
     duration_seconds: float
@@ -28,13 +29,13 @@ class Run(NamedTuple):
     name: str | None = None
     user: str | None = None
     account: str | None = None
-    tags: Tags = ()  # the user's own
+    tags: Tags = ()  # the tags that the user gave
     is_running: bool = False
-    is_in_step: bool = True
+    is_in_step: bool = True  # see `identity.is_in_step`
 
 
 class RunFigures(NamedTuple):
-    """Of one GPU or of several, while the job held them. The names are those of the JSON form."""
+    """The figures of one GPU or of several GPUs, over the time in which the job held them."""
 
     held_seconds: float
     utilization_percent: float | None
@@ -62,49 +63,48 @@ class RunSummary(NamedTuple):
 def summarise(
     run: Run, trace: Trace, visible: Collection[Gpu] | None, prices: Prices
 ) -> RunSummary:
+    """`visible` has the GPUs that the job was allowed to use. None means all GPUs."""
     gpus = trace.gpus(visible)
-    each = [(gpu, _figures([gpu], prices)) for gpu in gpus]
+    rows = [(gpu, _figures([gpu], prices)) for gpu in gpus]
     ending = Ending(run.exit_status, run.signal, run.oom_kills)
     verdict = judge(trace, visible, JobContext(ending, run.command, run.is_in_step))
-    if prices.are_set and any(usage.cost is None for _, usage in each):
+    if prices.are_set and any(figures.cost is None for _, figures in rows):
         verdict.notes.append(prices.why_unknown(gpu.gpu.model for gpu in gpus))
-    return RunSummary(run, each, _figures(gpus, prices), verdict, prices)
+    return RunSummary(run, rows, _figures(gpus, prices), verdict, prices)
 
 
 def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
-    total = Bucket(gpu.total for gpu in gpus)
-    seconds_at = [sum(column) for column in zip(*(gpu.seconds_at for gpu in gpus), strict=True)]
-    amounts = [(gpu.amounts, gpu.gpu.model) for gpu in gpus]
+    total, amounts = total_of(gpus), [gpu.amounts for gpu in gpus]
+    billed = [(gpu.amounts.held_seconds, gpu.amounts.joules, gpu.gpu.model) for gpu in gpus]
     return RunFigures(
-        sum((each.held_seconds for each, _ in amounts), 0.0),
-        known(total.mean("utilization_percent")),
-        _percentile(seconds_at, 0.1),
-        _percentile(seconds_at, 0.9),
-        known(total.mean("sm_active_percent")),
-        known(total.mean("tensor_active_percent")),
-        _bytes(total, "job_memory_bytes"),
-        _bytes(total, "memory_total_bytes"),
-        known(total.mean("power_watts")),
-        _whole([each.joules for each, _ in amounts]),
-        any(gpu.is_energy_estimated for gpu in gpus),
-        prices.cost((each.held_seconds, each.joules, model) for each, model in amounts)
-        if gpus
-        else None,
-        _whole([each.idle_seconds for each, _ in amounts]),
+        held_seconds=sum((each.held_seconds for each in amounts), 0.0),
+        utilization_percent=none_if_nan(total.mean(USE)),
+        utilization_p10_percent=_utilization_percentile(gpus, 0.1),
+        utilization_p90_percent=_utilization_percentile(gpus, 0.9),
+        sm_active_percent=none_if_nan(total.mean(SMS)),
+        tensor_active_percent=none_if_nan(total.mean(TENSOR)),
+        peak_memory_bytes=_peak_bytes(total, JOB_MEMORY),
+        memory_total_bytes=_peak_bytes(total, TOTAL_MEMORY),
+        power_watts=none_if_nan(total.mean("power_watts")),
+        energy_joules=_sum_if_all_known([each.joules for each in amounts]),
+        energy_estimated=any(gpu.is_energy_estimated for gpu in gpus),
+        cost=prices.cost(billed) if gpus else None,
+        idle_seconds=_sum_if_all_known([each.idle_seconds for each in amounts]),
     )
 
 
-def _whole(parts: Sequence[float | None]) -> float | None:
-    """One unknown part makes the sum unknown."""
+def _sum_if_all_known(parts: Sequence[float | None]) -> float | None:
     return sum(filter(None, parts), 0.0) if parts and None not in parts else None
 
 
-def _bytes(total: Bucket, name: str) -> int | None:
+def _peak_bytes(total: Bucket, name: str) -> int | None:
     return int(total.peak(name)) if total.has(name) else None
 
 
-def _percentile(seconds_at: Iterable[float], share: float) -> float | None:
-    below = list(accumulate(seconds_at))
-    if not any(below):
+def _utilization_percentile(gpus: Sequence[GpuTrace], share: float) -> float | None:
+    """Returns the lowest utilization that the GPUs did not exceed for this share of the time."""
+    seconds_at = (sum(gpu.seconds_by_utilization.get(n, 0) for gpu in gpus) for n in range(101))
+    up_to = list(accumulate(seconds_at))
+    if not any(up_to):
         return None
-    return float(next(n for n, seconds in enumerate(below) if seconds >= share * below[-1]))
+    return float(next(n for n, seconds in enumerate(up_to) if seconds >= share * up_to[-1]))

@@ -1,79 +1,101 @@
-"""Means and peaks over time, in a space that does not grow with the length of the run."""
+"""Keeps means and peaks over time, in an amount of memory that does not grow with the run."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-
-from gpumon.accounting.averages import Average
+from functools import reduce
 
 MAX_BUCKETS = 512
 
-# Readings under the catalogue's names, and what trace.py derives. A flag's mean is a share of time.
-NAMES = (
-    *("cpu_iowait_percent", "pcie_bytes_per_second", "nvlink_bytes_per_second"),
-    *("utilization_percent", "sm_active_percent", "tensor_active_percent", "temperature_celsius"),
-    *("power_watts", "power_limit_watts", "sm_clock_mhz", "sm_clock_max_mhz", "memory_total_bytes"),
-    *("job_memory_bytes", "memory_full_percent", "cpu_percent", "cpu_load_percent"),
-    *("is_busy", "busy_percent", "busy_sm_percent", "busy_tensor_percent", "busy_clock_mhz"),
-    *(
-        "work_percent",
-        "is_idle",
-        "is_memory_full",
-        "is_shared",
-        "others_memory_bytes",
-        "others_percent",
-    ),
-    *("is_capped", "capped_clock_mhz", "is_hot", "hot_clock_mhz", "is_braked", "braked_clock_mhz"),
-)
-
-
-_NOTHING = Average()
+# The fields of an `Average`: area, seconds, low, high. The daemon updates about 25 of these for
+# each job in each sample, and a plain tuple is several times cheaper to make than a named tuple.
+_Sums = tuple[float, float, float, float]
+_UNKNOWN: _Sums = (0.0, 0.0, math.nan, math.nan)
 
 
 class Bucket:
-    """A part of a run, with the average of each of NAMES that was known in it."""
+    """A span of a run, with the mean, the lowest and the highest value of each reading in it.
+
+    `Bucket(parts)` covers all of `parts`. It merges a reading only when a caller asks for that
+    reading, so the parts must not change while the bucket is in use.
+
+    A reading that was never known is NaN, so that every comparison with it is false.
+    """
+
+    __slots__ = ("_parts", "_sums", "first", "last", "seconds")
 
     def __init__(self, parts: Iterable["Bucket"] = ()) -> None:
+        self._parts = tuple(parts)
+        self._sums: dict[str, _Sums] = {}
         self.seconds = 0.0
-        self.first, self.last = math.inf, -math.inf  # seconds into the run
-        by_name = defaultdict(list)
-        for part in parts:
-            self._cover(part.seconds, part.first, part.last)
-            for name, average in part._averages.items():
-                by_name[name].append(average)
-        self._averages: dict[str, Average] = {n: Average.merged(*a) for n, a in by_name.items()}
+        self.first, self.last = math.inf, -math.inf  # of its samples, in seconds into the run
+        for part in self._parts:
+            self._extend(part.seconds, part.first, part.last)
 
-    def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
-        self._cover(seconds, elapsed, elapsed)
-        for name in NAMES:
-            if (value := values.get(name)) is not None:
-                self._averages[name] = self._averages.get(name, _NOTHING).plus(value, seconds)
+    def add(self, elapsed: float, seconds: float, values: Mapping[str, float]) -> None:
+        """Adds a sample that was taken at `elapsed` and stands for `seconds`."""
+        self._extend(seconds, elapsed, elapsed)
+        sums = self._sums
+        for name, value in values.items():
+            if name in sums:
+                area, known_seconds, low, high = sums[name]
+                low, high = value if value < low else low, value if value > high else high
+                sums[name] = (area + value * seconds, known_seconds + seconds, low, high)
+            else:
+                sums[name] = (value * seconds, seconds, value, value)
+
+    def absorb(self, other: "Bucket") -> None:
+        """Adds all the samples of `other`. Neither bucket may have parts."""
+        self._extend(other.seconds, other.first, other.last)
+        for name, sums in other._sums.items():
+            self._sums[name] = _merged(self._sums.get(name, _UNKNOWN), sums)
 
     def mean(self, name: str) -> float:
-        """NaN if it was never known, so that no comparison with it holds."""
-        mean = self._averages.get(name, _NOTHING).mean
-        return math.nan if mean is None else float(mean)
+        area, seconds, low, high = self._sums_of(name)
+        if not seconds:
+            return math.nan
+        return float(low) if low == high else area / seconds  # a constant gets no rounding error
+
+    def low(self, name: str) -> float:
+        return self._sums_of(name)[2]
 
     def peak(self, name: str) -> float:
-        return self._averages[name].high if self.has(name) else math.nan
-
-    def least(self, name: str) -> float:
-        return self._averages[name].low if self.has(name) else math.nan
+        return self._sums_of(name)[3]
 
     def share(self, flag: str) -> float:
-        """In percent."""
+        """Returns the share of the time in which `flag` was set, in percent."""
         return 100 * self.mean(flag)
 
-    def has(self, name: str) -> bool:
-        return name in self._averages
+    def seconds_with(self, flag: str) -> float:
+        """Returns the time in which `flag` was known to be set."""
+        return self._sums_of(flag)[0] if self.has(flag) else math.nan
 
-    def _cover(self, seconds: float, first: float, last: float) -> None:
+    def has(self, name: str) -> bool:
+        return self._sums_of(name) is not _UNKNOWN
+
+    def _sums_of(self, name: str) -> _Sums:
+        if self._parts and name not in self._sums:
+            self._sums[name] = reduce(_merged, [part._sums_of(name) for part in self._parts])
+        return self._sums.get(name, _UNKNOWN)
+
+    def _extend(self, seconds: float, first: float, last: float) -> None:
         self.seconds += seconds
-        self.first, self.last = min(self.first, first), max(self.last, last)
+        if first < self.first:
+            self.first = first
+        if last > self.last:
+            self.last = last
+
+
+def _merged(first: _Sums, second: _Sums) -> _Sums:
+    if first is _UNKNOWN or second is _UNKNOWN:
+        return second if first is _UNKNOWN else first
+    area, seconds, low, high = first
+    more_area, more_seconds, other_low, other_high = second
+    low, high = other_low if other_low < low else low, other_high if other_high > high else high
+    return area + more_area, seconds + more_seconds, low, high
 
 
 class Timeline:
-    """Buckets of one width, which doubles whenever there are too many."""
+    """A series of buckets of equal width. The width doubles whenever there are too many buckets."""
 
     def __init__(self, width: float, max_buckets: int = MAX_BUCKETS) -> None:
         self.width, self._max_buckets = width, max_buckets
@@ -83,19 +105,15 @@ class Timeline:
     def buckets(self) -> list[Bucket]:
         return list(self._buckets.values())
 
-    def add(self, elapsed: float, seconds: float, values: Mapping[str, float | None]) -> None:
+    def add(self, elapsed: float, seconds: float, values: Mapping[str, float]) -> None:
         while len(self._buckets) >= self._max_buckets:
-            narrow, self._buckets, self.width = self._buckets, {}, 2 * self.width
-            for number, bucket in narrow.items():
-                self._buckets[number // 2] = Bucket(
-                    [self._buckets.get(number // 2, Bucket()), bucket]
-                )
+            self._double_the_width()
         if (number := int(elapsed // self.width)) not in self._buckets:
             self._buckets[number] = Bucket()
         self._buckets[number].add(elapsed, seconds, values)
 
     def parts(self, first: float, last: float, count: int) -> list[Bucket]:
-        """The time from `first` to `last`, cut into equal parts."""
+        """Cuts the time from `first` to `last` into `count` equal parts."""
         groups: list[list[Bucket]] = [[] for _ in range(count)]
         for bucket in self._buckets.values():
             if first <= bucket.first <= last and first < last:
@@ -103,6 +121,12 @@ class Timeline:
                 groups[min(number, count - 1)].append(bucket)
         return [Bucket(group) for group in groups]
 
+    def _double_the_width(self) -> None:
+        narrow, self._buckets, self.width = self._buckets, {}, 2 * self.width
+        for number, bucket in narrow.items():
+            if (wide := self._buckets.setdefault(number // 2, bucket)) is not bucket:
+                wide.absorb(bucket)
 
-def known(value: float) -> float | None:
+
+def none_if_nan(value: float) -> float | None:
     return None if math.isnan(value) else value

@@ -1,125 +1,91 @@
-"""Keeps what one job did on each GPU, from the sampler's points and the job's process tree."""
+"""Records what one job did on all its GPUs, sample by sample."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from gpumon.accounting.energy import EnergyMeter
-from gpumon.jobs import thresholds as limit
-from gpumon.jobs.hangs import Hangs
-from gpumon.jobs.readings import of_the_gpu, of_the_host
-from gpumon.jobs.timeline import MAX_BUCKETS, Bucket, Timeline, known
-from gpumon.model.catalogue import EVENT, GPU, HOST, MIG, PID
+from gpumon.jobs.findings.hang import HangDetector
+from gpumon.jobs.gpu_sample import GpuSample, gpu_samples, is_holder, mig_instance
+from gpumon.jobs.gpu_trace import MEMORY_MOVED_MIB, USE, GpuFault, GpuTrace, WorstHealth
+from gpumon.jobs.readings import job_readings
+from gpumon.jobs.sharing import MAX_OTHERS
+from gpumon.jobs.timeline import MAX_BUCKETS
+from gpumon.model.catalogue import EVENT
 from gpumon.model.events import FAULT_KINDS, EventKind
-from gpumon.model.gpus import Gpu, GpuId, gpu_id, gpu_of
-from gpumon.model.points import Fields, Point, Tags
-from gpumon.model.states import Health
+from gpumon.model.gpus import Gpu, GpuId
+from gpumon.model.points import Fields, Point
+from gpumon.model.states import Health, health_codes
 from gpumon.sampling.schedule import max_gap
 from gpumon.sources.processes.tree import JobState
 
-MAX_FAULTS, MAX_OTHERS = 200, 8
-MOVED_BYTES = limit.MEMORY_MOVED_MIB * 2**20
-
-
-class GpuFault(NamedTuple):
-    first: Point
-    repeats: int
-
-
-class Amounts(NamedTuple):
-    held_seconds: float
-    idle_seconds: float | None
-    joules: float | None
-
-
-class GpuTrace:
-    """One GPU, over the time in which the job held it."""
-
-    def __init__(self, tags: Tags, interval: float, is_attributed: bool, max_buckets: int) -> None:
-        self.gpu = gpu_of(tags)
-        self.is_attributed = is_attributed  # otherwise the driver does not say whose processes
-        self.memory_moved = False
-        self.mig_instance: int | None = None
-        self.timeline = Timeline(interval, max_buckets)
-        self.total = Bucket()
-        self.seconds_at = [0.0] * 101  # by utilization
-        self.others: set[tuple[str, str]] = set()  # user and command
-        self.own_user_seconds = 0.0  # beside a process of our own user that is not the job's
-        self.joules: float | None = None
-        self.is_energy_estimated = False
-        self.booked: Amounts | None = None  # what the ledger has of a stored job
-        self.stall = (0.0, 0.0)  # the longest idle stretch after some work: length and start
-        self._worked_at: float | None = None
-        self._idle_seconds = 0.0
-
-    @property
-    def is_ours(self) -> bool:
-        return self.is_attributed or self.memory_moved
-
-    @property
-    def amounts(self) -> Amounts:
-        idle_seconds = known(self.total.mean("is_idle") * self.total.seconds)
-        return self.booked or Amounts(self.total.seconds, idle_seconds, self.joules)
-
-    def add(self, elapsed: float, seconds: float, values: Fields) -> None:
-        self.timeline.add(elapsed, seconds, values)
-        self.total.add(elapsed, seconds, values)
-        if "utilization_percent" not in values:
-            return
-        self.seconds_at[round(values["utilization_percent"])] += seconds
-        if not values["is_idle"]:
-            self._worked_at, self._idle_seconds = elapsed, 0.0
-        elif self._worked_at is not None:
-            self._idle_seconds += seconds
-            self.stall = max(self.stall, (self._idle_seconds, self._worked_at))
-
-
-def gpus_of(traces: Iterable[GpuTrace]) -> tuple[Gpu, ...]:
-    return tuple(trace.gpu for trace in traces)
+MAX_FAULTS = 200
+MOVED_BYTES = MEMORY_MOVED_MIB * 2**20
 
 
 class _Board:
-    """What is followed on every GPU, held or not."""
+    """What a trace follows on every GPU that it sees, whether the job holds the GPU or not."""
 
-    def __init__(self, interval: float) -> None:
+    def __init__(self, meter: EnergyMeter | None) -> None:
         self.trace: GpuTrace | None = None
-        self.meter = EnergyMeter(max_gap(interval))
-        self.least_memory, self.most_memory = math.inf, 0.0
+        self.meter = meter
+        self._least_memory, self._most_memory = math.inf, 0.0
+
+    def follow(self, elapsed: float, gpu: Fields, is_held: bool) -> None:
+        trace = self.trace
+        if not (trace and trace.is_attributed) and "memory_used_bytes" in gpu:
+            self._least_memory = min(self._least_memory, gpu["memory_used_bytes"])
+            self._most_memory = max(self._most_memory, gpu["memory_used_bytes"])
+        if trace:
+            trace.memory_moved = self._most_memory - self._least_memory > MOVED_BYTES
+        if self.meter:
+            self.meter.add(elapsed, gpu, counts=is_held)
+        if self.meter and trace:
+            span = self.meter.span()
+            trace.joules = span.joules
+            trace.is_energy_estimated = span.estimated and span.joules is not None
 
 
 class Trace:
-    """`sees_host` says that the driver's PIDs are ours, so that an unknown one is not the job's."""
+    """One job's readings, faults and hangs.
+
+    `sees_host` is true if the driver's PIDs are those of our own PID namespace. An unknown PID is
+    then not the job's. `meters_energy` is false in the daemon, whose ledger has a job's energy.
+    """
 
     def __init__(
-        self, user: str, interval: float, sees_host: bool = True, max_buckets: int = MAX_BUCKETS
+        self,
+        user: str,
+        interval: float,
+        sees_host: bool = True,
+        max_buckets: int = MAX_BUCKETS,
+        meters_energy: bool = True,
     ) -> None:
         self._user, self._interval, self._sees_host = user, interval, sees_host
+        self._max_buckets, self._meters_energy = max_buckets, meters_energy
+        self._max_gap = max_gap(interval)
         self._boards: dict[GpuId, _Board] = {}
-        self._max_buckets = max_buckets
         self._elapsed: float | None = None
-        self.hangs = Hangs()
+        self.hangs = HangDetector()
         self.faults: dict[object, GpuFault] = {}
         self.driver_fault: Point | None = None
         self.unwatched_seconds = 0.0
-        self.health: dict[Gpu, tuple[Health, str]] = {}  # each GPU's worst, with the reason
+        self.health: dict[Gpu, WorstHealth] = {}  # only of the GPUs that were not always healthy
 
     @property
     def has_readings(self) -> bool:
         return bool(self._boards)
 
     def gpus(self, visible: Collection[Gpu] | None = None) -> list[GpuTrace]:
-        """Those that the job used or, where that cannot be told, may have used."""
+        """Returns the GPUs that the job used or, where that cannot be told, may have used."""
         traces = [board.trace for board in self._boards.values() if board.trace]
         traces.sort(key=lambda trace: (trace.gpu.id.host or "", trace.gpu.index))
+        if attributed := [trace for trace in traces if trace.is_attributed]:
+            return attributed
         possible = [trace for trace in traces if visible is None or trace.gpu.is_among(visible)]
-        return (
-            [trace for trace in traces if trace.is_attributed]
-            or [trace for trace in possible if trace.memory_moved]
-            or possible
-        )
+        return [trace for trace in possible if trace.memory_moved] or possible
 
     def add_events(self, points: Iterable[Point]) -> None:
+        """Takes the faults among the points."""
         for point in (point for point in points if point.measurement == EVENT):
             key = (point.tags, point.fields["code"], point.fields.get("mig_instance"))
             if point.tag("kind") == EventKind.DRIVER_DOWN:
@@ -129,109 +95,112 @@ class Trace:
             elif point.tag("kind") in FAULT_KINDS and len(self.faults) < MAX_FAULTS:
                 self.faults[key] = GpuFault(point, 0)
 
-    def add(self, elapsed: float, points: Iterable[Point], job: JobState) -> None:
-        """Takes a full sample, which stands for the time since the one before."""
+    def add(self, elapsed: float, points: Iterable[Point], tree: JobState) -> None:
+        """Takes a full sample with PID points, and the state of the job's process tree."""
+        gpus = _with_own(points, lambda process: process.fields["pid"] in tree.pids)
+        self.add_gpus(elapsed, gpus, tree)
+
+    def add_stored(
+        self, elapsed: float, points: Iterable[Point], is_own: Callable[[Point], bool]
+    ) -> None:
+        """Takes a full sample with PROCESS points. `is_own` picks those of the job."""
+        self.add_gpus(elapsed, _with_own(points, is_own))
+
+    def add_gpus(
+        self,
+        elapsed: float,
+        gpus: Iterable[tuple[GpuSample, Sequence[Point]]],
+        tree: JobState | None = None,
+    ) -> None:
+        """Takes each GPU of a full sample, together with the job's processes on that GPU.
+
+        A sample stands for the time since the previous sample.
+        """
         seconds = elapsed - (self._elapsed or 0)
-        if self._elapsed is None or seconds > max_gap(self._interval):
+        if self._elapsed is None or seconds > self._max_gap:
             self.unwatched_seconds += max(0, seconds - self._interval)
             seconds = min(seconds, self._interval)
         self._elapsed = elapsed
-        by_gpu = defaultdict(list)
-        for point in points:
-            by_gpu[gpu_id(point.tags)].append(point)
-        held = {}
-        for identity, group in by_gpu.items():
-            host = [p for p in by_gpu.get(GpuId(identity.host, None), ()) if p.measurement == HOST]
-            for gpu in (p for p in group if p.measurement == GPU and p.fields["up"]):
-                self._note_health(gpu)
-                if values := self._add_gpu(elapsed, max(seconds, 1e-6), gpu, group + host, job):
-                    held[gpu_of(gpu.tags)] = values
-        # A job's last samples come after it has let go, or have no readings that are its own.
-        if any("utilization_percent" in values for values in held.values()):
+        held, has_utilization = {}, False
+        for sample, own in gpus:
+            if sample.fields.get("health"):
+                self._note_health(sample)
+            if trace := self._follow_board(elapsed, sample, own):
+                weight = max(seconds, 1e-6)
+                values = held[sample.gpu] = self._readings(trace, weight, sample, own, tree)
+                trace.add(elapsed, weight, values)
+                has_utilization |= USE in values
+        # A job's last samples come after it has left its GPUs, or have no readings of its own.
+        # They must not end a hang that lasted until the job's end.
+        if has_utilization:
             self.hangs.add(elapsed, seconds, held)
 
-    def _note_health(self, point: Point) -> None:
-        gpu, health = gpu_of(point.tags), point.fields.get("health", 0)
-        if health > self.health.get(gpu, (Health.HEALTHY,))[0]:
-            self.health[gpu] = (
-                Health(health),
-                point.fields.get("health_reason", "see gpumon health"),
+    def _note_health(self, sample: GpuSample) -> None:
+        worst, fields = self.health.get(sample.gpu), sample.fields
+        if not worst or fields["health"] > worst.health:
+            reason = fields.get("health_reason", "see gpumon health")
+            self.health[sample.gpu] = WorstHealth(
+                Health(fields["health"]), reason, health_codes(fields)
             )
 
-    def _add_gpu(
-        self, elapsed: float, seconds: float, gpu: Point, group: list[Point], job: JobState
-    ) -> Fields | None:
-        """Returns the readings, if the job holds this GPU."""
-        if (identity := gpu_id(gpu.tags)) not in self._boards:
-            self._boards[identity] = _Board(self._interval)
-        board = self._boards[identity]
-        holders = [point for point in group if point.measurement == PID]
-        own = [point.fields for point in holders if point.fields["pid"] in job.pids]
+    def _follow_board(
+        self, elapsed: float, sample: GpuSample, own: Sequence[Point]
+    ) -> GpuTrace | None:
+        """Returns the GPU's trace if the job holds the GPU in this sample."""
+        if not (board := self._boards.get(sample.gpu.id)):
+            meter = EnergyMeter(self._max_gap) if self._meters_energy else None
+            board = self._boards[sample.gpu.id] = _Board(meter)
         is_attributed = bool(board.trace and board.trace.is_attributed)
-        is_held = bool(own) or (not is_attributed and self._may_hide_job(gpu.fields, holders))
+        is_held = bool(own) or (not is_attributed and self._may_hide_job(sample))
+        # Once the job's own processes are seen, the guesses that came before are dropped.
         if is_held and (not board.trace or (own and not is_attributed)):
-            board.trace = GpuTrace(gpu.tags, self._interval, bool(own), self._max_buckets)
-            board.meter.reset()
-        _follow_board(board, elapsed, gpu.fields, is_held)
-        if not (is_held and (trace := board.trace)):
-            return None
-        instance = trace.mig_instance = own[0].get("mig_instance") if own else None
-        values = of_the_gpu(gpu.fields, own, [p for p in group if _is_instance(p, instance)])
-        values |= of_the_host(own, [p.fields for p in group if p.measurement == HOST], job)
-        # Without the job's MIG instance, a neighbour cannot be told from someone in the same one.
-        if own and (instance is not None or not gpu.fields.get("mig_enabled")):
-            rest = [p for p in holders if p.fields["pid"] not in job.pids]
-            rest = [p for p in rest if p.fields.get("mig_instance") == instance]
-            values |= self._sharing(trace, rest, values.get("memory_total_bytes"), seconds)
-        trace.add(elapsed, seconds, values)
+            board.trace = GpuTrace(sample.gpu, self._interval, bool(own), self._max_buckets)
+            if board.meter:
+                board.meter.reset()
+        board.follow(elapsed, sample.fields, is_held)
+        return board.trace if is_held else None
+
+    def _may_hide_job(self, sample: GpuSample) -> bool:
+        """Returns whether the job may be on this GPU although none of its PIDs is listed there."""
+        if "processes" not in sample.fields:
+            return bool(sample.fields.get("memory_used_bytes", math.inf) > MOVED_BYTES)
+        return not self._sees_host and any(each.tag("user") == "unknown" for each in sample.holders)
+
+    def _readings(
+        self,
+        trace: GpuTrace,
+        seconds: float,
+        sample: GpuSample,
+        own: Sequence[Point],
+        tree: JobState | None,
+    ) -> Fields:
+        instance = trace.mig_instance = mig_instance(own[0]) if own else None
+        values = sample.readings(instance) | job_readings(own, sample.host, tree)
+        if USE in values and (is_idle := sample.is_idle(own)) is not None:
+            values["is_idle"] = is_idle
+        # If the job's MIG instance is not known, a holder in another instance cannot be told from
+        # a holder in the same instance.
+        if own and (instance is not None or not sample.fields.get("mig_enabled")):
+            values["is_shared"] = False
+            if len(sample.processes) > len(own):
+                values |= self._sharing(trace, seconds, sample, own)
         return values
 
-    def _may_hide_job(self, gpu: Fields, holders: list[Point]) -> bool:
-        if "processes" not in gpu:
-            return bool(gpu.get("memory_used_bytes", math.inf) > MOVED_BYTES)
-        return not self._sees_host and any(
-            point.tag("user") == "unknown" and "is_infrastructure" not in point.fields
-            for point in holders
-        )
-
     def _sharing(
-        self, trace: GpuTrace, rest: list[Point], memory_total: int | None, seconds: float
+        self, trace: GpuTrace, seconds: float, sample: GpuSample, own: Sequence[Point]
     ) -> Fields:
-        def matter(points: list[Point]) -> bool:
-            memory = 100 * (_sum(points, "memory_used_bytes") or 0) / (memory_total or math.inf)
-            return max(memory, _sum(points, "utilization_percent") or 0) >= limit.OTHERS_USE_PERCENT
-
-        rest = [point for point in rest if "is_infrastructure" not in point.fields]
-        if matter([point for point in rest if point.tag("user") == self._user]):
+        sharing = sample.sharing(trace.mig_instance)
+        own = [each for each in own if is_holder(each) and mig_instance(each) == trace.mig_instance]
+        if sharing.own_user_has_other_work(own, self._user):
             trace.own_user_seconds += seconds
-        if not matter(others := [point for point in rest if point.tag("user") != self._user]):
-            return {"is_shared": False}
-        for point in [point for point in others if matter([point])] or others:
+        readings, programs = sharing.other_users(own, self._user)
+        for program in programs:
             if len(trace.others) < MAX_OTHERS:
-                trace.others.add((point.tag("user") or "", point.tag("command") or ""))
-        return {
-            "is_shared": True,
-            "others_memory_bytes": _sum(others, "memory_used_bytes"),
-            "others_percent": _sum(others, "utilization_percent"),
-        }
+                trace.others.add(program)
+        return readings
 
 
-def _follow_board(board: _Board, elapsed: float, gpu: Fields, is_held: bool) -> None:
-    if (memory := gpu.get("memory_used_bytes")) is not None:
-        board.least_memory = min(board.least_memory, memory)
-        board.most_memory = max(board.most_memory, memory)
-    board.meter.add(elapsed, gpu, counts=is_held)
-    if trace := board.trace:
-        trace.memory_moved = board.most_memory - board.least_memory > MOVED_BYTES
-        span = board.meter.span()
-        trace.joules = span.joules
-        trace.is_energy_estimated = span.estimated and span.joules is not None
-
-
-def _is_instance(point: Point, instance: int | None) -> bool:
-    return point.measurement == MIG and point.tag("mig_instance") == str(instance)
-
-
-def _sum(points: list[Point], name: str) -> float | None:
-    values = [point.fields[name] for point in points if name in point.fields]
-    return sum(values) if values else None
+def _with_own(
+    points: Iterable[Point], is_own: Callable[[Point], bool]
+) -> list[tuple[GpuSample, list[Point]]]:
+    return [(gpu, list(filter(is_own, gpu.processes))) for gpu in gpu_samples(points).values()]

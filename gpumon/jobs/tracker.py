@@ -1,50 +1,56 @@
-"""The daemon's jobs: when each starts and ends, what it has used, and its verdict so far."""
+"""Follows the jobs on a host for the daemon: their starts, ends, hangs and verdicts."""
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpumon.config.settings import Settings
 from gpumon.config.state_files import StateFiles
-from gpumon.jobs import thresholds
-from gpumon.jobs.hangs import hang_finding
-from gpumon.jobs.holdings import STORED_JOB, as_processes
-from gpumon.jobs.identity import PROGRAM, SUMS, JobKey, by_job, job_key
+from gpumon.jobs.findings.hang import HANG_SECONDS, hang_finding
+from gpumon.jobs.gpu_sample import GpuSample, gpu_samples
+from gpumon.jobs.identity import PROGRAM, JobKey, by_job, is_in_step, job_key
+from gpumon.jobs.record import JobRecord, new_record, parse_record, pids_of
+from gpumon.jobs.stored_verdict import verdict_fields
 from gpumon.jobs.trace import Trace
-from gpumon.jobs.verdict import JobContext, judge
-from gpumon.model.catalogue import EVENT, GPU, HOST, JOB, POD_TAGS, PROCESS
+from gpumon.jobs.verdict import JobContext, judge_briefly
+from gpumon.model.catalogue import EVENT, JOB, PROCESS
 from gpumon.model.errors import log
-from gpumon.model.events import EventKind, event
+from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.formats import duration
-from gpumon.model.gpus import gpu_id
+from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import SECOND
-from gpumon.model.points import Fields, Point, valid_fields
+from gpumon.model.points import Point, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
-from gpumon.sources.processes.commands import is_launcher
-from gpumon.sources.processes.membership import short_id
 
 FORMAT_VERSION = 1
 PROGRESS_SECONDS = 30
-REJUDGE_SHARE, REJUDGE_SECONDS = 0.1, 300  # a job is judged anew when it has grown by either
-BLIND_SECONDS = 300  # for which a job is kept while its GPUs' holders cannot be listed
-BUCKETS = 20  # of a timeline: enough for a verdict, and small
+BLIND_SECONDS = 300  # a job stays open for this long while its GPUs' holders cannot be listed
+BUCKETS = 20  # in each timeline: enough for a verdict, and small
+
+# A stored verdict is at most 5 minutes old: REJUDGE_SECONDS, then at most QUEUE_SECONDS behind
+# other jobs, then at most PROGRESS_SECONDS until the next point.
+REJUDGE_SECONDS, QUEUE_SECONDS = 210, 60
+LEAST_JUDGED = 32  # one full sample may always judge this many jobs
 
 
-@dataclass
 class _OpenJob:
-    names: Fields  # its text fields
-    started_ns: int
-    seen_ns: int
-    gpus: list[int] = field(default_factory=list)
-    sums: dict[str, float] = field(default_factory=dict)
-    pids: list[str] = field(default_factory=list)  # at its last sample
-    judged: Fields = field(default_factory=dict)
-    hang_since_seconds: float | None = None
+    """A running job's record, and what the daemon keeps about the job only in memory."""
+
+    def __init__(self, record: JobRecord) -> None:
+        self.record = record
+        self.trace: Trace | None = None  # None after a restart, until a sample shows the job
+        self.judged_ns: int | None = None  # the time of the last sample that its verdict covers
+        self.judge_at_ns = 0
 
 
 class JobTracker:
-    """`name` tells this daemon's file from those of others; with none, nothing is remembered."""
+    """Turns the ledger's points into job events and job points.
+
+    `name` names this daemon's state file. Without a name, the jobs do not survive a restart.
+    Only the constructor and `close` wait for files.
+    """
 
     def __init__(self, settings: Settings, name: str | None) -> None:
         self._host, self._name = settings.labels.host, name
@@ -52,193 +58,186 @@ class JobTracker:
         self._files, self._jobs = None, dict[JobKey, _OpenJob]()
         if name:
             self._files = StateFiles(settings.state_folder / f"jobs-v{FORMAT_VERSION}", "its jobs")
-            self._jobs = self._files.load(_parse, name).get(name, {})
-        self._traces: dict[JobKey, Trace] = {}
-        self._progress_at = -float("inf")
-        self._judged_ns: dict[JobKey, int] = {}
+            self._jobs = self._files.load(_parse_jobs, name).get(name, {})
+        self._hangs = self._hanging_jobs()
+        self._progress_at = -math.inf
+        self._has_unsaved_changes = False
 
     def follow(self, tick: Tick, points: list[Point]) -> list[Point]:
-        """Takes booked points, departed holders too, and returns events."""
-        for trace in self._traces.values():
-            trace.add_events(points)
+        """Takes the booked points, with those of departed holders, and returns the job events."""
+        if faults := [p for p in points if p.measurement == EVENT and p.tag("kind") in FAULT_KINDS]:
+            self._add_faults(faults)
         if tick.depth is not Depth.FULL:
             return []
-        holders = defaultdict(list)
+        holders, present, others = defaultdict(list), defaultdict(list), []
         for point in points:
             if point.measurement == PROCESS:
                 for key, part in by_job(point).items():
                     holders[key].append(part)
-        over = [key for key in self._jobs if self._is_over(key, holders.get(key), tick, points)]
-        events = [self._end(key) for key in over]
+                    present[key].append(point)
+            if point.measurement != PROCESS or "processes" in point.fields:
+                others.append(point)
+        if not (holders or self._jobs):
+            return []
+        samples = gpu_samples(others)
+        events = [self._end(key) for key in self._ended_jobs(holders, samples, tick)]
         for key, own in holders.items():
-            is_new = key not in self._jobs
-            job = self._jobs[key] = self._jobs.get(key) or self._new_job(key, own, tick)
-            _add(job, own, tick)
-            events += [_event(EventKind.JOB_START, job, "started")] if is_new else []
-            events += self._watch(key, own, tick, points)
+            if is_new := key not in self._jobs:
+                self._jobs[key] = _OpenJob(new_record(key, own, self._host, tick.time_ns))
+            job = self._jobs[key]
+            job.record.add(own, tick.time_ns)
+            if is_new:
+                events.append(job.record.event(EventKind.JOB_START, "started"))
+            if hang := _follow_hang(job, self._add_to_trace(key, job, present[key], samples)):
+                events.append(hang)
+        self._hangs, self._has_unsaved_changes = self._hanging_jobs(), True
         if events:
-            self._progress_at = -float("inf")
-            self._judged_ns.clear()
-        self._save()
+            self._progress_at = -math.inf
         return events
 
-    def due_progress(self, tick: Tick) -> list[Point]:
-        """The running jobs' points, after an event and otherwise now and then."""
-        if tick.depth is not Depth.FULL or tick.monotonic - self._progress_at < PROGRESS_SECONDS:
-            return []
-        self._progress_at = tick.monotonic
-        return self.progress(only_grown=True)
-
     def with_hangs(self, points: list[Point]) -> list[Point]:
-        """Marks the holders of the jobs that hang."""
-        hangs = {key: t for key, job in self._jobs.items() if (t := job.hang_since_seconds)}
-        if not hangs:
+        """Adds `hang_since_seconds` to the holders of the jobs that hang."""
+        if not self._hangs:
             return points
         return [
             point._replace(fields=point.fields | {"hang_since_seconds": since})
-            if point.measurement == PROCESS and (since := hangs.get(job_key(point)))
+            if point.measurement == PROCESS and (since := self._hangs.get(job_key(point)))
             else point
             for point in points
         ]
 
-    def progress(self, only_grown: bool = False) -> list[Point]:
+    def due_progress(self, tick: Tick) -> list[Point]:
+        """Returns the running jobs' points after a job event, and otherwise every 30 s.
+
+        Call it after each `follow`: it also renews the verdicts and saves the jobs.
+        """
+        if tick.depth is not Depth.FULL:
+            return []
+        self._judge_due_jobs()
+        if tick.monotonic - self._progress_at < PROGRESS_SECONDS:
+            return []
+        self._progress_at = tick.monotonic
+        return self._save_and_list()
+
+    def progress(self) -> list[Point]:
+        """Returns the running jobs' points, each with a verdict that covers all its samples."""
         for key, job in self._jobs.items():
-            age, unjudged = job.seen_ns - job.started_ns, job.seen_ns - self._judged_ns.get(key, 0)
-            has_grown = unjudged >= min(REJUDGE_SHARE * age, REJUDGE_SECONDS * SECOND)
-            if has_grown or job.hang_since_seconds or not only_grown:
-                self._judge(key)
-        self._save()
-        # They share a series, so each takes a time of its own.
-        return [
-            Point(JOB, (), valid_fields(JOB, _fields(job)), job.seen_ns + number * 1_000_000)
-            for number, job in enumerate(self._jobs.values())
-        ]
+            _judge(key, job)
+        return self._save_and_list()
 
     def close(self) -> None:
+        if self._has_unsaved_changes:
+            self._save()
         if self._files:
             self._files.close()
 
-    def _is_over(
-        self, key: JobKey, own: list[Point] | None, tick: Tick, points: list[Point]
-    ) -> bool:
-        job = self._jobs[key]
-        if own:  # after a restart, a program of the same name may be another
-            is_doubtful = key.kind == PROGRAM and key not in self._traces
-            return is_doubtful and set(job.pids).isdisjoint(_pids(own))
-        listed = {p.tag("gpu") for p in points if p.measurement == GPU and "processes" in p.fields}
-        is_blind = not listed >= set(map(str, job.gpus))
-        return not is_blind or tick.time_ns - job.seen_ns > BLIND_SECONDS * SECOND
+    def _add_faults(self, faults: Sequence[Point]) -> None:
+        indices = {fault.tag("gpu") for fault in faults}
+        for job in self._jobs.values():
+            if job.trace:
+                job.trace.add_events(faults)
+                if not indices.isdisjoint([None, *map(str, job.record.gpus)]):
+                    job.judged_ns, job.judge_at_ns = None, 0
 
-    def _new_job(self, key: JobKey, own: list[Point], tick: Tick) -> _OpenJob:
-        booked = max(holder.fields.get("held_seconds", 0) for holder in own)
-        since = min(holder.fields.get("held_since_seconds", float("inf")) for holder in own)
-        started_ns = round(min(tick.time_ns - booked * SECOND, since * SECOND))
-        job_id = short_id(self._host, *key, tick.time_ns) if key.kind == PROGRAM else key.name
-        names = {"job_id": job_id, "job_kind": key.kind, "user": key.user}
-        return _OpenJob(names, started_ns, tick.time_ns)
+    def _ended_jobs(
+        self, holders: Mapping[JobKey, list[Point]], samples: Mapping[GpuId, GpuSample], tick: Tick
+    ) -> list[JobKey]:
+        listed = {sample.gpu.index for sample in samples.values() if "processes" in sample.fields}
 
-    def _watch(self, key: JobKey, own: list[Point], tick: Tick, points: list[Point]) -> list[Point]:
-        """Returns the event of a hang that has just become long enough."""
-        job, gpus = self._jobs[key], {gpu_id(holder.tags) for holder in own}
-        if key not in self._traces:
-            self._traces[key] = Trace(key.user, self._interval, max_buckets=BUCKETS)
-        trace = self._traces[key]
-        near = (p for p in points if p.measurement == HOST or gpu_id(p.tags) in gpus)
-        present = (p for p in near if p.measurement != PROCESS or "processes" in p.fields)
-        elapsed = (tick.time_ns - job.started_ns) / SECOND
-        owners = [holder.tags for holder in own]
-        trace.add(elapsed, as_processes(present, lambda holder: holder.tags in owners), STORED_JOB)
-        hang = trace.hangs.current
-        if not hang:
-            job.hang_since_seconds = None
-        elif hang.seconds >= thresholds.HANG_SECONDS and not job.hang_since_seconds:
-            job.hang_since_seconds = tick.time_ns / SECOND - hang.seconds
-            said = _event(
-                EventKind.JOB_HANG, job, f"seems to hang. {hang_finding(hang).evidence[:-1]}"
-            )
-            log.warning("%s", said.fields["message"])
-            return [said]
-        return []
+        def has_ended(key: JobKey, job: _OpenJob) -> bool:
+            if key not in holders:
+                unseen_ns = tick.time_ns - job.record.seen_ns
+                return listed.issuperset(job.record.gpus) or unseen_ns > BLIND_SECONDS * SECOND
+            # After a restart, a program with the same name may be another job.
+            may_be_another = not job.trace and key.kind == PROGRAM
+            return may_be_another and set(job.record.pids).isdisjoint(pids_of(holders[key]))
 
-    def _judge(self, key: JobKey) -> None:
-        """After a restart, the old verdict stands until there is enough for a new one."""
-        job = self._jobs[key]
-        self._judged_ns[key] = job.seen_ns
-        if trace := self._traces.get(key):
-            command = job.names.get("command", "")
-            is_in_step = key.kind != PROGRAM or is_launcher(command) or len(job.pids) < 2
-            verdict = judge(trace, known=JobContext(command=command, is_in_step=is_in_step))
-            if verdict.outcome in ("findings", "nothing_found") or not job.judged:
-                job.judged = {"verdict": verdict.short, "findings": len(verdict.findings)}
-            if verdict.outcome == "no_gpu":  # it came and went between two full samples
-                job.judged["verdict"] = "too short to judge"
+        return [key for key, job in self._jobs.items() if has_ended(key, job)]
 
     def _end(self, key: JobKey) -> Point:
-        self._judge(key)
-        job = self._jobs.pop(key)
-        self._traces.pop(key, None)
-        del self._judged_ns[key]
-        how = f"ended after {duration((job.seen_ns - job.started_ns) / SECOND)}"
-        ended = _event(EventKind.JOB_END, job, f"{how}: {job.judged.get('verdict', 'not judged')}")
-        # At the time that it was last seen, which after a restart may be long ago.
-        return ended._replace(time_ns=job.seen_ns + ended.time_ns % SECOND)
+        _judge(key, self._jobs[key])
+        record = self._jobs.pop(key).record
+        verdict = record.verdict.get("verdict", "not judged")
+        end = record.event(EventKind.JOB_END, f"ended after {duration(record.seconds)}: {verdict}")
+        # The job ended when it was last seen. After a restart, that may be long ago.
+        return end._replace(time_ns=record.seen_ns + end.time_ns % SECOND)
+
+    def _add_to_trace(
+        self, key: JobKey, job: _OpenJob, own: Sequence[Point], samples: Mapping[GpuId, GpuSample]
+    ) -> Trace:
+        if not job.trace:
+            job.trace = Trace(key.user, self._interval, max_buckets=BUCKETS, meters_energy=False)
+        by_gpu: dict[GpuId, list[Point]] = {}
+        for holder in own:
+            present = by_gpu.setdefault(gpu_id(holder.tags), [])
+            if "processes" in holder.fields:  # a departed holder has only its ledger amounts
+                present.append(holder)
+        gpus = [(samples[gpu], present) for gpu, present in by_gpu.items() if gpu in samples]
+        job.trace.add_gpus(job.record.seconds, gpus)
+        return job.trace
+
+    def _hanging_jobs(self) -> dict[JobKey, float]:
+        jobs = self._jobs.items()
+        return {key: since for key, job in jobs if (since := job.record.hang_since_seconds)}
+
+    def _judge_due_jobs(self) -> None:
+        """Judges the jobs that have waited longest. With many jobs, the rest wait their turn."""
+        due = [
+            (key, job) for key, job in self._jobs.items() if job.record.seen_ns >= job.judge_at_ns
+        ]
+        due.sort(key=lambda item: item[1].judge_at_ns)
+        most = max(LEAST_JUDGED, math.ceil(len(self._jobs) * self._interval / QUEUE_SECONDS))
+        for key, job in due[:most]:
+            _judge(key, job)
+
+    def _save_and_list(self) -> list[Point]:
+        self._save()
+        records = [job.record for job in self._jobs.values()]
+        # All job points are in one series, so each point needs its own millisecond.
+        return [
+            Point(JOB, (), valid_fields(JOB, record.fields()), record.seen_ns + number * 1_000_000)
+            for number, record in enumerate(records)
+        ]
 
     def _save(self) -> None:
+        self._has_unsaved_changes = False
         if self._files and self._name:
-            self._files.save({self._name: [[key, vars(job)] for key, job in self._jobs.items()]})
+            document = [[key, job.record.saved_form()] for key, job in self._jobs.items()]
+            self._files.save({self._name: document})
 
 
-def _add(job: _OpenJob, own: list[Point], tick: Tick) -> None:
-    job.seen_ns, job.pids = tick.time_ns, _pids(own) or job.pids
-    job.gpus = sorted({*job.gpus, *(int(holder.tag("gpu") or 0) for holder in own)})
-    for holder in own:
-        for name in holder.fields.keys() & SUMS:
-            job.sums[name] = job.sums.get(name, 0) + holder.fields[name]
-        if memory := holder.fields.get("memory_used_bytes"):
-            job.sums["peak"] = max(memory, job.sums.get("peak", 0))
-    main = max(own, key=lambda holder: holder.fields.get("memory_used_bytes", 0))
-    names = {name: main.tag(name) for name in ("job_name", "job_account", *POD_TAGS)}
-    if main.fields.get("processes") != 0 or "command" not in job.names:  # or it is only allocated
-        names["command"] = main.fields.get("job_command") or main.tag("command")
-    names |= {"job_model": main.tag("model"), "job_array_id": main.fields.get("job_array_id")}
-    job.names |= {name: text for name, text in names.items() if text}
+def _follow_hang(job: _OpenJob, trace: Trace) -> Point | None:
+    """Returns the `job_hang` event if a hang has just become long enough."""
+    record, hang = job.record, trace.hangs.current
+    if not hang:
+        record.hang_since_seconds = None
+    if not hang or hang.seconds < HANG_SECONDS or record.hang_since_seconds:
+        return None
+    record.hang_since_seconds = record.seen_ns / SECOND - hang.seconds
+    job.judge_at_ns = 0
+    evidence = hang_finding(hang).evidence.removesuffix(".")
+    event = record.event(EventKind.JOB_HANG, f"seems to hang. {evidence}")
+    log.warning("%s", event.fields["message"])
+    return event
 
 
-def _pids(own: list[Point]) -> list[str]:
-    return sorted(
-        {pid for holder in own for pid in holder.fields.get("pids", "").split(",") if pid}
-    )
+def _judge(key: JobKey, job: _OpenJob) -> None:
+    """Renews the job's verdict if it has new samples, and sets when to judge it again."""
+    record = job.record
+    # A verdict changes less as a job gets older, so wait until the job is twice as old.
+    wait_seconds = min(max(record.seconds, PROGRESS_SECONDS), REJUDGE_SECONDS)
+    job.judge_at_ns = record.seen_ns + round(wait_seconds * SECOND)
+    if not job.trace or job.judged_ns == record.seen_ns:
+        return
+    job.judged_ns, command = record.seen_ns, record.labels.get("command", "")
+    in_step = is_in_step(key.kind, command, len(record.pids))
+    verdict = judge_briefly(job.trace, JobContext(command=command, is_in_step=in_step))
+    if verdict.outcome == "no_gpu":  # the job came and went between two full samples
+        verdict = verdict._replace(outcome="too_short")
+    # After a restart, the saved verdict stands until there are enough samples for a new verdict.
+    if verdict.outcome in ("findings", "nothing_found") or not record.verdict:
+        record.verdict = verdict_fields(verdict)
 
 
-def _fields(job: _OpenJob) -> Fields:
-    sums = job.sums
-    known = sums.get("utilization_known_seconds")
-    return {
-        **job.names,
-        **job.judged,
-        "job_gpus": ",".join(map(str, job.gpus)),
-        "processes": len(job.pids),
-        "duration_seconds": (job.seen_ns - job.started_ns) / SECOND,
-        "job_held_seconds": sums.get("held_seconds", 0),
-        "job_idle_seconds": sums.get("idle_seconds"),
-        "run_energy_joules": sums.get("energy_delta_joules"),
-        "run_utilization_percent": min(100, 100 * sums["utilized_seconds"] / known)
-        if known
-        else None,
-        "run_peak_memory_bytes": sums.get("peak"),
-    }
-
-
-def _event(kind: EventKind, job: _OpenJob, what: str) -> Point:
-    names = job.names
-    what_ran = names.get("job_name") or names.get("pod_name") or names.get("command")
-    name = f"{what_ran} of {names['user']}"
-    shown = names.get("job_array_id", names["job_id"])
-    return event(kind, f"Job {shown}, {name}, {what}.", **_fields(job))
-
-
-def _parse(document: Any) -> dict[JobKey, _OpenJob]:
-    jobs = {JobKey(*map(str, key)): _OpenJob(**fields) for key, fields in document}
-    for job in jobs.values():
-        valid_fields(EVENT, _fields(job))  # it raises if a part is damaged
-    return jobs
+def _parse_jobs(document: Any) -> dict[JobKey, _OpenJob]:
+    return {JobKey(*map(str, key)): _OpenJob(parse_record(saved)) for key, saved in document}

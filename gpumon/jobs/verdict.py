@@ -1,24 +1,22 @@
-"""What held a job back, and what could not be judged."""
+"""Runs the rules on a job's trace, and says what held the job back and what was not judged."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpumon.jobs import thresholds as limit
-from gpumon.jobs.activity import activity_findings, waiting_notes
-from gpumon.jobs.conditions import condition_findings, fault_finding, is_shared, throttling_notes
-from gpumon.jobs.endings import Ending, ending_findings
-from gpumon.jobs.findings import Finding
-from gpumon.jobs.memory import memory_findings, memory_notes
+from gpumon.jobs.endings import Ending
+from gpumon.jobs.findings import Finding, JobFacts, kinds
+from gpumon.jobs.findings.shared import is_shared
+from gpumon.jobs.gpu_trace import MEMORY_FULL, SMS, TENSOR, USE, GpuFault, GpuTrace, gpus_of
 from gpumon.jobs.next_time import next_time
-from gpumon.jobs.trace import GpuTrace, Trace, gpus_of
-from gpumon.jobs.work import SMS, TENSOR, USE, work_of
+from gpumon.jobs.trace import Trace
+from gpumon.jobs.work import MIN_SECONDS, work_of
 from gpumon.model.formats import duration
-from gpumon.model.gpus import Gpu, gpu_id, gpu_names, gpu_of
+from gpumon.model.gpus import Gpu, gpu_id, gpu_names
 from gpumon.model.periods import local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health
 
+# The outcomes of a job with no finding. If a job's hosts differ, the first outcome here counts.
 OUTCOMES = {
     "nothing_found": "nothing found",
     "failed": "failed, with no cause seen on the GPUs",
@@ -27,12 +25,12 @@ OUTCOMES = {
     "no_gpu": "no GPU use seen",
     "not_monitored": "not monitored",
 }
-UNWATCHED_SECONDS = 5
-_NEEDED = {
+UNWATCHED_SECONDS = 5  # a shorter time without samples gets no note
+_NEEDED_READINGS = {
     USE: "utilization",
     SMS: "SM activity",
     TENSOR: "tensor activity",
-    "memory_full_percent": "free memory",
+    MEMORY_FULL: "free memory",
     "is_capped": "power capping",
     "is_hot": "thermal throttling",
 }
@@ -45,116 +43,116 @@ class Verdict(NamedTuple):
     next_time: Sequence[str] = ()
 
     @property
+    def codes(self) -> list[str]:
+        """The kinds of the findings, or the outcome if there is no finding."""
+        return list(dict.fromkeys(finding.kind for finding in self.findings)) or [self.outcome]
+
+    @property
     def short(self) -> str:
-        """It names no user or command, so it can be stored under --no_owners."""
-        titles = dict.fromkeys(
-            f.title if f.kind == "xid" else _lower(f.title) for f in self.findings
-        )
-        return "; ".join(titles) or OUTCOMES[self.outcome]
+        return verdict_words(self.codes)
 
 
 class JobContext(NamedTuple):
-    """What is known of a job beside its trace."""
+    """What is known about a job apart from its trace."""
 
     ending: Ending = Ending()
     command: str = ""
-    is_in_step: bool = True  # false for processes of one name, which may be separate runs
+    is_in_step: bool = True  # see `identity.is_in_step`
+
+
+def verdict_words(codes: Iterable[str]) -> str:
+    """Returns a verdict in short. It names no user or command, so --no_owners can store it.
+
+    A code that only a later release knows is shown as it is.
+    """
+    return "; ".join(kinds()[c].phrase if c in kinds() else OUTCOMES.get(c, c) for c in codes)
 
 
 def judge(
-    trace: Trace, visible: Collection[Gpu] | None = None, known: JobContext | None = None
+    trace: Trace, visible: Collection[Gpu] | None = None, context: JobContext | None = None
 ) -> Verdict:
-    """`visible` has the GPUs that the job was allowed; None means all."""
-    ending, command, is_in_step = known or JobContext()
+    """`visible` has the GPUs that the job was allowed to use. None means all GPUs."""
+    job = _run_rules(trace, visible, context or JobContext())
+    outcome = _outcome(trace, job)
+    advice = [] if outcome == "failed" else list(next_time(job))
+    return Verdict(outcome, job.findings, _notes(trace, job), advice)
+
+
+def judge_briefly(trace: Trace, context: JobContext) -> Verdict:
+    """Works like `judge`, but leaves out the notes and the advice for the next time."""
+    job = _run_rules(trace, None, context)
+    return Verdict(_outcome(trace, job), job.findings, [])
+
+
+def _run_rules(trace: Trace, visible: Collection[Gpu] | None, context: JobContext) -> JobFacts:
+    job, is_activity_explained = _facts(trace, visible, context), False
+    for kind in kinds().values():
+        if not (kind.is_about_activity and is_activity_explained):
+            job.findings.extend(kind.find(job))
+            if kind.explains_activity and kind.explains_activity(job):
+                is_activity_explained = True
+    job.findings.sort(key=lambda finding: (kinds()[finding.kind].order, finding.time_ns or 0))
+    return job
+
+
+def _facts(trace: Trace, visible: Collection[Gpu] | None, context: JobContext) -> JobFacts:
     gpus = trace.gpus(visible)
-    # With another's work mixed into the readings, a finding could blame the wrong job.
-    alone = [gpu for gpu in gpus if gpu.is_ours and not is_shared(gpu) and gpu.total.has(USE)]
-    works = [work for gpu in alone if (work := work_of(gpu))]
-    # A hang would show as every other kind of poor use.
-    hang = trace.hangs.finding(ending.has_failed) if alone else None
-    activity = [hang] if hang else list(activity_findings(alone, works, command, is_in_step))
-    findings = [*_faults(trace, gpus, visible), *ending_findings(ending)]
-    findings += [*memory_findings(gpus, ending), *condition_findings(gpus), *activity]
-    unwell = _unwell(trace, gpus_of(gpus) or visible, findings)
-    findings[:0] = [
-        Finding("faulty_gpu", (gpu,), f"It is faulty: {reason}.")
-        for gpu, health, reason in unwell
-        if health is Health.FAULTY
-    ]
-    notes = [*_coverage_notes(trace, gpus), *throttling_notes(gpus), *_attribution_notes(gpus)]
-    notes += [] if ending.has_failed else memory_notes(gpus)
-    notes += [
-        f"{gpu_names([gpu])} is degraded: {reason}."
-        for gpu, health, reason in unwell
-        if health is Health.DEGRADED
-    ]
-    explained = {gpu for finding in activity for gpu in finding.gpus}
-    notes += waiting_notes([work for work in works if work.trace.gpu not in explained])
-    judged = explained | {work.trace.gpu for work in works}
-    if short := [gpu for gpu in gpus_of(alone) if gpu not in judged]:
-        names = gpu_names(short)
-        notes.append(
-            f"{names} worked for under {limit.MIN_SECONDS} s: too short to judge how well."
-        )
-    notes += _missing_metrics(gpus)
-    if findings:
-        outcome = "findings"
-    elif gpus and works and ending.has_failed:
-        outcome = "failed"
-    elif gpus:
-        outcome = "nothing_found" if works else "too_short" if short else "not_judged"
-    else:
-        outcome = "no_gpu" if trace.has_readings else "not_monitored"
-    return Verdict(
-        outcome, findings, notes, [] if outcome == "failed" else [*next_time(alone, findings)]
+    # If another user's work is mixed into the readings, a finding could blame the wrong job.
+    unshared = [gpu for gpu in gpus if gpu.is_used_by_job and gpu.total.has(USE)]
+    unshared = [gpu for gpu in unshared if not is_shared(gpu)]
+    # A job can die of a fault before any sample has seen it on a GPU.
+    relevant = gpus_of(gpus) or visible
+
+    def is_relevant(gpu: Gpu) -> bool:
+        return relevant is None or gpu.is_among(relevant)
+
+    def hit_the_job(fault: GpuFault) -> bool:
+        return all(map(is_relevant, fault.gpus)) and not _hit_only_a_neighbour(fault.first, gpus)
+
+    return JobFacts(
+        command=context.command,
+        ending=context.ending,
+        is_in_step=context.is_in_step,
+        gpus=gpus,
+        unshared=unshared,
+        works=[work for gpu in unshared if (work := work_of(gpu))],
+        faults=list(filter(hit_the_job, trace.faults.values())),
+        health={gpu: worst for gpu, worst in trace.health.items() if is_relevant(gpu)},
+        current_hang=trace.hangs.current,
+        longest_hang=trace.hangs.longest,
+        findings=[],
     )
 
 
-def _lower(title: str) -> str:
-    return title[0].lower() + title[1:]
-
-
-def _faults(
-    trace: Trace, gpus: Sequence[GpuTrace], visible: Collection[Gpu] | None
-) -> Iterator[Finding]:
-    # A job can die of a fault before one sample has seen it on a GPU.
-    concerned = gpus_of(gpus) or visible
-    for fault in trace.faults.values():
-        point = fault.first
-        is_near = (
-            not point.tag("gpu") or concerned is None or gpu_of(point.tags).is_among(concerned)
-        )
-        if is_near and not _is_a_neighbours(point, gpus):
-            yield fault_finding(fault, job_was_seen=bool(gpus))
-
-
-def _is_a_neighbours(xid: Point, gpus: Sequence[GpuTrace]) -> bool:
-    """It hit another MIG instance, and left the board usable."""
+def _hit_only_a_neighbour(xid: Point, gpus: Sequence[GpuTrace]) -> bool:
+    """Returns whether the Xid hit another MIG instance and left the board usable."""
     if "mig_instance" not in xid.fields or xid.fields["health"] == Health.FAULTY:
         return False
     own = [each.mig_instance for each in gpus if each.gpu.id == gpu_id(xid.tags)]
     return bool(own) and own[0] not in (None, xid.fields["mig_instance"])
 
 
-def _unwell(
-    trace: Trace, concerned: Collection[Gpu] | None, findings: Sequence[Finding]
-) -> list[tuple[Gpu, Health, str]]:
-    """Problems that no finding has told of, such as an Xid from before the run."""
-    unwell = []
-    for gpu, (health, reason) in trace.health.items():
-        own = [finding for finding in findings if gpu in finding.gpus]
-        told = [each.evidence for each in own if each.kind == "xid"]
-        told += [f"{each.title.lower()}:" for each in own]
-        untold = [part for part in reason.split("; ") if not _is_told(part, told)]
-        if untold and (concerned is None or gpu.is_among(concerned)):
-            unwell.append((gpu, health, "; ".join(untold)))
-    return unwell
+def _outcome(trace: Trace, job: JobFacts) -> str:
+    if job.findings:
+        return "findings"
+    if not job.gpus:
+        return "no_gpu" if trace.has_readings else "not_monitored"
+    if job.works:
+        return "failed" if job.ending.has_failed else "nothing_found"
+    return "too_short" if job.unshared else "not_judged"
 
 
-def _is_told(problem: str, told: Sequence[str]) -> bool:
-    """A problem begins with its name: Xid 79, or thermal throttling."""
-    name = re.split("[,:]", problem)[0]
-    return any(f"{name}:" in text for text in told)
+def _notes(trace: Trace, job: JobFacts) -> list[str]:
+    """Returns the general notes and those of the kinds, sorted by `Kind.notes_order`."""
+    groups: list[tuple[int, Iterable[str]]] = [
+        (0, _coverage_notes(trace, job.gpus)),
+        (40, _attribution_notes(job.gpus)),
+        (46, _mig_notes(job.gpus)),
+        (90, _too_short_notes(job)),
+        (100, _missing_reading_notes(job.gpus)),
+    ]
+    groups += [(kind.notes_order, kind.notes(job)) for kind in kinds().values() if kind.notes]
+    return [note for _, notes in sorted(groups, key=lambda group: group[0]) for note in notes]
 
 
 def _coverage_notes(trace: Trace, gpus: Sequence[GpuTrace]) -> Iterator[str]:
@@ -176,16 +174,16 @@ def _attribution_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
     if gpus and not gpus[0].is_attributed:
         which = (
             "whose memory use changed, whoever used them, and sharing is not judged."
-            if gpus[0].is_ours
+            if gpus[0].is_used_by_job
             else "in use. Nothing shows that the job used them, so its activity is not judged."
         )
         yield (
             "The driver does not say which processes use the GPUs here, as in some containers and"
             f" WSL. The figures are for the visible GPUs {which}"
         )
-    least = limit.SHARED_SHARE_PERCENT / 100
-    if beside := gpus_of(gpu for gpu in gpus if gpu.own_user_seconds >= least * gpu.total.seconds):
-        yield f"Another process of yours used {gpu_names(beside)} too; the readings include it."
+
+
+def _mig_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
     if sliced := gpus_of(gpu for gpu in gpus if gpu.mig_instance is not None):
         yield (
             f"The job ran in a MIG instance of {gpu_names(sliced)}. Memory and activity are the"
@@ -193,12 +191,16 @@ def _attribution_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
         )
 
 
-def _missing_metrics(gpus: Sequence[GpuTrace]) -> list[str]:
-    lacking: dict[str, list[GpuTrace]] = {}
+def _too_short_notes(job: JobFacts) -> Iterator[str]:
+    judged = job.gpus_with_activity_finding() | {work.trace.gpu for work in job.works}
+    if short := [gpu for gpu in gpus_of(job.unshared) if gpu not in judged]:
+        yield f"{gpu_names(short)} worked for under {MIN_SECONDS} s: too short to judge how well."
+
+
+def _missing_reading_notes(gpus: Sequence[GpuTrace]) -> Iterator[str]:
+    by_missing: dict[str, list[Gpu]] = {}
     for gpu in gpus:
-        if names := [words for name, words in _NEEDED.items() if not gpu.total.has(name)]:
-            lacking.setdefault(" or ".join(names), []).append(gpu)
-    return [
-        f"{gpu_names(gpus_of(traces))} did not report {names}, so what needs that is not judged."
-        for names, traces in lacking.items()
-    ]
+        if names := [words for name, words in _NEEDED_READINGS.items() if not gpu.total.has(name)]:
+            by_missing.setdefault(" or ".join(names), []).append(gpu.gpu)
+    for missing, group in by_missing.items():
+        yield f"{gpu_names(group)} did not report {missing}, so what needs that is not judged."

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 
 from gpumon.accounting.prices import Prices
-from gpumon.jobs.holdings import STORED_JOB, as_processes
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
 from gpumon.logs.reader import LogReader
@@ -34,7 +33,7 @@ def judge_log(path: str | os.PathLike[str], columns: str | None, prices: Prices)
         at = rows[0].time.timestamp() - times[0] + interval if gaps and rows[0].time else None
         elapsed = elapsed + interval if at is None else max(at, elapsed)
         points = [p for row in rows for p in _points(row, order, has_hosts=len(hosts) > 1)]
-        trace.add(elapsed, as_processes(points, lambda _: True), STORED_JOB)
+        trace.add_stored(elapsed, points, lambda _: True)
     start_ns = round((times[0] if times else os.stat(path).st_mtime - elapsed) * SECOND)
     name, host = os.path.basename(reader.name), ",".join(sorted(filter(None, hosts)))
     summary = summarise(Run(reader.name, name, host, start_ns, elapsed, None), trace, None, prices)

@@ -136,7 +136,8 @@ _JOB = _rows(
     ("run_utilization_percent", PERCENT, GAUGE, NONE, "Its mean utilization"),
     ("run_peak_memory_bytes", BYTES, GAUGE, NONE, "Its peak memory on one GPU"),
     ("findings", COUNT, GAUGE, NONE, "Number of findings in the verdict"),
-    ("verdict", TEXT, LABEL, NONE, "The verdict in short"),
+    ("verdict", TEXT, LABEL, NONE, "The verdict in short, for people. Its wording may change"),
+    ("verdict_codes", TEXT, LABEL, NONE, "The verdict for programs: the [kinds](verdicts.md) of its findings, separated by commas, or else its outcome"),
 )
 
 _EVENT = _rows(
@@ -155,6 +156,7 @@ _EVENT = _rows(
     ("run_peak_memory_bytes", BYTES, GAUGE, NONE, "`run_end`, `job_end`: its peak memory on one GPU"),
     ("findings", COUNT, GAUGE, NONE, "`run_end`, `job_end`: number of findings in the verdict"),
     ("verdict", TEXT, LABEL, NONE, "`run_end`, `job_end`: the verdict in short"),
+    ("verdict_codes", TEXT, LABEL, NONE, "`run_end`, `job_end`: the [kinds](verdicts.md) of its findings, separated by commas, or else its outcome"),
     ("run_signal", COUNT, GAUGE, NONE, "`run_end`: the signal that ended it"),
     ("run_verdict", TEXT, LABEL, NONE, "`run_end`: the outcome, findings and notes, as JSON"),
 )

@@ -1,7 +1,7 @@
-"""The words that releases 0.1 and 0.2 stored where later releases store codes.
+"""Reads the words that releases 0.1 and 0.2 stored where later releases store codes.
 
 This is the only place where gpumon reads its own sentences, and only to open that old data.
-Never reword these: the stored data keeps its words.
+Never reword these tables, because the stored data keeps its words.
 """
 
 import re
@@ -13,6 +13,35 @@ _HEALTH_PROBLEMS = {
     "the driver has lost it:": "down",
     "it does not answer:": "down",
     "Xid of unknown number,": "xid 0",
+}
+# The phrases of `verdict`, each with its kind of finding or its outcome.
+_VERDICT_PHRASES = {
+    "faulty GPU": "faulty_gpu",
+    "lost GPU": "gpu_lost",
+    "Xid error": "xid",
+    "killed": "killed",
+    "likely out of GPU memory": "out_of_memory",
+    "memory growth": "memory_growth",
+    "near the memory limit": "memory_limit",
+    "thermal throttling": "thermal",
+    "hardware slowdown": "hardware_slowdown",
+    "power-capped": "power_capped",
+    "shared with another user": "shared",
+    "likely a hang": "hang",
+    "underused server": "underused",
+    "starved of input": "starved",
+    "held but idle": "idle",
+    "straggler": "straggler",
+    "one straggler": "straggler",  # release 0.1
+    "waiting": "waiting",
+    "busy, but on few SMs": "few_sms",
+    "busy, but without tensor cores": "no_tensor_cores",
+    "nothing found": "nothing_found",
+    "failed, with no cause seen on the GPUs": "failed",
+    "too short to judge": "too_short",
+    "cannot be judged": "not_judged",
+    "no GPU use seen": "no_gpu",
+    "not monitored": "not_monitored",
 }
 
 
@@ -32,3 +61,8 @@ def _health_code(problem: str) -> str:
 def health_reason_in(message: str) -> str:
     """Returns the reason in a stored `health_changed` message: "GPU 0 is faulty: REASON."."""
     return message.partition(": ")[2].rstrip(".")
+
+
+def verdict_codes_in(verdict: str) -> list[str]:
+    """Returns the code for each phrase in a stored `verdict`. An unknown phrase stays as it is."""
+    return [_VERDICT_PHRASES.get(phrase, phrase) for phrase in verdict.split("; ")]

@@ -1,4 +1,4 @@
-"""The faults and the runs among a period's events."""
+"""Picks the faults, the runs and the changes of health out of a period's events."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from gpumon.model.points import Point
 
 
 class FaultRecord(NamedTuple):
-    """One kind of fault in one place, however often it happened."""
+    """One kind of fault on one GPU or host, with every time at which it happened."""
 
     host: str | None
     gpu: str | None
@@ -18,7 +18,7 @@ class FaultRecord(NamedTuple):
     code: int | None
     message: str
     hardware: bool | None
-    health: int | None  # what it left of the GPU's; not stored by the first release
+    health: int | None  # the GPU's health after the fault; release 0.1 did not store it
     times_ns: list[int]
 
     @property
@@ -30,12 +30,12 @@ class RunRecord(NamedTuple):
     host: str | None
     run_id: str
     start_ns: int
-    message: str  # of its end, or else of its start
-    end: Point | None  # None if the period holds no end
+    message: str  # that of its `run_end` event, or else of its `run_start` event
+    end: Point | None  # None if the run did not end in the period
 
 
 def faults(events: Sequence[Point]) -> list[FaultRecord]:
-    """`events` are in order of time. Grave faults come first, then the most recent."""
+    """Takes events in order of time. Returns the grave faults first, and the newest first."""
     found: dict[object, FaultRecord] = {}
     counted_ns: dict[object, int] = {}
     for event in events:
@@ -46,16 +46,16 @@ def faults(events: Sequence[Point]) -> list[FaultRecord]:
         hardware = bool(fields["hardware"]) if "hardware" in fields else None
         details = (tags["kind"], fields.get("code"), fields.get("message", ""), hardware)
         # A run in a container sees the same GPU under another host name.
-        same = (uuid or (host, gpu), *details[:2], fields.get("health"))
-        if same not in counted_ns or event.time_ns - counted_ns[same] > SAME_FAULT_NS:
-            counted_ns[same] = event.time_ns
+        key = (uuid or (host, gpu), *details[:2], fields.get("health"))
+        if key not in counted_ns or event.time_ns - counted_ns[key] > SAME_FAULT_NS:
+            counted_ns[key] = event.time_ns
             new = FaultRecord(host, gpu, uuid, *details, fields.get("health"), [])
-            found.setdefault((host, gpu, same), new).times_ns.append(event.time_ns)
+            found.setdefault((host, gpu, key), new).times_ns.append(event.time_ns)
     return sorted(found.values(), key=lambda f: (not f.is_grave, -f.times_ns[-1], str(f[:5])))
 
 
 def runs(events: Sequence[Point]) -> list[RunRecord]:
-    """Those that started or ended among `events`, the most recent first."""
+    """Returns the runs that started or ended in `events`, the newest first."""
     found: dict[object, RunRecord] = {}
     for event in events:
         kind, host, fields = event.tag("kind"), event.tag("host"), event.fields
@@ -70,5 +70,5 @@ def runs(events: Sequence[Point]) -> list[RunRecord]:
 
 
 def health_changes(events: Sequence[Point]) -> list[Point]:
-    """The most recent first."""
+    """Returns the `health_changed` events, the newest first."""
     return [each for each in reversed(events) if is_health_change(each)]

@@ -1,12 +1,12 @@
-"""A stored job's time and energy on each GPU, so that they add up to its row in the list."""
+"""Gives each GPU of a stored job its time and energy, so that they add up to the job's row."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gpumon.accounting.averages import known_sum
 from gpumon.accounting.prices import JOULES_PER_KWH
+from gpumon.jobs.gpu_trace import Amounts, GpuTrace
 from gpumon.jobs.summary import RunFigures
-from gpumon.jobs.trace import Amounts, GpuTrace
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Point
@@ -15,8 +15,10 @@ from gpumon.queries.jobs import RUNNING, JobPart, JobRow, counted_parts
 LEDGER_FIELDS = ("held_seconds", "idle_seconds", "energy_delta_joules")
 
 
-def book(gpus: Sequence[GpuTrace], parts: Sequence[JobPart], entries: Iterable[Point]) -> None:
-    """`entries` are the job's in the ledger, which knows better than a few samples do."""
+def apply_ledger(
+    gpus: Sequence[GpuTrace], parts: Sequence[JobPart], entries: Iterable[Point]
+) -> None:
+    """Replaces each GPU's sampled amounts by those of the job's ledger `entries`."""
     by_gpu: defaultdict[GpuId, list[Point]] = defaultdict(list)
     for entry in entries:
         by_gpu[gpu_id(entry.tags)].append(entry)
@@ -30,14 +32,14 @@ def book(gpus: Sequence[GpuTrace], parts: Sequence[JobPart], entries: Iterable[P
             sampled.joules if joules is None else joules,
         )
     for host in {part.host for part in parts}:
-        _scale(
+        _scale_to_totals(
             [gpu for gpu in gpus if gpu.gpu.id.host in (host, None)],
             [part for part in counted_parts(parts) if part.host == host],
         )
 
 
-def as_listed(total: RunFigures, row: JobRow) -> RunFigures:
-    """For a job whose readings are gone."""
+def with_listed_totals(total: RunFigures, row: JobRow) -> RunFigures:
+    """Takes the totals from the job's row, for a job whose readings are no longer stored."""
 
     def times(value: float | None, unit: float) -> float | None:
         return None if value is None else value * unit
@@ -51,8 +53,12 @@ def as_listed(total: RunFigures, row: JobRow) -> RunFigures:
     )
 
 
-def _scale(gpus: Sequence[GpuTrace], parts: Sequence[JobPart]) -> None:
-    """Entries name an owner, not a job: a rolled-up one may hold the script's next run too."""
+def _scale_to_totals(gpus: Sequence[GpuTrace], parts: Sequence[JobPart]) -> None:
+    """Scales the amounts of one host's GPUs, so that they add up to the job's stored totals.
+
+    A ledger entry names an owner and not a job, so a rolled-up entry may include the next run of
+    the same script.
+    """
     indices = {index for part in parts for index in part.gpus.split(",")}
     if indices != {str(gpu.gpu.index) for gpu in gpus} or any(p.state == RUNNING for p in parts):
         return  # the totals cover other GPUs, or are not up to date

@@ -1,29 +1,37 @@
-"""The stored readings of one job's GPUs and hosts, in even steps."""
+"""Reads the stored readings of one job's GPUs and hosts, in steps of equal length."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from gpumon.jobs.readings import RULE_READINGS
 from gpumon.model.catalogue import GPU, HOST, MIG, PROCESS, TAGS
 from gpumon.model.periods import SECOND, Period
-from gpumon.model.points import Point
+from gpumon.model.points import Point, Tags
+from gpumon.model.states import WORK_FIELDS
 from gpumon.queries import agents
 from gpumon.queries.job_amounts import LEDGER_FIELDS
 from gpumon.queries.jobs import ENDED, JobPart
 from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.storage.reader import Reader, Reduce
 
-MAX_BUCKETS, MAX_SAMPLES = 1500, 20_000  # for one GPU, and for all
+MIN_STEPS, MAX_STEPS = 50, 1500  # for each GPU
+MAX_SAMPLES = 20_000  # for all GPUs together
 _MEANS = (
-    *("utilization_percent", "memory_utilization_percent", "sm_active_percent", "power_watts"),
-    *("encoder_utilization_percent", "decoder_utilization_percent", "tensor_active_percent"),
-    *("memory_free_bytes", "power_limit_watts", "sm_clock_mhz", "temperature_celsius"),
+    *RULE_READINGS,
+    *WORK_FIELDS,
+    *("sm_active_percent", "tensor_active_percent", "memory_free_bytes"),
+    *("power_watts", "sm_clock_mhz", "temperature_celsius"),
     *("throttle_power_cap", "throttle_thermal", "throttle_hardware_slowdown"),
     *(f"{bus}_{way}_bytes_per_second" for bus in ("pcie", "nvlink") for way in ("tx", "rx")),
 )
-_PEAKS = ("memory_used_bytes", "sm_clock_max_mhz", "energy_joules", "health")
-# Each MIG instance has its own, and the board's are not its job's.
-_OF_INSTANCES = (
+_PEAKS = (
+    *("memory_used_bytes", "sm_clock_max_mhz", "energy_joules", "health"),
+    "infrastructure_utilization_percent",
+)
+_HEALTH_FIELDS = ("health", "health_reason", "health_codes")
+# Under MIG, a job gets these readings from its instance and never from the board.
+_INSTANCE_READINGS = (
     *("sm_active_percent", "tensor_active_percent"),
     *("memory_used_bytes", "memory_free_bytes", "memory_total_bytes"),
 )
@@ -36,8 +44,8 @@ def _each(function: Literal["sum", "mean", "max"], *names: str) -> dict[str, Red
 _PRESENCE = _each("max", "up", "processes", "memory_total_bytes", "mig_enabled", "energy_estimated")
 _WANTED = {
     GPU: _PRESENCE | _each("mean", *_MEANS) | _each("max", *_PEAKS),
-    MIG: _each("mean", *_OF_INSTANCES),
-    PROCESS: _each("mean", "utilization_percent", "cpu_percent", "cpu_load_percent")
+    MIG: _each("mean", *_INSTANCE_READINGS),
+    PROCESS: _each("mean", *WORK_FIELDS, "cpu_percent", "cpu_load_percent")
     | _each("max", "memory_used_bytes", "processes", "job_rank")
     | _each("sum", *LEDGER_FIELDS),
     HOST: _each("mean", "cpu_percent", "cpu_iowait_percent"),
@@ -45,21 +53,23 @@ _WANTED = {
 
 
 def step_of(reader: Reader, parts: Sequence[JobPart], period: Period) -> int:
-    first = reader.where({"host": [parts[0].host]})
-    counts = first.reduce(GPU, {"samples": Reduce("count", "up")}, period, ["gpu"])
+    """Returns the length of a step in nanoseconds."""
+    host = reader.where({"host": [parts[0].host]})
+    counts = host.reduce(GPU, {"samples": Reduce("count", "up")}, period, ["gpu"])
     samples = max((point.fields["samples"] for point in counts), default=0)
-    spacing = 0.9 * period.seconds / samples if samples else 0  # a step must have a sample
+    spacing = 0.9 * period.seconds / samples if samples else 0  # each step needs a sample
     gpus = sum(len(part.gpus.split(",")) for part in parts)
-    buckets = max(50, min(MAX_BUCKETS, MAX_SAMPLES // gpus))
-    least = max(FULL_INTERVAL, spacing, agents.longest_interval(first, period))
-    return agents.step_for(reader, period, buckets, least)
+    steps = max(MIN_STEPS, min(MAX_STEPS, MAX_SAMPLES // gpus))
+    least = max(FULL_INTERVAL, spacing, agents.longest_interval(host, period))
+    return agents.step_for(reader, period, steps, least)
 
 
-def own_time(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int) -> Period:
-    """The part of a job's period whose readings are not mixed with what came before or after."""
+def own_period(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int) -> Period:
+    """Returns the part of the period whose readings include no time before or after the job."""
     start_ns, end_ns = period
     last = max(parts, key=lambda part: part.end_ns)
-    # It left some time before the full sample that ends it. Longer steps hardly show that.
+    # A job leaves at some time before its last full sample, so the last step is not all its own.
+    # In a longer step, that error is too small to matter.
     if last.state == ENDED and not last.run and step_ns <= FULL_INTERVAL * SECOND:
         end_ns = end_ns - step_ns if end_ns - start_ns > 2 * step_ns else start_ns
     start_ns += -start_ns % (reader.bucket_ns(start_ns) or 1)
@@ -70,7 +80,7 @@ def own_time(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: 
 def read_samples(
     reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int
 ) -> dict[int, list[Point]]:
-    """By time. The tag `host` is there only if the job has several."""
+    """Returns the points by time. They have the tag `host` only if the job has several hosts."""
     for source in reader.with_own_history():
         points = {
             (point.time_ns, point.measurement, point.tags): point
@@ -85,12 +95,16 @@ def read_samples(
 
 
 def _points(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int) -> list[Point]:
-    """Each GPU comes bare for the whole period, then again with the readings that are the job's."""
+    """Returns each GPU's points twice. The later point for the same time replaces the earlier.
+
+    The first points cover the whole period, and only say that the GPU was there. The second points
+    have the readings, and cover only the job's own period.
+    """
     gpus: defaultdict[str, set[str]] = defaultdict(set)
     for part in parts:
         gpus[part.host] |= set(part.gpus.split(","))
     by_host = ["host"] if len(gpus) > 1 else []
-    own = own_time(reader, parts, period, step_ns)
+    own = own_period(reader, parts, period, step_ns)
     start_ns = period.start_ns - period.start_ns % (reader.bucket_ns(period.start_ns) or 1)
     whole = period._replace(start_ns=start_ns)
     hosts = reader.where({"host": list(gpus)})
@@ -104,20 +118,42 @@ def _points(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: i
         return [point for point in found if point.tag("gpu") in gpus[point.tag("host") or ""]]
 
     points = read(GPU, _PRESENCE, whole) + read(GPU, _WANTED[GPU], own)
+    _add_health_reasons(boards, points, own, step_ns, [*by_host, *TAGS[GPU]])
     points += read(PROCESS, _WANTED[PROCESS], whole) + read(HOST, _WANTED[HOST], own)
     if not any(point.fields.get("mig_enabled") for point in points):
         return points
     holders = boards.newest(PROCESS, ["mig_instances"], whole, [*by_host, *TAGS[PROCESS]])
-    return _by_instance(points, holders) + read(MIG, _WANTED[MIG], own)
+    return _with_instances(points, holders) + read(MIG, _WANTED[MIG], own)
 
 
-def _by_instance(points: list[Point], holders: list[Point]) -> list[Point]:
-    """Gives each owner its instance, which is text, and so in no reduction or roll-up."""
+def _add_health_reasons(
+    reader: Reader, points: Sequence[Point], own: Period, step_ns: int, by: Sequence[str]
+) -> None:
+    """Adds the reason and the codes to the first point in which each GPU was at its worst.
+
+    These fields are text, so they need a query of their own, and a roll-up does not keep them.
+    """
+    worst: dict[Tags, Point] = {}
+    for point in sorted(points, key=lambda point: point.time_ns):
+        so_far = worst[point.tags].fields["health"] if point.tags in worst else 0
+        if point.fields.get("health", 0) > so_far:
+            worst[point.tags] = point
+    for time_ns in {point.time_ns for point in worst.values()}:
+        step = Period(max(time_ns, own.start_ns), min(time_ns + step_ns, own.end_ns))
+        for newest in reader.newest(GPU, _HEALTH_FIELDS, step, by):
+            target = worst.get(newest.tags)
+            is_same_step = target and target.time_ns == time_ns
+            if target and is_same_step and target.fields["health"] == newest.fields["health"]:
+                target.fields.update(newest.fields)
+
+
+def _with_instances(points: list[Point], holders: list[Point]) -> list[Point]:
+    """Gives each holder its MIG instance. That field is text, so no mean or roll-up has it."""
     instances = {holder.tags: holder.fields for holder in holders}
     for point in points:
         if point.measurement == PROCESS:
             point.fields.update(instances.get(point.tags, {}))
         elif point.fields.get("mig_enabled"):
-            for name in _OF_INSTANCES:
+            for name in _INSTANCE_READINGS:
                 point.fields.pop(name, None)
     return points

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from gpumon.jobs.thresholds import MIN_SECONDS
 
 pytestmark = pytest.mark.gpu

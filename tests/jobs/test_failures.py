@@ -4,9 +4,8 @@ import signal
 
 import pytest
 
-from gpumon.jobs.stored_verdict import parse_verdict, verdict_text
 from gpumon.sources.processes.oom import OomKills
-from tests.jobs.test_verdict import OFFLOADING, SPINNING, WAITING, ended, found
+from tests.jobs.test_verdict import OFFLOADING, SPINNING, WAITING, ended, found, numbers
 from tests.traces import GIB, RESTING, steady
 
 
@@ -20,7 +19,7 @@ def test_memory_that_climbs_to_a_failure():
     assert list(found(ended(climbing(60), 1))) == ["out_of_memory", "memory_growth"]
     assert list(found(ended(climbing(6), 1))) == ["out_of_memory"]
     (growth,) = ended(climbing(60), 0).findings
-    assert "from 10.9 to 66.0 of 80.0 GiB" in growth.evidence
+    assert numbers(growth.evidence)[-3:] == [10.9, 66, 80]
 
 
 def test_memory_that_fills_up_in_mid_run_is_near_the_limit():
@@ -29,19 +28,21 @@ def test_memory_that_fills_up_in_mid_run_is_near_the_limit():
 
 
 @pytest.mark.parametrize(
-    ("ending", "words"),
+    ("ending", "cause"),
     [
-        ((137, signal.SIGKILL, OomKills(1, 1)), "in the job's cgroup"),
-        ((1, None, OomKills(1, 1)), "in the job's cgroup"),
-        ((137, signal.SIGKILL, OomKills(0, 1)), "kernel's OOM killer"),
-        ((137, signal.SIGKILL), "SIGKILL ended it"),
-        ((139,), "SIGSEGV likely ended it"),
-        ((143, signal.SIGTERM, OomKills(1, 1)), "SIGTERM ended it"),
+        ((137, signal.SIGKILL, OomKills(1, 1)), "cgroup"),
+        ((1, None, OomKills(1, 1)), "cgroup"),
+        ((137, signal.SIGKILL, OomKills(0, 1)), "kernel"),
+        ((137, signal.SIGKILL), "SIGKILL"),
+        ((139,), "SIGSEGV"),
+        ((143, signal.SIGTERM, OomKills(1, 1)), "SIGTERM"),
     ],
 )
-def test_a_kill_is_named(ending, words):
+def test_a_kill_is_named(ending, cause):
     (finding,) = ended(steady({}), *ending).findings
-    assert finding.kind == "killed" and words in finding.evidence
+    assert finding.kind == "killed"
+    assert cause in finding.evidence
+    assert ("OOM" in finding.evidence) == (cause in ("cgroup", "kernel"))
 
 
 def test_a_failure_with_no_cause_is_not_nothing_found_and_a_success_is_no_kill():
@@ -56,8 +57,9 @@ def hanging(*gpus, start=100, end=500, seconds=500):
 def test_a_hang_names_the_rank_that_differs():
     assert found(ended(hanging(SPINNING, SPINNING))) == {"hang": (0, 1)}
     (finding,) = ended(hanging(SPINNING, RESTING, SPINNING)).findings
-    assert "GPUs 0, 2 ran a kernel" in finding.evidence and "GPU 1 did nothing" in finding.evidence
-    assert "6 min 40 s, from 1 min 40 s" in finding.evidence
+    assert [gpu.index for gpu in finding.gpus] == [1]
+    # Its length and start in min and s, the spinning GPUs, their watts, and the idle GPU.
+    assert numbers(finding.evidence) == [6, 40, 1, 40, 0, 2, 120, 1]
 
 
 def test_a_short_spin_is_a_hang_only_before_a_failure_and_never_beside_a_working_rank():
@@ -71,7 +73,9 @@ def test_a_short_spin_is_a_hang_only_before_a_failure_and_never_beside_a_working
 
 def test_waiting_says_what_the_buses_show():
     (finding,) = ended(steady(OFFLOADING), 0).findings
-    assert "only 40% full. PCIe carried 9.0 GB/s, which points to copies" in finding.evidence
+    assert finding.kind == "waiting"
+    assert numbers(finding.evidence) == [84, 40, 9]
+    assert "copies" in finding.evidence
 
 
 @pytest.mark.parametrize("gpu", [WAITING, RESTING])
@@ -86,11 +90,6 @@ def test_a_server_is_underused_not_starved(gpu):
 def test_what_to_ask_for_next_time():
     small = {"memory_used_bytes": 9 * GIB}
     fewer, smaller = ended(steady(small, small | RESTING), 0).next_time
-    assert fewer.startswith("1 GPU, not 2") and "fit a card of 12 GiB" in smaller
+    assert numbers(fewer) == [1, 2]
+    assert numbers(smaller) == [9, 12]
     assert ended(steady({"memory_used_bytes": 60 * GIB}), 0).next_time == []
-
-
-def test_a_stored_verdict_is_the_same_and_a_strange_one_is_left():
-    verdict = ended(climbing(60), 1)
-    assert parse_verdict(text := verdict_text(verdict)) == verdict
-    assert parse_verdict(text.replace("memory_growth", "later")) is parse_verdict("[") is None

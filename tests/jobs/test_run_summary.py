@@ -2,10 +2,14 @@ import pickle
 
 import pytest
 
+from gpumon.accounting.holders import by_owner
+from gpumon.accounting.ledger import Ledger
 from gpumon.jobs.trace import Trace
-from gpumon.model.catalogue import MIG, PID
+from gpumon.model.catalogue import MIG, PID, PROCESS
 from gpumon.model.points import Point
 from gpumon.sources.processes.tree import JobState
+from tests.jobs.test_verdict import numbers
+from tests.ticks import of, tick_at
 from tests.traces import GIB, HEALTHY, OURS, sample, steady, summary_of, tags
 
 JOB = JobState(frozenset([OURS]))
@@ -45,7 +49,7 @@ def test_a_gap_is_not_filled_in():
         trace.add(second, sample(0, HEALTHY | {"energy_joules": 100 * second}), JOB)
     summary = summary_of(trace)
     assert (summary.total.held_seconds, summary.total.energy_joules) == (20, 1800)
-    assert "1 min 40 s had no samples" in summary.verdict.notes[0]
+    assert numbers(summary.verdict.notes[0]) == [1, 40]
 
 
 def test_a_mig_job_gets_its_instances_figures_and_no_blame_for_a_neighbour():
@@ -63,13 +67,53 @@ def test_a_mig_job_gets_its_instances_figures_and_no_blame_for_a_neighbour():
     assert "whole board's" in summary.verdict.notes[0]
 
 
-def test_weeks_take_no_more_memory_than_hours_and_sums_stay_exact():
+@pytest.mark.parametrize(
+    ("board", "own", "other", "idle_seconds"),
+    [
+        (90, 0, 90, 30),  # the GPU is busy, but with another's work
+        (90, None, 90, 30),  # the other holder's work leaves nothing for the job
+        (90, None, 40, 0),
+        (0, 5, 0, 0),  # the job's own work counts before the board's
+        (90, 0, 0, 0),  # no process shows any work, so the board's work counts
+        (0, None, None, 30),
+    ],
+)
+def test_a_runs_idle_time_is_the_ledgers(board, own, other, idle_seconds):
+    trace, ledger, booked = Trace("vision", 1.0), Ledger(1.0), []
+    for second in range(31):
+        points = sample(0, HEALTHY | {"utilization_percent": board, "other": ("student", 1, other)})
+        points[1].fields.update({} if own is None else {"utilization_percent": own})
+        booked += of(PROCESS, ledger.book(tick_at(second), by_owner(points)).points)
+        if second:
+            trace.add(second, points, JOB)
+    entries = [point.fields for point in booked if point.tag("user") == "vision"]
+    # The ledger gives each of the two holders half of the time.
+    assert 2 * sum(entry.get("idle_seconds", 0) for entry in entries) == idle_seconds
+    assert summary_of(trace).total.idle_seconds == idle_seconds
+
+
+def test_a_desktops_work_does_not_hide_an_idle_job():
+    desktop = {"utilization_percent": 4, "infrastructure_utilization_percent": 4}
+    summary = summary_of(steady(desktop))
+    assert summary.total.idle_seconds == 60
+    assert summary.verdict.codes == ["idle"]
+
+
+def test_a_process_of_the_job_under_another_user_is_not_a_neighbour():
+    def codes(*other):
+        return summary_of(steady({"user": "root", "other": other})).verdict.codes
+
+    assert codes("student", 1, 0) == ["nothing_found"]
+    assert codes("student", 20, 0) == ["shared"]
+
+
+def test_weeks_take_no_more_memory_than_days_and_sums_stay_exact():
     trace, sizes = Trace("vision", 600.0), []
     for number in range(1, 8001):  # 8 weeks
         values = {"utilization_percent": number % 2 * 100, "other": (f"user{number}", 20, 0)}
         trace.add(600 * number, sample(0, HEALTHY | values), JOB)
-        if number in (500, 8000):
+        if number in (1000, 8000):  # both fill about 500 buckets
             sizes.append(len(pickle.dumps(trace)))
-    assert sizes[1] < 1.1 * sizes[0] < 600_000
+    assert sizes[1] < 1.05 * sizes[0] < 600_000
     assert summary_of(trace).total[:2] == (600 * 8000, 50)
     assert sum(bucket.seconds for bucket in trace.gpus()[0].timeline.buckets) == 600 * 8000

@@ -2,15 +2,12 @@ import re
 
 import pytest
 
-from gpumon.jobs import thresholds
 from gpumon.jobs.endings import Ending
-from gpumon.jobs.findings import KINDS
-from gpumon.jobs.verdict import OUTCOMES, JobContext, judge
+from gpumon.jobs.verdict import JobContext, judge
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import gpu_of
 from gpumon.model.periods import local_time
 from gpumon.model.xids import xid_event
-from tests.support import ROOT
 from tests.traces import GIB, RESTING, noisy, steady, tags
 
 SEEDS = range(8)
@@ -35,8 +32,13 @@ def found(verdict):
     return {finding.kind: tuple(gpu.index for gpu in finding.gpus) for finding in verdict.findings}
 
 
+def numbers(text):
+    """Returns the numbers in a sentence, so that a test need not depend on its words."""
+    return [float(number) for number in re.findall(r"\d+(?:\.\d+)?", text)]
+
+
 def ended(trace, *ending, command="python train.py"):
-    return judge(trace, known=JobContext(Ending(*ending), command))
+    return judge(trace, context=JobContext(Ending(*ending), command))
 
 
 HEALTHY_RUNS = {
@@ -80,7 +82,7 @@ FAULTY_RUNS = {
 @pytest.mark.parametrize("name", HEALTHY_RUNS)
 def test_a_healthy_run_raises_no_alarm(name):
     verdicts = [judge(noisy(seed, *HEALTHY_RUNS[name])) for seed in SEEDS]
-    assert [verdict.short for verdict in verdicts] == ["nothing found"] * len(SEEDS)
+    assert [verdict.outcome for verdict in verdicts] == ["nothing_found"] * len(SEEDS)
 
 
 @pytest.mark.parametrize("name", FAULTY_RUNS)
@@ -90,49 +92,52 @@ def test_a_fault_is_found_and_nothing_else(name):
 
 
 def test_starving_in_bursts_is_found():
-    assert {judge(noisy(seed, in_bursts)).short for seed in SEEDS} == {"starved of input"}
+    assert [judge(noisy(seed, in_bursts)).codes for seed in SEEDS] == [["starved"]] * len(SEEDS)
 
 
 def test_evidence_has_the_measured_numbers():
     def evidence(*gpus):
         return judge(steady(*gpus)).findings[0].evidence
 
-    assert "waited 70% of the time while the job's CPU was 100% full" in evidence(WAITING)
-    assert "300 W 100% of the time, with the SM clock at 900 of 1980 MHz" in evidence(CAPPED)
-    assert "90 °C" in evidence(HOT)
-    assert "student (python). They held up to 20.0 GiB" in evidence({"other": ("student", 20, 0)})
-    assert "100% of the 1 min 0 s" in evidence(RESTING)
-    assert "1200 MHz, and GPU 0 had an SM clock of 1900 MHz" in evidence({}, {"sm_clock_mhz": 1200})
+    assert numbers(evidence(WAITING)) == [70, 100, 1]
+    assert numbers(evidence(CAPPED)) == [300, 100, 900, 1980]
+    assert numbers(evidence(HOT)) == [100, 1900, 1980, 90]
+    assert numbers(evidence({"other": ("student", 20, 0)})) == [100, 20, 0]
+    assert "student (python)" in evidence({"other": ("student", 20, 0)})
+    assert numbers(evidence(RESTING)) == [100, 1, 0, 40, 1]
+    assert numbers(evidence({}, {"sm_clock_mhz": 1200})) == [1, 1200, 0, 1900]
 
 
 @pytest.mark.parametrize(
-    ("watts", "flag", "verdict"),
-    [(699, None, "power-capped"), (600, None, "nothing found"), (699, 0, "nothing found")],
+    ("watts", "flag", "code"),
+    [(699, None, "power_capped"), (600, None, "nothing_found"), (699, 0, "nothing_found")],
 )
-def test_without_the_flag_a_cap_is_told_by_the_power(watts, flag, verdict):
+def test_without_the_flag_a_cap_is_told_by_the_power(watts, flag, code):
     gpu = {"power_watts": watts, "throttle_power_cap": flag, "sm_clock_mhz": 800}
-    assert judge(steady(gpu)).short == verdict
+    assert judge(steady(gpu)).codes == [code]
 
 
 def test_a_short_run_says_so_but_throttling_is_reported():
     for gpu in ({}, WAITING, RESTING):
         assert judge(steady(gpu, seconds=15)).outcome == "too_short"
-    assert judge(steady(HOT, seconds=1)).short == "thermal throttling"
-    assert judge(steady(CAPPED, seconds=1)).short == "power-capped"
+    assert judge(steady(HOT, seconds=1)).codes == ["thermal"]
+    assert judge(steady(CAPPED, seconds=1)).codes == ["power_capped"]
 
 
 def test_a_long_compilation_before_short_training_is_not_starvation():
     trace = steady(lambda t: {"utilization_percent": 5} if t < 100 else {}, seconds=125)
-    assert judge(trace).short == "nothing found"
+    assert judge(trace).outcome == "nothing_found"
 
 
-def test_a_hang_is_idle_but_a_checkpoint_or_a_slow_start_is_not():
+def test_a_stall_is_idle_but_a_checkpoint_or_a_slow_start_is_not():
     def resting(start, end):
         return judge(steady(lambda t: RESTING if start < t <= end else {}, seconds=2400))
 
-    [hang] = resting(1500, 2400).findings
-    assert hang.evidence == "No kernel ran for 15 min 0 s on end, from 25 min 0 s into the run."
-    assert resting(1000, 1400).short == resting(0, 900).short == "nothing found"
+    [stall] = resting(1500, 2400).findings
+    assert stall.kind == "idle"
+    assert numbers(stall.evidence) == [15, 0, 25, 0]  # its length and its start, in min and s
+    assert resting(1000, 1400).outcome == "nothing_found"
+    assert resting(0, 900).outcome == "nothing_found"
 
 
 def test_what_is_too_slight_for_a_finding_is_a_note():
@@ -143,11 +148,12 @@ def test_what_is_too_slight_for_a_finding_is_a_note():
 
     assert notes({}) == ""
     assert notes(lambda t: RESTING | HOT if t < 20 else {}) == ""
-    assert "Heat slowed GPU 0 for 1.0 s" in notes(lambda t: HOT if t == 50 else {})
-    assert "1470 of 1980 MHz. That is usual" in notes(MATMUL)
-    assert "only 55% of the time" in notes({"utilization_percent": 55})
-    assert "96% full from the start" in notes({"memory_used_bytes": 77 * GIB})
-    assert "for 2 min 30 s before and after" in notes(lambda t: RESTING if t > 50 else {})
+    # The first number is the GPU's index.
+    assert numbers(notes(lambda t: HOT if t == 50 else {})) == [0, 1]
+    assert numbers(notes(MATMUL)) == [0, 700, 100, 1470, 1980]
+    assert numbers(notes({"utilization_percent": 55})) == [0, 55]
+    assert numbers(notes({"memory_used_bytes": 77 * GIB})) == [0, 96]
+    assert numbers(notes(lambda t: RESTING if t > 50 else {})) == [0, 2, 30]
     assert "Another process of yours" in notes({"other": ("vision", 20, 0)})
     assert "did not report SM activity or tensor activity" in notes(NO_PROFILING)
 
@@ -160,7 +166,7 @@ def test_without_utilization_nothing_is_claimed():
 
 def test_a_spike_of_memory_counts_only_if_the_command_failed():
     trace = steady(lambda t: {"memory_used_bytes": 79 * GIB} if t == 60 else {})
-    assert judge(trace).short == "nothing found"
+    assert judge(trace).outcome == "nothing_found"
     assert found(ended(trace, 1)) == {"out_of_memory": (0,)}
     earlier = steady(lambda t: {"memory_used_bytes": 79 * GIB} if t == 20 else {})
     assert found(ended(earlier, 1)) == {"memory_limit": (0,)}
@@ -172,8 +178,9 @@ def test_faults_of_the_jobs_gpus_are_reported_once_with_their_time():
     lost = event(EventKind.GPU_LOST, "GPU 0 is lost.", (*tags(0)[:1],), 15)
     trace.add_events([*xids, xid_event(79, tags(1)), lost])
     xid, loss = judge(trace).findings
-    assert xid.evidence.startswith(f"At {local_time(xids[0].time_ns)}: Xid 31")
-    assert "1000 times" in xid.evidence
+    assert (xid.kind, xid.time_ns) == ("xid", xids[0].time_ns)
+    assert local_time(xids[0].time_ns) in xid.evidence
+    assert numbers(xid.evidence)[-2:] == [31, 1000]
     assert (loss.kind, loss.gpus, loss.time_ns) == ("gpu_lost", (gpu_of(lost.tags),), lost.time_ns)
 
 
@@ -204,36 +211,49 @@ def test_on_the_host_an_unknown_process_is_not_the_job():
     assert judge(steady({"pid": 9, "user": "unknown"})).outcome == "no_gpu"
 
 
-def test_the_manual_has_every_threshold_kind_and_outcome():
-    manual = (ROOT / "docs/verdicts.md").read_text()
-    rows = re.findall(r"^\| `([A-Z_]+)` \| ([\d.]+) \|", manual, re.MULTILINE)
-    actual = {name: value for name, value in vars(thresholds).items() if name.isupper()}
-    assert {name: float(value) for name, value in rows} == actual
-    assert [name for name in (*KINDS, *OUTCOMES) if f"`{name}`" not in manual] == []
-
-
 def test_a_harmless_xid_in_another_mig_instance_is_not_the_jobs():
     trace = steady({})
     trace.gpus()[0].mig_instance = 7
     trace.add_events([xid_event(31, tags(0), 8), xid_event(94, tags(0), 8)])
     assert found(judge(trace)) == {}
-    trace.add_events([xid_event(31, tags(0), 7), xid_event(95, tags(0), 8)])
-    assert [finding.evidence.split(": ")[1] for finding in judge(trace).findings] == [
-        "Xid 31",
-        "Xid 95",
-    ]
+    own, fatal = xid_event(31, tags(0), 7), xid_event(95, tags(0), 8)
+    trace.add_events([own, fatal])
+    assert [finding.time_ns for finding in judge(trace).findings] == [own.time_ns, fatal.time_ns]
 
 
-def test_health_is_told_once_and_only_of_the_jobs_gpus():
-    reason = "Xid 48, double-bit ECC error: reset the GPU; thermal throttling: check the cooling"
-    faulty = {"health": 2, "health_reason": reason, "throttle_thermal": 1}
-    degraded = {"health": 1, "health_reason": "6 of 18 NVLinks are down: reseat it"}
-    trace = steady(faulty, degraded, faulty | {"pid": 0})
+ECC_AND_HEAT = "Xid 48, double-bit ECC error: reset the GPU; thermal throttling: check the cooling"
+
+
+@pytest.mark.parametrize(
+    "health",
+    [
+        {"health_reason": "any words at all", "health_codes": "xid 48,heat"},
+        {"health_reason": ECC_AND_HEAT},  # as release 0.2 stored it
+    ],
+)
+def test_a_faulty_gpu_is_a_finding_unless_other_findings_cover_all_its_problems(health):
+    faulty = health | {"health": 2, "throttle_thermal": 1}
+    trace = steady(faulty, {}, faulty | {"pid": 0})
     verdict = judge(trace)
     assert found(verdict) == {"faulty_gpu": (0,), "thermal": (0,)}
-    assert (
-        verdict.findings[0].evidence == "It is faulty: Xid 48, double-bit ECC error: reset the GPU."
-    )
-    assert "GPU 1 is degraded: 6 of 18 NVLinks are down: reseat it." in verdict.notes
+    assert health["health_reason"] in verdict.findings[0].evidence
+    trace.add_events([xid_event(31, tags(0)), xid_event(48, tags(1))])
+    assert "faulty_gpu" in found(judge(trace))
     trace.add_events([xid_event(48, tags(0))])
-    assert found(judge(trace)) == {"xid": (0,), "thermal": (0,)}
+    assert judge(trace).codes == ["xid", "thermal"]
+
+
+@pytest.mark.parametrize(("codes", "notes"), [("nvlink_down", 1), ("slowdown", 0), ("heat", 1)])
+def test_a_degraded_gpu_gets_a_note_unless_a_finding_covers_its_problem(codes, notes):
+    health = {"health": 1, "health_reason": "the reason", "health_codes": codes}
+    verdict = judge(steady(health | {"throttle_hardware_slowdown": 1}))
+    assert verdict.codes == ["hardware_slowdown"]
+    assert sum("the reason" in note for note in verdict.notes) == notes
+
+
+def test_faults_of_both_kinds_are_listed_by_their_time():
+    trace = steady({}, seconds=2)
+    lost = event(EventKind.GPU_LOST, "GPU 0 is lost.", tags(0), 15)
+    faults = [xid_event(31, tags(0)), lost, xid_event(79, tags(0))]
+    trace.add_events([fault._replace(time_ns=n) for n, fault in enumerate(faults, 1)])
+    assert [finding.kind for finding in judge(trace).findings] == ["xid", "gpu_lost", "xid"]

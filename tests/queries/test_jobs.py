@@ -10,20 +10,21 @@ from gpumon.accounting.prices import Prices
 from gpumon.alerts.conditions import alerts_of
 from gpumon.config.settings import load_settings
 from gpumon.jobs.tracker import JobTracker
+from gpumon.jobs.verdict import verdict_words
 from gpumon.model.catalogue import EVENT, MIG, PID
 from gpumon.model.periods import DAY, Period
 from gpumon.model.points import Point, make_tags
 from gpumon.model.xids import xid_event
 from gpumon.queries.fleet import read_fleet
-from gpumon.queries.job import NoSuchJob, read_job
-from gpumon.queries.jobs import list_jobs
+from gpumon.queries.job import NO_READINGS, NoSuchJob, read_job
+from gpumon.queries.jobs import job_verdict_codes, list_jobs, read_parts
 from gpumon.queries.report import build_report
 from gpumon.queries.selection import Selection
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.views.html.run import run_page
 from gpumon.views.json_shapes import run_shape
-from tests.jobs.test_verdict import SPINNING
+from tests.jobs.test_verdict import SPINNING, numbers
 from tests.stores import Store, agent, at, happening
 from tests.traces import GIB, HEALTHY, RESTING, sample, tags
 
@@ -67,6 +68,10 @@ def opened(store, name, now=1000):
         return run_shape(read_job(reader, name, at(now), PRICES))
 
 
+def kinds(job):
+    return [finding["kind"] for finding in job["findings"]]
+
+
 def between(start, end, *gpus):
     return lambda second: [gpu if start < second <= end else FREE for gpu in gpus]
 
@@ -80,7 +85,8 @@ def test_a_job_on_two_nodes_is_one_and_its_slow_node_is_named(store):
     (job,) = listed(store)
     assert job[:8] == ("7", "scheduler", "ended", "vision", "big", "physics", ("node1", "node2"), 4)
     assert (job.cost, job.duration_seconds) == (160, pytest.approx(40, abs=1))
-    assert job.utilization_percent == pytest.approx(65.5) and "uneven across hosts" in job.verdict
+    assert job.utilization_percent == pytest.approx(65.5)
+    assert job.verdict == verdict_words(["waiting", "uneven_hosts"])
     whole = opened(store, "7")
     assert [(gpu["host"], gpu["gpu"]) for gpu in whole["gpus"]] == [
         (host, index) for host in ("node1", "node2") for index in (0, 1)
@@ -107,7 +113,8 @@ def test_a_program_survives_a_restart_as_one_job(store, pid, count):
     events += record(store, "node1", between(0, 80, {"pid": pid}), start=50)
     assert [event.tag("kind") for event in events] == ["job_start", "job_end"] * count
     jobs = listed(store)
-    assert len(jobs) == count and sum(job.cost for job in jobs) == 70
+    assert len(jobs) == count
+    assert sum(job.cost for job in jobs) == 70
 
 
 def test_running_jobs_filters_and_order(store):
@@ -128,7 +135,7 @@ def test_running_jobs_filters_and_order(store):
         "lost": "unknown",
     }
     assert listed(store, now=101, sort="idle")[0][3:5] == ("student", "python")
-    assert listed(store, now=101, sort="idle")[0].verdict == "held but idle"
+    assert listed(store, now=101, sort="idle")[0].verdict == verdict_words(["idle"])
     for selection, users in [
         ({"tags": {"user": ["speech"]}}, {"speech"}),
         ({"tags": {"rack": ["2"]}}, {"lost"}),
@@ -153,12 +160,10 @@ def test_the_daemon_tells_of_a_hang_once_and_names_the_rank(store):
         (host,) = read_fleet(reader, at(501), at(0))
     (alert,) = {each.key: each for each in alerts_of(host, {}) if each.rule == "job-hang"}.values()
     assert alert.since_ns == at(60)
-    assert hang.time_ns == at(360) and "Rank 10, on GPU 2, did nothing" in hang.fields["message"]
-    assert (
-        opened(store, "9", now=501)["verdict"]
-        == listed(store, now=501)[0].verdict
-        == "likely a hang"
-    )
+    assert hang.time_ns == at(360)
+    assert numbers(hang.fields["message"])[-2:] == [10, 2]  # the idle rank and its GPU
+    assert kinds(opened(store, "9", now=501)) == ["hang"]
+    assert listed(store, now=501)[0].verdict == verdict_words(["hang"])
 
 
 def test_a_short_hang_is_found_if_the_job_then_failed(tmp_path):
@@ -170,14 +175,15 @@ def test_a_short_hang_is_found_if_the_job_then_failed(tmp_path):
         record(store, host, gpus, end=130, owner={"job_id": 9})
         names = {"job_id": "9", "job_kind": "scheduler", "run_id": host, "user": "vision"}
         store.write([happening(at(119), "run_end", code=1, duration_seconds=119.0, **names)], host)
-    assert "hang" in [finding["kind"] for finding in opened(store, "9")["findings"]]
+    assert "hang" in kinds(opened(store, "9"))
 
 
 def test_separate_runs_of_one_script_are_not_each_others_stragglers(tmp_path):
     store = Store(tmp_path)
     record(store, "node1", between(0, 60, {}, {"utilization_percent": 60, "pid": 5}))
     (job,) = listed(store)
-    assert job.verdict == opened(store, job.id)["verdict"] == "nothing found"
+    assert job.verdict == verdict_words(["nothing_found"])
+    assert opened(store, job.id)["outcome"] == "nothing_found"
 
 
 def test_a_rolled_up_job_says_what_can_no_longer_be_told(tmp_path):
@@ -188,11 +194,10 @@ def test_a_rolled_up_job_says_what_can_no_longer_be_told(tmp_path):
     before = opened(store, "7", now=4000)
     store.tidy(at(0) + 3 * DAY)
     after = opened(store, "7", now=4000)
-    assert before["verdict"] == after["verdict"] == "waiting"
+    assert kinds(before) == kinds(after) == ["waiting"]
     assert after["total"]["energy_joules"] == pytest.approx(before["total"]["energy_joules"])
-    assert "rolled up" in json.dumps(after["notes"]) and "rolled up" not in json.dumps(
-        before["notes"]
-    )
+    assert "rolled up" not in json.dumps(before["notes"])
+    assert "rolled up" in json.dumps(after["notes"])
 
 
 def assert_opens_as_listed(store, job, held, idle=0):
@@ -219,9 +224,9 @@ def test_a_job_whose_readings_are_gone_keeps_its_totals(tmp_path):
     (store := Store(tmp_path)).write(events, "node1")
     (job,) = listed(store)
     assert_opens_as_listed(store, job, held=30)
-    assert (
-        "No readings of its GPUs are stored. Its use was 94%." in opened(store, job.id)["notes"][0]
-    )
+    (note,) = opened(store, job.id)["notes"]
+    assert note.startswith(NO_READINGS)
+    assert numbers(note) == [94]
 
 
 def test_a_rolled_up_job_is_not_charged_for_the_next_run_of_its_script(tmp_path):
@@ -247,9 +252,10 @@ def test_a_rolled_up_job_is_not_judged_by_the_time_around_it(tmp_path, days, spa
     job = opened(store, "7", now=5000)
     assert job["total"]["utilization_percent"] == use
     assert job["total"]["energy_joules"] == pytest.approx(550 * (span[1] - span[0]), rel=0.06)
-    assert job["verdict"] == ("nothing found" if use else "cannot be judged")
+    assert job["outcome"] == ("nothing_found" if use else "not_judged")
     if not use:
-        assert "Its use was 94%. When it ended, the verdict was: nothing found." in job["notes"][0]
+        assert numbers(job["notes"][0])[-1] == 94
+        assert verdict_words(["nothing_found"]) in job["notes"][0]
     with store.reader() as reader:
         assert job["verdict"] in run_page(read_job(reader, "7", at(5000), PRICES)).lower()
 
@@ -266,7 +272,79 @@ def test_a_job_of_a_few_seconds_is_given_no_reading_that_may_not_be_its_own(tmp_
     record(store := Store(tmp_path), "node1", between(10, 15, {}), owner={"job_id": 7})
     job = opened(store, "7")
     assert (job["total"]["utilization_percent"], job["total"]["cost"]) == (None, 5)
-    assert job["verdict"] == "too short to judge" and "Its use was 94%." in job["notes"][0]
+    assert job["outcome"] == "too_short"
+    assert numbers(job["notes"][0]) == [94]
+
+
+def stored_codes(store, now=1000):
+    with store.reader() as reader:
+        return job_verdict_codes(list(read_parts(reader, Period(at(0), at(now)), at(now))))
+
+
+def job_end(**fields):
+    names = {"job_id": "7", "job_kind": "scheduler", "user": "vision", "job_gpus": "0"}
+    return happening(at(50), "job_end", duration_seconds=3.0, **names, **fields)
+
+
+@pytest.mark.parametrize("end", [50, 999])
+def test_every_store_keeps_the_codes_of_an_ended_and_of_a_running_job(store, end):
+    record(store, "node1", between(0, end, RESTING, {"throttle_thermal": 1}), owner={"job_id": 7})
+    assert stored_codes(store, now=101) == ["thermal", "idle"]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "codes"),
+    [
+        # Releases 0.1 and 0.2 stored only these words.
+        ([{"verdict": "too short to judge"}, {"verdict": "nothing found"}], ["nothing_found"]),
+        ([{"verdict": "nothing found"}, {"verdict": "Xid error; waiting"}], ["xid", "waiting"]),
+        ([{"verdict": "held but idle"}, {"verdict_codes": "idle,hang"}], ["idle", "hang"]),
+        ([{"verdict": "new words", "verdict_codes": "nothing_found"}], ["nothing_found"]),
+        ([{"verdict_codes": "of_a_later_release"}, {}], ["of_a_later_release"]),
+        ([{}], []),
+    ],
+)
+def test_the_verdicts_of_a_jobs_hosts_are_merged_by_their_codes(tmp_path, hosts, codes):
+    store = Store(tmp_path)
+    for number, fields in enumerate(hosts):
+        store.write([job_end(**fields)], f"node{number}")
+    assert stored_codes(store) == codes
+    assert listed(store)[0].verdict == (verdict_words(codes) or None)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"verdict": "too short to judge"}, {"verdict": "new words", "verdict_codes": "too_short"}],
+)
+def test_a_job_that_was_too_short_opens_as_too_short(tmp_path, fields):
+    (store := Store(tmp_path)).write([job_end(**fields)])
+    assert opened(store, "7")["outcome"] == "too_short"
+
+
+@pytest.mark.parametrize(
+    "health",
+    [
+        {"health_reason": "any words at all", "health_codes": "xid 48"},
+        {"health_reason": "Xid 48, double-bit ECC error: reset the GPU"},  # of release 0.2
+    ],
+)
+def test_a_stored_jobs_faulty_gpu_is_reported_once(store, health):
+    def gpus(second):
+        return [FREE if second > 80 else health | {"health": 2} if 30 <= second < 60 else {}]
+
+    record(store, "node1", gpus, owner={"job_id": 7})
+    (finding,) = opened(store, "7")["findings"]
+    assert finding["kind"] == "faulty_gpu"
+    assert health["health_reason"] in finding["evidence"]
+    store.write([xid_event(48, tags(0))._replace(time_ns=at(29))], "node1")
+    assert kinds(opened(store, "7")) == ["xid"]
+
+
+def test_a_desktops_work_does_not_hide_an_idle_job(store):
+    desktop = {"utilization_percent": 4, "infrastructure_utilization_percent": 4}
+    record(store, "node1", between(10, 60, desktop), owner={"job_id": 7})
+    assert stored_codes(store) == kinds(opened(store, "7")) == ["idle"]
+    assert_opens_as_listed(store, *listed(store), held=50, idle=50)
 
 
 def record_two_slices(store):
@@ -306,14 +384,15 @@ def test_a_rolled_up_mig_job_is_not_given_the_boards_figures(tmp_path):
     (gpu,) = job["gpus"]
     assert (gpu["sm_active_percent"], gpu["memory_total_bytes"]) == (None, None)
     assert gpu["peak_memory_bytes"] == 3 * GIB
-    assert "shared" not in [finding["kind"] for finding in job["findings"]]
+    assert "shared" not in kinds(job)
 
 
 def test_a_pod_is_billed_to_its_namespace_and_listed_by_its_name(store):
     pod = {"pod": "1f0e2d3c-4b5a-6978-8796-a5b4c3d2e1f0", "pod_name": "a-0", "pod_namespace": "nlp"}
     record(store, "node1", lambda _: [{}], owner=pod)
     (job,) = listed(store, now=101, tags={"pod_namespace": ["nlp"]})
-    assert job.name == "a-0" and not listed(store, now=101, tags={"pod_namespace": ["other"]})
+    assert job.name == "a-0"
+    assert not listed(store, now=101, tags={"pod_namespace": ["other"]})
     with store.reader() as reader:
         report = build_report(reader, Period(at(0), at(101)), "pod_namespace", PRICES)
     assert {key: row.cost for key, row in report.usage.held.items()} == {

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gpumon.jobs.gpu_trace import GpuTrace
 from gpumon.jobs.summary import RunSummary
-from gpumon.jobs.timeline import known
-from gpumon.jobs.trace import GpuTrace
+from gpumon.jobs.timeline import none_if_nan
 from gpumon.model.formats import counted, duration, energy, gib, money, percent
 from gpumon.model.gpus import gpu_names
 from gpumon.model.periods import SECOND, Period
@@ -92,7 +92,7 @@ def _drawing(summary: RunSummary) -> Drawing:
 
     def line(label: str, gpu: GpuTrace, name: str, scale: float) -> Line:
         middles = ((start + (b.first + b.last) / 2, b) for b in gpu.timeline.buckets)
-        return Line(label, [(at, known(bucket.mean(name) / scale)) for at, bucket in middles])
+        return Line(label, [(at, none_if_nan(bucket.mean(name) / scale)) for at, bucket in middles])
 
     longest = max(gpus, key=lambda gpu: gpu.total.seconds)
     charts = []

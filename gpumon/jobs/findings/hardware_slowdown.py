@@ -1,0 +1,16 @@
+"""The hardware cut the clocks for a reason other than heat, such as the power supply."""
+
+from gpumon.jobs.findings import Kind
+from gpumon.jobs.findings.thermal import Slowdown
+
+BRAKE = Slowdown("hardware_slowdown", "The hardware's brake", "is_braked", "braked_clock_mhz")
+KIND = Kind(
+    name=BRAKE.kind,
+    order=80,
+    title="Hardware slowdown",
+    advice="Have the power supply and its cables checked. It is not a fault in the job.",
+    find=BRAKE.find,
+    readings=("temperature_celsius",),
+    notes=BRAKE.notes,
+    notes_order=20,
+)

@@ -1,0 +1,46 @@
+"""Writes the tables of docs/verdicts.md from the modules in gpumon/jobs/findings/."""
+
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+from gpumon.jobs import findings, gpu_trace, work
+
+PAGE = Path(__file__).parents[1] / "docs/verdicts.md"
+# A threshold is a number in capitals, below a comment that says what it means.
+THRESHOLD = re.compile(r"^# (.+)\n([A-Z_]+) = ([\d.]+)$", re.MULTILINE)
+
+
+def kind_modules():
+    return {
+        name: importlib.import_module(f"{findings.__name__}.{name}") for name in findings.kinds()
+    }
+
+
+def kinds_table():
+    yield "| Kind | Title | When |\n|---|---|---|"
+    for name, module in kind_modules().items():
+        yield f"| `{name}` | {module.KIND.title} | {' '.join(module.__doc__.split())} |"
+
+
+def thresholds_table():
+    yield "| For | Name | Value | Meaning |\n|---|---|---|---|"
+    general = [("all", work), ("all", gpu_trace)]
+    for owner, module in general + [(f"`{name}`", each) for name, each in kind_modules().items()]:
+        for meaning, name, value in THRESHOLD.findall(inspect.getsource(module)):
+            yield f"| {owner} | `{name}` | {value} | {meaning} |"
+
+
+def page():
+    """Returns the page with fresh tables. Each table replaces the table with the same header."""
+    text = PAGE.read_text()
+    for header, *rows in (kinds_table(), thresholds_table()):
+        before, _, rest = text.partition(header)
+        after = rest.partition("\n\n")[2]
+        text = before + "\n".join([header, *rows]) + "\n\n" + after
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
