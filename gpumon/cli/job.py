@@ -1,4 +1,4 @@
-"""gpumon job."""
+"""Defines the arguments of `gpumon job`."""
 
 import os
 import time
@@ -47,13 +47,14 @@ def command(name: str, other: str | None, as_json: bool, html: str | None, **opt
 
 
 def _summary(settings: Settings, name: str, columns: str | None) -> "RunSummary":
+    """Judges the log file `name`, or else the stored job with that ID."""
     from gpumon.accounting.prices import prices_of
     from gpumon.commands.store import ask
     from gpumon.logs.job import judge_log
     from gpumon.queries.job import read_job
 
     prices, now_ns = prices_of(settings), time.time_ns()
-    # A job's output folder often has its ID for a name.
+    # A job's output folder is often named after the job's ID, so a folder is not taken for a log.
     if os.path.exists(name) and not os.path.isdir(name):
         return judge_log(name, columns, prices)
     day = Period(now_ns - DAY, now_ns)

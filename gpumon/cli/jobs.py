@@ -1,4 +1,4 @@
-"""gpumon jobs."""
+"""Defines the arguments of `gpumon jobs`."""
 
 import time
 from typing import Any

@@ -1,4 +1,4 @@
-"""The Jobs page."""
+"""Makes the values that the template of the Jobs page needs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,9 @@ from gpumon.model.formats import counted
 from gpumon.model.periods import Period
 from gpumon.queries.jobs import JobRow
 from gpumon.views.html.links import job_address
-from gpumon.views.terminal.jobs import NUMBER_COLUMNS, job_cells
+from gpumon.views.job_wording import NUMBER_COLUMNS, job_cells
 
+# The key of `--sort` for each column that can be sorted.
 _SORTS = {
     "Start": "start",
     "Time": "duration",
@@ -22,6 +23,7 @@ _SORTS = {
 def jobs_values(
     jobs: Sequence[JobRow], count: int, period: Period, with_cost: bool
 ) -> dict[str, Any]:
+    """`jobs` are the jobs to show, and `count` is the number of all jobs in the period."""
     header, *rows = job_cells(jobs, with_cost)
     return {
         "title": counted(count, "job"),

@@ -1,7 +1,7 @@
-"""The summary of a run or a job, as a page."""
+"""Shows the summary of a run or a job, or two jobs side by side, as a page."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpumon.jobs.gpu_trace import GpuTrace
 from gpumon.jobs.summary import RunSummary
@@ -9,31 +9,40 @@ from gpumon.jobs.timeline import none_if_nan
 from gpumon.model.formats import counted, duration, energy, gib, money, percent
 from gpumon.model.gpus import gpu_names
 from gpumon.model.periods import SECOND, Period
+from gpumon.views import job_wording
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.links import Link, host_address
 from gpumon.views.html.page import Figure, render
-from gpumon.views.terminal import run as text
-from gpumon.views.terminal.jobs import comparison_cells, likeness
 
-# Title, unit, the timeline's name, its units in one of the chart's, and the least top of the axis.
+
+class _ChartSpec(NamedTuple):
+    title: str
+    unit: str
+    reading: str  # its name in the timeline
+    scale: float  # the reading is divided by this
+    least_top: float | None  # the y axis goes at least this high
+
+
 _CHARTS = (
-    ("Utilization", "%", "utilization_percent", 1, 100),
-    ("SM activity", "%", "sm_active_percent", 1, 100),
-    ("Tensor activity", "%", "tensor_active_percent", 1, 100),
-    ("The job's GPU memory", "GiB", "job_memory_bytes", 2**30, None),
-    ("The job's CPU", "cores", "cpu_percent", 100, 1),
-    ("Power", "W", "power_watts", 1, None),
-    ("SM clock", "MHz", "sm_clock_mhz", 1, None),
-    ("Temperature", "°C", "temperature_celsius", 1, 100),
+    _ChartSpec("Utilization", "%", "utilization_percent", 1, 100),
+    _ChartSpec("SM activity", "%", "sm_active_percent", 1, 100),
+    _ChartSpec("Tensor activity", "%", "tensor_active_percent", 1, 100),
+    _ChartSpec("The job's GPU memory", "GiB", "job_memory_bytes", 2**30, None),
+    _ChartSpec("The job's CPU", "cores", "cpu_percent", 100, 1),
+    _ChartSpec("Power", "W", "power_watts", 1, None),
+    _ChartSpec("SM clock", "MHz", "sm_clock_mhz", 1, None),
+    _ChartSpec("Temperature", "°C", "temperature_celsius", 1, 100),
 )
 
 
 def run_page(summary: RunSummary) -> str:
+    """Returns a self-contained page."""
     job = run_values(summary)
     return render("run.html", title=job["title"], subtitle=job["subtitle"], job=job)
 
 
 def served_job_values(summary: RunSummary) -> dict[str, Any]:
+    """Returns the values for a job's page in `gpumon serve`, which also links to its hosts."""
     run, job = summary.run, run_values(summary)
     period = Period(run.start_ns, run.start_ns + round(run.duration_seconds * SECOND))
     return {
@@ -50,9 +59,9 @@ def comparison_page(first: RunSummary, second: RunSummary) -> str:
 
 
 def comparison_values(first: RunSummary, second: RunSummary) -> dict[str, Any]:
-    header, *rows = comparison_cells(first, second)
+    header, *rows = job_wording.comparison_cells(first, second)
     jobs = [run_values(first), run_values(second)]
-    table = {"header": header, "rows": rows, "likeness": likeness(rows)}
+    table = {"header": header, "rows": rows, "footer": job_wording.comparison_footer(rows)}
     return {"title": "Two jobs", "subtitle": "", "jobs": jobs, **table}
 
 
@@ -60,12 +69,12 @@ def run_values(summary: RunSummary) -> dict[str, Any]:
     run = summary.run
     return dict(  # noqa: C408
         title=run.name or run.command,
-        subtitle=f"{text.identity(run)}. It {text.ending(run)}.",
+        subtitle=f"{job_wording.run_details(run)}. It {job_wording.how_it_ended(run)}.",
         figures=list(_figures(summary)),
         verdict=summary.verdict,
-        header=text.HEADER,
-        rows=text.gpu_rows(summary),
-        total=text.total_row(summary),
+        header=job_wording.GPU_HEADER,
+        rows=job_wording.gpu_rows(summary),
+        total=job_wording.total_row(summary),
         drawing=_drawing(summary) if summary.gpus else None,
     )
 
@@ -104,6 +113,6 @@ def _drawing(summary: RunSummary) -> Drawing:
     faults = [(f.time_ns / 1e9, f.heading) for f in summary.verdict.findings if f.time_ns]
     end = max([start + run.duration_seconds, *(at for at, _ in faults)])
     marks = [Mark(at, heading, "bad") for at, heading in faults]
-    # Samples lie near the edges of their buckets, so two may be almost two widths apart.
+    # Two samples in neighbouring buckets can be almost two widths apart, and that is no gap.
     step = 1.5 * max(gpu.timeline.width for gpu in gpus)
     return time_charts(charts, start, end, marks, step)

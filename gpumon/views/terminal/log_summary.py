@@ -1,4 +1,4 @@
-"""A log's summary as a table."""
+"""Shows the summary of a log as a table in the terminal."""
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -30,10 +30,10 @@ TITLES = {
 def log_table(summary: LogSummary) -> RenderableType:
     parts: list[RenderableType] = [Text(f"{summary.path}: a {summary.kind} log", "bold")]
     for gpu in summary.gpus:
-        parts += [Text(), _heading(gpu), _extent(gpu)]
+        parts += [Text(), _heading(gpu), _samples_line(gpu)]
         if gpu.readings:
             parts.append(_table(gpu))
-    if any(len(_shown(gpu)) < len(gpu.readings) for gpu in summary.gpus):
+    if any(len(_shown_readings(gpu)) < len(gpu.readings) for gpu in summary.gpus):
         parts += [Text(), Text("The log has more readings: --json and --csv give all.", "dim")]
     return Group(*parts)
 
@@ -45,7 +45,7 @@ def _heading(summary: GpuSummary) -> Text:
     return Text.assemble((f"GPU {name}{place}", "bold"), f"  {gpu.model}" if gpu.model else "")
 
 
-def _extent(gpu: GpuSummary) -> Text:
+def _samples_line(gpu: GpuSummary) -> Text:
     text = Text(counted(gpu.samples, "sample"))
     if gpu.start and gpu.end:
         zone = "UTC" if gpu.start.tzinfo else "local time"
@@ -55,8 +55,8 @@ def _extent(gpu: GpuSummary) -> Text:
     return text
 
 
-def _shown(gpu: GpuSummary) -> list[str]:
-    """The main readings; of a log with few, all."""
+def _shown_readings(gpu: GpuSummary) -> list[str]:
+    """Returns all readings if the log has few, and otherwise only the main readings."""
     main = [name for name in TITLES if name in gpu.readings]
     rest = [name for name in gpu.readings if name not in TITLES]
     return main + rest if len(gpu.readings) <= len(TITLES) else main or rest
@@ -65,7 +65,7 @@ def _shown(gpu: GpuSummary) -> list[str]:
 def _table(gpu: GpuSummary) -> Table:
     numbers = (Column(name, justify="right", min_width=8) for name in ("Min", "Mean", "Max"))
     table = Table(Column("", min_width=20), *numbers, "", box=None, pad_edge=False)
-    for name in _shown(gpu):
+    for name in _shown_readings(gpu):
         unit, values = READINGS[name].unit, gpu.readings[name]
         unit, scale = {"B": ("MiB", 2**20), "B/s": ("MB/s", 10**6)}.get(unit, (unit, 1))
         cells = (f"{value / scale:,.1f}" for value in (values.min, values.mean, values.max))

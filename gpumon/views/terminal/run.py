@@ -1,27 +1,23 @@
-"""The summary of a run or a job."""
+"""Shows the summary of a run or a job in the terminal."""
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from gpumon.jobs.endings import signal_name
-from gpumon.jobs.summary import Run, RunFigures, RunSummary
-from gpumon.model.formats import duration, energy, gib, money, percent, short_model
-from gpumon.model.gpus import Gpu
-from gpumon.model.periods import local_time
+from gpumon.jobs.summary import RunSummary
+from gpumon.model.formats import duration, money
 from gpumon.model.points import printable
-
-HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")
+from gpumon.views.job_wording import GPU_HEADER, gpu_rows, how_it_ended, run_details, total_row
 
 
 def run_text(summary: RunSummary) -> Group:
     run, verdict = summary.run, summary.verdict
-    title = f"gpumon: {run.command} {ending(run)} after {duration(run.duration_seconds)}"
+    title = f"gpumon: {run.command} {how_it_ended(run)} after {duration(run.duration_seconds)}"
     parts: list[RenderableType] = [
         Text(),
         _text(title, "bold"),
-        _indented(_text(identity(run), "dim")),
+        _indented(_text(run_details(run), "dim")),
     ]
     if summary.gpus:
         parts.append(_indented(_table(summary)))
@@ -39,51 +35,6 @@ def run_text(summary: RunSummary) -> Group:
     return Group(*parts, *(_indented(_text(f"Note: {note}", "dim")) for note in verdict.notes))
 
 
-def ending(run: Run) -> str:
-    if run.is_running:
-        return "still runs"
-    if run.exit_status is None:
-        return "was last seen"
-    if run.signal:
-        return f"was ended by {signal_name(run.signal)}"
-    return f"failed with status {run.exit_status}" if run.exit_status else "finished"
-
-
-def identity(run: Run) -> str:
-    parts = [f"ID {run.id}", run.name, run.user, run.account and f"account {run.account}"]
-    parts += [run.host and f"on {run.host}", f"from {local_time(run.start_ns)}"]
-    return ", ".join(filter(None, [*parts, *(f"{key}={value}" for key, value in run.tags)]))
-
-
-def gpu_label(gpu: Gpu) -> str:
-    return f"{gpu.id.host or ''} {gpu.index}".lstrip()
-
-
-def gpu_rows(summary: RunSummary) -> list[list[str]]:
-    return [[gpu_label(t.gpu), short_model(t.gpu.model), *cells(use)] for t, use in summary.gpus]
-
-
-def total_row(summary: RunSummary) -> list[str] | None:
-    return ["All", "", *cells(summary.total)] if len(summary.gpus) > 1 else None
-
-
-def cells(usage: RunFigures) -> list[str]:
-    use = percent(usage.utilization_percent)
-    if usage.utilization_percent is not None:
-        use += f" ({usage.utilization_p10_percent:.0f}-{usage.utilization_p90_percent:.0f})"
-    memory = gib(usage.peak_memory_bytes)
-    if usage.memory_total_bytes:
-        memory += f"/{usage.memory_total_bytes / 2**30:.0f}"
-    activity = map(percent, (usage.sm_active_percent, usage.tensor_active_percent))
-    return [
-        duration(usage.held_seconds),
-        use,
-        *activity,
-        memory,
-        energy(usage.energy_joules, usage.energy_estimated),
-    ]
-
-
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
@@ -93,9 +44,11 @@ def _indented(part: RenderableType, columns: int = 2) -> Padding:
 
 
 def _table(summary: RunSummary) -> Table:
-    # Only the model gives way on a narrow screen.
-    numbers = (Column(name, justify="right", no_wrap=True) for name in HEADER[2:])
-    table = Table(Column(HEADER[0], no_wrap=True), HEADER[1], *numbers, box=None, pad_edge=False)
+    # On a narrow screen, only the model's column is cut.
+    numbers = (Column(name, justify="right", no_wrap=True) for name in GPU_HEADER[2:])
+    table = Table(
+        Column(GPU_HEADER[0], no_wrap=True), GPU_HEADER[1], *numbers, box=None, pad_edge=False
+    )
     for row in filter(None, [*gpu_rows(summary), total_row(summary)]):
         table.add_row(*(Text(cell, no_wrap=True) for cell in row))
     return table

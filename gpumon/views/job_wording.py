@@ -1,0 +1,155 @@
+"""Makes the text of the tables and headings of jobs and runs, for the terminal and the pages."""
+
+from collections.abc import Callable, Sequence
+
+from gpumon.jobs.endings import signal_name
+from gpumon.jobs.summary import Run, RunFigures, RunSummary
+from gpumon.model.formats import (
+    UNKNOWN,
+    amount,
+    duration,
+    energy,
+    gib,
+    money,
+    percent,
+    short_duration,
+    short_model,
+)
+from gpumon.model.gpus import Gpu
+from gpumon.model.periods import local_time
+from gpumon.queries.jobs import ENDED, RUNNING, JobRow
+
+GPU_HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")
+LEAST_CHANGE = 0.05  # a comparison leaves out the numbers that differ by a smaller share
+NUMBER_COLUMNS = ("GPUs", "Time", "Use", "Idle h", "kWh", "Cost")
+
+
+def job_cells(jobs: Sequence[JobRow], with_cost: bool) -> list[list[str]]:
+    """Returns the list of jobs as rows of text. The first row is the header."""
+
+    def largest(name: str) -> float:
+        return max((getattr(job, name) or 0 for job in jobs), default=0)
+
+    idle, energy, cost = map(largest, ("idle_gpu_hours", "energy_kwh", "cost"))
+    columns: dict[str, Callable[[JobRow], str | None]] = {
+        "ID": lambda job: job.id,
+        "User": lambda job: job.user,
+        "Name": lambda job: job.name,
+        "Hosts": lambda job: job.hosts[0] + (f" +{len(job.hosts) - 1}" if job.hosts[1:] else ""),
+        "Start": lambda job: local_time(job.start_ns, "%m-%d %H:%M"),
+        "GPUs": lambda job: str(job.gpus),
+        "Time": lambda job: short_duration(job.duration_seconds),
+        "Use": lambda job: percent(job.utilization_percent),
+        "Idle h": lambda job: amount(job.idle_gpu_hours, idle),
+        "kWh": lambda job: amount(job.energy_kwh, energy),
+        **({"Cost": lambda job: money(job.cost, cost)} if with_cost else {}),
+        "Verdict": _verdict_cell,
+    }
+    return [list(columns), *([cell(job) or UNKNOWN for cell in columns.values()] for job in jobs)]
+
+
+def _verdict_cell(job: JobRow) -> str:
+    state = {RUNNING: "running", ENDED: f"status {job.exit_status}" if job.exit_status else ""}
+    return ": ".join(filter(None, (state.get(job.state, "end not seen"), job.verdict)))
+
+
+def how_it_ended(run: Run) -> str:
+    """Returns a phrase that can follow the command's name, such as "finished"."""
+    if run.is_running:
+        return "still runs"
+    if run.exit_status is None:
+        return "was last seen"
+    if run.signal:
+        return f"was ended by {signal_name(run.signal)}"
+    return f"failed with status {run.exit_status}" if run.exit_status else "finished"
+
+
+def run_details(run: Run) -> str:
+    """Returns the run's ID, name, user, host, start and tags in one line."""
+    parts = [f"ID {run.id}", run.name, run.user, run.account and f"account {run.account}"]
+    parts += [run.host and f"on {run.host}", f"from {local_time(run.start_ns)}"]
+    return ", ".join(filter(None, [*parts, *(f"{key}={value}" for key, value in run.tags)]))
+
+
+def _gpu_label(gpu: Gpu) -> str:
+    return f"{gpu.id.host or ''} {gpu.index}".lstrip()
+
+
+def gpu_rows(summary: RunSummary) -> list[list[str]]:
+    return [
+        [_gpu_label(trace.gpu), short_model(trace.gpu.model), *_figure_cells(figures)]
+        for trace, figures in summary.gpus
+    ]
+
+
+def total_row(summary: RunSummary) -> list[str] | None:
+    """Returns None for a job on one GPU, which needs no total."""
+    return ["All", "", *_figure_cells(summary.total)] if len(summary.gpus) > 1 else None
+
+
+def _figure_cells(figures: RunFigures) -> list[str]:
+    use = percent(figures.utilization_percent)
+    if figures.utilization_percent is not None:
+        use += f" ({figures.utilization_p10_percent:.0f}-{figures.utilization_p90_percent:.0f})"
+    memory = gib(figures.peak_memory_bytes)
+    if figures.memory_total_bytes:
+        memory += f"/{figures.memory_total_bytes / 2**30:.0f}"
+    activity = map(percent, (figures.sm_active_percent, figures.tensor_active_percent))
+    return [
+        duration(figures.held_seconds),
+        use,
+        *activity,
+        memory,
+        energy(figures.energy_joules, figures.energy_estimated),
+    ]
+
+
+def comparison_cells(first: RunSummary, second: RunSummary) -> list[list[str]]:
+    """Returns a header, and a row for each text or number in which the two jobs differ."""
+    numbers: dict[str, tuple[Callable[[RunSummary], float | None], Callable[[float], str]]] = {
+        "GPUs": (lambda job: len(job.gpus), str),
+        "Time": (lambda job: job.run.duration_seconds, duration),
+        "GPU time": (lambda job: job.total.held_seconds, duration),
+        "Use": (lambda job: job.total.utilization_percent, percent),
+        "SM activity": (lambda job: job.total.sm_active_percent, percent),
+        "Tensor activity": (lambda job: job.total.tensor_active_percent, percent),
+        "Peak GiB": (lambda job: job.total.peak_memory_bytes, gib),
+        "Watts for each GPU": (lambda job: job.total.power_watts, "{:.0f}".format),
+        "Energy": (lambda job: job.total.energy_joules, energy),
+        "Cost": (lambda job: job.total.cost, money),
+    }
+    rows = [["", first.run.id, second.run.id, "Change"]]
+    one, other = _texts(first), _texts(second)
+    rows += [
+        [n, one.get(n) or UNKNOWN, other.get(n) or UNKNOWN, ""]
+        for n in one | other
+        if one.get(n) != other.get(n)
+    ]
+    for name, (value, to_text) in numbers.items():
+        a, b = value(first), value(second)
+        if a is None or b is None:
+            if a != b:
+                rows.append([name, *(UNKNOWN if v is None else to_text(v) for v in (a, b)), ""])
+        elif abs(b - a) > LEAST_CHANGE * max(a, b):
+            rows.append([name, to_text(a), to_text(b), f"{b / a - 1:+.0%}" if a else ""])
+    return rows
+
+
+def _texts(job: RunSummary) -> dict[str, str | None]:
+    models = sorted({short_model(trace.gpu.model) for trace, _ in job.gpus})
+    return {
+        "Name": job.run.name,
+        "Command": job.run.command,
+        "User": job.run.user,
+        "Hosts": job.run.host,
+        "Model": ", ".join(models),
+        "End": how_it_ended(job.run),
+        **{f"Tag {key}": value for key, value in job.run.tags},
+        "Verdict": job.verdict.short,
+    }
+
+
+def comparison_footer(differences: Sequence[object]) -> str:
+    if differences:
+        return f"All else differs by under {LEAST_CHANGE:.0%}."
+    return f"Nothing differs by {LEAST_CHANGE:.0%} or more."
