@@ -43,7 +43,7 @@ is never 0 and never the last value. `gpumon doctor` shows what each GPU reports
 |---|---|
 | gauge | A level, true at the point's time |
 | counter | A running total, which starts again after a reset. Take differences |
-| amount | Of one interval or run. Add them up |
+| amount | The amount in one interval or run. Add these values up |
 | label | Text |
 
 "Rolled up" is what the [local history](history.md) keeps of a field once its points are old.
@@ -52,7 +52,7 @@ ABOUT = {
     GPU: "One point for each GPU. A GPU that has never answered has only the `gpu` tag.",
     MIG: "One point for each MIG GPU instance. Board power is stored once, on the parent.",
     PROCESS: "One point for each owner on each GPU. Processes with equal tags are added up.",
-    HOST: "The machine.",
+    HOST: "One point for the machine.",
     EVENT: """\
 Each event has a time of its own. Xids are collected at least once a second, whatever the polling interval.
 
@@ -61,17 +61,17 @@ Each event has a time of its own. Xids are collected at least once a second, wha
 | `xid` | The driver or the kernel log reported an [Xid](health.md#xids), or an NVSwitch an SXid |
 | `health_changed` | The daemon changed its verdict on a GPU or, with no GPU tags, on the machine |
 | `gpu_lost`, `gpu_stalled`, `gpu_recovered` | A GPU gives errors, gives no answer, or answers again |
-| `driver_down`, `driver_up` | The driver cannot be started, or can again |
+| `driver_down`, `driver_up` | The driver cannot be started, or can be started again |
 | `driver_released`, `driver_resumed` | After SIGUSR1 and SIGUSR2 |
 | `clock_step` | The wall clock jumped by a second or more, as after a suspend |
 | `run_start`, `run_end` | From [`gpumon run`](run.md) |
-| `job_start`, `job_end` | A [job](jobs.md) took its first GPU on this host, or has let go of its last |
+| `job_start`, `job_end` | A [job](jobs.md) took its first GPU on this host, or has left its last GPU there |
 | `job_hang` | A job [seems to hang](verdicts.md) |""",
     AGENT: "The daemon's report on itself.",
     JOB: "A point for each running [job](jobs.md), every 30 s and when any job starts or ends.",
     GPU_SUMS: "An hour of one GPU, [added up](accounting.md#hourly-sums). Its time lies in the hour's first minute.",
-    PROCESS_SUMS: "Likewise, of one owner on one GPU.",
-    USER_SUMS: "The same again, by user alone. Its `host` is `*`: all hosts write to the same series.",
+    PROCESS_SUMS: "An hour of one owner on one GPU, added up in the same way.",
+    USER_SUMS: "The same sums, by user only. The tag `host` is `*`, because all hosts write to the same series.",
     SUMS: "Tells whether a host's sums for an hour are complete.",
 }
 TYPES = {int: "integer", float: "float", str: "text"}

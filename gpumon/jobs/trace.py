@@ -139,9 +139,8 @@ class Trace:
         worst, fields = self.health.get(sample.gpu), sample.fields
         if not worst or fields["health"] > worst.health:
             reason = fields.get("health_reason", "see gpumon health")
-            self.health[sample.gpu] = WorstHealth(
-                Health(fields["health"]), reason, health_codes(fields)
-            )
+            health = Health(fields["health"])
+            self.health[sample.gpu] = WorstHealth(health, reason, health_codes(fields))
 
     def _follow_board(
         self, elapsed: float, sample: GpuSample, own: Sequence[Point]

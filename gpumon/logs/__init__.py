@@ -1,1 +1,1 @@
-"""One reader for gpumon's logs, `nvidia-smi dmon` and `nvidia-smi --query-gpu`."""
+"""This package reads the logs of gpumon, `nvidia-smi dmon` and `nvidia-smi --query-gpu`."""

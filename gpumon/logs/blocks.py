@@ -1,4 +1,4 @@
-"""Reads many lines at once, column by column, if they are just as gpumon writes them."""
+"""Reads many lines at once, column by column, if they are exactly as gpumon writes them."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from gpumon.logs.header import Header
-from gpumon.logs.kinds import OURS, READINGS, Column
+from gpumon.logs.kinds import GPUMON, READINGS, Column
 from gpumon.logs.rows import LoggedGpu, RowParser
 
 BLOCK_LINES = 1000
@@ -19,26 +19,27 @@ _WHOLE, _DECIMAL = re.compile(r"[-0-9]*"), re.compile(r"[-0-9.e+]*")
 
 class ColumnSums(NamedTuple):
     samples: int
-    least: float
+    low: float
     total: float
-    greatest: float
+    high: float
 
 
 class Block(NamedTuple):
-    """Rows of one GPU."""
+    """The sums of one GPU's rows among many lines."""
 
     gpu: LoggedGpu
     times: list[datetime]
-    readings: dict[str, ColumnSums]  # of the known values; every row has `up`
+    readings: dict[str, ColumnSums]  # only known values count, and every row has `up`
 
 
 def has_plain_header(parser: RowParser) -> bool:
+    """Returns whether the header is the one that gpumon writes."""
     header = parser.header
-    return header.kind is OURS and header.separator == "," and header.labels.keys() >= _LABELS
+    return header.kind is GPUMON and header.separator == "," and header.labels.keys() >= _LABELS
 
 
 def plain_blocks(parser: RowParser, lines: Sequence[str]) -> list[Block] | None:
-    """None if anything is unusual. Reading row by row then finds out what, and where."""
+    """Returns None if any line is unusual. The caller then reads row by row, to find the flaw."""
     text = "".join(lines)
     if not has_plain_header(parser) or text[-1] != "\n" or "\0" in text or "\ufffd" in text:
         return None
@@ -52,10 +53,10 @@ def _by_gpu(header: Header, lines: Sequence[str]) -> Iterable[list[list[str]]]:
     rows = list(csv.reader(lines))
     if len(rows) != len(lines) or set(map(len, rows)) != {len(header.names)}:
         raise ValueError
-    whose = itemgetter(*(at for name, at in header.labels.items() if name != "time"))
+    gpu_labels = itemgetter(*(at for name, at in header.labels.items() if name != "time"))
     by_gpu = defaultdict(list)
     for row in rows:
-        by_gpu[whose(row)].append(row)
+        by_gpu[gpu_labels(row)].append(row)
     return by_gpu.values()
 
 
@@ -68,8 +69,8 @@ def _block(parser: RowParser, rows: list[list[str]]) -> Block:
     }
     stamps = columns[header.labels["time"]]
     is_utc = all(stamp.endswith("+00:00") for stamp in stamps)
-    is_whole = "up" in readings and readings["up"].samples == len(rows)
-    if not (is_utc and is_whole and rows[0][header.labels["uuid"]].strip()):
+    has_up = "up" in readings and readings["up"].samples == len(rows)
+    if not (is_utc and has_up and rows[0][header.labels["uuid"]].strip()):
         raise ValueError
     times = list(map(datetime.fromisoformat, stamps))
     return Block(parser.parse([cell.strip() for cell in rows[0]]).gpu, times, readings)
@@ -84,6 +85,6 @@ def _sums(cells: Sequence[str], column: Column) -> ColumnSums:
         raise ValueError
     values, metric = list(map(float, known)), READINGS[column.reading]
     sums = ColumnSums(samples, min(values), sum(values) * repeats, max(values))
-    if sums.least < metric.low or sums.greatest > metric.high:
+    if sums.low < metric.low or sums.high > metric.high:
         raise ValueError
     return sums

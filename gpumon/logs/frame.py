@@ -1,4 +1,4 @@
-"""A log as a pandas DataFrame, with gpu_monitor's columns."""
+"""Turns a log into a pandas DataFrame, with the columns that gpu_monitor had."""
 
 import math
 from array import array
@@ -30,7 +30,7 @@ _NOT_A_TIME = -(2**63)
 def frame_of(rows: Iterable[Row], all_columns: bool) -> Any:
     wanted = READINGS.keys() if all_columns else set(SHORT_NAMES.values())
     gpus: dict[LoggedGpu, int] = {}
-    times, owners = array("q"), array("q")
+    times, gpu_of_row = array("q"), array("q")
     readings: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
     has_lost_gpu = is_local = False
     for row in rows:
@@ -38,34 +38,38 @@ def frame_of(rows: Iterable[Row], all_columns: bool) -> Any:
             _pad(readings[name], len(times)).append(row.readings[name])
         moment = row.time and row.time.replace(tzinfo=None)
         times.append((moment - _EPOCH) // _MICROSECOND if moment else _NOT_A_TIME)
-        owners.append(gpus.setdefault(row.gpu, len(gpus)))
+        gpu_of_row.append(gpus.setdefault(row.gpu, len(gpus)))
         has_lost_gpu |= row.is_down
         is_local |= bool(row.time and not row.time.tzinfo)
 
-    def of_gpu(values: list[Any], kind: str) -> Any:
-        return pandas.Series(values, dtype=kind).take(owners).reset_index(drop=True)
+    def spread_over_rows(values: list[Any], kind: str) -> Any:
+        """Takes one value for each GPU, and returns one value for each row."""
+        return pandas.Series(values, dtype=kind).take(gpu_of_row).reset_index(drop=True)
 
-    def numbers(name: str) -> Any:
+    def reading_column(name: str) -> Any:
         return pandas.Series(memoryview(_pad(readings[name], len(times))), dtype="float64")
 
     stamps = pandas.Series(times, dtype="int64").astype("datetime64[us]")
     indices = [order if gpu.number is None else gpu.number for gpu, order in gpus.items()]
     columns = {
         "timestamp": stamps if is_local else stamps.dt.tz_localize("UTC"),
-        "gpu": of_gpu(indices, "int64"),
+        "gpu": spread_over_rows(indices, "int64"),
     }
     found = [name for name in READINGS if name in readings]
-    columns |= {short: numbers(name) for short, name in SHORT_NAMES.items()}
+    columns |= {short: reading_column(name) for short, name in SHORT_NAMES.items()}
     if all_columns:
         for label in ("host", "id", "model"):
-            columns[label] = of_gpu([getattr(gpu, label) for gpu in gpus], "object")
-        columns |= {name: numbers(name) for name in found if name not in SHORT_NAMES.values()}
+            columns[label] = spread_over_rows([getattr(gpu, label) for gpu in gpus], "object")
+        columns |= {
+            name: reading_column(name) for name in found if name not in SHORT_NAMES.values()
+        }
     frame = pandas.DataFrame(columns)
     frame.attrs["partial"] = has_lost_gpu
     return frame
 
 
 def _pad(values: "array[float]", length: int) -> "array[float]":
+    """Fills `values` with NaN up to `length`, and returns the same array."""
     if len(values) < length:
         values.extend(array("d", [math.nan]) * (length - len(values)))
     return values

@@ -1,10 +1,10 @@
-"""Recognises a header line, and learns from it how to split and name the cells below."""
+"""Recognises a header line, which says how to split and name the cells of the lines below it."""
 
 import csv
 import re
 from typing import NamedTuple
 
-from gpumon.logs.kinds import DMON, KINDS, OURS, QUERY, Column, Kind
+from gpumon.logs.kinds import DMON, GPUMON, KINDS, QUERY, Column, Kind
 from gpumon.logs.lines import Unreadable
 
 SPACES = " "
@@ -14,20 +14,20 @@ _UNIT = re.compile(r"[\[(]([^\[\]()]*)[\])]$")
 class Header(NamedTuple):
     kind: Kind
     separator: str
-    names: list[str]  # as written, for messages
-    labels: dict[str, int]
-    columns: dict[int, Column]
+    names: list[str]  # as the file writes them, for messages
+    labels: dict[str, int]  # the position of each label, such as the time or the GPU's index
+    columns: dict[int, Column]  # the readings, by their position
 
     def cells(self, line: str) -> list[str]:
         cells = split(line, self.separator)
         if self.kind is DMON and cells and not cells[0]:
-            del cells[0]  # a spreadsheet makes a column of dmon's indent
+            del cells[0]  # a spreadsheet turns dmon's indent into an empty column
         while len(cells) > len(self.names) and not cells[-1]:
             cells.pop()
         return cells
 
-    def is_units(self, line: str) -> bool:
-        """Whether this is a second header line, such as dmon's."""
+    def is_units_line(self, line: str) -> bool:
+        """Returns whether this is a second header line with units, as dmon writes it."""
         cells = [cell.lower().strip("#[]()° ") for cell in self.cells(line)]
         if any(character.isdigit() for character in line):
             return False
@@ -44,7 +44,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def parse_header(line: str) -> Header | None:
-    """None if the line is no header; ValueError if it is one that cannot be trusted."""
+    """Returns None if the line is not a header. Raises Unreadable if the header cannot be used."""
     headers = [
         header
         for separator in (",", ";", "\t", SPACES)
@@ -76,10 +76,12 @@ def _header(kind: Kind, separator: str, line: str) -> Header | None:
 
 
 def _is_title(line: str, words: list[str], known: int) -> bool:
+    """Returns whether the line is a sentence that only happens to contain column names."""
     return not line.lstrip('" ').startswith("#") and 2 * known < len(words) - 1
 
 
 def _key(name: str) -> str:
+    """Returns a column's name in the form that `Kind` uses."""
     return "_".join(re.findall(r"[^\W_]+", _UNIT.sub("", name).lower()))
 
 
@@ -89,7 +91,7 @@ def _check(header: Header) -> None:
         raise Unreadable(
             "this is nvidia-smi pmon, whose rows are processes, not GPUs. Log with nvidia-smi dmon"
         )
-    if header.kind is OURS and not {"command", "mig_instance"}.isdisjoint(keys):
+    if header.kind is GPUMON and not {"command", "mig_instance"}.isdisjoint(keys):
         raise Unreadable("its rows are not those of GPUs. Export with --measurement gpu")
     for position in (*header.labels.values(), *header.columns):
         # nvidia-smi repeats a field that is asked for twice, with the same values.

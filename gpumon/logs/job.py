@@ -1,4 +1,4 @@
-"""A log, judged as one job."""
+"""Judges a log as if it were one job."""
 
 import os
 import statistics
@@ -15,8 +15,9 @@ from gpumon.model.errors import UsageError
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, make_tags
 
-HELD_BYTES = 2**29  # a desktop, or an old driver's own part, takes less
-FIRST_SAMPLES = 20  # from which the interval is taken
+HELD_BYTES = 2**29  # a desktop, or what an old driver reserves, takes less memory than this
+FIRST_SAMPLES = 20  # the log's interval is taken from these samples
+_HEAT_FLAGS = ("throttle_software_thermal", "throttle_hardware_thermal")
 
 
 def judge_log(path: str | os.PathLike[str], columns: str | None, prices: Prices) -> RunSummary:
@@ -48,7 +49,7 @@ def judge_log(path: str | os.PathLike[str], columns: str | None, prices: Prices)
 
 
 def _samples(reader: LogReader) -> Iterator[list[Row]]:
-    """A sample ends where a GPU comes again."""
+    """Groups the rows into samples. A new sample begins where a GPU appears a second time."""
     rows: dict[LoggedGpu, Row] = {}
     for row in reader:
         if row.gpu in rows:
@@ -60,16 +61,13 @@ def _samples(reader: LogReader) -> Iterator[list[Row]]:
 
 
 def _points(row: Row, order: dict[LoggedGpu, int], has_hosts: bool) -> list[Point]:
+    """Returns the GPU's point and, if the GPU is in use, a holder that stands for the job."""
     gpu, fields = row.gpu, dict(row.readings)
     index = order.setdefault(gpu, len(order)) if gpu.number is None else gpu.number
     host = gpu.host if has_hosts else None
     tags = make_tags({"host": host, "gpu": index, "uuid": gpu.id, "model": gpu.model})
     fields |= {"up": not row.is_down, "processes": 0, "health": 0}
-    if heat := [
-        fields[n]
-        for part in ("software", "hardware")
-        if (n := f"throttle_{part}_thermal") in fields
-    ]:
+    if heat := [fields[name] for name in _HEAT_FLAGS if name in fields]:
         fields.setdefault("throttle_thermal", max(heat))
     if "power_limit_configured_watts" in fields:
         fields.setdefault("power_limit_watts", fields["power_limit_configured_watts"])
@@ -77,7 +75,6 @@ def _points(row: Row, order: dict[LoggedGpu, int], has_hosts: bool) -> list[Poin
         fields.setdefault(
             "memory_free_bytes", fields["memory_total_bytes"] - fields["memory_used_bytes"]
         )
-    is_held = fields.get("memory_used_bytes", HELD_BYTES) >= HELD_BYTES or fields.get(
-        "utilization_percent"
-    )
+    has_memory = fields.get("memory_used_bytes", HELD_BYTES) >= HELD_BYTES
+    is_held = has_memory or fields.get("utilization_percent")
     return [Point(GPU, tags, fields, 0), *([Point(PROCESS, tags, {}, 0)] if is_held else [])]

@@ -1,4 +1,4 @@
-"""What the column names of each kind of log mean."""
+"""Says what the column names of each kind of log mean."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from gpumon.model.metric import BYTES, COUNT, GAUGE, MEAN, PERCENT, TICK, Metric
 
 MIB = 2**20
 
-# Every number that a log can hold: the catalogue's, and those that only nvidia-smi records.
+# Every number that a log can hold: the catalogue's GPU fields, and a few of nvidia-smi alone.
 READINGS = {name: row for name, row in CATALOGUE[GPU].items() if row.type is not str} | {
     name: Metric(name, *unit, GAUGE, MEAN, text, TICK)
     for name, unit, text in (
@@ -24,15 +24,18 @@ READINGS = {name: row for name, row in CATALOGUE[GPU].items() if row.type is not
 class Column(NamedTuple):
     reading: str
     unit: str = ""  # as the file writes it, in lower case
-    scale: int = 1
-    is_whole: bool = True  # its writer gives no fractions
+    scale: int = 1  # from the file's unit to the reading's unit
+    is_whole: bool = True  # the program that writes the column never writes a fraction
 
 
 class Kind(NamedTuple):
-    """Names are in lower case, with _ between words. Of two for one thing, the first is used."""
+    """One kind of log. Its column names are given in lower case, with _ between the words.
+
+    If a log has two columns for the same reading, the column that is listed first here is used.
+    """
 
     name: str
-    labels: dict[str, str]  # column -> what it says of the row
+    labels: dict[str, str]  # for each column that is not a reading: what it says about the row
     columns: dict[str, Column]
 
 
@@ -42,7 +45,7 @@ def _columns(
     return {name: Column(reading, unit, scale, is_whole) for name, reading in names.items()}
 
 
-OURS = Kind(
+GPUMON = Kind(
     "gpumon",
     {name: name for name in ("time", "host", "gpu", "uuid", "model", "format_version")},
     {
@@ -171,4 +174,4 @@ QUERY = Kind(
     },
 )
 
-KINDS = (OURS, DMON, QUERY)
+KINDS = (GPUMON, DMON, QUERY)

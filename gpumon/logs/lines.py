@@ -1,4 +1,4 @@
-"""The lines of a log file."""
+"""Reads the lines of a log file, in UTF-8 or UTF-16 and with any line ends."""
 
 import io
 import os
@@ -13,16 +13,16 @@ MAX_BYTES = 4 * 10**9
 
 
 class Unreadable(ValueError):
-    """A fault of the whole file, not of one line."""
+    """The whole file cannot be read, as opposed to one flawed line."""
 
 
 def read_lines(path: str | os.PathLike[str]) -> Iterator[str]:
-    """Each ends in a newline, but perhaps the last. A longer one is cut at MAX_LINE_BYTES."""
+    """Yields the lines, each cut at MAX_LINE_BYTES. Only the last line may lack its newline."""
     with open(path, "rb") as file:
         _check_size(os.fstat(file.fileno()).st_size)
         chunks, _ = webencodings.iter_decode(iter(partial(file.read, 2**13), b""), "utf-8")
         line_ends = io.IncrementalNewlineDecoder(None, translate=True)
-        rest, size = "", 0  # a pipe has no size to ask for
+        rest, size = "", 0  # the size is counted too, because a pipe does not report a size
         for chunk in chunks:
             _check_size(size := size + len(chunk))
             *lines, rest = (rest + line_ends.decode(chunk)).split("\n")

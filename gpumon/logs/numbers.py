@@ -8,13 +8,13 @@ MAX_LENGTH = 50
 _MISSING = {"", "-", "n/a", "na", "#n/a", "nan"}
 _WORDS = {"active": 1.0, "not active": 0.0}
 _NUMBER = re.compile(r"([-+]?[0-9][0-9.,'\s]*(?:e[-+]?[0-9]+)?|[-+]?inf)\s*°?([a-z%/]*)")
-_EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 is 1234 or a little over 1
+_AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")  # 1,234 is 1234 or a little over 1
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,'\s])[0-9]{3}(?:\1[0-9]{3})*(?!\1)([.,][0-9]+)?")
 _FRACTION = re.compile(r"[0-9]+([.,])(?:[0-9]{1,2}|[0-9]{4,})(?:\s*[W%])?")
 
 
 def is_missing(cell: str) -> bool:
-    """nvidia-smi puts every excuse in brackets."""
+    """Returns whether a cell has no value. nvidia-smi then writes the reason in brackets."""
     return cell.lower() in _MISSING or (cell[0] == "[" and cell[-1] == "]")
 
 
@@ -25,7 +25,7 @@ class Numbers:
         self._decimal_mark = "." if separator == "," else None
 
     def read(self, cell: str, column: Column, row: list[str]) -> float | None:
-        """The number in the column's own unit. Raises ValueError with what is wrong."""
+        """Returns the number in the column's unit. Raises ValueError with what is wrong."""
         if cell.isdecimal():
             return float(cell)
         if is_missing(cell):
@@ -48,19 +48,21 @@ class Numbers:
         return value
 
     def _without_marks(self, digits: str, column: Column, row: list[str]) -> str:
-        if either := _EITHER_WAY.fullmatch(digits):
-            is_decimal = self._is_decimal(digits, either[1], column, row)
-            return digits.replace(either[1], "." if is_decimal else "")
+        """Removes the thousands separators, and turns a decimal comma into a point."""
+        if ambiguous := _AMBIGUOUS.fullmatch(digits):
+            is_decimal = self._is_decimal(digits, ambiguous[1], column, row)
+            return digits.replace(ambiguous[1], "." if is_decimal else "")
         if grouped := _GROUPED.fullmatch(digits):
             digits = digits.replace(grouped[1], "")
         return digits.replace(",", ".")
 
     def _is_decimal(self, digits: str, mark: str, column: Column, row: list[str]) -> bool:
+        """Returns whether the mark in a number such as 1,234 is a decimal mark."""
         if float(digits.replace(mark, "")) * column.scale > READINGS[column.reading].high:
             return True
         if column.is_whole and not digits.endswith("000"):
             return False
-        # A version such as 9.0 keeps its point in any language, so a comma says more.
+        # A version such as 9.0 keeps its point in any language, so a comma is better evidence.
         if marks := {fraction[1] for fraction in map(_FRACTION.fullmatch, row) if fraction}:
             self._decimal_mark = "," if "," in marks else self._decimal_mark or "."
         if not self._decimal_mark:

@@ -1,4 +1,4 @@
-"""Reads a log line by line: finds its headers, and says where it cannot be read."""
+"""Reads a log line by line, finds its headers, and says which lines cannot be read."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from itertools import islice
 from gpumon.logs import table
 from gpumon.logs.blocks import BLOCK_LINES, Block, has_plain_header, plain_blocks
 from gpumon.logs.header import SPACES, Header, parse_header
-from gpumon.logs.kinds import OURS, QUERY
+from gpumon.logs.kinds import GPUMON, QUERY
 from gpumon.logs.lines import Unreadable, read_lines
 from gpumon.logs.numbers import is_missing
 from gpumon.logs.rows import LoggedGpu, Row, RowParser
@@ -21,12 +21,13 @@ from gpumon.outputs.csv_file import MAX_LINE_BYTES
 
 MAX_GPUS = 10_000
 MAX_LINES_ABOVE_HEADER = 100
-MAX_FLAWED_SHARE = 0.1  # of the rows; more is no accident, and leaving them out would mislead
+# If a larger share of the rows is flawed, a result without those rows would mislead.
+MAX_FLAWED_SHARE = 0.1
 
 _NOT_TEXT = re.compile(r"[\0\ufffd]")
 _BLANK = re.compile(r"[\s,;\"]*|```\w*\s*")
 _COMMENT = re.compile(r"\"?#(\s|[,;]|$)|[-=*_\s]+$")
-_COMPLAINT = re.compile(
+_NVIDIA_SMI_ERROR = re.compile(
     r"\"?(Unable to determine the device|Failed to initialize NVML|NVIDIA-SMI has failed"
     r"|No devices were found)"
 )
@@ -34,7 +35,7 @@ _PROCESS_HEADER = re.compile(r"(\D*[,;\t]\s*)?pid\s*([,;\t]\D*)?", re.IGNORECASE
 
 
 class LogReader:
-    """Iterate over it once. Raises UsageError, with the file and the line.
+    """Yields a log's rows, one time only. Raises UsageError, with the file and the line.
 
     `columns` is the list that --query-gpu was given, for a log with no header.
     """
@@ -52,7 +53,7 @@ class LogReader:
         self._is_among_processes = False
         self._printed_time: datetime | None = None
         self._timed_gpus: set[LoggedGpu] = set()
-        self._widest_end = ""
+        self._longest_ending = ""  # the longest last cell so far, or for dmon the longest line
         self._gpus: set[LoggedGpu] = set()
         self._rows = self._flawed_rows = self._left_out = 0
         self._first_flaw = self._first_flawed_row = ""
@@ -68,7 +69,7 @@ class LogReader:
             yield from self._rows_in(read_lines(self._path))
 
     def rows_or_blocks(self) -> Iterator[Row | Block]:
-        """The same rows, but much faster where they can come as blocks, in no order."""
+        """Yields the same rows in no order, and where possible as blocks, which is much faster."""
         with self._reading():
             lines = read_lines(self._path)
             for row in self._rows_in(lines):
@@ -91,26 +92,26 @@ class LogReader:
     def _rows_in(self, lines: Iterable[str]) -> Iterator[Row]:
         for line in lines:
             self._line_number += 1
-            if row := self._take(line):
+            if row := self._row_or_none(line):
                 self._rows += 1
                 yield row
             if len(self._above_header) > MAX_LINES_ABOVE_HEADER:
-                raise UsageError(self._no_header())
+                raise UsageError(self._no_header_message())
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             if self._columns is not None:
-                self._start(_named_columns(self._columns), "")
+                self._start_rows(_named_columns(self._columns), "")
             yield
         except UsageError:
             raise
         except OSError as error:
             raise UsageError(f"Cannot read {self.name}: {error.strerror}. Name a log.") from None
         except ValueError as error:
-            raise UsageError(self._located(str(error))) from None
+            raise UsageError(self._with_location(str(error))) from None
         if not self._parser:
-            raise UsageError(self._no_header())
+            raise UsageError(self._no_header_message())
         if self._flawed_rows > max(1, MAX_FLAWED_SHARE * self._rows):
             raise UsageError(f"{self._first_flawed_row} {self._flawed_rows:,} rows are like this.")
         if self._left_out and not self._rows:
@@ -118,7 +119,8 @@ class LogReader:
         for warning in self.warnings:
             log.warning("%s", warning)
 
-    def _take(self, line: str) -> Row | None:
+    def _row_or_none(self, line: str) -> Row | None:
+        """Reads one line. A flawed line is counted and left out."""
         if _BLANK.fullmatch(line):
             return None
         try:
@@ -127,7 +129,7 @@ class LogReader:
             if not self._parser or (isinstance(error, Unreadable) and line.endswith("\n")):
                 raise
             if line.endswith("\n"):
-                self._leave_out(self._parser.header, line, self._located(str(error)))
+                self._leave_out(self._parser.header, line, self._with_location(str(error)))
             else:
                 self._warn("cut", "the last line seems cut short, and is left out")
             return None
@@ -153,38 +155,39 @@ class LogReader:
         try:
             return self._row(self._parser, line)
         except ValueError:
-            if self._parser.header.is_units(line):
+            if self._parser.header.is_units_line(line):
                 return None
-            if line.endswith("\n") and self._is_no_row(line):
+            if line.endswith("\n") and self._take_other_line(line):
                 return None
             raise
 
     def _read_outside_rows(self, line: str) -> Row | None:
         if self._table and self._parser and (cells := self._table.cells(line)):
-            return self._counted(self._parser.parse(cells))
-        if not (self._table and line[0] in "|+") and not self._is_no_row(line) and not self._parser:
+            return self._register(self._parser.parse(cells))
+        is_in_table = self._table and line[0] in "|+"
+        if not is_in_table and not self._take_other_line(line) and not self._parser:
             self._above_header.append(line)
         return None
 
-    def _is_no_row(self, line: str) -> bool:
-        """Takes a header, a time, a comment or a complaint."""
+    def _take_other_line(self, line: str) -> bool:
+        """Takes a header, a time, a comment or nvidia-smi's error. Otherwise returns False."""
         if moment := printed_by_date(line):
             self._printed_time, self._timed_gpus = moment, set()
         elif table.START.match(line):
-            self._start(_named_columns(table.HEADER), "", "table")
+            self._start_rows(_named_columns(table.HEADER), "", "table")
             self._table = table.TableRows()
         elif header := parse_header(line):
-            self._start(header, line)
-        elif _COMPLAINT.match(line):
+            self._start_rows(header, line)
+        elif _NVIDIA_SMI_ERROR.match(line):
             said = printable(line.strip(' \n",;.')[:120])
-            self._warn("complaint", f"samples are missing, for nvidia-smi said: {said}")
-        elif self._parser and _PROCESS_HEADER.fullmatch(line):  # of --query-compute-apps
+            self._warn("nvidia-smi", f"samples are missing, for nvidia-smi said: {said}")
+        elif self._parser and _PROCESS_HEADER.fullmatch(line):  # --query-compute-apps wrote it
             self._is_among_processes = True
         else:
             return bool(self._parser and _COMMENT.match(line))
         return True
 
-    def _start(self, header: Header, line: str, kind: str | None = None) -> None:
+    def _start_rows(self, header: Header, line: str, kind: str | None = None) -> None:
         kind = kind or header.kind.name
         if self._gpus and self.kind != kind:
             raise Unreadable("another kind of log starts here. Keep each in a file of its own")
@@ -193,50 +196,54 @@ class LogReader:
         self._above_header.clear()
         self.kind, self._header_line = kind, line
         self._parser, self._table = RowParser(header, self._warn), None
-        self._widest_end, self._is_among_processes = "", False
+        self._longest_ending, self._is_among_processes = "", False
 
     def _row(self, parser: RowParser, line: str) -> Row:
         cells = parser.header.cells(line)
-        if not line.endswith("\n") and not self._ends_whole(parser.header, line, cells):
+        if not line.endswith("\n") and not self._is_complete(parser.header, line, cells):
             raise ValueError("it is cut short")
         row = parser.parse(cells)
         end = line.rstrip() if parser.header.separator == SPACES else cells[-1]
-        if len(end) > len(self._widest_end) and not is_missing(end):
-            self._widest_end = end
-        return self._counted(row)
+        if len(end) > len(self._longest_ending) and not is_missing(end):
+            self._longest_ending = end
+        return self._register(row)
 
-    def _counted(self, row: Row) -> Row:
+    def _register(self, row: Row) -> Row:
+        """Notes the row's GPU. A row with no time gets the time that was printed above it."""
         self._gpus.add(row.gpu)
         if len(self._gpus) > MAX_GPUS:
             raise Unreadable(f"the log has over {MAX_GPUS:,} GPUs. Split it by host")
         if row.time or not self._printed_time or row.gpu in self._timed_gpus:
             return row
-        self._timed_gpus.add(row.gpu)  # a time is that of the next sample alone
+        self._timed_gpus.add(row.gpu)  # a printed time applies only to the next sample
         return row._replace(time=self._printed_time)
 
-    def _ends_whole(self, header: Header, line: str, cells: list[str]) -> bool:
-        """For a last line with no line end, which a crash leaves but so do some editors."""
-        last, widest = "".join(cells[-1:]), self._widest_end
+    def _is_complete(self, header: Header, line: str, cells: list[str]) -> bool:
+        """Returns whether a last line with no newline is complete.
+
+        A crash can cut the last line, but some editors also save a file without the last newline.
+        """
+        last, longest = "".join(cells[-1:]), self._longest_ending
         if header.separator == SPACES:  # dmon pads its lines to one length
-            return line[-1] == " " or len(line) >= len(widest or self._header_line.rstrip())
-        if header.kind is not OURS and len(cells) > 1 and ", " not in self._header_line:
-            return True  # not as nvidia-smi writes it, so a spreadsheet has saved it
+            return line[-1] == " " or len(line) >= len(longest or self._header_line.rstrip())
+        if header.kind is not GPUMON and len(cells) > 1 and ", " not in self._header_line:
+            return True  # nvidia-smi writes a space after each comma, so a spreadsheet saved this
         if len(cells) - 1 in header.columns and last and not last[-1].isdigit():
-            return last[-1] != "."  # a unit or an excuse, which is refused if it is incomplete
+            return last[-1] != "."  # the parser itself refuses a unit or an [N/A] that is cut
         if len(cells) - 1 in (*header.columns, *header.labels.values()):
-            has_lost_unit = bool(widest) and last[-1:].isdigit() and widest[-1] in "%BWz"
-            return len(last) >= max(1, len(widest)) and not has_lost_unit
+            has_lost_unit = bool(longest) and last[-1:].isdigit() and longest[-1] in "%BWz"
+            return len(last) >= max(1, len(longest)) and not has_lost_unit
         return True
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warnings:
-            self._warnings[topic] = self._located(message)
+            self._warnings[topic] = self._with_location(message)
 
-    def _located(self, message: str) -> str:
+    def _with_location(self, message: str) -> str:
         line = f", line {self._line_number}" if self._line_number else ""
         return f"{self.name}{line}: {printable(message)}."
 
-    def _no_header(self) -> str:
+    def _no_header_message(self) -> str:
         if not self._line_number or not (
             self._above_header or self._warnings or self._printed_time
         ):

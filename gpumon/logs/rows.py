@@ -7,19 +7,19 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpumon.logs.header import Header
-from gpumon.logs.kinds import OURS, READINGS
+from gpumon.logs.kinds import GPUMON, READINGS
 from gpumon.logs.numbers import Numbers, is_missing
 from gpumon.logs.times import TimeLost, Times
 from gpumon.model.points import MAX_TAG_LENGTH, printable
 from gpumon.outputs.csv_file import FORMAT_VERSION
 
-REMEMBERED_CELLS = 500
+MAX_CACHED_CELLS = 500  # for each column
 _IDS = ("uuid", "bus", "serial")
-_TOTALS = {"total", "totals", "sum", "average", "mean"}
+_TOTAL_ROW_LABELS = {"total", "totals", "sum", "average", "mean"}
 
 
 class LoggedGpu(NamedTuple):
-    """What a log says of whose row this is."""
+    """What a log says about the GPU that a row belongs to."""
 
     host: str | None
     number: int | None  # NVML's index
@@ -28,9 +28,9 @@ class LoggedGpu(NamedTuple):
 
 
 class Row(NamedTuple):
-    time: datetime | None  # UTC in our logs; local and without a zone in nvidia-smi's
+    time: datetime | None  # gpumon's logs have UTC, and nvidia-smi's have local time with no zone
     gpu: LoggedGpu
-    readings: dict[str, float]  # by the names and in the units of READINGS; unknown is absent
+    readings: dict[str, float]  # as in READINGS; an unknown reading is absent
 
     @property
     def is_down(self) -> bool:
@@ -38,17 +38,17 @@ class Row(NamedTuple):
 
 
 class RowParser:
-    """For the rows under one header. `warn` takes a topic and a message."""
+    """Parses the rows below one header. `warn` takes a topic and a message."""
 
     def __init__(self, header: Header, warn: Callable[[str, str], None]) -> None:
         self.header = header
         self._warn = warn
         self._numbers = Numbers(header.separator)
-        self._times = Times(is_utc=header.kind is OURS)
+        self._times = Times(is_utc=header.kind is GPUMON)
         self._columns: list[tuple[int, str, dict[str, float | None]]] = [
             (at, column.reading, {}) for at, column in header.columns.items()
         ]
-        self._known: dict[tuple[str | None, int], LoggedGpu] = {}
+        self._known_gpus: dict[tuple[str | None, int], LoggedGpu] = {}
 
     def parse(self, cells: list[str]) -> Row:
         """Raises ValueError with the cause and the remedy."""
@@ -58,7 +58,7 @@ class RowParser:
                 f"it has {len(cells)} cells where the header has {len(header.names)}."
                 " Mend or remove the line"
             )
-        if cells[0].lower() in _TOTALS:
+        if cells[0].lower() in _TOTAL_ROW_LABELS:
             raise ValueError("it sums up other rows. Remove the line")
         labels = {name: cells[at] for name, at in header.labels.items()}
         _check_version(labels.get("format_version"))
@@ -67,13 +67,13 @@ class RowParser:
 
     def _readings(self, cells: list[str]) -> dict[str, float]:
         readings = {}
-        for at, name, seen in self._columns:
+        for at, name, cache in self._columns:
             if cell := cells[at]:
-                if cell not in seen:  # most cells repeat, and reading them is most of the work
-                    if len(seen) >= REMEMBERED_CELLS:
-                        seen.clear()
-                    seen[cell] = self._reading(at, cells)
-                if (value := seen[cell]) is not None:
+                if cell not in cache:  # most cells repeat, and parsing them is most of the work
+                    if len(cache) >= MAX_CACHED_CELLS:
+                        cache.clear()
+                    cache[cell] = self._reading(at, cells)
+                if (value := cache[cell]) is not None:
                     readings[name] = value
         return readings
 
@@ -123,8 +123,10 @@ class RowParser:
             return LoggedGpu(host, None, identity, model)
         # The row of a lost GPU may have nothing but its index.
         uuid = _text(labels.get("uuid"))
-        gpu = self._known.get((uuid or host, number)) or LoggedGpu(host, number, identity, model)
-        self._known[uuid or host, number] = self._known[gpu.host, number] = gpu
+        gpu = self._known_gpus.get((uuid or host, number)) or LoggedGpu(
+            host, number, identity, model
+        )
+        self._known_gpus[uuid or host, number] = self._known_gpus[gpu.host, number] = gpu
         return gpu
 
 
@@ -150,8 +152,8 @@ def _index(cell: str) -> int | None:
 def _text(cell: str | None) -> str | None:
     if cell is None or is_missing(cell):
         return None
-    is_guarded = cell.startswith(("'=", "'+", "'-", "'@"))  # see spreadsheet_safe
-    text = unicodedata.normalize("NFC", " ".join(cell[is_guarded:].split()))
+    is_escaped = cell.startswith(("'=", "'+", "'-", "'@"))  # see spreadsheet_safe
+    text = unicodedata.normalize("NFC", " ".join(cell[is_escaped:].split()))
     return printable(text)[:MAX_TAG_LENGTH]
 
 

@@ -18,13 +18,13 @@ _READINGS = re.compile(
 
 
 class TableRows:
-    """A GPU has two lines: its names, and then its readings."""
+    """Joins the two lines that each GPU has in the table: its names, and then its readings."""
 
     def __init__(self) -> None:
         self._names: tuple[str, ...] | None = None
 
     def cells(self, line: str) -> list[str] | None:
-        """Raises ValueError if a GPU's second line is not as expected."""
+        """Returns a row after a GPU's second line. Raises ValueError if that line is flawed."""
         names, self._names = self._names, None
         if match := _NAMES.match(line):
             self._names = match.groups()

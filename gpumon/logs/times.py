@@ -5,8 +5,8 @@ from datetime import date, datetime, time, timedelta, timezone
 
 _REMEDY = "Save times as YYYY-MM-DD HH:MM:SS"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_SERIAL_EPOCH = date(1899, 12, 30)
-_SERIAL = re.compile(r"[3-7][0-9]{4}([.,][0-9]+)?")  # a spreadsheet's count of days
+_SPREADSHEET_EPOCH = date(1899, 12, 30)
+_SPREADSHEET_DAYS = re.compile(r"[3-7][0-9]{4}([.,][0-9]+)?")
 _WITHOUT_HOUR = re.compile(r"[0-9]{2}:[0-9]{2}[.,][0-9]")  # Excel's form for fractions of seconds
 _MOMENT = re.compile(
     r"(?P<day>.{6,20}?)[t ](?P<hour>\d{1,2}):(?P<minute>\d\d)"
@@ -16,11 +16,11 @@ _MOMENT = re.compile(
 
 
 class TimeLost(Exception):
-    """A spreadsheet has cut the time down to less than says when it was."""
+    """A spreadsheet has removed so much of a time that the moment is no longer known."""
 
 
 class Times:
-    """Reads the times of one file. They are in UTC, or else local and without a zone."""
+    """Reads the times of one file. The times are in UTC, or else local with no zone."""
 
     def __init__(self, is_utc: bool) -> None:
         self._zone = timezone.utc if is_utc else None
@@ -28,12 +28,12 @@ class Times:
         self._last_day = ("", date.min)
 
     def read(self, cell: str) -> datetime:
-        """Raises ValueError with what is wrong."""
+        """Returns the cell's time. Raises TimeLost, or ValueError with what is wrong."""
         text = " ".join(cell.lower().split())
-        if _SERIAL.fullmatch(text):
+        if _SPREADSHEET_DAYS.fullmatch(text):
             if not (days := float(text.replace(",", "."))) % 1 and text.isdecimal():
                 raise TimeLost
-            start = datetime.combine(_SERIAL_EPOCH, time(), self._zone)
+            start = datetime.combine(_SPREADSHEET_EPOCH, time(), self._zone)
             return start + timedelta(milliseconds=round(days * 86_400_000))
         if _WITHOUT_HOUR.fullmatch(text):
             raise TimeLost
@@ -60,6 +60,7 @@ class Times:
             raise ValueError(f"has no valid date. {_REMEDY}") from None
 
     def _year_first(self, first: str, second: str, year: str, is_dotted: bool) -> list[str]:
+        """Returns year, month and day. A clear date settles the order for later dates too."""
         if len(year) != 4:
             raise ValueError(f"has no four-digit year. {_REMEDY}")
         if second.isalpha() or is_dotted or (first.isdecimal() and int(first) > 12):
@@ -72,7 +73,7 @@ class Times:
 
 
 def printed_by_date(line: str) -> datetime | None:
-    """The local time on a line that `date` or nvidia-smi has printed between two samples."""
+    """Returns the time on a line that `date` or nvidia-smi has printed between two samples."""
     text = " ".join(line.lower().split()).strip('#=-*[]",; ')
     if len(text) > 60:
         return None

@@ -1,4 +1,4 @@
-"""Every field that gpumon stores. A released row keeps its name, type and meaning for ever."""
+"""Lists every field that gpumon stores. A released field keeps its name, type and meaning for ever."""
 
 # fmt: off
 # ruff: noqa: E501
@@ -38,7 +38,7 @@ JOB = "job"
 RAW = (GPU, MIG, PROCESS, HOST, EVENT, AGENT, JOB)
 GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS = "gpu_sums", "process_sums", "user_sums", "sums"
 STORED = (*RAW, GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS)
-PID = "pid"  # one process on one GPU; added up into PROCESS, and never stored
+PID = "pid"  # one process on one GPU. These points are added up into PROCESS points, and are never stored
 
 GPU_TAGS = ("gpu", "uuid", "model")
 POD_TAGS = ("pod_name", "pod_namespace", "container_name")
@@ -58,38 +58,39 @@ TAGS = {
 }
 
 
-_HOLDING = _rows(
+# The fields that a single process (PID) and a holder (PROCESS) both have.
+_HOLDER_FIELDS = _rows(
     FULL,
     ("memory_used_bytes", BYTES, GAUGE, MEAN, "GPU memory"),
     ("utilization_percent", PERCENT, GAUGE, MEAN, "Time that the owner's kernels were running"),
-    ("memory_utilization_percent", PERCENT, GAUGE, MEAN, "Time that they read or wrote memory"),
+    ("memory_utilization_percent", PERCENT, GAUGE, MEAN, "Time that the owner's kernels read or wrote memory"),
     ("encoder_utilization_percent", PERCENT, GAUGE, MEAN, "The owner's use of the video encoder"),
-    ("decoder_utilization_percent", PERCENT, GAUGE, MEAN, "Its use of the video decoder"),
+    ("decoder_utilization_percent", PERCENT, GAUGE, MEAN, "The owner's use of the video decoder"),
     ("cpu_percent", CORE_PERCENT, GAUGE, MEAN, "CPU use of these processes, repeated on each GPU that they hold"),
-    ("host_memory_bytes", BYTES, GAUGE, MEAN, "Their resident RAM, repeated likewise"),
-    ("cpu_load_percent", PERCENT, GAUGE, MEAN, "Of one core, the busiest of them and their children; only while they use the GPU little"),
+    ("host_memory_bytes", BYTES, GAUGE, MEAN, "Resident RAM of these processes, repeated on each GPU that they hold"),
+    ("cpu_load_percent", PERCENT, GAUGE, MEAN, "The busiest of these processes and their children, as a share of one core; present only while they use the GPU little"),
     ("run_id", TEXT, LABEL, NONE, "The `gpumon run` that they belong to; several are joined by commas"),
     ("job_command", TEXT, LABEL, NONE, "The launcher that started them, with its script"),
     ("job_array_id", TEXT, LABEL, NONE, "Their task of a job array, as the scheduler writes it"),
     ("job_rank", COUNT, GAUGE, MAX, "The lowest `RANK` in their environments, where those can be read"),
-    ("held_since_seconds", EPOCH, GAUGE, MEAN, "When the first took the GPU; its start time if gpumon was not watching"),
+    ("held_since_seconds", EPOCH, GAUGE, MEAN, "When the first of these processes took the GPU; that process's start time if gpumon was not watching"),
 )
 
 _PROCESS = _rows(
     FULL,
     ("processes", COUNT, GAUGE, MEAN, "Number of processes with these tags; absent if they left since the last full sample"),
     ("pids", TEXT, LABEL, NONE, "Their PIDs, separated by commas; at most 64"),
-    ("mig_instances", TEXT, LABEL, NONE, "The MIG GPU instances that they run in, likewise"),
-) | _HOLDING | _rows(
+    ("mig_instances", TEXT, LABEL, NONE, "The MIG GPU instances that they run in, separated by commas"),
+) | _HOLDER_FIELDS | _rows(
     LEDGER,
     ("held_seconds", SECONDS, AMOUNT, MEAN, "The owner's share of the interval"),
     ("idle_seconds", SECONDS, AMOUNT, MEAN, "The part of that share spent idle"),
     ("energy_delta_joules", JOULES, AMOUNT, MEAN, "The owner's share of the board's energy"),
-    ("idle_since_seconds", EPOCH, GAUGE, MEAN, "When gpumon first saw this idle stretch; absent while busy"),
+    ("idle_since_seconds", EPOCH, GAUGE, MEAN, "Since when gpumon has seen the owner idle; absent while it is busy"),
     ("hang_since_seconds", EPOCH, GAUGE, MEAN, "When its job began to spin as in a hang; absent until that has lasted 5 minutes"),
 ) | USE_FIELDS
 
-_PID = _HOLDING | _rows(
+_PID = _HOLDER_FIELDS | _rows(
     FULL,
     ("pid", COUNT, GAUGE, NONE, "Process id, as the driver gives it"),
     ("started_seconds", EPOCH, GAUGE, NONE, "When the process started"),
@@ -97,7 +98,7 @@ _PID = _HOLDING | _rows(
     ("is_compute", FLAG, GAUGE, NONE, "The driver lists it as a compute process"),
     ("is_graphics", FLAG, GAUGE, NONE, "The driver lists it as a graphics process"),
     ("is_mps_client", FLAG, GAUGE, NONE, "The driver lists it as a client of MPS"),
-    ("is_infrastructure", FLAG, GAUGE, NONE, "It is on the GPU, but does not hold it"),
+    ("is_infrastructure", FLAG, GAUGE, NONE, "The process is on the GPU, but does not hold it"),
 )
 
 _HOST = _rows(
@@ -127,11 +128,11 @@ _JOB = _rows(
     ("pod_namespace", TEXT, LABEL, NONE, "That pod's namespace"),
     ("container_name", TEXT, LABEL, NONE, "Its container in that pod"),
     ("job_gpus", TEXT, LABEL, NONE, "The indices of its GPUs, separated by commas"),
-    ("processes", COUNT, GAUGE, NONE, "Its processes on them, at the last sample"),
-    ("job_model", TEXT, LABEL, NONE, "The first one's model"),
+    ("processes", COUNT, GAUGE, NONE, "Its processes on those GPUs, at the last sample"),
+    ("job_model", TEXT, LABEL, NONE, "The model of one of its GPUs"),
     ("duration_seconds", SECONDS, GAUGE, NONE, "The time from its start to this point"),
     ("job_held_seconds", SECONDS, GAUGE, MAX, "GPU time, as in the ledger"),
-    ("job_idle_seconds", SECONDS, GAUGE, NONE, "The part of it spent idle"),
+    ("job_idle_seconds", SECONDS, GAUGE, NONE, "The part of that time spent idle"),
     ("run_energy_joules", JOULES, GAUGE, NONE, "Its energy"),
     ("run_utilization_percent", PERCENT, GAUGE, NONE, "Its mean utilization"),
     ("run_peak_memory_bytes", BYTES, GAUGE, NONE, "Its peak memory on one GPU"),
@@ -145,11 +146,11 @@ _EVENT = _rows(
     ("code", COUNT, GAUGE, NONE, "The Xid, NVML's error code, the new health or the run's exit status; otherwise 0"),
     ("message", TEXT, LABEL, NONE, "What happened, in words"),
     ("hardware", FLAG, GAUGE, NONE, "`xid`: 1 if hardware is the likely cause, 0 if the application is; absent if unclear"),
-    ("health", COUNT, GAUGE, NONE, "`xid`, `driver_down`: the health that it leaves behind"),
+    ("health", COUNT, GAUGE, NONE, "`xid`, `driver_down`: the health that the fault causes"),
     ("health_reason", TEXT, LABEL, NONE, "`health_changed`: why, and what to do"),
     ("problem_reason", TEXT, LABEL, NONE, "`gpu_lost`, `gpu_stalled`: the driver's error"),
     ("mig_instance", COUNT, GAUGE, NONE, "`xid`: the MIG GPU instance that it hit"),
-    ("run_id", TEXT, LABEL, NONE, "`run_start`, `run_end`: pairs the two"),
+    ("run_id", TEXT, LABEL, NONE, "`run_start`, `run_end`: the run's ID, which pairs these two events"),
     ("duration_seconds", SECONDS, AMOUNT, NONE, "`run_end`, `job_end`: how long the command ran"),
     ("run_energy_joules", JOULES, AMOUNT, NONE, "`run_end`, `job_end`: energy of the GPUs that it used"),
     ("run_utilization_percent", PERCENT, GAUGE, NONE, "`run_end`, `job_end`: their mean utilization"),
@@ -161,7 +162,7 @@ _EVENT = _rows(
     ("run_verdict", TEXT, LABEL, NONE, "`run_end`: the outcome, findings and notes, as JSON"),
 )
 _EVENT |= {
-    name: row._replace(written=ONCE, roll_up=NONE, help="A job's or a run's, as in `SERIES_job`")
+    name: row._replace(written=ONCE, roll_up=NONE, help="For the events of a job or a run: as in `SERIES_job`")
     for name, row in _JOB.items() if name not in _EVENT
 }
 
@@ -170,21 +171,21 @@ _AGENT = _rows(
     ("driver_up", FLAG, GAUGE, MIN, "The driver answers"),
     ("gpus_up", COUNT, GAUGE, MIN, "GPUs that answered"),
     ("gpus_down", COUNT, GAUGE, MAX, "GPUs that are lost, stalled or missing"),
-    ("host_health", COUNT, GAUGE, MAX, "As `health`, for what is not one listed GPU's: the driver, NVSwitches, a missing GPU"),
-    ("host_health_reason", TEXT, LABEL, NONE, "Why, and what to do"),
+    ("host_health", COUNT, GAUGE, MAX, "As `health`, for problems that belong to no listed GPU: those of the driver, an NVSwitch or a missing GPU"),
+    ("host_health_reason", TEXT, LABEL, NONE, "Why `host_health` is what it is, and what to do"),
     ("kernel_log_readable", FLAG, GAUGE, MIN, "The daemon reads Xids from the kernel log"),
     ("missed_ticks", COUNT, COUNTER, MAX, "Ticks skipped since the start because they were late"),
     ("spool_bytes", BYTES, GAUGE, MAX, "Compressed backlog that waits for the server"),
     ("dropped_points", COUNT, COUNTER, MAX, "Points lost since the start: refused by the server, past a cap, or in a file that was removed or damaged"),
     ("failing_outputs", COUNT, GAUGE, MAX, "Stores and other outputs that cannot be written now"),
     ("part_errors", COUNT, COUNTER, MAX, "Unexpected errors of the daemon's parts since the start"),
-    ("problem_reason", TEXT, LABEL, NONE, "Why those outputs fail, or else the last of those errors"),
+    ("problem_reason", TEXT, LABEL, NONE, "Why outputs fail, or else the last error that `part_errors` counted"),
     ("polling_interval_seconds", SECONDS, GAUGE, MAX, "The polling interval"),
     ("schema_version", COUNT, GAUGE, MAX, "Version of this schema"),
-    ("gpumon_version", TEXT, LABEL, NONE, "Version of the agent"),
+    ("gpumon_version", TEXT, LABEL, NONE, "Version of gpumon"),
 )
 
-# What the hourly sums keep of a measurement's fields, beside the sum of each amount.
+# The hourly sums keep the sum of every amount, and also these functions of these readings.
 _SUMMED_READINGS = {
     GPU: {
         "utilization_percent": ("sum", "count"), "power_watts": ("sum", "count"), "temperature_celsius": ("sum", "count"),
@@ -195,6 +196,7 @@ _SUMMED_READINGS = {
 
 
 def _summed(measurement: str, rows: dict[str, Metric]) -> dict[tuple[str, str], Metric]:
+    """Returns the fields of the hourly sums, each by its function and its raw field."""
     summed = {
         ("sum", name): row._replace(roll_up=NONE, written=HOURLY, help="The sum of the field of this name")
         for name, row in rows.items() if row.kind is AMOUNT
@@ -207,7 +209,7 @@ def _summed(measurement: str, rows: dict[str, Metric]) -> dict[tuple[str, str], 
     return summed
 
 
-# For a measurement, that of its sums; and there, the field for each function of a raw field.
+# SUMS_OF names the measurement that has a raw measurement's hourly sums. SUMMED has its fields.
 SUMS_OF = {GPU: GPU_SUMS, PROCESS: PROCESS_SUMS}
 SUMMED = {GPU: _summed(GPU, GPU_FIELDS), PROCESS: _summed(PROCESS, _PROCESS)}
 _GPU_SUMS, _PROCESS_SUMS = ({row.name: row for row in SUMMED[each].values()} for each in (GPU, PROCESS))
@@ -215,8 +217,8 @@ _GPU_SUMS, _PROCESS_SUMS = ({row.name: row for row in SUMMED[each].values()} for
 _SUMS = _rows(
     HOURLY,
     ("sums_opened", FLAG, AMOUNT, NONE, "1, when a daemon books its first time in the hour"),
-    ("sums_whole", FLAG, AMOUNT, NONE, "When it stores the hour's sums: 1 if it ran through the whole hour"),
-    ("sums_hour_seconds", EPOCH, GAUGE, NONE, "With the latter: when the hour began"),
+    ("sums_whole", FLAG, AMOUNT, NONE, "Stored with the hour's sums: 1 if the daemon ran through the whole hour"),
+    ("sums_hour_seconds", EPOCH, GAUGE, NONE, "Stored with `sums_whole`: when the hour began"),
 )
 
 SCHEMA_VERSION = 1

@@ -13,6 +13,7 @@ import pytest
 
 from gpumon.sources.processes.cgroups import workload
 from gpumon.sources.processes.commands import short_command
+from gpumon.views.job_wording import comparison_footer
 from tests.history import events, stored
 from tests.standin import Process
 from tests.support import free_port, wait_for
@@ -66,7 +67,8 @@ def test_a_run_beside_a_daemon_is_one_job_whose_verdict_opens_again(gpumon, driv
         *(own["run_id"], "ended", "lr 3e-4", 1, 139)
     ]
     again = answer(gpumon, "job", job["id"])
-    assert again.keys() == own.keys() and again["tags"] == {"seed": "1"}
+    assert again.keys() == own.keys()
+    assert again["tags"] == {"seed": "1"}
     assert [again[name] for name in ("findings", "notes")] == [own["findings"], own["notes"]]
     assert [gpu["gpu"] for gpu in again["gpus"]] == [1]
     assert "<svg" in gpumon("job", job["id"], "--html").stdout
@@ -84,7 +86,8 @@ def test_two_runs_of_one_script_on_one_gpu_share_its_bill(gpumon, driver):
     for name in ("gpu_hours", "energy_kwh"):
         assert [job[name] for job in jobs] == pytest.approx([held[name] / 2] * 2)
     peaks = [answer(gpumon, "job", job["id"])["total"]["peak_memory_bytes"] for job in jobs]
-    assert peaks == [job["peak_memory_bytes"] for job in jobs] and sorted(peaks) == [2**30, 2**31]
+    assert peaks == [job["peak_memory_bytes"] for job in jobs]
+    assert sorted(peaks) == [2**30, 2**31]
 
 
 def test_no_owners_hides_jobs(gpumon, driver):
@@ -92,7 +95,9 @@ def test_no_owners_hides_jobs(gpumon, driver):
     assert gpumon("--no_owners", "--duration=0.5").returncode == 0
     assert gpumon("run", "--no_owners", "true").returncode == 0
     text = json.dumps([stored(name) for name in ("event", "job", "process")])
-    assert not events("job_start") and f'"{getpass.getuser()}"' not in text and "true" not in text
+    assert not events("job_start")
+    assert f'"{getpass.getuser()}"' not in text
+    assert "true" not in text
 
 
 @pytest.mark.parametrize(
@@ -154,14 +159,18 @@ def test_logs_are_judged_and_compared(gpumon):
         header = "timestamp, index, utilization.gpu [%], memory.used [MiB], power.draw [W]\n"
         Path(name).write_text(header + "".join(rows))
     slow, fast = answer(gpumon, "job", "slow.csv", "fast.csv")["jobs"]
-    assert (slow["verdict"], fast["verdict"], len(slow["gpus"])) == ("waiting", "nothing found", 1)
+    assert [finding["kind"] for finding in slow["findings"]] == ["waiting"]
+    assert fast["outcome"] == "nothing_found"
+    assert len(slow["gpus"]) == 1
     assert (slow["duration_seconds"], slow["total"]["energy_joules"]) == (120, 118 * 300)
     text = gpumon("job", "slow.csv", "fast.csv").stdout
-    assert "+375%" in text and "Peak GiB" not in text
+    assert "+375%" in text
+    assert "Peak GiB" not in text
     assert gpumon("job", "slow.csv", "fast.csv", "--html").stdout.count("<h2>Verdict") == 2
     for form in ([], ["--html"]):
         same = gpumon("job", "slow.csv", "slow.csv", *form).stdout
-        assert "Nothing differs by 5% or more." in same and "Change" not in same
+        assert comparison_footer([]) in same
+        assert "Change" not in same
 
 
 def test_the_cgroups_oom_killer_is_named(gpumon, driver):
@@ -170,8 +179,11 @@ def test_the_cgroups_oom_killer_is_named(gpumon, driver):
         (root / folder).mkdir(parents=True)
     (root / "proc/self/cgroup").write_text("0::/job\n")
     (counts := root / "sys/fs/cgroup/job/memory.events").write_text("oom 4\noom_kill 2\n")
-    result = gpumon("run", "sh", "-c", f"echo oom_kill 3 > {counts}; kill -9 $$")
-    assert result.returncode == 137 and "OOM killer ended a process" in result.stderr
+    # With a plain error status, only the cgroup's counter can say that a process was killed.
+    result = gpumon("run", "--json=run.json", "sh", "-c", f"echo oom_kill 3 > {counts}; exit 1")
+    assert result.returncode == 1
+    (finding,) = json.loads(Path("run.json").read_text())["findings"]
+    assert finding["kind"] == "killed"
 
 
 def test_callers_at_once_never_share_a_gpu_and_a_dead_ones_claim_lapses(gpumon, driver):

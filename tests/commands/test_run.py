@@ -199,7 +199,7 @@ def test_an_orphaned_rank_is_the_job_and_the_run_is_stored(gpumon, driver):
     assert (gpu["gpu"], gpu["attributed"], gpu["peak_memory_bytes"]) == (1, True, 5 * GIB)
     assert gpu["utilization_percent"] == pytest.approx(91)
     assert gpu["cost"] == pytest.approx(gpu["held_seconds"])
-    assert summary["verdict"] == "Xid error; thermal throttling"
+    assert [finding["kind"] for finding in summary["findings"]] == ["xid", "thermal"]
     assert "Xid 31" in summary["findings"][0]["evidence"]
     assert "Thermal throttling (GPU 1)" in running.output()
     assert "Thermal throttling (GPU 1)" in Path("out/run.html").read_text()

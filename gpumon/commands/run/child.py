@@ -1,4 +1,4 @@
-"""Runs a command as a shell would: its streams, terminal, signals and status are its own."""
+"""Runs a command as a shell would, so that it keeps its streams, terminal, signals and status."""
 
 import contextlib
 import ctypes
@@ -12,21 +12,25 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-# The terminal's two stop a whole background job as they are.
+# SIGTTIN and SIGTTOU are not passed on, because the terminal sends them to the whole job.
 PASSED_ON = signal.valid_signals() - {
     *(signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGTTIN, signal.SIGTTOU)
 }
-SENDER_SECONDS = 0.05  # systemd and Slurm signal a job's processes one after another
+# systemd and Slurm signal a job's processes one after another, so wait for them to finish.
+SENDER_SECONDS = 0.05
 _FROM_THE_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGWINCH)
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
 
 
 class Child:
-    """Start it before any thread, so that every thread has the signals blocked. Raises OSError."""
+    """The running command. The constructor starts it, and raises OSError if it cannot.
+
+    Create this object before any thread, so that every thread has the signals blocked.
+    """
 
     def __init__(self, argv: Sequence[str]) -> None:
-        # Orphans now become our children, not init's, and so stay in the process tree.
+        # Orphans become our children and not those of init, so they stay in our process tree.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
@@ -40,7 +44,9 @@ class Child:
         while (status := self._reap()) is None:
             if self._is_stopped and self._was_asked_to_stop:
                 self._was_asked_to_stop = False
-                _take_by_default(signal.SIGTSTP)  # so that the shell gets the terminal back
+                _raise_with_default_action(
+                    signal.SIGTSTP
+                )  # so that the shell gets the terminal back
             info = signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})
             if info.si_signo != signal.SIGCHLD:
                 self._pass_on(info)
@@ -48,30 +54,34 @@ class Child:
         self.killed_by = -status if status < 0 else None
         return 128 - status if status < 0 else status
 
-    def share_interrupt(self) -> None:
-        """Dies of Ctrl-C if the command did: a shell leaves a loop for that, not for status 130."""
-        late = signal.sigtimedwait({signal.SIGINT}, 0)  # it may have died before `wait` began
+    def exit_if_interrupted(self) -> None:
+        """Ends gpumon with SIGINT if Ctrl-C ended the command.
+
+        A shell leaves a loop when its child dies of SIGINT, but not when the child exits with 130.
+        """
+        late = signal.sigtimedwait({signal.SIGINT}, 0)  # Ctrl-C may have come before `wait` began
         was_interrupted = self._was_interrupted or (late and late.si_code == _SI_KERNEL)
         if was_interrupted and self.killed_by == signal.SIGINT:
-            _take_by_default(signal.SIGINT)
+            _raise_with_default_action(signal.SIGINT)
 
     def _pass_on(self, info: signal.struct_siginfo) -> None:
-        number, is_kernels = info.si_signo, info.si_code == _SI_KERNEL
-        if info.si_pid == os.getpid() or (is_kernels and number == signal.SIGXCPU):
-            return  # about our own pipe, file or CPU time
-        is_key = is_kernels and number in _FROM_THE_TERMINAL
-        self._was_interrupted |= is_key and number in (signal.SIGINT, signal.SIGQUIT)
+        number, is_from_kernel = info.si_signo, info.si_code == _SI_KERNEL
+        if info.si_pid == os.getpid() or (is_from_kernel and number == signal.SIGXCPU):
+            return  # this signal is about gpumon's own pipe, file or CPU time
+        is_from_terminal = is_from_kernel and number in _FROM_THE_TERMINAL
+        self._was_interrupted |= is_from_terminal and number in (signal.SIGINT, signal.SIGQUIT)
         if number in (signal.SIGTSTP, signal.SIGCONT):
             self._was_asked_to_stop = number == signal.SIGTSTP
-        reached_group = self._group_signals.got(number) or is_key
+        reached_group = self._group_signals.has_received(number) or is_from_terminal
         if reached_group and os.getpgid(self._pid) == os.getpgrp():
             while number >= signal.SIGRTMIN and signal.sigtimedwait({number}, 0):
-                pass  # these queue up, and the command has had each
+                pass  # real-time signals queue up, and the command has already got each of them
             return
-        with contextlib.suppress(PermissionError):  # such as sudo
+        with contextlib.suppress(PermissionError):  # the command may run as root, under sudo
             os.kill(self._pid, number)
 
     def _reap(self) -> int | None:
+        """Reaps the ended children. Returns the command's exit code if it has ended."""
         while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
             pid, status = change
             if pid == self._pid and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
@@ -81,7 +91,7 @@ class Child:
         return None
 
 
-def _take_by_default(number: int) -> None:
+def _raise_with_default_action(number: int) -> None:
     signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
     signal.raise_signal(number)
@@ -104,7 +114,7 @@ def _spawn(argv: list[str], mask: set[int]) -> int:
 
 
 def _environment() -> dict[bytes, bytes]:
-    """As we were given it: in the C locale, Python adds LC_CTYPE to its own."""
+    """Returns gpumon's original environment. In the C locale, Python adds LC_CTYPE."""
     environment = dict(os.environb)
     with contextlib.suppress(OSError):
         if b"\0LC_CTYPE=" not in b"\0" + Path("/proc/self/environ").read_bytes():
@@ -113,17 +123,18 @@ def _environment() -> dict[bytes, bytes]:
 
 
 class _GroupSignals:
-    """Tells a signal for the whole job, which the command has had already, from one for us alone.
+    """Finds out whether a signal went to the whole job, or to gpumon alone.
 
-    A signal does not say to whom else it went. So an idle `cat` stands beside us with the same
-    signals blocked: what is pending there went to the group.
+    A signal does not say who else received it. So an idle `cat` runs in our process group, with
+    the same signals blocked. A signal that is pending in `cat` went to the whole group, and the
+    command has already received it.
     """
 
     def __init__(self) -> None:
         self._pending = 0
         self._cat = self._start()
 
-    def got(self, number: int) -> bool:
+    def has_received(self, number: int) -> bool:
         if self._cat:
             time.sleep(SENDER_SECONDS)
             with contextlib.suppress(OSError, IndexError):

@@ -1,4 +1,4 @@
-"""Runs a command with a watch beside it. Whatever fails, the command goes on."""
+"""Runs a command and monitors it. The command goes on even if the monitoring fails."""
 
 import contextlib
 import os
@@ -25,15 +25,16 @@ def run_watched(
     store: bool,
     show: Callable[["RunSummary"], None],
 ) -> int:
-    """Returns the command's exit status."""
+    """Runs the command `words`, passes its summary to `show`, and returns its exit status."""
     start_ns, since = time.time_ns(), time.monotonic()
     oom_kills = count_oom_kills()
     try:
         child = Child(words)
     except OSError as error:
-        return _refuse(words[0], error)
+        return _report_start_error(words[0], error)
     watch = summary = None
     with warn_on_failure("Monitoring"):
+        # These imports are slow, so they come after the command has started.
         from gpumon.commands.run.watch import Watch
         from gpumon.jobs.summary import Run
         from gpumon.sources.processes.commands import short_command
@@ -56,8 +57,8 @@ def run_watched(
     if summary and settings.notify:
         with warn_on_failure("The message"):
             _notify(summary, settings)
-    _let_go_of_stderr()
-    child.share_interrupt()
+    _drop_broken_stderr()
+    child.exit_if_interrupted()
     return status
 
 
@@ -70,7 +71,8 @@ def _notify(summary: "RunSummary", settings: Settings) -> None:
         log.warning("%s", problem)
 
 
-def _refuse(program: str, error: OSError) -> int:
+def _report_start_error(program: str, error: OSError) -> int:
+    """Logs why the command could not start, and returns the status that a shell would give."""
     if isinstance(error, FileNotFoundError):
         log.error("Cannot run %r: not found. Check its name, the PATH and any #! line.", program)
         return 127
@@ -80,6 +82,7 @@ def _refuse(program: str, error: OSError) -> int:
 
 @contextlib.contextmanager
 def warn_on_failure(what: str) -> Iterator[None]:
+    """Turns any exception in the block into a warning that begins with `what`."""
     try:
         yield
     except Exception as error:
@@ -87,8 +90,8 @@ def warn_on_failure(what: str) -> Iterator[None]:
         log.debug("Details:", exc_info=error)
 
 
-def _let_go_of_stderr() -> None:
-    """If no one reads it any more, Python's own last flush would turn our status into 120."""
+def _drop_broken_stderr() -> None:
+    """If stderr can no longer be written, Python's last flush would change our status to 120."""
     try:
         if sys.stderr:
             sys.stderr.flush()

@@ -1,4 +1,4 @@
-"""Gives a run's summary in each form that was asked for."""
+"""Writes a run's summary in each form that the user asked for."""
 
 import sys
 from pathlib import Path
@@ -26,7 +26,7 @@ def show_run(
         with console.capture() as capture:
             console.print(run_text(summary))
         lines = map(str.rstrip, capture.get().splitlines())
-        if sys.stderr:  # None if it was closed; print would then write to the command's stdout
+        if sys.stderr:  # if stderr was closed, print would write to the command's stdout
             print(*lines, sep="\n", file=sys.stderr, flush=True)
 
 
