@@ -1,4 +1,4 @@
-"""A log, judged as one job."""
+"""Judges a log as if it were one job."""
 
 import os
 import statistics
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from itertools import chain, islice, pairwise
 
 from gpumon.accounting.prices import Prices
-from gpumon.jobs.holdings import STORED_JOB, as_processes
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.jobs.trace import Trace
 from gpumon.logs.reader import LogReader
@@ -16,8 +15,9 @@ from gpumon.model.errors import UsageError
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, make_tags
 
-HELD_BYTES = 2**29  # a desktop, or an old driver's own part, takes less
-FIRST_SAMPLES = 20  # from which the interval is taken
+HELD_BYTES = 2**29  # a desktop, or what an old driver reserves, takes less memory than this
+FIRST_SAMPLES = 20  # the log's interval is taken from these samples
+_HEAT_FLAGS = ("throttle_software_thermal", "throttle_hardware_thermal")
 
 
 def judge_log(path: str | os.PathLike[str], columns: str | None, prices: Prices) -> RunSummary:
@@ -34,7 +34,7 @@ def judge_log(path: str | os.PathLike[str], columns: str | None, prices: Prices)
         at = rows[0].time.timestamp() - times[0] + interval if gaps and rows[0].time else None
         elapsed = elapsed + interval if at is None else max(at, elapsed)
         points = [p for row in rows for p in _points(row, order, has_hosts=len(hosts) > 1)]
-        trace.add(elapsed, as_processes(points, lambda _: True), STORED_JOB)
+        trace.add_stored(elapsed, points, lambda _: True)
     start_ns = round((times[0] if times else os.stat(path).st_mtime - elapsed) * SECOND)
     name, host = os.path.basename(reader.name), ",".join(sorted(filter(None, hosts)))
     summary = summarise(Run(reader.name, name, host, start_ns, elapsed, None), trace, None, prices)
@@ -49,7 +49,7 @@ def judge_log(path: str | os.PathLike[str], columns: str | None, prices: Prices)
 
 
 def _samples(reader: LogReader) -> Iterator[list[Row]]:
-    """A sample ends where a GPU comes again."""
+    """Groups the rows into samples. A new sample begins where a GPU appears a second time."""
     rows: dict[LoggedGpu, Row] = {}
     for row in reader:
         if row.gpu in rows:
@@ -61,16 +61,13 @@ def _samples(reader: LogReader) -> Iterator[list[Row]]:
 
 
 def _points(row: Row, order: dict[LoggedGpu, int], has_hosts: bool) -> list[Point]:
+    """Returns the GPU's point and, if the GPU is in use, a holder that stands for the job."""
     gpu, fields = row.gpu, dict(row.readings)
     index = order.setdefault(gpu, len(order)) if gpu.number is None else gpu.number
     host = gpu.host if has_hosts else None
     tags = make_tags({"host": host, "gpu": index, "uuid": gpu.id, "model": gpu.model})
     fields |= {"up": not row.is_down, "processes": 0, "health": 0}
-    if heat := [
-        fields[n]
-        for part in ("software", "hardware")
-        if (n := f"throttle_{part}_thermal") in fields
-    ]:
+    if heat := [fields[name] for name in _HEAT_FLAGS if name in fields]:
         fields.setdefault("throttle_thermal", max(heat))
     if "power_limit_configured_watts" in fields:
         fields.setdefault("power_limit_watts", fields["power_limit_configured_watts"])
@@ -78,7 +75,6 @@ def _points(row: Row, order: dict[LoggedGpu, int], has_hosts: bool) -> list[Poin
         fields.setdefault(
             "memory_free_bytes", fields["memory_total_bytes"] - fields["memory_used_bytes"]
         )
-    is_held = fields.get("memory_used_bytes", HELD_BYTES) >= HELD_BYTES or fields.get(
-        "utilization_percent"
-    )
+    has_memory = fields.get("memory_used_bytes", HELD_BYTES) >= HELD_BYTES
+    is_held = has_memory or fields.get("utilization_percent")
     return [Point(GPU, tags, fields, 0), *([Point(PROCESS, tags, {}, 0)] if is_held else [])]
