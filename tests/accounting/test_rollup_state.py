@@ -20,6 +20,7 @@ def test_a_crash_leaves_the_open_hours_rollups_to_the_next_start(tmp_path):
     for second in (100, 200):
         process(crashed, second, held_seconds=3600.0)
     wait_for(lambda: any("7200" in path.read_text() for path in tmp_path.rglob("a.json")))
+    crashed.close()  # without `finish`
     again = RollupStage(tmp_path, "a")
     found = process(again, 300)
     assert [point.measurement for point in found] == [GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS, SUMS]
@@ -27,7 +28,9 @@ def test_a_crash_leaves_the_open_hours_rollups_to_the_next_start(tmp_path):
     assert found[3].fields["sums_whole"] == 0
     again.finish()
     again.close()
-    assert len(process(RollupStage(tmp_path, "a"), 400)) == 1
+    after_a_clean_stop = RollupStage(tmp_path, "a")
+    assert len(process(after_a_clean_stop, 400)) == 1
+    after_a_clean_stop.close()
 
 
 def test_ticks_after_the_last_full_sample_are_in_the_last_rollup():

@@ -24,9 +24,9 @@ def test_an_unchanged_status_is_kept_fresh_without_being_rewritten(driver, daemo
 
 def test_a_counter_that_has_changed_is_published_at_once(driver, daemon):
     daemon.sample()
-    driver.gpus[0].pcie_replays += 1
+    driver.gpus[0].set_field(94, 3)
     daemon.sample()
-    assert read_statuses()[0].gpus[0].fields["pcie_replays"] == driver.gpus[0].pcie_replays
+    assert read_statuses()[0].gpus[0].fields["pcie_replays"] == 3
 
 
 def test_a_status_that_was_removed_comes_back(daemon):

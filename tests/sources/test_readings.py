@@ -162,7 +162,7 @@ def test_mig_mode_is_asked_for_only_when_it_may_have_changed(driver, bench):
 def test_a_metric_is_read_from_the_source_that_its_row_names(driver, bench, monkeypatch):
     row = CATALOGUE[GPU]["pstate"]._replace(source=CATALOGUE[GPU]["pcie_replays"].source)
     monkeypatch.setitem(CATALOGUE[GPU], "pstate", row)
-    driver.gpus[0].pcie_replays = 7
+    driver.gpus[0].set_field(94, 7)
     assert bench.gpus()[0]["pstate"] == 7
 
 

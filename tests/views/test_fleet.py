@@ -118,7 +118,7 @@ def test_every_view_can_show_every_state(state):
     assert name in top.gpu_lines([host], NOW, 80)[1].plain.split()
     assert name in top.legend().plain.split()
     assert holders_text(point.fields, []).plain == name
-    layout = {"refusal": None, "here": Address(""), "refresh": None, "as_of": "", "zone": None}
+    layout = {"error": None, "here": Address(""), "refresh": None, "as_of": "", "zone": None}
     layout |= {"is_simulated": False, "shows_owners": True}
     page = render_served("site/fleet.html", **fleet_values([host], NOW, FleetFilter()), **layout)
     assert re.findall(r'class="tile (\w+)', page) == [name]

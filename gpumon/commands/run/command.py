@@ -63,7 +63,8 @@ def run_watched(
 
 
 def _notify(summary: "RunSummary", settings: Settings) -> None:
-    from gpumon.alerts.delivery import run_message, send_now
+    from gpumon.alerts.delivery import send_now
+    from gpumon.alerts.messages import run_message
     from gpumon.alerts.receivers import open_receivers
 
     problems = send_now(open_receivers(settings.notify), run_message(summary, settings))
