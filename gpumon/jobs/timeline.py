@@ -74,7 +74,8 @@ class Bucket:
 
     def _sums_of(self, name: str) -> _Sums:
         if self._parts and name not in self._sums:
-            self._sums[name] = reduce(_merged, [part._sums_of(name) for part in self._parts])
+            each = [part._sums.get(name) or part._sums_of(name) for part in self._parts]
+            self._sums[name] = reduce(_merged, each)
         return self._sums.get(name, _UNKNOWN)
 
     def _extend(self, seconds: float, first: float, last: float) -> None:

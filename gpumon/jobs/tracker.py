@@ -42,7 +42,7 @@ class _OpenJob:
         self.record = record
         self.trace: Trace | None = None  # None after a restart, until a sample shows the job
         self.judged_ns: int | None = None  # the time of the last sample that its verdict covers
-        self.judge_at_ns = 0
+        self.judge_at_ns = record.seen_ns  # from this time on, it is due to be judged
 
 
 class JobTracker:
@@ -132,12 +132,13 @@ class JobTracker:
             self._files.close()
 
     def _add_faults(self, faults: Sequence[Point]) -> None:
+        """Gives the faults to every trace. The jobs on the faults' GPUs are judged again."""
         indices = {fault.tag("gpu") for fault in faults}
         for job in self._jobs.values():
             if job.trace:
                 job.trace.add_events(faults)
                 if not indices.isdisjoint([None, *map(str, job.record.gpus)]):
-                    job.judged_ns, job.judge_at_ns = None, 0
+                    job.judged_ns, job.judge_at_ns = None, min(job.judge_at_ns, job.record.seen_ns)
 
     def _ended_jobs(
         self, holders: Mapping[JobKey, list[Point]], samples: Mapping[GpuId, GpuSample], tick: Tick
@@ -214,7 +215,7 @@ def _follow_hang(job: _OpenJob, trace: Trace) -> Point | None:
     if not hang or hang.seconds < HANG_SECONDS or record.hang_since_seconds:
         return None
     record.hang_since_seconds = record.seen_ns / SECOND - hang.seconds
-    job.judge_at_ns = 0
+    job.judge_at_ns = 0  # before all other jobs, so that the next point has the finding
     evidence = hang_finding(hang).evidence.removesuffix(".")
     event = record.event(EventKind.JOB_HANG, f"seems to hang. {evidence}")
     log.warning("%s", event.fields["message"])

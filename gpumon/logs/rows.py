@@ -123,9 +123,8 @@ class RowParser:
             return LoggedGpu(host, None, identity, model)
         # The row of a lost GPU may have nothing but its index.
         uuid = _text(labels.get("uuid"))
-        gpu = self._known_gpus.get((uuid or host, number)) or LoggedGpu(
-            host, number, identity, model
-        )
+        known = self._known_gpus.get((uuid or host, number))
+        gpu = known or LoggedGpu(host, number, identity, model)
         self._known_gpus[uuid or host, number] = self._known_gpus[gpu.host, number] = gpu
         return gpu
 

@@ -23,7 +23,8 @@ KIND = Kind("loud", 75, "Loud", "Close the door.", find, readings=("fan_percent"
 """
 USE_NEW_KIND = """
 from pathlib import Path
-from tests.queries.test_jobs import RESTING, Store, between, kinds, opened, record, stored_codes
+from tests.queries.test_job_verdicts import stored_codes
+from tests.queries.test_jobs import RESTING, Store, between, kinds, opened, record
 
 store, gpu = Store(Path("store")), RESTING | {"fan_percent": 99}
 record(store, "node1", between(0, 60, gpu, {"throttle_thermal": 1}), owner={"job_id": 7})

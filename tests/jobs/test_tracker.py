@@ -101,6 +101,14 @@ def test_no_stored_verdict_is_over_five_minutes_old(jobs, change_at):
     assert all("thermal" in point.fields["verdict_codes"] for point in stored)
 
 
+def test_endless_faults_on_some_gpus_do_not_hold_up_the_verdicts_of_other_jobs():
+    host, stored = Host(None), []
+    for second in range(0, 100, 5):
+        host.track(tick_at(second, Depth.EVENTS), [xid_event(31, tags(n)) for n in range(4)])
+        stored = host.sample(second, jobs=200)[1] or stored
+    assert ["verdict_codes" in point.fields for point in stored] == [True] * 200
+
+
 def test_a_fault_is_in_the_next_point_of_an_old_job():
     host = Host(None)
     for second in range(0, 450, 5):

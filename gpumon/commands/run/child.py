@@ -44,9 +44,8 @@ class Child:
         while (status := self._reap()) is None:
             if self._is_stopped and self._was_asked_to_stop:
                 self._was_asked_to_stop = False
-                _raise_with_default_action(
-                    signal.SIGTSTP
-                )  # so that the shell gets the terminal back
+                # gpumon stops too, so that the shell gets the terminal back.
+                _raise_with_default_action(signal.SIGTSTP)
             info = signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})
             if info.si_signo != signal.SIGCHLD:
                 self._pass_on(info)
