@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from gpumon.jobs.thresholds import MIN_SECONDS
 
 pytestmark = pytest.mark.gpu
