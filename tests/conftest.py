@@ -29,7 +29,8 @@ with contextlib.suppress(ImportError):
 # The URL, with its login, of a server that takes the place of all stores.
 OWN_SERVER = os.environ.get("TEST_SERVER")
 
-_PROCESS_FIXTURES = {"gpumon", "influx", "own_influx", "victoria", "shared_victoria", "browser"}
+_PROCESS_FIXTURES = {"gpumon", "influx", "own_influx", "victoria", "shared_victoria", "scripted"}
+_PROCESS_FIXTURES |= {"browser", "hook", "mail", "visdom"}
 _database_numbers = itertools.count()
 
 # A shell's `&` and nohup ignore these, and the commands that tests start would inherit that.
@@ -40,10 +41,11 @@ for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
 
 
 def _needs_a_process(item):
-    """Whether a test needs a server, a browser or the gpumon command."""
+    """Whether a test needs a server, a browser, the gpumon command or another program."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     store = parameters.get("store") or parameters.get("any_store") or "history"
-    return store != "history" or not _PROCESS_FIXTURES.isdisjoint(item.fixturenames)
+    runs_tools = item.path.parent.name == "stack"  # such as helm, promtool and make
+    return runs_tools or store != "history" or not _PROCESS_FIXTURES.isdisjoint(item.fixturenames)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects tests

@@ -6,6 +6,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 import gpumon
 from tests.support import ROOT
 
@@ -26,6 +28,7 @@ def test_importing_it_and_asking_for_help_load_nothing_heavy():
     assert not {"pynvml", "psutil", "rich", "influxdb_client", "pandas"} & set(loaded.split())
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_module_and_runs_outside_the_checkout(tmp_path):
     shutil.copytree(ROOT / "gpumon", tmp_path / "source/gpumon")
     for name in ("pyproject.toml", "README.md", "LICENSE"):

@@ -1,7 +1,6 @@
 """The stage that books a GPU to the job that a scheduler gave it to, while it has no process."""
 
 import contextlib
-import re
 import time
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from gpumon.accounting.holders import HIDDEN
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import PartErrors, WarnOnce
 from gpumon.model.gpus import by_gpu, gpu_id
+from gpumon.model.job_ids import short_job_id
 from gpumon.model.points import Point, Tags, make_tags
 from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.poller import Poller
@@ -112,8 +112,7 @@ class AllocationStage(Stage):
             # An epilog may remove the file at any moment.
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
                 words = file.read(MAX_FILE_BYTES).decode("utf-8-sig", "replace").split()
-                # PBS adds its server's name.
-                jobs[path.name] = [re.sub(r"^([\d\[\]]+)\..*", r"\1", w) for w in words[:MAX_JOBS]]
+                jobs[path.name] = [short_job_id(word) for word in words[:MAX_JOBS]]
         return jobs
 
     def _owner(self, job: str) -> Tags:

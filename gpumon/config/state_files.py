@@ -54,8 +54,8 @@ class StateFiles:
         while (texts := self._waiting.get()) is not None:
             try:
                 for name, text in texts.items():
-                    path = self._folder / f"{name}.json"
-                    if text != self._saved.get(name) or not path.exists():
+                    path = f"{self._folder}/{name}.json"
+                    if text != self._saved.get(name) or not os.path.exists(path):
                         self._write(path, text)
                         self._saved[name] = text
             except OSError as error:
@@ -67,12 +67,15 @@ class StateFiles:
             else:
                 self._unwritable.end(f"{self._folder} can be written again.")
 
-    def _write(self, path: Path, text: str) -> None:
-        self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
+    def _write(self, path: str, text: str) -> None:
+        if not os.path.isdir(self._folder):
+            self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+        draft = f"{path.removesuffix('.json')}.{os.getpid()}"
         try:
-            draft.write_text(text)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+            with open(draft, "wb") as file:
+                file.write(text.encode())
+            os.replace(draft, path)
+        except OSError:
+            Path(draft).unlink(missing_ok=True)
+            raise

@@ -6,7 +6,7 @@ from gpumon.jobs.findings import JobFacts, hang, idle, killed, memory_growth, ou
 from gpumon.jobs.findings.starved import STARVED_PERCENT
 from gpumon.jobs.gpu_trace import JOB_MEMORY, TOTAL_MEMORY, WORK, total_of
 from gpumon.jobs.work import MIN_SECONDS
-from gpumon.model.formats import counted, gib
+from gpumon.model.formats import GIB, counted, gib
 
 CARD_GIB = (8, 12, 16, 24, 48, 80)
 HEADROOM = 1.2  # a suggested card has at least this many times the job's peak memory
@@ -34,7 +34,7 @@ def next_time(job: JobFacts) -> Iterator[str]:
         )
     peak = total.peak(JOB_MEMORY)
     least, most = peak * HEADROOM, total.peak(TOTAL_MEMORY) * SMALLER_CARD
-    if cards := [card for card in CARD_GIB if least <= card * 2**30 <= most]:
+    if cards := [card for card in CARD_GIB if least <= card * GIB <= most]:
         yield (
             f"Its {gib(peak)} GiB would fit a card of {cards[0]} GiB. A smaller card may be slower."
         )

@@ -12,6 +12,7 @@ from gpumon.jobs.sharing import MAX_OTHERS
 from gpumon.jobs.timeline import MAX_BUCKETS
 from gpumon.model.catalogue import EVENT
 from gpumon.model.events import FAULT_KINDS, EventKind
+from gpumon.model.formats import MIB
 from gpumon.model.gpus import Gpu, GpuId
 from gpumon.model.points import Fields, Point
 from gpumon.model.states import Health, health_codes
@@ -19,7 +20,7 @@ from gpumon.sampling.schedule import max_gap
 from gpumon.sources.processes.tree import JobState
 
 MAX_FAULTS = 200
-MOVED_BYTES = MEMORY_MOVED_MIB * 2**20
+MOVED_BYTES = MEMORY_MOVED_MIB * MIB
 
 
 class _Board:

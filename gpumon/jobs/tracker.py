@@ -60,8 +60,8 @@ class JobTracker:
             self._files = StateFiles(settings.state_folder / f"jobs-v{FORMAT_VERSION}", "its jobs")
             self._jobs = self._files.load(_parse_jobs, name).get(name, {})
         self._hangs = self._hanging_jobs()
+        self._has_saved_jobs = bool(self._jobs)
         self._progress_at = -math.inf
-        self._has_unsaved_changes = False
 
     def follow(self, tick: Tick, points: list[Point]) -> list[Point]:
         """Takes the booked points, with those of departed holders, and returns the job events."""
@@ -90,7 +90,7 @@ class JobTracker:
                 events.append(job.record.event(EventKind.JOB_START, "started"))
             if hang := _follow_hang(job, self._add_to_trace(key, job, present[key], samples)):
                 events.append(hang)
-        self._hangs, self._has_unsaved_changes = self._hanging_jobs(), True
+        self._hangs = self._hanging_jobs()
         if events:
             self._progress_at = -math.inf
         return events
@@ -114,20 +114,20 @@ class JobTracker:
         if tick.depth is not Depth.FULL:
             return []
         self._judge_due_jobs()
+        self._save()  # so that a crash costs a job no more than it costs the ledger
         if tick.monotonic - self._progress_at < PROGRESS_SECONDS:
             return []
         self._progress_at = tick.monotonic
-        return self._save_and_list()
+        return self._job_points()
 
     def progress(self) -> list[Point]:
         """Returns the running jobs' points, each with a verdict that covers all its samples."""
         for key, job in self._jobs.items():
             _judge(key, job)
-        return self._save_and_list()
+        self._save()
+        return self._job_points()
 
     def close(self) -> None:
-        if self._has_unsaved_changes:
-            self._save()
         if self._files:
             self._files.close()
 
@@ -191,8 +191,7 @@ class JobTracker:
         for key, job in due[:most]:
             _judge(key, job)
 
-    def _save_and_list(self) -> list[Point]:
-        self._save()
+    def _job_points(self) -> list[Point]:
         records = [job.record for job in self._jobs.values()]
         # All job points are in one series, so each point needs its own millisecond.
         return [
@@ -201,8 +200,8 @@ class JobTracker:
         ]
 
     def _save(self) -> None:
-        self._has_unsaved_changes = False
-        if self._files and self._name:
+        if self._files and self._name and (self._jobs or self._has_saved_jobs):
+            self._has_saved_jobs = bool(self._jobs)
             document = [[key, job.record.saved_form()] for key, job in self._jobs.items()]
             self._files.save({self._name: document})
 

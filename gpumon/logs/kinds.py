@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.formats import MIB
 from gpumon.model.metric import BYTES, COUNT, GAUGE, MEAN, PERCENT, TICK, Metric
-
-MIB = 2**20
 
 # Every number that a log can hold: the catalogue's GPU fields, and a few of nvidia-smi alone.
 READINGS = {name: row for name, row in CATALOGUE[GPU].items() if row.type is not str} | {

@@ -16,7 +16,7 @@ from gpumon.model.formats import (
     short_model,
 )
 from gpumon.model.gpus import Gpu
-from gpumon.model.periods import local_time
+from gpumon.model.periods import TimeForm, local_time
 from gpumon.queries.jobs import ENDED, RUNNING, JobRow
 
 GPU_HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak GiB", "Energy")
@@ -36,7 +36,7 @@ def job_cells(jobs: Sequence[JobRow], with_cost: bool) -> list[list[str]]:
         "User": lambda job: job.user,
         "Name": lambda job: job.name,
         "Hosts": lambda job: job.hosts[0] + (f" +{len(job.hosts) - 1}" if job.hosts[1:] else ""),
-        "Start": lambda job: local_time(job.start_ns, "%m-%d %H:%M"),
+        "Start": lambda job: local_time(job.start_ns, TimeForm.TABLE_MINUTE),
         "GPUs": lambda job: str(job.gpus),
         "Time": lambda job: short_duration(job.duration_seconds),
         "Use": lambda job: percent(job.utilization_percent),
@@ -93,7 +93,7 @@ def _figure_cells(figures: RunFigures) -> list[str]:
         use += f" ({figures.utilization_p10_percent:.0f}-{figures.utilization_p90_percent:.0f})"
     memory = gib(figures.peak_memory_bytes)
     if figures.memory_total_bytes:
-        memory += f"/{figures.memory_total_bytes / 2**30:.0f}"
+        memory += f"/{gib(figures.memory_total_bytes, 0)}"
     activity = map(percent, (figures.sm_active_percent, figures.tensor_active_percent))
     return [
         duration(figures.held_seconds),

@@ -206,6 +206,7 @@ def test_an_orphaned_rank_is_the_job_and_the_run_is_stored(gpumon, driver):
     [start], [end] = events("run_start"), events("run_end")
     assert start["run_id"] == end["run_id"] == summary["run_id"]
     assert (end["verdict"], end["findings"], end["sweep"]) == (summary["verdict"], 2, "a")
+    assert end["verdict_codes"] == "xid,thermal"
     assert end["run_energy_joules"] == gpu["energy_joules"] > 0
     for measurement in ("gpu", "process"):
         names = {name for row in stored(measurement) for name in row}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.jobs.thresholds import MIN_SECONDS
+from gpumon.jobs.work import MIN_SECONDS
 
 pytestmark = pytest.mark.gpu
 

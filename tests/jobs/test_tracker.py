@@ -130,24 +130,16 @@ def test_a_hang_is_in_the_verdict_and_the_state_file_as_soon_as_it_is_reported()
     host.tracker.close()
 
 
-def test_jobs_are_saved_at_a_start_with_the_progress_and_at_an_end():
+def test_jobs_are_saved_on_each_full_sample_until_the_last_has_ended():
     host, documents = Host(), []
     save = host.tracker._files.save
     host.tracker._files.save = lambda files: (documents.append(files["daemon"]), save(files))
     for second in range(0, 60, 5):
-        host.sample(second, jobs=int(second < 45))
+        host.sample(second, jobs=int(second < 20))
     host.tracker.close()
     # Each document still has the sums of its own time, so a later sample has not changed it.
     held = [[job["sums"].get("held_seconds") for _, job in jobs] for jobs in documents]
-    assert held == [[None], [30], []]
-
-
-def test_closing_saves_the_samples_since_the_last_progress():
-    host = Host()
-    for second in (0, 5, 10):
-        host.sample(second)
-    host.tracker.close()
-    wait_for(lambda: [job["sums"].get("held_seconds") for job in saved_jobs()] == [10])
+    assert held == [[None], [5], [10], [15], []]
 
 
 def test_the_state_file_of_an_earlier_release_opens_with_codes():

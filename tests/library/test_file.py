@@ -118,6 +118,7 @@ def test_a_file_that_can_no_longer_be_written_gives_one_warning(driver, caplog):
     assert len(caplog.messages) == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_raises_nothing(driver, caplog):
     with log_context("/dev/full") as log:
         assert len(log()) == 0

@@ -49,6 +49,7 @@ def stored_utilization(influx, database):
     return influx.query(query, database)[0]["max"]
 
 
+@pytest.mark.slow
 def test_file_script(driver):
     assert re.search(r"^0 +87.0 +41.0 +412.50 +61.0$", run_script("file_log.py"), re.MULTILINE)
     assert "GPU 1" in Path("gpu_log.html").read_text()

@@ -31,8 +31,8 @@ class Cost(NamedTuple):
     python_calls: int
 
 
-ORDINARY_TICK = Cost(driver_calls=0, files_opened=0, python_calls=0)
-FULL_SAMPLE = Cost(driver_calls=0, files_opened=0, python_calls=0)
+ORDINARY_TICK = Cost(driver_calls=105, files_opened=0, python_calls=330)
+FULL_SAMPLE = Cost(driver_calls=258, files_opened=8, python_calls=3500)
 _FILE_EVENTS = ("open", "os.listdir", "os.scandir", "os.mkdir", "os.rename", "os.remove")
 _listeners = []
 
@@ -98,7 +98,6 @@ def test_a_tick_stays_within_its_budget(python_calls, driver, start_daemon):
     costs = [cost_of_a_step() for _ in range(10)]
     # The least of each kind, since a busy machine can make the watchdog start more threads.
     ordinary, full = min(costs[1:4] + costs[5:9]), min(costs[4], costs[9])
-    print(ordinary, full)
     for cost, budget in ((ordinary, ORDINARY_TICK), (full, FULL_SAMPLE)):
         assert 0.7 * budget.driver_calls < cost.driver_calls <= budget.driver_calls
         assert cost.files_opened <= budget.files_opened

@@ -10,7 +10,7 @@ from gpumon.accounting.prices import prices_of
 from gpumon.commands.run.tracer import Tracer
 from gpumon.config.settings import Settings
 from gpumon.jobs.identity import RUN, SCHEDULER
-from gpumon.jobs.stored_verdict import verdict_text
+from gpumon.jobs.stored_verdict import verdict_fields
 from gpumon.jobs.summary import Run, RunSummary, summarise
 from gpumon.model.errors import Failure, log
 from gpumon.model.events import EventKind, event
@@ -100,13 +100,11 @@ class Watch:
             job_held_seconds=total.held_seconds,
             job_idle_seconds=total.idle_seconds,
             run_signal=run.signal,
-            run_verdict=None if self._settings.no_owners else verdict_text(verdict),
             duration_seconds=run.duration_seconds,
             run_energy_joules=total.energy_joules,
             run_utilization_percent=total.utilization_percent,
             run_peak_memory_bytes=total.peak_memory_bytes,
-            findings=len(verdict.findings),
-            verdict=verdict.short,
+            **verdict_fields(verdict, with_evidence=not self._settings.no_owners),
         )
 
 

@@ -7,9 +7,9 @@ from gpumon.jobs.findings import Finding, JobFacts, Kind, starved
 from gpumon.jobs.gpu_trace import JOB_MEMORY, GpuTrace, gpus_of, total_of
 from gpumon.jobs.work import MIN_SECONDS, Work
 from gpumon.model.formats import duration
+from gpumon.model.states import IDLE_SHARE_PERCENT
 
 # The least idle share of the held time
-IDLE_SHARE_PERCENT = 90
 # The least length of a stall
 STALL_SECONDS = 600
 # A stall also takes at least this share of the held time

@@ -23,7 +23,6 @@ class JobState(NamedTuple):
     # The higher of two shares: the time that the busiest process ran or waited for a core, and
     # the job's use of the cores that it is allowed.
     cpu_load_percent: float | None = None
-    is_followed: bool = True  # False if the job is known only from stored points
 
 
 class ProcessTree:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gpumon.jobs.gpu_trace import GpuTrace
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.timeline import none_if_nan
-from gpumon.model.formats import counted, duration, energy, gib, money, percent
+from gpumon.model.formats import GIB, counted, duration, energy, gib, money, percent
 from gpumon.model.gpus import gpu_names
 from gpumon.model.periods import SECOND, Period
 from gpumon.views import job_wording
@@ -27,7 +27,7 @@ _CHARTS = (
     _ChartSpec("Utilization", "%", "utilization_percent", 1, 100),
     _ChartSpec("SM activity", "%", "sm_active_percent", 1, 100),
     _ChartSpec("Tensor activity", "%", "tensor_active_percent", 1, 100),
-    _ChartSpec("The job's GPU memory", "GiB", "job_memory_bytes", 2**30, None),
+    _ChartSpec("The job's GPU memory", "GiB", "job_memory_bytes", GIB, None),
     _ChartSpec("The job's CPU", "cores", "cpu_percent", 100, 1),
     _ChartSpec("Power", "W", "power_watts", 1, None),
     _ChartSpec("SM clock", "MHz", "sm_clock_mhz", 1, None),

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from gpumon.logs.kinds import READINGS
 from gpumon.logs.summary import GpuSummary, LogSummary
-from gpumon.model.formats import counted
+from gpumon.model.formats import MIB, counted
 
 TITLES = {
     "utilization_percent": "Utilization",
@@ -67,7 +67,7 @@ def _table(gpu: GpuSummary) -> Table:
     table = Table(Column("", min_width=20), *numbers, "", box=None, pad_edge=False)
     for name in _shown_readings(gpu):
         unit, values = READINGS[name].unit, gpu.readings[name]
-        unit, scale = {"B": ("MiB", 2**20), "B/s": ("MB/s", 10**6)}.get(unit, (unit, 1))
+        unit, scale = {"B": ("MiB", MIB), "B/s": ("MB/s", 10**6)}.get(unit, (unit, 1))
         cells = (f"{value / scale:,.1f}" for value in (values.min, values.mean, values.max))
         table.add_row(TITLES.get(name, name), *cells, unit)
     return table

@@ -66,6 +66,7 @@ def test_points_of_one_series_and_time_are_merged(tmp_path):
     assert "power_watts" not in second
 
 
+@pytest.mark.slow
 def test_processes_write_roll_up_and_read_at_once(tmp_path):
     writers = [start_writer(tmp_path, f"node{number}", 400) for number in range(3)]
     before = {}
