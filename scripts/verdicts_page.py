@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from gpumon.jobs import findings, gpu_trace, work
+from gpumon.model import states
 
 PAGE = Path(__file__).parents[1] / "docs/verdicts.md"
 # A threshold is a number in capitals, below a comment that says what it means.
@@ -28,8 +29,10 @@ def thresholds_table():
     yield "| For | Name | Value | Meaning |\n|---|---|---|---|"
     general = [("all", work), ("all", gpu_trace)]
     for owner, module in general + [(f"`{name}`", each) for name, each in kind_modules().items()]:
-        for meaning, name, value in THRESHOLD.findall(inspect.getsource(module)):
-            yield f"| {owner} | `{name}` | {value} | {meaning} |"
+        source = inspect.getsource(module) + inspect.getsource(states)  # it may import a threshold
+        for meaning, name, value in THRESHOLD.findall(source):
+            if hasattr(module, name):
+                yield f"| {owner} | `{name}` | {value} | {meaning} |"
 
 
 def page():

@@ -56,12 +56,16 @@ class HealthEvaluator:
         self._is_released = False
         self._cleared_ns: Mapping[str, int] = {}
         self._steady_readings: list[object] = []
-        self._has_no_problems = False
+        self._is_all_well = False
 
     @property
     def records(self) -> dict[str, Record]:
         """Returns the records to save. A GPU that has never answered could not be recognised."""
         return {key: each.record for key, each in self._faults.items() if not key.isdecimal()}
+
+    @property
+    def has_problems(self) -> bool:
+        return any(faults.record.problems for faults in self._faults.values())
 
     def verdict(self, tags: Tags) -> Fields:
         key = _key(tags)
@@ -94,9 +98,9 @@ class HealthEvaluator:
         has_signals = bool(events or signals.kernel) or signals.cleared_ns != self._cleared_ns
         is_full = tick.depth is Depth.FULL
         # A GPU that goes down always comes with an event.
-        if self._has_no_problems and not has_signals and not is_full:
+        if self._is_all_well and not has_signals and not is_full:
             return Evaluation(points, [])
-        self._has_no_problems = False
+        self._is_all_well = False
         self._follow_driver(events)
         if tick.depth is not Depth.EVENTS:
             points = self._with_remembered_gpus(tick, points, signals.bus)
@@ -117,9 +121,7 @@ class HealthEvaluator:
             points = [self._with_verdict(p) if p.measurement == GPU else p for p in points]
         changes = [*self._changes()]
         self._cleared_ns, self._steady_readings = signals.cleared_ns, readings
-        self._has_no_problems = not self._stalled_since and not any(
-            each.record.problems for each in self._faults.values()
-        )
+        self._is_all_well = not self._stalled_since and not self.has_problems
         return Evaluation(points, xids + changes, has_signals, has_new_readings)
 
     def _faults_by_key(self, key: str) -> GpuFaults:

@@ -23,7 +23,8 @@ from gpumon.sampling.schedule import Depth
 from gpumon.sources.kernel_log import KernelEntry
 from gpumon.sources.system import boot_id
 
-POLL_SECONDS = 2.0  # for requests to clear a fault
+# How often requests to clear are read: while there is a problem to clear, and otherwise.
+QUICK_POLL_SECONDS, SLOW_POLL_SECONDS = 1.0, 5.0
 SAVE_SECONDS = 300  # for the readings that will later show a reset
 MAX_RETRIED = 1000  # events, and entries of the kernel log
 
@@ -107,7 +108,7 @@ class PublishingHealthStage(HealthStage):
         self._saved_at = -math.inf
         self._is_new = True
         self.sync_files()
-        self._poller = Poller(self.sync_files, POLL_SECONDS, errors)
+        self._poller = Poller(self.sync_files, SLOW_POLL_SECONDS, errors)
 
     def process(self, sample: Sample) -> Sample:
         tick, evaluation = sample.tick, self._evaluate(sample)
@@ -121,6 +122,8 @@ class PublishingHealthStage(HealthStage):
             self._saved_at = tick.monotonic
             self._store.save(self._evaluator.records)
         if self._publisher.update(tick, evaluation, self._evaluator, self.host_fields):
+            has_problems = self._evaluator.has_problems
+            self._poller.interval = QUICK_POLL_SECONDS if has_problems else SLOW_POLL_SECONDS
             self._poller.wake()
         return self._with_health(sample, evaluation)
 
@@ -131,11 +134,9 @@ class PublishingHealthStage(HealthStage):
 
     def close(self) -> None:
         self._poller.close()
-        records = self._evaluator.records
-        self._store.save(records)
+        self._store.save(self._evaluator.records)
         self._store.close()
-        has_problems = any(record.problems for record in records.values())
-        self._publisher.close(keep=has_problems or self._has_seen_xids)
+        self._publisher.close(keep=self._evaluator.has_problems or self._has_seen_xids)
         super().close()
 
     def _log_older_problems(self, events: list[Point]) -> None:

@@ -55,7 +55,7 @@ class StatusPublisher:
         if tick.monotonic - self._refreshed_at >= REFRESH_SECONDS:
             self._refreshed_at, self._is_refresh_due = tick.monotonic, True
             # A record with a problem has the readings that will later show a reset.
-            has_changed |= any(record.problems for record in evaluator.records.values())
+            has_changed |= evaluator.has_problems
         if has_changed and self._full is not None:
             self._prepare(self._full, evaluator, host())
         return has_changed

@@ -8,7 +8,8 @@ from gpumon.model.released_texts import health_codes_in
 
 WORK_FIELDS = ("utilization_percent", "encoder_utilization_percent", "decoder_utilization_percent")
 IDLE_PERCENT = 1.0  # a holder is idle while its work is below this
-IDLE_SHARE_PERCENT = 90  # a longer span counts as idle if at least this share of it was idle
+# A longer span counts as idle if at least this share of it was idle.
+IDLE_SHARE_PERCENT = 90
 # Without a daemon, idle time counts from the start of `top`, so a shorter time would mislead.
 MIN_SHOWN_IDLE_SECONDS = 10
 # If more of the memory is in use, the GPU has a holder that the driver does not list.

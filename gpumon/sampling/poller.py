@@ -15,7 +15,8 @@ class Poller:
 
     def __init__(self, poll: Callable[[], None], interval: float, errors: PartErrors) -> None:
         self.has_polled = threading.Event()
-        self._poll, self._interval, self._errors = poll, interval, errors
+        self.interval = interval
+        self._poll, self._errors = poll, errors
         self._wakes: SimpleQueue[None] = SimpleQueue()  # waiting on it costs less than on an Event
         self._is_stopped = False
         self._thread = threading.Thread(target=self._run, name="gpumon-poller", daemon=True)
@@ -42,4 +43,4 @@ class Poller:
             if not self.has_polled.is_set():
                 self.has_polled.set()
             with contextlib.suppress(Empty):
-                self._wakes.get(timeout=self._interval)
+                self._wakes.get(timeout=self.interval)

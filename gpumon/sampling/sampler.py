@@ -198,10 +198,9 @@ class Sampler:
         return self._clock.wall_ns() - round(self._clock.monotonic() * SECOND)
 
     def _follow_clock(self, subscriptions: list[Subscription]) -> list[Point]:
-        # A pause between reading the two clocks would look like a step, so they are read twice.
-        step_ns = min(
-            (self._clock_offset_ns() - self._offset_ns for _ in range(2)), key=lambda ns: abs(ns)
-        )
+        step_ns = self._clock_offset_ns() - self._offset_ns
+        if abs(step_ns) >= CLOCK_STEP_NS:  # a pause between reading the two clocks looks the same
+            step_ns = min(step_ns, self._clock_offset_ns() - self._offset_ns, key=abs)
         self._offset_ns += step_ns
         if abs(step_ns) < CLOCK_STEP_NS:
             return []

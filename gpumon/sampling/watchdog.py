@@ -2,9 +2,9 @@
 
 import contextlib
 import threading
-from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from operator import length_hint
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -28,7 +28,7 @@ def heartbeat_function() -> Callable[[], None]:
 
 class _Round:
     def __init__(self, jobs: list[tuple[Any, Callable[[], Any]]]) -> None:
-        self.queue = deque(jobs)
+        self.queue = iter(jobs)
         self.pending = {key for key, _ in jobs}
         self.threads: dict[Any, int] = {}
         self.results: dict[Any, Any] = {}
@@ -71,7 +71,7 @@ class Watchdog:
             with contextlib.suppress(Empty):
                 round_.done.get(timeout=CHECK_SECONDS)
                 break
-            for _ in range(len(round_.queue)):
+            for _ in range(length_hint(round_.queue)):
                 _thread(self._work, round_)
             beating = round_.take_heartbeats()
             quiet = {
@@ -103,12 +103,10 @@ class Watchdog:
             self._work(round_, is_kept=True)
 
     def _work(self, round_: _Round, is_kept: bool = False) -> None:
-        with contextlib.suppress(IndexError):  # the queue is empty
-            while True:
-                key, job = round_.queue.popleft()
-                round_.threads[key] = threading.get_ident()
-                round_.results[key] = self._attempt(key, job)
-                round_.pending.discard(key)
+        for key, job in round_.queue:  # other threads may take jobs from the same iterator
+            round_.threads[key] = threading.get_ident()
+            round_.results[key] = self._attempt(key, job)
+            round_.pending.discard(key)
         if is_kept:
             self._worker_is_free = True
         if not round_.pending:

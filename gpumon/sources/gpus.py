@@ -49,15 +49,19 @@ class GpuSource:
         if self.connection.released:
             self._seen.clear()  # boards may be replaced while the driver is released
             return self._take_events(tick)
-        readers = dict(enumerate(self.connection.gpus))
+        readers = self.connection.gpus
         jobs: dict[Any, Callable[[], Any]] = {}
         if readers or self.connection.is_up:
             jobs["poll"] = partial(self.connection.poll, tick.depth is Depth.FULL)
         if tick.depth is Depth.EVENTS:
             self._watchdog.run(jobs)
             return self._take_events(tick)
-        wanted = [i for i, reader in readers.items() if is_selected(reader.tags or (), tick.gpus)]
-        results = self._watchdog.run(jobs | {i: partial(readers[i].read, tick) for i in wanted})
+        wanted = []
+        for index, reader in enumerate(readers):
+            if not tick.gpus or is_selected(reader.tags or (), tick.gpus):
+                wanted.append(index)
+                jobs[index] = partial(reader.read, tick)
+        results = self._watchdog.run(jobs)
         points, failures = [], {}
         for index in wanted:
             if isinstance(outcome := results.get(index, STALLED), list):

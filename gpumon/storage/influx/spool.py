@@ -18,6 +18,7 @@ from gpumon.storage.influx.segments import append_whole, pack, unpack
 FORMAT_VERSION = 1
 SEGMENT_BYTES = 1_000_000  # before compression: one request
 LINES_PER_APPEND = 500
+CACHE_BYTES = 100_000
 MEMORY_LIMIT = 16_000_000
 REJECTED_LIMIT = 16_000_000
 _SUFFIX = ".lp.gz"
@@ -56,6 +57,8 @@ class Spool:
         self._limit = limit
         self._memory_size = 0
         self._segments: list[Segment] = []  # oldest first
+        # The newest segment's bytes and their text, so that sending it needs no decompression.
+        self._newest = (b"", b"")
         self._slot = folder
         self._slot_lock: IO[bytes] | None = None
         self._lock = threading.RLock()
@@ -142,7 +145,7 @@ class Spool:
                 self._slot_lock.close()
 
     def _claim_slot(self) -> None:
-        if self._slot_lock and (self._slot / "lock").exists():
+        if self._slot_lock and os.path.exists(f"{self._slot}/lock"):
             return
         self.folder.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         for number in itertools.count():
@@ -188,6 +191,8 @@ class Spool:
             self._memory_size += len(member)
         if segment is fresh:
             self._segments.append(fresh)
+        packed, text = (b"", b"") if segment is fresh else self._newest
+        self._newest = (packed + member, text + data) if len(text) < CACHE_BYTES else (b"", b"")
         segment.size += len(member)
         segment.lines = (segment.lines or 0) + count
         segment.room -= len(data)
@@ -234,7 +239,8 @@ class Spool:
             data = segment.memory or (self._slot / segment.name).read_bytes()
         except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
             data = b""
-        lines, expected = unpack(data)
+        packed, text = self._newest
+        lines, expected = (text.splitlines(keepends=True), 0) if data == packed else unpack(data)
         with self._lock:
             missing = (expected if segment.lines is None else segment.lines) - len(lines)
             self.size += len(data) - segment.size
