@@ -1,13 +1,11 @@
-"""Identifies a server, creates a database and sets its retention. Servers differ in all three."""
+"""Identifies a server and creates a database. Servers differ in both."""
 
-import math
 import re
 from email.utils import parsedate_to_datetime
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from gpumon.model.errors import Failure
-from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS
 from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server
 
@@ -71,63 +69,17 @@ def create_database(server: Server) -> None:
     """Creates the database on InfluxDB 1 or 2. Other servers create it with the first write."""
     name = server.endpoint.database
     if identify(server).generation == "2":
-        organizations = _call_api(server, "GET", "/api/v2/orgs").get("orgs", [])
+        organizations = call_api(server, "GET", "/api/v2/orgs").get("orgs", [])
         if len(organizations) != 1:
             message = "The token does not belong to exactly one organization."
             raise Failure(message, cause=AdminFault.NO_SINGLE_ORGANIZATION)
-        _call_api(
-            server, "POST", "/api/v2/buckets", {"orgID": organizations[0]["id"], "name": name}
-        )
+        call_api(server, "POST", "/api/v2/buckets", {"orgID": organizations[0]["id"], "name": name})
     else:
         server.query(f"CREATE DATABASE {quote_name(name)}")
 
 
-def set_retention(server: Server, retention: float) -> None:
-    """Sets the retention, in seconds, of the database's default policy, where gpumon writes."""
-    name, identity = server.endpoint.database, identify(server)
-    seconds = 0 if math.isinf(retention) else round(retention)
-    shard = _shard_seconds(retention)
-    if identity.generation == "1":
-        server.query(f"CREATE DATABASE {quote_name(name)}")
-        (policies,) = server.query(f"SHOW RETENTION POLICIES ON {quote_name(name)}")
-        rows = [dict(zip(policies["columns"], row, strict=True)) for row in policies["values"]]
-        default = next((row["name"] for row in rows if row["default"]), "autogen")
-        server.query(
-            f"ALTER RETENTION POLICY {quote_name(default)} ON {quote_name(name)}"
-            f" DURATION {seconds}s SHARD DURATION {shard}s"
-        )
-    elif identity.generation == "2":
-        if not _bucket_ids(server):
-            create_database(server)
-        rule = {"type": "expire", "everySeconds": seconds, "shardGroupDurationSeconds": shard}
-        for bucket in _bucket_ids(server)[:1]:
-            _call_api(server, "PATCH", f"/api/v2/buckets/{bucket}", {"retentionRules": [rule]})
-    elif identity.generation == "3":
-        period = {"retention_period": f"{seconds}s"} if seconds else {}
-        path, body = "/api/v3/configure/database", {"db": name, **period}
-        if _with_token(server).request("POST", path, body=body).status != 200:  # it may exist
-            _call_api(server, "PUT", path, body)
-    else:
-        message = f"gpumon cannot set the retention of {identity.kind}."
-        raise Failure(message, cause=AdminFault.UNSUPPORTED_SERVER)
-
-
-def _shard_seconds(retention: float) -> int:
-    """Returns the length of a shard that InfluxDB uses by default for this retention."""
-    if retention < 2 * DAY_SECONDS:
-        return HOUR_SECONDS
-    return DAY_SECONDS if retention < 180 * DAY_SECONDS else 7 * DAY_SECONDS
-
-
-def _bucket_ids(server: Server) -> list[str]:
-    reply = _with_token(server).request(
-        "GET", "/api/v2/buckets", {"name": server.endpoint.database}
-    )
-    return [bucket["id"] for bucket in reply.json().get("buckets", [])]
-
-
-def _call_api(server: Server, method: str, path: str, body: object = b"") -> dict[str, Any]:
-    reply = _with_token(server).request(method, path, body=body)
+def call_api(server: Server, method: str, path: str, body: object = b"") -> dict[str, Any]:
+    reply = with_token(server).request(method, path, body=body)
     if reply.status not in (200, 201):
         raise Failure(
             f"{server.endpoint.url} answered {server.explain(reply)}.", cause=reply.status
@@ -135,7 +87,7 @@ def _call_api(server: Server, method: str, path: str, body: object = b"") -> dic
     return reply.json()
 
 
-def _with_token(server: Server) -> Server:
+def with_token(server: Server) -> Server:
     """Returns a client that sends the password as a token. The v2 and v3 APIs take no login."""
     endpoint = server.endpoint
     password = endpoint.password or ""

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from gpumon.model.errors import Failure, log
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.client import NetworkFault, Reply, Unreachable
+from gpumon.storage.influx.retention import Retention
 from gpumon.storage.influx.server import Server
 from gpumon.storage.influx.texts import text_lines
 
@@ -66,7 +67,7 @@ class Delivery:
     def __init__(
         self,
         server: Server,
-        retention: float | None,
+        retention: Retention | None,
         refuse: Callable[[list[bytes], int, str], None],
     ) -> None:
         self._server = server
@@ -151,8 +152,7 @@ class Delivery:
         if (probe := self._server.write([])).status in (401, 429, 502, 503, 504):
             raise self._try_later_error(probe)
         try:
-            admin.set_retention(self._server, self._retention)
-            log.info("Set the retention of the database %s.", self._server.endpoint.database)
+            self._retention.apply(self._server, is_new_database=again)
         except Unreachable:
             raise
         except Failure as error:

@@ -30,7 +30,7 @@ class InfluxWriter(Store):
 
     def __init__(self, settings: Settings, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._retention = settings.retention_duration
+        self._settings = settings
         self._encoder = Encoder(settings.labels, settings.legacy_fields)
         self._spool = Spool(spool_folder(settings.state_folder, endpoint), settings.spool_limit)
         self._server: Server | None = None
@@ -82,10 +82,11 @@ class InfluxWriter(Store):
 
     def _run(self) -> None:
         from gpumon.storage.influx.delivery import Delivery
+        from gpumon.storage.influx.retention import retention_of
         from gpumon.storage.influx.server import Server
 
         self._server = Server(self._endpoint)
-        delivery = Delivery(self._server, self._retention, self._refuse)
+        delivery = Delivery(self._server, retention_of(self._settings), self._refuse)
         backoff, adopt_at = FIRST_BACKOFF, 0.0
         while not self._closed.is_set():
             if time.monotonic() >= adopt_at:
