@@ -25,6 +25,7 @@ class SteppedDaemon(Output):
         clock = Clock(lambda: start_ns + self.second * SECOND, lambda: start + self.second)
         self.recorder = DaemonRecorder(load_settings(options), stores, [self])
         self._sources = [GpuSource(NvidiaDriver()), HostSource()]
+        self.connection = self._sources[0].connection
         self._sampler = Sampler(self._sources, clock)
         self._sampler.subscriptions = (self.recorder.subscription,)
         for source in self._sources:
@@ -53,7 +54,7 @@ class SteppedDaemon(Output):
 
     def stop(self):
         self.recorder.stop()
-        wait_for(self._sources[0].connection.close)
+        wait_for(self.connection.close)
         for source in self._sources:
             source.close()
         for job in self._jobs:

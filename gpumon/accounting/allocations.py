@@ -4,11 +4,12 @@ import contextlib
 import time
 from pathlib import Path
 
-from gpumon.accounting.holders import HIDDEN
+from gpumon.accounting.holders import HIDDEN, without_empty_listings
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.errors import PartErrors, WarnOnce
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.job_ids import short_job_id
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, Tags, make_tags
 from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.poller import Poller
@@ -25,7 +26,7 @@ JobsByGpu = dict[str, list[str]]
 
 
 class AllocationStage(Stage):
-    """It needs HolderStage before it.
+    """Adds a holder for each job that has a GPU with no process. It follows HolderStage.
 
     The folder has dcgm-exporter's format: a file for each GPU's index, with a job ID on each line.
     """
@@ -50,7 +51,7 @@ class AllocationStage(Stage):
         holders, held_since, added = by_gpu(points, PROCESS), {}, {}
         for gpu in (point for point in points if point.measurement == GPU):
             for job in self._jobs.get(gpu.tag("gpu") or "", ()):
-                since = self._held_since.get((gpu.tags, job), tick.time_ns / 1e9)
+                since = self._held_since.get((gpu.tags, job), tick.time_ns / SECOND)
                 held_since[gpu.tags, job] = since
                 if "processes" in gpu.fields and not holders[gpu_id(gpu.tags)]:
                     tags = gpu.tags + self._owner(job)
@@ -64,14 +65,7 @@ class AllocationStage(Stage):
         return sample._replace(points=[*points, *added.values()])
 
     def on_failure(self, sample: Sample) -> Sample:
-        """A GPU with no process may be a job's, so it is neither free nor billed as unheld."""
-        points = [
-            point._replace(fields={n: v for n, v in point.fields.items() if n != "processes"})
-            if point.measurement == GPU and point.fields.get("processes") == 0
-            else point
-            for point in sample.points
-        ]
-        return sample._replace(points=points)
+        return sample._replace(points=without_empty_listings(sample.points))
 
     def close(self) -> None:
         self._poller.close()

@@ -44,6 +44,16 @@ def without_holders(points: list[Point]) -> list[Point]:
     ]
 
 
+def without_empty_listings(points: list[Point]) -> list[Point]:
+    """Makes the holders of a GPU with no process unknown, for when a job may have been given it."""
+    return [
+        point._replace(fields={n: v for n, v in point.fields.items() if n != "processes"})
+        if point.measurement in (GPU, MIG) and point.fields.get("processes") == 0
+        else point
+        for point in points
+    ]
+
+
 def _total(processes: list[Fields], anonymous: bool) -> Fields:
     known = defaultdict(list)
     for process in processes:

@@ -8,6 +8,7 @@ from gpumon.accounting.holders import JOB_FIELDS
 from gpumon.accounting.shares import BoardWork, Share, shares
 from gpumon.model.catalogue import GPU, PROCESS
 from gpumon.model.gpus import by_gpu, gpu_id
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.states import work_percent
 from gpumon.sampling.sampler import Tick
@@ -118,11 +119,14 @@ class _Account:
         joules = max(0, span.from_power - self._segment_joules)
         split = None
         if self._holders is not None:
-            held = {tags: readings.get(tags) or _kept(f) for tags, f in self._holders.items()}
+            held = {
+                tags: readings.get(tags) or _fields_after_leaving(f)
+                for tags, f in self._holders.items()
+            }
             board = BoardWork(self._use.value, self._work.value, self._infrastructure_percent)
             split = dict(zip(held, shares(list(held.values()), board), strict=True))
             self._last_known |= held
-        began = self._last_tick.time_ns / 1e9 - seconds
+        began = self._last_tick.time_ns / SECOND - seconds
         self._idle_since = {
             tags: self._idle_since.get(tags, began)
             for tags, share in (split or {}).items()
@@ -137,7 +141,10 @@ class _Account:
 
     def _entries(self, gpu_tags: Tags, span: Span) -> dict[Tags, Fields]:
         board = defaultdict(float, _board_entry(span, self._interval_use))
-        entries = {tags: defaultdict(float, _kept(f)) for tags, f in self._last_known.items()}
+        entries = {
+            tags: defaultdict(float, _fields_after_leaving(f))
+            for tags, f in self._last_known.items()
+        }
         for seconds, from_power, split in self._segments:
             part = from_power / total if (total := self._segment_joules) else seconds / span.seconds
             joules = None if span.joules is None else span.joules * part
@@ -167,7 +174,7 @@ class _Mean:
         return round(self.area / self.seconds, 9) if self.seconds else None
 
 
-def _kept(holder: Fields) -> Fields:
+def _fields_after_leaving(holder: Fields) -> Fields:
     return {name: holder[name] for name in _KEPT_AFTER_LEAVING if name in holder}
 
 

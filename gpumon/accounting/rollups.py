@@ -23,7 +23,7 @@ class HourlyRollups:
     def __init__(self) -> None:
         self._hour_ns: int | None = None
         self._time_ns = 0
-        self._has_the_start = False
+        self._saw_hour_start = False
         self._incomplete_hours: set[int] = set()
         self._sums: defaultdict[tuple[str, Tags], Fields] = defaultdict(dict)
 
@@ -31,14 +31,14 @@ class HourlyRollups:
         """Takes a tick's points. Returns what is to be stored beside them."""
         due = []
         if (hour_ns := time_ns - time_ns % HOUR) != self._hour_ns:
-            goes_on = self._hour_ns == hour_ns - HOUR
+            is_next_hour = self._hour_ns == hour_ns - HOUR
             due = self.so_far(
-                is_whole=self._has_the_start
-                and goes_on
+                is_whole=self._saw_hour_start
+                and is_next_hour
                 and self._hour_ns not in self._incomplete_hours
             )
             self._incomplete_hours &= {hour_ns}
-            self._hour_ns, self._has_the_start = hour_ns, goes_on
+            self._hour_ns, self._saw_hour_start = hour_ns, is_next_hour
             self._time_ns = hour_ns + random.SystemRandom().randrange(MINUTE)
             self._sums.clear()
             due.append(Point(SUMS, (), {"sums_opened": 1}, self._time_ns))

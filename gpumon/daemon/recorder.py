@@ -7,6 +7,7 @@ from gpumon.config.locks import LeaderLock, fingerprint
 from gpumon.config.settings import Settings
 from gpumon.daemon.saved_clock import SavedClockStage
 from gpumon.daemon.stages import AgentStage, StandbyHealthStage, UrgentSampleStage
+from gpumon.health.stage import HealthStage
 from gpumon.model.points import Point
 from gpumon.recording.recorder import Recorder
 from gpumon.recording.stages import deciding_stages
@@ -57,6 +58,9 @@ class DaemonRecorder(Recorder):
     def write(self, tick: Tick, points: list[Point]) -> None:
         if self._next_stages and tick.depth is Depth.FULL:
             self.pipeline.stages, self._next_stages = self._next_stages, None
+            for stage in self.pipeline.stages:
+                if isinstance(stage, HealthStage):
+                    stage.add_missed_events(self._standby_health.recent_events(tick))
             self._standby_health.stop_polling()
         super().write(tick, points)
 
@@ -71,6 +75,7 @@ class DaemonRecorder(Recorder):
     def _try_to_take_over(self) -> None:
         if self._lock_poller and self._lock.try_acquire():
             self._next_stages = self._leader_stages()
+            self.subscription.is_urgent = True
             self._lock_poller.stop()
 
     def _leader_stages(self) -> list[Stage]:

@@ -1,15 +1,25 @@
 """The stages that only the daemon has."""
 
+from collections import deque
+
 from gpumon import __version__
+from gpumon.config.settings import Settings
 from gpumon.health.client import HealthClient
 from gpumon.health.evaluator import VERDICT_FIELDS
-from gpumon.model.catalogue import AGENT, GPU, SCHEMA_VERSION
-from gpumon.model.events import is_health_change
+from gpumon.health.stage import MAX_RETRIED
+from gpumon.model.catalogue import AGENT, EVENT, GPU, SCHEMA_VERSION
+from gpumon.model.events import EventKind, is_health_change
 from gpumon.model.points import Point, printable, valid_fields
 from gpumon.recording.recorder import Recorder
 from gpumon.sampling.pipeline import Sample, Stage
-from gpumon.sampling.sampler import Subscription
+from gpumon.sampling.sampler import Subscription, Tick
 from gpumon.sampling.schedule import Depth
+
+TAKEOVER_SECONDS = 10  # from the leader's last sample to the next leader's first, at the most
+_DRIVER_KINDS = (
+    *(EventKind.DRIVER_DOWN, EventKind.DRIVER_UP),
+    *(EventKind.DRIVER_RELEASED, EventKind.DRIVER_RESUMED),
+)
 
 
 class AgentStage(Stage):
@@ -62,6 +72,21 @@ class UrgentSampleStage(Stage):
 class StandbyHealthStage(HealthClient):
     """Shows health in the outputs of a daemon that is not the leader. Only the leader stores it."""
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._xids: deque[tuple[float, Point]] = deque(maxlen=MAX_RETRIED)
+        self._driver_events: list[Point] = []
+
     def process(self, sample: Sample) -> Sample:
+        for point in sample.points:
+            if point.measurement == EVENT and point.tag("kind") == EventKind.XID:
+                self._xids.append((sample.tick.monotonic, point))
+            elif point.measurement == EVENT and point.tag("kind") in _DRIVER_KINDS:
+                self._driver_events = [*self._driver_events[-1:], point]
         unstored = frozenset([*VERDICT_FIELDS, "xid_errors"])
-        return super().process(sample)._replace(unstored_fields=unstored)
+        return super().process(sample)._replace(unstored_gpu_fields=unstored)
+
+    def recent_events(self, tick: Tick) -> list[Point]:
+        """Returns the driver's state, and the Xids that may have come after the leader's stop."""
+        recent = (xid for at, xid in self._xids if tick.monotonic - at <= TAKEOVER_SECONDS)
+        return [*self._driver_events, *recent]

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpumon.accounting.rollup_state import RollupStage
+from gpumon.accounting.rollup_stage import RollupStage
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import PartErrors

@@ -42,7 +42,7 @@ class ClearRequests:
     def _parse(self, paths: list[Path]) -> dict[str, int]:
         cleared: dict[str, int] = {}
         for file in read_files(paths):
-            is_allowed = file.is_systems or file.status.st_uid in self._user_ids
+            is_allowed = file.is_system or file.status.st_uid in self._user_ids
             if is_allowed and isinstance(file.content, dict):
                 for key, time_ns in file.content.items():
                     if isinstance(time_ns, int):

@@ -8,7 +8,7 @@ from gpumon.health.clear_requests import ClearRequests
 from gpumon.health.evaluator import VERDICT_FIELDS, HealthEvaluator
 from gpumon.health.fault_store import FaultStore, Record
 from gpumon.health.host_signals import HostSignalReader
-from gpumon.health.stage import HealthStage
+from gpumon.health.stage import HealthStage, without_xid_count
 from gpumon.health.status_file import HealthStatus, most_trusted, read_statuses, trust_rank
 from gpumon.model.catalogue import GPU
 from gpumon.model.errors import PartErrors, UsageError
@@ -46,9 +46,9 @@ class HealthClient(HealthStage):
         self._poller = Poller(self._read_files, POLL_SECONDS, PartErrors())
 
     def process(self, sample: Sample) -> Sample:
-        evaluated = self._evaluate(sample).points
+        evaluated, self._unstored_events = self._evaluate(sample).points, []
         if sample.tick.depth is not Depth.FULL:
-            return sample
+            return without_xid_count(sample)
         live = self.live_statuses
         whole = [status for status in live if status.covers_all_gpus]
         self.host = reported_host(whole) if whole else self.host_fields()

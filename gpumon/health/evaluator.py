@@ -11,6 +11,7 @@ from gpumon.health.rules import STEADY_FIELDS
 from gpumon.model.catalogue import EVENT, GPU
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import gpu_id, gpu_tags, is_selected
+from gpumon.model.periods import MILLISECOND
 from gpumon.model.points import Fields, Point, Tags, printable
 from gpumon.model.states import Health, word
 from gpumon.model.xids import REBOOT, RESET, switch_event, switch_problem, xid_event, xid_problem
@@ -149,7 +150,7 @@ class HealthEvaluator:
                 self._is_released = kind == EventKind.DRIVER_RELEASED
             if kind == EventKind.DRIVER_RELEASED:  # a GPU cannot be reset while it is held open
                 for faults in self._faults.values():
-                    faults.note_no_reset(each.time_ns)
+                    faults.mark_not_yet_reset(each.time_ns)
             if kind == EventKind.DRIVER_DOWN and each.fields.get("health"):
                 problems[_DRIVER] = Problem(Health.FAULTY, message, each.time_ns)
             elif kind == EventKind.DRIVER_UP:
@@ -218,8 +219,8 @@ class HealthEvaluator:
                     faults.resolve_xids(entry.time_ns, "the driver was loaded again")
             elif xid := self._take_entry(entry, signals.bus):
                 # Two events with the same time would overwrite each other.
-                last_ms = max(last_ms + 1, entry.time_ns // 10**6)
-                yield xid._replace(time_ns=last_ms * 10**6)
+                last_ms = max(last_ms + 1, entry.time_ns // MILLISECOND)
+                yield xid._replace(time_ns=last_ms * MILLISECOND)
 
     def _take_entry(self, entry: KernelEntry, bus: Bus | None) -> Point | None:
         """Returns the entry's event, unless it is a repeat or about a GPU that is not ours."""
@@ -257,7 +258,7 @@ class HealthEvaluator:
                 self._stalled_since.pop(key, None)
                 faults.record.problems.pop(_DOWN, None)
                 continue
-            faults.note_no_reset(tick.time_ns)
+            faults.mark_not_yet_reset(tick.time_ns)
             since = self._stalled_since.get(key)
             may_recover = since is not None and tick.monotonic - since < STALL_SECONDS
             if not (may_recover and self._debounce_faults):

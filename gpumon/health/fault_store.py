@@ -39,7 +39,7 @@ class Record:
     most_links: int = 0
     has_wired_links: bool = False
     last_readings: dict[str, float] = field(default_factory=dict)  # those that show a reset
-    not_reset_ns: int = 0  # any reset that they show came after this
+    not_reset_ns: int = 0  # the GPU had not been reset at this time
     contained_errors: int = 0  # uncorrected ECC errors that Xid 94 accounts for
     cleared_ns: int = 0
     kernel_sequence: int = -1  # in the machine's record: the last kernel log entry that was read

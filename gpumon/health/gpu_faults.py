@@ -96,7 +96,7 @@ class GpuFaults:
         """
         record = self.record
         self._look_for_reset(tick.time_ns, fields)
-        self.note_no_reset(tick.time_ns)
+        self.mark_not_yet_reset(tick.time_ns)
         if self._has_passed_all_rules and not has_new_readings and not record.problems:
             rules, rates = _LOAD_RULES, self._rates.add_unchanged(tick.monotonic)
         else:
@@ -117,7 +117,7 @@ class GpuFaults:
                 self._note_passing(key, rule, tick.monotonic)
         self._has_passed_all_rules = not (self._debounces or record.problems or record.accepted)
 
-    def note_no_reset(self, now_ns: int) -> None:
+    def mark_not_yet_reset(self, now_ns: int) -> None:
         """Notes that any later reset resolves the Xids that are known now."""
         known_ns = [problem.last_ns for problem in self.record.problems.values()]
         self.record.not_reset_ns = max([now_ns, *known_ns])

@@ -24,7 +24,7 @@ _OTHER_ACTIONS = {3: "end the jobs that use it peer to peer", 5: "recover its IM
 _HEAT = ("throttle_thermal", "throttle_software_thermal", "throttle_hardware_thermal")
 _DESKTOP_NAMES = ("GeForce", "RTX", "Quadro", "TITAN")
 REPLACE = "replace the board"
-_, DEGRADED, FAULTY = Health
+DEGRADED, FAULTY = Health.DEGRADED, Health.FAULTY
 
 # Fields that change only when something happens to a GPU. The others change with its load.
 # A rule that reads only these fields is run when one of them has changed on any GPU.
@@ -178,7 +178,7 @@ def _links_down(gpu: Evidence) -> str | None:
     return f"{expected - links} of {expected} NVLinks are down: {RESET_LATER}, or reseat it"
 
 
-def _usual(values: Sequence[float]) -> float:
+def _high_median(values: Sequence[float]) -> float:
     """Returns the high median. Importing `statistics` for it would cost the daemon 0.6 MiB."""
     return sorted(values)[len(values) // 2]
 
@@ -189,7 +189,7 @@ def _is_in_server(gpu: Evidence) -> bool:
     return "Server" in gpu.model or not (is_desktop_name or "fan_percent" in gpu.fields)
 
 
-def _is_awake(gpu: Fields) -> bool:
+def _is_at_full_power(gpu: Fields) -> bool:
     """At rest, a link slows down and narrows to save power."""
     return bool(gpu.get("pstate", 0) <= 2)
 
@@ -197,9 +197,9 @@ def _is_awake(gpu: Fields) -> bool:
 def _narrow_link(gpu: Evidence) -> str | None:
     lanes = gpu.fields.get("pcie_link_lanes")
     others = [each["pcie_link_lanes"] for each in gpu.siblings if "pcie_link_lanes" in each]
-    if not (lanes and others and _is_awake(gpu.fields) and _is_in_server(gpu)):
+    if not (lanes and others and _is_at_full_power(gpu.fields) and _is_in_server(gpu)):
         return None
-    usual = _usual(others)
+    usual = _high_median(others)
     if lanes >= min(usual, gpu.fields.get("pcie_link_max_lanes", usual)):
         return ""
     return f"its PCIe link has {lanes} lanes, and its siblings' {usual}: reseat the board"
@@ -212,7 +212,7 @@ def _slow_link(gpu: Evidence) -> str | None:
         return None
     if not fields["pcie_link_generation"] == 1 < fields.get("pcie_link_max_generation", 1):
         return ""
-    if _is_awake(fields) and fields.get("utilization_percent", 0) >= LOADED_PERCENT:
+    if _is_at_full_power(fields) and fields.get("utilization_percent", 0) >= LOADED_PERCENT:
         return "its PCIe link stays at generation 1 under load: reseat the board"
     return None
 
@@ -222,7 +222,7 @@ def _low_power(gpu: Evidence) -> str | None:
     others = [each["power_limit_watts"] for each in gpu.siblings if "power_limit_watts" in each]
     if not (watts and others and _is_in_server(gpu)):
         return None
-    if watts >= LOW_POWER_SHARE * (usual := _usual(others)):
+    if watts >= LOW_POWER_SHARE * (usual := _high_median(others)):
         return ""
     return (
         f"its power limit is {watts:.0f} W, and its siblings' {usual:.0f} W:"

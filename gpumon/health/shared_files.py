@@ -27,7 +27,7 @@ class SharedFile(NamedTuple):
     content: Any
 
     @property
-    def is_systems(self) -> bool:
+    def is_system(self) -> bool:
         """Whether root wrote it, or a user whom root has allowed to write to /run/gpumon."""
         return self.status.st_uid == 0 or self.path.parent == shared_folders()[0]
 
@@ -74,9 +74,13 @@ def read_files(paths: Iterable[Path]) -> Iterator[SharedFile]:
                 yield file._replace(content=file.content["content"])
 
 
+def _open_without_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
 def _read(path: Path) -> SharedFile:
     """Any user can put anything into /dev/shm, so this follows no link and waits for no pipe."""
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with open(path, "rb", opener=_open_without_waiting) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise ValueError("it is not a regular file")
         try:

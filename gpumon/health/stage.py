@@ -15,7 +15,7 @@ from gpumon.health.status_publisher import StatusPublisher
 from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import PartErrors, log
 from gpumon.model.events import is_health_change
-from gpumon.model.points import Fields, Point, without_names
+from gpumon.model.points import Fields, Point, without_gpu_fields
 from gpumon.model.states import word
 from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.poller import Poller
@@ -26,6 +26,7 @@ from gpumon.sources.system import boot_id
 # How often requests to clear are read: while there is a problem to clear, and otherwise.
 QUICK_POLL_SECONDS, SLOW_POLL_SECONDS = 1.0, 5.0
 SAVE_SECONDS = 300  # for the readings that will later show a reset
+SIGNAL_SAVE_SECONDS = 1  # so that a flood of Xids does not become a flood of writes
 MAX_RETRIED = 1000  # events, and entries of the kernel log
 
 
@@ -33,10 +34,10 @@ class NoHealthStage(Stage):
     """Removes the source's 0 in `xid_errors`, since only a health stage counts Xids."""
 
     def process(self, sample: Sample) -> Sample:
-        return _without_xid_count(sample)
+        return without_xid_count(sample)
 
     def on_failure(self, sample: Sample) -> Sample:
-        return _without_xid_count(sample)
+        return without_xid_count(sample)
 
 
 class HealthStage(Stage):
@@ -49,17 +50,23 @@ class HealthStage(Stage):
         self._signals = signals
         self._cleared_ns: Mapping[str, int] = {}
         self._has_seen_xids = False
-        # These stay until the evaluator has taken them, so that a failure cannot hide a fault.
-        self._missed_events: list[Point] = []
-        self._kernel_entries: list[KernelEntry] = []
+        # These wait here until they have been dealt with, so that a failure cannot hide a fault.
+        self._unevaluated_events: list[Point] = []
+        self._unevaluated_entries: list[KernelEntry] = []
+        self._unstored_events: list[Point] = []
+        self._evaluated: Sample | None = None
 
     def process(self, sample: Sample) -> Sample:
         return self._with_health(sample, self._evaluate(sample))
 
     def on_failure(self, sample: Sample) -> Sample:
-        events = [point for point in sample.points if point.measurement == EVENT]
-        self._missed_events = (self._missed_events + events)[:MAX_RETRIED]
-        return _without_xid_count(sample)
+        if sample is not self._evaluated:
+            self.add_missed_events([p for p in sample.points if p.measurement == EVENT])
+        return without_xid_count(sample)
+
+    def add_missed_events(self, events: list[Point]) -> None:
+        """Takes events of earlier ticks, which are then evaluated with the next tick."""
+        self._unevaluated_events = (self._unevaluated_events + events)[:MAX_RETRIED]
 
     def host_fields(self) -> Fields:
         """Returns the fields of the agent point that are about health."""
@@ -77,11 +84,15 @@ class HealthStage(Stage):
         if self._signals:
             has_events = EVENT in [point.measurement for point in points]
             new = self._signals.read(tick, points, has_events)
-            self._kernel_entries = [*self._kernel_entries[:MAX_RETRIED], *new.kernel]
-            signals = new._replace(kernel=self._kernel_entries, cleared_ns=self._cleared_ns)
+            self._unevaluated_entries = [*self._unevaluated_entries[:MAX_RETRIED], *new.kernel]
+            signals = new._replace(kernel=self._unevaluated_entries, cleared_ns=self._cleared_ns)
             self._has_seen_xids |= any(entry.code for entry in new.kernel)
-        evaluation = self._evaluator.evaluate(tick, points, signals, self._missed_events)
-        self._missed_events, self._kernel_entries = [], []
+        evaluation = self._evaluator.evaluate(tick, points, signals, self._unevaluated_events)
+        self._unevaluated_events, self._unevaluated_entries = [], []
+        self._evaluated = sample
+        if self._unstored_events:
+            evaluation = evaluation._replace(events=self._unstored_events + evaluation.events)
+        self._unstored_events = evaluation.events[-MAX_RETRIED:]
         return evaluation
 
     def _with_health(self, sample: Sample, evaluation: Evaluation) -> Sample:
@@ -89,6 +100,7 @@ class HealthStage(Stage):
             sample = sample._replace(agent_fields=sample.agent_fields | self.host_fields())
         elif evaluation.points is sample.points and not evaluation.events:
             return sample
+        self._unstored_events = []
         return sample._replace(points=evaluation.points + evaluation.events)
 
 
@@ -112,19 +124,19 @@ class PublishingHealthStage(HealthStage):
 
     def process(self, sample: Sample) -> Sample:
         tick, evaluation = sample.tick, self._evaluate(sample)
-        for event in evaluation.events:
-            _log_event(event)
         if self._is_new and tick.depth is Depth.FULL:
             self._is_new = False
             self._log_older_problems(evaluation.events)
-        wait = 0 if evaluation.events else 1 if evaluation.has_signals else SAVE_SECONDS
-        if tick.monotonic - self._saved_at >= wait:
+        wait = SIGNAL_SAVE_SECONDS if evaluation.has_signals else SAVE_SECONDS
+        if evaluation.events or tick.monotonic - self._saved_at >= wait:
             self._saved_at = tick.monotonic
             self._store.save(self._evaluator.records)
         if self._publisher.update(tick, evaluation, self._evaluator, self.host_fields):
             has_problems = self._evaluator.has_problems
             self._poller.interval = QUICK_POLL_SECONDS if has_problems else SLOW_POLL_SECONDS
             self._poller.wake()
+        for event in evaluation.events:
+            _log_event(event)
         return self._with_health(sample, evaluation)
 
     def sync_files(self) -> None:
@@ -147,10 +159,9 @@ class PublishingHealthStage(HealthStage):
                 log.warning("%s is still %s: %s.", record.name, word(record.health), record.reason)
 
 
-def _without_xid_count(sample: Sample) -> Sample:
-    if sample.tick.depth is not Depth.FULL:
-        return sample
-    return sample._replace(points=without_names(sample.points, {"xid_errors"}))
+def without_xid_count(sample: Sample) -> Sample:
+    """Any tick can have it, if another subscriber of the sampler has asked for a full sample."""
+    return sample._replace(points=without_gpu_fields(sample.points, {"xid_errors"}))
 
 
 def _log_event(event: Point) -> None:

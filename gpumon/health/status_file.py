@@ -86,7 +86,7 @@ class StatusWriter:
         self._unlock()
 
     def _remove_files_of_earlier_daemons(self) -> None:
-        """They could bring back a fault that this daemon has seen resolved."""
+        """Removes old files, which could bring back a fault that has been resolved."""
         for file in read_files(list_files(self._prefix)):
             if not file.is_locked:
                 with contextlib.suppress(OSError):
@@ -109,7 +109,7 @@ def read_statuses(system_only: bool = False) -> list[HealthStatus]:
             continue
         status = status._replace(
             user_id=file.status.st_uid,
-            is_system=file.is_systems,
+            is_system=file.is_system,
             is_live=file.is_locked and abs(time.time() - file.status.st_mtime) < FRESH_SECONDS,
             written_ns=file.status.st_mtime_ns,
         )

@@ -26,7 +26,7 @@ class StatusPublisher:
         self._covers_all_gpus = covers_all_gpus
         self._full: list[Point] | None = None  # the points of the last full sample
         self._newest: list[Point] = []  # the points of the last tick
-        self._holders: list[object] = []
+        self._holders: list[object] | None = None
         self._refreshed_at, self._is_refresh_due = -math.inf, False
         self._prepared: HealthStatus | None = None
         self._written: HealthStatus | None = None
@@ -46,12 +46,14 @@ class StatusPublisher:
         if tick.depth is Depth.FULL:
             self._full = evaluation.points
             holders: list[object] = [
-                (point.tags, point.fields.get("idle_since_seconds"))
+                (point.tags, point.fields["processes"], point.fields.get("idle_since_seconds"))
                 for point in evaluation.points
                 if point.measurement == PROCESS
             ]
             has_changed |= evaluation.has_new_readings or holders != self._holders
             self._holders = holders
+        elif has_changed:
+            self._holders = None  # so the next full sample is published too
         if tick.monotonic - self._refreshed_at >= REFRESH_SECONDS:
             self._refreshed_at, self._is_refresh_due = tick.monotonic, True
             # A record with a problem has the readings that will later show a reset.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpumon.jobs.findings import JobFacts, hang, idle, killed, memory_growth, out_of_memory
+from gpumon.jobs.findings import JobFacts, idle, kinds, memory_growth, out_of_memory
 from gpumon.jobs.findings.starved import STARVED_PERCENT
 from gpumon.jobs.gpu_trace import JOB_MEMORY, TOTAL_MEMORY, WORK, total_of
 from gpumon.jobs.work import MIN_SECONDS
@@ -11,15 +11,14 @@ from gpumon.model.formats import GIB, counted, gib
 CARD_GIB = (8, 12, 16, 24, 48, 80)
 HEADROOM = 1.2  # a suggested card has at least this many times the job's peak memory
 SMALLER_CARD = 0.65  # and at most this share of the memory of the job's card
-# After one of these, the readings do not show what the job really needs.
-_CUT_SHORT = (out_of_memory.KIND, memory_growth.KIND, hang.KIND, killed.KIND)
 
 
 def next_time(job: JobFacts) -> Iterator[str]:
     if job.has(out_of_memory.KIND) and not job.has(memory_growth.KIND):
         yield "A GPU with more memory, unless a smaller batch will do."
     gpus = job.unshared
-    if all(gpu.total.seconds < MIN_SECONDS for gpu in gpus) or any(map(job.has, _CUT_SHORT)):
+    needs_are_hidden = any(kinds()[finding.kind].hides_needs for finding in job.findings)
+    if needs_are_hidden or all(gpu.total.seconds < MIN_SECONDS for gpu in gpus):
         return
     used = [gpu for gpu in gpus if not idle.is_mostly_idle(gpu)]
     total = total_of(used)

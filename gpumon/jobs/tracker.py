@@ -19,20 +19,22 @@ from gpumon.model.errors import log
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.formats import duration
 from gpumon.model.gpus import GpuId, gpu_id
-from gpumon.model.periods import SECOND
+from gpumon.model.periods import MILLISECOND, SECOND
 from gpumon.model.points import Point, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth
 
 FORMAT_VERSION = 1
 PROGRESS_SECONDS = 30
-BLIND_SECONDS = 300  # a job stays open for this long while its GPUs' holders cannot be listed
+MAX_UNLISTED_SECONDS = (
+    300  # a job stays open for this long while its GPUs' holders cannot be listed
+)
 BUCKETS = 20  # in each timeline: enough for a verdict, and small
 
 # A stored verdict is at most 5 minutes old: REJUDGE_SECONDS, then at most QUEUE_SECONDS behind
 # other jobs, then at most PROGRESS_SECONDS until the next point.
 REJUDGE_SECONDS, QUEUE_SECONDS = 210, 60
-LEAST_JUDGED = 32  # one full sample may always judge this many jobs
+MIN_VERDICTS_PER_SAMPLE = 32  # one full sample may always judge this many jobs
 
 
 class _OpenJob:
@@ -148,7 +150,9 @@ class JobTracker:
         def has_ended(key: JobKey, job: _OpenJob) -> bool:
             if key not in holders:
                 unseen_ns = tick.time_ns - job.record.seen_ns
-                return listed.issuperset(job.record.gpus) or unseen_ns > BLIND_SECONDS * SECOND
+                return (
+                    listed.issuperset(job.record.gpus) or unseen_ns > MAX_UNLISTED_SECONDS * SECOND
+                )
             # After a restart, a program with the same name may be another job.
             may_be_another = not job.trace and key.kind == PROGRAM
             return may_be_another and set(job.record.pids).isdisjoint(pids_of(holders[key]))
@@ -187,7 +191,9 @@ class JobTracker:
             (key, job) for key, job in self._jobs.items() if job.record.seen_ns >= job.judge_at_ns
         ]
         due.sort(key=lambda item: item[1].judge_at_ns)
-        most = max(LEAST_JUDGED, math.ceil(len(self._jobs) * self._interval / QUEUE_SECONDS))
+        most = max(
+            MIN_VERDICTS_PER_SAMPLE, math.ceil(len(self._jobs) * self._interval / QUEUE_SECONDS)
+        )
         for key, job in due[:most]:
             _judge(key, job)
 
@@ -195,7 +201,9 @@ class JobTracker:
         records = [job.record for job in self._jobs.values()]
         # All job points are in one series, so each point needs its own millisecond.
         return [
-            Point(JOB, (), valid_fields(JOB, record.fields()), record.seen_ns + number * 1_000_000)
+            Point(
+                JOB, (), valid_fields(JOB, record.fields()), record.seen_ns + number * MILLISECOND
+            )
             for number, record in enumerate(records)
         ]
 

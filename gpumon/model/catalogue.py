@@ -38,6 +38,8 @@ JOB = "job"
 RAW = (GPU, MIG, PROCESS, HOST, EVENT, AGENT, JOB)
 GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS = "gpu_sums", "process_sums", "user_sums", "sums"
 STORED = (*RAW, GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS)
+# When a queue, the spool or the local history is full, these are the last to be dropped.
+KEPT_LONGEST = (EVENT, JOB, GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS)
 PID = "pid"  # one process on one GPU. These points are added up into PROCESS points, and are never stored
 
 GPU_TAGS = ("gpu", "uuid", "model")

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any
 
 from gpumon.model.catalogue import EVENT
-from gpumon.model.periods import SECOND
+from gpumon.model.periods import MILLISECOND, SECOND
 from gpumon.model.points import Point, Tags, printable, valid_fields
 from gpumon.model.released_texts import health_reason_in
 
@@ -57,12 +57,12 @@ class _EventClock:
 
     def next_ns(self, among_processes: bool) -> int:
         with self._lock:
-            now_ms = time.time_ns() // 1_000_000
+            now_ms = time.time_ns() // MILLISECOND
             crowded = 0 <= self._last_ms - now_ms < 1000  # further ahead, the clock was set back
             self._last_ms = self._last_ms + 1 if crowded else now_ms
             while among_processes and not self._claim(self._last_ms):
                 self._last_ms += 1
-            return self._last_ms * 1_000_000 + int.from_bytes(os.urandom(2), "big")
+            return self._last_ms * MILLISECOND + int.from_bytes(os.urandom(2), "big")
 
     def _claim(self, millisecond: int) -> bool:
         """A socket with an abstract name needs no file, works for all users and ends with us."""
@@ -94,7 +94,9 @@ def is_health_change(point: Point) -> bool:
 
 def health_change_reason(change: Point) -> str:
     """Returns the reason of a `health_changed` event. It is empty if the store lacks the text."""
-    return str(change.fields.get("health_reason") or health_reason_in(change.fields["message"]))
+    if "health_reason" in change.fields:
+        return str(change.fields["health_reason"])
+    return health_reason_in(change.fields["message"])
 
 
 def outage_message(kind: str, index: str, cause: str | None) -> str:

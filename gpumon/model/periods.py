@@ -5,8 +5,8 @@ from datetime import datetime, timezone, tzinfo
 from typing import NamedTuple
 
 MINUTE_SECONDS, HOUR_SECONDS, DAY_SECONDS = 60, 3600, 86_400
-# These four are always in nanoseconds.
-SECOND = 1_000_000_000
+# These are always in nanoseconds.
+MILLISECOND, SECOND = 1_000_000, 1_000_000_000
 MINUTE, HOUR, DAY = MINUTE_SECONDS * SECOND, HOUR_SECONDS * SECOND, DAY_SECONDS * SECOND
 
 # The time zone of the person who views a web page. None means this machine's zone.

@@ -58,6 +58,18 @@ def valid_fields(measurement: str, readings: Mapping[str, Any]) -> Fields:
     return fields
 
 
+def without_gpu_fields(points: list[Point], names: Set[str]) -> list[Point]:
+    """Returns the points with these fields left out of each GPU's point."""
+    if not names:
+        return points
+    return [
+        point._replace(fields={n: value for n, value in point.fields.items() if n not in names})
+        if point.measurement == GPU
+        else point
+        for point in points
+    ]
+
+
 def without_names(points: list[Point], names: Set[str]) -> list[Point]:
     """Returns the points without the fields and tags that have these names.
 

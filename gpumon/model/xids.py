@@ -32,7 +32,7 @@ class Xid(NamedTuple):
 
 
 APPLICATION, HARDWARE, UNCLEAR = Cause
-_, DEGRADED, FAULTY = Health
+DEGRADED, FAULTY = Health.DEGRADED, Health.FAULTY
 RESET, REBOOT = "reset the GPU", "reboot the machine"
 RESET_LATER = "reset the GPU when it is next free"
 _NVLINK_5 = dict.fromkeys(range(144, 151), Xid("NVLink error", HARDWARE))
@@ -125,11 +125,11 @@ def xid_event(code: int, tags: Tags, instance: int | None = None, is_fatal: bool
 def with_rebuilt_message(stored: Point) -> Point:
     """Rebuilds an event's message from its kind and code, for a store that lacks the text."""
     kind, code = stored.tag("kind") or "event", stored.fields.get("code", 0)
-    # This text must contain no ": ", or `health_change_reason` would find a reason in it.
     message = f"{kind.replace('_', ' ').capitalize()}, with code {code}."
     if kind == EventKind.XID and stored.tag("gpu"):
         message = xid_event(code, (), stored.fields.get("mig_instance")).fields["message"]
-    return stored._replace(fields=stored.fields | {"code": code, "message": message})
+    no_reason = {"health_reason": ""} if kind == EventKind.HEALTH_CHANGED else {}
+    return stored._replace(fields=no_reason | stored.fields | {"code": code, "message": message})
 
 
 def xid_problem(code: int, is_fatal: bool) -> str:

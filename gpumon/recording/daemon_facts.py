@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from gpumon.accounting.holders import without_empty_listings
 from gpumon.health.client import HealthClient
 from gpumon.health.status_file import HealthStatus, most_trusted
 from gpumon.model.catalogue import PROCESS
@@ -13,7 +14,7 @@ from gpumon.sources.processes.membership import own_job_id
 
 
 class DaemonFactsStage(Stage):
-    """It needs LedgerStage and the health client before it."""
+    """Adds the daemon's idle times and allocations. It follows LedgerStage and HealthClient."""
 
     def __init__(self, health: HealthClient) -> None:
         self._health = health
@@ -27,6 +28,9 @@ class DaemonFactsStage(Stage):
             for point in sample.points
         ]
         return sample._replace(points=[*points, *self._allocations(points, daemons)])
+
+    def on_failure(self, sample: Sample) -> Sample:
+        return sample._replace(points=without_empty_listings(sample.points))
 
     def _allocations(self, points: list[Point], daemons: Sequence[HealthStatus]) -> Iterator[Point]:
         """Yields a holder for each GPU that has no process, but that another job has been given."""

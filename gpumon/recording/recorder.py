@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import STORED_NAMES
 from gpumon.model.errors import log
-from gpumon.model.points import Point, without_names
+from gpumon.model.points import Point, without_gpu_fields, without_names
 from gpumon.recording import shared_sampler
 from gpumon.sampling.pipeline import Pipeline, Stage
 from gpumon.sampling.sampler import Output, Subscription, Tick
@@ -37,9 +37,9 @@ class Recorder:
         self.connection: Connection | None = None  # it stays None in the demo
         self._batchers = [Batcher(store, flush_interval) for store, flush_interval in stores]
         self._outputs = outputs
-        self._users_names = STORED_NAMES.intersection(dict(settings.tags))
-        if self._users_names and stores:
-            names = ", ".join(sorted(self._users_names))
+        self._names_taken_by_tags = STORED_NAMES.intersection(dict(settings.tags))
+        if self._names_taken_by_tags and stores:
+            names = ", ".join(sorted(self._names_taken_by_tags))
             log.warning("gpumon's own %s is not stored, as a tag of yours has its name.", names)
 
     def start(self) -> None:
@@ -68,9 +68,9 @@ class Recorder:
 
     def write(self, tick: Tick, points: list[Point]) -> None:
         sample = self.pipeline.process(tick, points)
-        if not sample.points and tick.depth is Depth.EVENTS:
+        if tick.depth is Depth.EVENTS and not (sample.points or sample.past):
             return
-        stored = without_names([*sample.points, *sample.past], sample.unstored_fields)
+        stored = without_gpu_fields([*sample.points, *sample.past], sample.unstored_gpu_fields)
         self._store(tick, stored)
         for output in self._outputs:
             try:
@@ -80,6 +80,6 @@ class Recorder:
                 self.subscription.errors.note(output, error)
 
     def _store(self, tick: Tick, points: list[Point]) -> None:
-        points = without_names(points, self._users_names)
+        points = without_names(points, self._names_taken_by_tags)
         for batcher in self._batchers:
             batcher.write(tick, points)

@@ -1,7 +1,8 @@
 """The lists of stages. Each kind of recording takes one of them."""
 
 from gpumon.accounting.allocations import AllocationStage
-from gpumon.accounting.rollup_state import RollupStage
+from gpumon.accounting.rollup_copy import RollupCopy
+from gpumon.accounting.rollup_stage import RollupStage
 from gpumon.accounting.stages import FullSampleHoldersStage, HolderStage, LedgerStage
 from gpumon.config.locks import fingerprint
 from gpumon.config.settings import Settings
@@ -33,7 +34,7 @@ def deciding_stages(settings: Settings, name: str | None, errors: PartErrors) ->
     stages.append(StateStage(checks_claims=not settings.demo))
     if not settings.no_owners:
         stages.append(JobStage(settings, name))
-    return [*stages, RollupStage(settings.state_folder, name) if name else RollupStage()]
+    return [*stages, RollupStage(RollupCopy(settings.state_folder, name) if name else None)]
 
 
 def reading_stages(settings: Settings, health: HealthClient | None = None) -> list[Stage]:

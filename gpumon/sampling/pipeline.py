@@ -4,12 +4,13 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from gpumon.model.errors import PartErrors
+from gpumon.model.catalogue import PID
+from gpumon.model.errors import Failure, PartErrors
 from gpumon.model.points import Fields, Point
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 
-FINISH_SECONDS = 0.5  # the longest wait for a sample that is still in the pipeline
+FINISH_SECONDS = 1.0  # the longest wait for a sample that is still in the pipeline
 
 
 class Sample(NamedTuple):
@@ -19,7 +20,7 @@ class Sample(NamedTuple):
     points: list[Point]  # the present, for the stores and the outputs
     past: Sequence[Point] = ()  # for the stores only, such as the last entry of a holder that left
     agent_fields: Fields = {}  # noqa: RUF012 (what stages add to the daemon's agent point)
-    unstored_fields: frozenset[str] = frozenset()  # names that only the outputs get
+    unstored_gpu_fields: frozenset[str] = frozenset()  # those that only the outputs get
     failed_stages: tuple[type, ...] = ()
 
 
@@ -85,7 +86,7 @@ class Pipeline:
                 except Exception as error:
                     self._errors.note(stage, error)
                     failed = (*sample.failed_stages, type(stage))
-                    sample = stage.on_failure(sample)._replace(failed_stages=failed)
+                    sample = self._without(stage, sample)._replace(failed_stages=failed)
             return sample
 
     def finish(self) -> list[Point]:
@@ -93,6 +94,9 @@ class Pipeline:
         is_locked = self._lock.acquire(timeout=FINISH_SECONDS)
         self._is_finished = True
         if not is_locked:
+            self._errors.note(
+                self, Failure("A stage hangs, so the last sums and jobs are not stored.")
+            )
             return []
         self._lock.release()
         points = []
@@ -109,3 +113,12 @@ class Pipeline:
                 stage.close()
             except Exception as error:
                 self._errors.note(stage, error)
+
+    def _without(self, stage: Stage, sample: Sample) -> Sample:
+        """Returns the sample as it is without the stage that has failed."""
+        try:
+            return stage.on_failure(sample)
+        except Exception as error:
+            self._errors.note(stage, error)
+            # No store takes the points of single processes.
+            return sample._replace(points=[p for p in sample.points if p.measurement != PID])

@@ -11,7 +11,7 @@ from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import PartErrors, log
 from gpumon.model.events import EventKind, event
 from gpumon.model.gpus import is_selected
-from gpumon.model.periods import SECOND
+from gpumon.model.periods import MILLISECOND, SECOND
 from gpumon.model.points import Point
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth, Schedule
 
@@ -160,7 +160,7 @@ class Sampler:
         time_ns, depths = self._due(subscriptions, leaving, now_ns)
         if time_ns <= self._newest_ns:
             # The clock was set back, so points may already be stored for this exact time.
-            time_ns += self._steps_back * 1_000_000
+            time_ns += self._steps_back * MILLISECOND
         self._newest_ns = max(self._newest_ns, time_ns)
         wanted = [s.gpus for s in subscriptions]
         tick = Tick(
@@ -190,7 +190,7 @@ class Sampler:
         if off_grid := [s for s in subscriptions if s in leaving or not s.sampled.is_set()]:
             return now_ns, {s: s.schedule.depth(now_ns, force_full=True) for s in off_grid}
         ticks = {s: at for s in subscriptions if (at := s.schedule.take(now_ns)) is not None}
-        depths = {s: s.schedule.depth(at) for s, at in ticks.items()}
+        depths = {s: s.schedule.depth(at, force_full=s.is_urgent) for s, at in ticks.items()}
         depths = depths or {s: Depth.FULL for s in subscriptions if s.is_urgent}
         return max(ticks.values(), default=now_ns), depths
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU, HOST, PID
 from gpumon.model.formats import GIB, MIB
-from gpumon.model.periods import HOUR_SECONDS
+from gpumon.model.periods import HOUR_SECONDS, SECOND
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.model.xids import xid_event
 from gpumon.sampling.sampler import Tick
@@ -84,7 +84,7 @@ class DemoSource:
         if tick.depth is Depth.EVENTS:
             return []
         last, self._last = self._last or tick, tick
-        now = tick.time_ns / 1e9 + self._seed * 997
+        now = tick.time_ns / SECOND + self._seed * 997
         elapsed = tick.monotonic - last.monotonic
         noise = random.Random(tick.time_ns // 10**8 + self._seed)
         points: list[Point] = []
@@ -191,7 +191,7 @@ def _details(job: Job | None, values: Fields, throttled_seconds: float) -> Field
 def _holding(job: Job, index: int, tags: Tags, load: float, now: float, tick: Tick) -> Point:
     number = int(now // job.lifetime) % 9000 * 10 + job.digit
     owner = make_tags({"user": job.user, "command": job.command, "job_id": 100_000 + number})
-    started = tick.time_ns / 1e9 - now % job.lifetime + job.gap_share * job.lifetime
+    started = tick.time_ns / SECOND - now % job.lifetime + job.gap_share * job.lifetime
     mean_load = job.load * (1 - job.pause_share)
     values = {
         "pid": 5_000_000 + number * 10 + index,  # above any real PID

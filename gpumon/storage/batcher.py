@@ -7,7 +7,7 @@ import time
 from collections import deque
 from queue import Empty, SimpleQueue
 
-from gpumon.model.catalogue import EVENT
+from gpumon.model.catalogue import EVENT, KEPT_LONGEST
 from gpumon.model.errors import Failure, WarnOnce, cause_of
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
@@ -45,13 +45,10 @@ class Batcher:
     def write(self, tick: Tick, points: list[Point]) -> None:
         with self._lock:
             self._queue += points
-            excess = max(0, len(self._queue) - MAX_QUEUED_POINTS)
-            for _ in range(excess):
-                self._queue.popleft()
-            self._dropped += excess
+            excess = self._drop_excess() if len(self._queue) > MAX_QUEUED_POINTS else 0
         if excess:
             where = self._store.status().destination
-            self._overflowing.begin(f"Too much waits for {where}: dropping the oldest points.")
+            self._overflowing.begin(f"Too much waits for {where}: dropping the oldest readings.")
         if self._is_first or not self._interval or EVENT in [point.measurement for point in points]:
             self._is_first, self._is_urgent = False, True
             self._wakes.put(None)
@@ -74,6 +71,16 @@ class Batcher:
         status = self._store.status()
         problem = status.problem or self._failing.message
         return status._replace(dropped=status.dropped + self._dropped, problem=problem)
+
+    def _drop_excess(self) -> int:
+        """Drops the oldest telemetry, and sums, jobs and events only if nothing else is left."""
+        excess, spared = len(self._queue) - MAX_QUEUED_POINTS, list[Point]()
+        while len(self._queue) + len(spared) > MAX_QUEUED_POINTS and self._queue:
+            if (point := self._queue.popleft()).measurement in KEPT_LONGEST:
+                spared.append(point)
+        self._queue.extendleft(reversed(spared[-MAX_QUEUED_POINTS:]))
+        self._dropped += excess
+        return excess
 
     def _run(self) -> None:
         # A random phase spreads a fleet's writes. SystemRandom ignores a training script's seed.

@@ -115,3 +115,13 @@ def test_files_that_are_no_verdict_are_passed_over(publish):
     os.mkdir(f"{sound}-folder")
     os.symlink(sound, f"{sound}-link")
     assert len(read_statuses()) == 1
+
+
+@pytest.mark.parametrize("name", ["gpumon-cleared-v1-x", "gpumon-health-v1-x"])
+def test_a_folder_with_a_files_name_costs_no_descriptor(name):
+    (system_path("/dev/shm") / name).mkdir()
+    before = len(os.listdir("/proc/self/fd"))
+    for _ in range(50):
+        assert ClearRequests([]).read() == {}
+        assert read_statuses() == []
+    assert len(os.listdir("/proc/self/fd")) < before + 25  # other threads may open a few

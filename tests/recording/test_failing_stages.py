@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gpumon.accounting.allocations import AllocationStage
-from gpumon.accounting.rollup_state import RollupStage
+from gpumon.accounting.rollup_stage import RollupStage
 from gpumon.accounting.stages import HolderStage, LedgerStage
 from gpumon.config.settings import load_settings
 from gpumon.daemon.stages import AgentStage
@@ -15,11 +15,13 @@ from gpumon.health.client import HealthClient
 from gpumon.health.evaluator import HealthEvaluator
 from gpumon.health.stage import PublishingHealthStage
 from gpumon.health.states import StateStage
-from gpumon.model.catalogue import AGENT, GPU, HOST, PID, PROCESS, SUMS
+from gpumon.health.status_publisher import StatusPublisher
+from gpumon.model.catalogue import AGENT, EVENT, GPU, HOST, PID, PROCESS, SUMS
 from gpumon.model.errors import PartErrors
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Point
 from gpumon.model.states import GpuState, Health
+from gpumon.recording.daemon_facts import DaemonFactsStage
 from gpumon.recording.stages import live_stages, reading_stages
 from gpumon.sampling.pipeline import Pipeline
 from gpumon.sources.gpus import GpuSource
@@ -104,13 +106,19 @@ def test_each_stage_of_the_other_recordings_can_fail(driver, kind):
     errors = PartErrors()
     pipeline = Pipeline(stages, errors)
     driver.gpus[0].utilization = 77
+    driver.gpus[1].set(utilization=0, memory_used=0)
     source.open()
     for second, stage in enumerate(stages):
         with raising(stage):
             sample = pipeline.process(tick_at(second), source.read(tick_at(second)))
         assert values("utilization_percent", sample.points)[0] == 77
         assert sample.failed_stages == (type(stage),)
+        if isinstance(stage, HolderStage | HealthClient | DaemonFactsStage | StateStage):
+            assert FREE not in values("gpu_state", sample.points), stage
     assert errors.count == len(stages)
+    if kind == "top":
+        sample = pipeline.process(tick_at(60), source.read(tick_at(60)))
+        assert values("gpu_state", sample.points)[1] == FREE
     pipeline.close()
     source.close()
 
@@ -138,6 +146,24 @@ def test_an_xid_that_came_while_the_health_stage_failed_still_counts(daemon, dri
     points = daemon.steps(5)[-1]
     assert values("health", points) == [Health.HEALTHY, Health.HEALTHY, Health.FAULTY]
     assert values("xid_errors", points) == [0, 0, 1]
+
+
+def test_a_failure_after_the_evaluation_counts_an_xid_once_and_keeps_its_event(daemon, driver):
+    with raising(StatusPublisher, "update"):
+        driver.gpus[2].xid(63)
+        points = daemon.step()
+    points += [point for tick in daemon.steps(4) for point in tick]
+    assert [event.tag("kind") for event in of(EVENT, points)] == ["xid", "health_changed"]
+    assert values("xid_errors", daemon.stored) == [0, 0, 1]
+
+
+def test_readings_are_stored_even_if_a_stage_cannot_clean_up_after_its_failure(daemon):
+    stage = stage_of(daemon, HolderStage)
+    with raising(stage), raising(stage, "on_failure"):
+        points = daemon.steps(5)[-1]
+    assert values("utilization_percent", points) == [90, 0, 0]
+    assert of(PID, points) == []
+    assert values("part_errors", points, AGENT) == [10]
 
 
 @pytest.mark.parametrize("failed_second", [None, HOUR_SECONDS, HOUR_SECONDS + 600])

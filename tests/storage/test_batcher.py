@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from gpumon.model.catalogue import HOST
+from gpumon.model.catalogue import HOST, PROCESS_SUMS
 from gpumon.model.errors import Failure
 from gpumon.model.events import EventKind, event
 from gpumon.model.points import Point
@@ -71,6 +71,21 @@ def test_points_outlast_a_failing_store(caplog, error):
     finish(batcher)
     assert [at for batch in shelf.batches for at in batch] == [1, 2, 3]
     assert caplog.text.count("The shelf is full") == 1
+
+
+def test_a_full_queue_drops_telemetry_before_any_sum(monkeypatch):
+    monkeypatch.setattr(batcher_module, "MAX_QUEUED_POINTS", 3)
+    shelf = Shelf()
+    shelf.open.clear()
+    batcher = Batcher(shelf, NEVER)
+    write(batcher, 0)
+    shelf.entered.wait()
+    batcher.write(tick_at(0, Depth.READINGS), [Point(PROCESS_SUMS, (), {}, 1)])
+    write(batcher, *range(2, 11))
+    shelf.open.set()
+    finish(batcher)
+    assert shelf.batches == [[0], [1, 9, 10]]
+    assert batcher.status().dropped == 7
 
 
 def test_a_stuck_store_never_blocks_the_sampler_and_costs_the_oldest(monkeypatch):

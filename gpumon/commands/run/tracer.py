@@ -17,14 +17,14 @@ from gpumon.sources.processes.tree import ProcessTree
 from gpumon.sources.system import user_name
 
 # A verdict needs a sample each second, whatever is stored. More than ten do not improve it.
-LEAST_INTERVAL, MOST_INTERVAL = 0.1, 1.0
+MIN_INTERVAL, MAX_INTERVAL = 0.1, 1.0
 
 
 class Tracer(Output):
     """`started_at` is the run's start on the monotonic clock."""
 
     def __init__(self, settings: Settings, started_at: float) -> None:
-        interval = min(max(settings.polling_interval, LEAST_INTERVAL), MOST_INTERVAL)
+        interval = min(max(settings.polling_interval, MIN_INTERVAL), MAX_INTERVAL)
         self._settings = replace(settings, polling_interval=interval)
         self._started_at = started_at
         self._tree = ProcessTree(os.getpid())

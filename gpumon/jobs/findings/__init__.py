@@ -77,6 +77,7 @@ class Kind(NamedTuple):
     # Sentences about what was too slight for a finding. They are made after all rules have run.
     notes: Callable[[JobFacts], Iterable[str]] | None = None
     notes_order: int = 70
+    hides_needs: bool = False  # with it, the readings do not show which GPUs the job needs
     keeps_capital: bool = False  # the title begins with a name
 
     @property

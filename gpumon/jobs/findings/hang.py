@@ -101,6 +101,7 @@ KIND: Kind = Kind(
     advice="Compare the ranks' stacks with py-spy dump, and run again with NCCL_DEBUG=INFO. One"
     " rank may have skipped a collective, or died.",
     find=find,
+    hides_needs=True,
     readings=("memory_utilization_percent",),
     is_about_activity=True,
     # A hang would also look like every other kind of poor use.

@@ -41,4 +41,5 @@ KIND = Kind(
     advice="If RAM ran out, ask for more or use fewer loader workers. Otherwise see the job's last"
     " output, and the scheduler's reason (sacct).",
     find=find,
+    hides_needs=True,
 )

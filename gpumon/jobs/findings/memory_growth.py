@@ -55,4 +55,5 @@ KIND = Kind(
     advice="Look for tensors that are kept from step to step, such as a loss that is summed without"
     " .item(), or a cache with no limit.",
     find=find,
+    hides_needs=True,
 )

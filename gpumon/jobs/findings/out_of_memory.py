@@ -51,4 +51,5 @@ KIND = Kind(
     advice="Lower the batch size or the sequence length, or use mixed precision or activation"
     " checkpointing.",
     find=find,
+    hides_needs=True,
 )

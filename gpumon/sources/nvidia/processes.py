@@ -14,7 +14,7 @@ from gpumon.sources.nvidia.errors import INSUFFICIENT_SIZE, NOT_FOUND
 
 MAX_PID = 2**22
 NO_INSTANCE, NO_MEMORY = 2**32 - 1, 2**64 - 1
-ROOM = 1024  # records: with enough room, no call is needed to ask how many there are
+INITIAL_RECORDS = 1024  # with enough room, no call is needed to ask how many there are
 _PROCESS = struct.Struct("IQI4x")  # nvmlProcessInfo_t: PID, memory, GPU instance
 _SAMPLE = struct.Struct("IQ4I")  # nvmlProcessUtilizationSample_t: PID, time, then _SHARES
 _WIDEST_RECORD_BYTES = 32  # early R535 drivers write this much for a process
@@ -111,14 +111,14 @@ def _records(
     """Returns None without an answer. `arguments` puts the count and the array in their order."""
     if symbol in probe.unsupported or not (function := driver_function(symbol)):
         return None
-    count = ctypes.c_uint(ROOM)
+    count = ctypes.c_uint(INITIAL_RECORDS)
     for _ in range(2):
         array = _buffer.of_size(count.value * _WIDEST_RECORD_BYTES)
         heartbeat()
         code = function(probe.handle, *arguments(ctypes.byref(count), array))
         if code != INSUFFICIENT_SIZE:
             break
-        count.value += ROOM  # more may start meanwhile
+        count.value += INITIAL_RECORDS  # more may start meanwhile
     if code == NOT_FOUND:  # for samples, that is the answer "none"
         return [] if record is _SAMPLE else None
     if code:

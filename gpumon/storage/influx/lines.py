@@ -1,8 +1,9 @@
 """Points as InfluxDB line protocol."""
 
+import re
 from functools import lru_cache
 
-from gpumon.model.catalogue import CATALOGUE, GPU
+from gpumon.model.catalogue import CATALOGUE, GPU, KEPT_LONGEST
 from gpumon.model.points import Fields, Labels, Point, Tags, printable
 
 MAX_TEXT_LENGTH = 8000
@@ -19,6 +20,11 @@ _LEGACY = {
     r"Power": ("power_watts", 1000, "%.0fi"),
     r"Temperature": ("temperature_celsius", 1, "%.0fi"),
 }
+
+# The series' own name can end like another measurement, but only a GPU's point has the field `up`.
+_KEPT_LONGEST = re.compile(
+    rb"(?:[^,\\]|\\.)*_(?:%s),(?!.*[ ,]up=[01]i)" % "|".join(KEPT_LONGEST).encode()
+)
 
 
 class Encoder:
@@ -47,6 +53,11 @@ class Encoder:
             f",{key.translate(_TAG_ESCAPES)}={value.translate(_TAG_ESCAPES)}"
             for key, value in sorted(named.items())
         )
+
+
+def is_kept_longest(line: bytes) -> bool:
+    """Returns whether a line is of a measurement in KEPT_LONGEST."""
+    return _KEPT_LONGEST.match(line) is not None
 
 
 @lru_cache(maxsize=256)

@@ -13,6 +13,7 @@ from typing import IO
 from gpumon.config.locks import fingerprint, try_lock
 from gpumon.config.settings import Endpoint
 from gpumon.model.errors import WarnOnce
+from gpumon.storage.influx.lines import is_kept_longest
 from gpumon.storage.influx.segments import append_whole, pack, unpack
 
 FORMAT_VERSION = 1
@@ -22,6 +23,7 @@ CACHE_BYTES = 100_000
 MEMORY_LIMIT = 16_000_000
 REJECTED_LIMIT = 16_000_000
 _SUFFIX = ".lp.gz"
+_KEPT_SUFFIX = f"-kept{_SUFFIX}"  # of a segment with what was spared when others were dropped
 
 
 def spool_folder(state_folder: Path, endpoint: Endpoint) -> Path:
@@ -45,6 +47,10 @@ class Segment:
     room: int = 0  # for more lines, before compression
     memory: bytes | None = None  # its content, while the disk cannot take it
     is_taken: bool = False  # by a sender
+
+    @property
+    def is_kept(self) -> bool:
+        return self.name.endswith(_KEPT_SUFFIX)
 
 
 class Spool:
@@ -172,14 +178,14 @@ class Spool:
                 self.size += size
         self._segments.sort(key=lambda segment: segment.name)
 
-    def _add(self, data: bytes, count: int) -> None:
+    def _add(self, data: bytes, count: int, is_kept: bool = False) -> None:
         with contextlib.suppress(OSError):  # first, since it can bring in older segments
             self._claim_slot()
-        last = self._segments[-1] if self._segments else None
+        last = next((each for each in reversed(self._segments) if each.is_kept == is_kept), None)
         if last and (last.is_taken or last.room < len(data)):
             last = None
-        room = min(SEGMENT_BYTES, self._limit)
-        fresh = Segment(f"{time.time_ns():020}-{os.getpid()}{_SUFFIX}", lines=0, room=room)
+        name = f"{time.time_ns():020}-{os.getpid()}{_KEPT_SUFFIX if is_kept else _SUFFIX}"
+        fresh = Segment(name, lines=0, room=min(SEGMENT_BYTES, self._limit))
         segment = last if last and last.memory is None else fresh
         member = pack(data, (segment.lines or 0) + count)
         if not self._write(segment, member):
@@ -214,23 +220,28 @@ class Spool:
         return True
 
     def _trim(self) -> None:
+        """Drops the oldest telemetry. Sums, jobs and events go only when no telemetry is left."""
         while self.size > self._limit or self._memory_size > MEMORY_LIMIT:
-            waiting = (s for s in self._segments if not s.is_taken)
+            newest = next((each for each in reversed(self._segments) if not each.is_kept), None)
+            waiting = [each for each in self._segments if not each.is_taken and each is not newest]
             if self.size <= self._limit:
-                waiting = (s for s in waiting if s.memory is not None)
-            oldest = next(waiting, None)
-            if oldest is None or oldest is self._segments[-1]:
+                waiting = [each for each in waiting if each.memory is not None]
+            if not waiting:
                 return
             self._full.begin(
-                "The backlog is at its limit, so the oldest points are dropped."
-                " Bring the server back, or raise --spool_limit."
+                "The backlog is at its limit, so the oldest readings are dropped. Sums, jobs and"
+                " events go last. Bring the server back, or raise --spool_limit."
             )
-            self._drop(oldest)
+            oldest = min(waiting, key=lambda segment: segment.is_kept)
+            self._drop(oldest, spare=not oldest.is_kept)
 
-    def _drop(self, segment: Segment) -> None:
+    def _drop(self, segment: Segment, spare: bool = False) -> None:
+        """With `spare`, its sums, jobs and events move to another segment."""
         with contextlib.suppress(OSError):
             lines = self._read(segment)  # first, since it counts what is missing
-            self.dropped += len(lines)
+            if spared := [line for line in lines if spare and is_kept_longest(line)]:
+                self._add(b"".join(spared), len(spared), is_kept=True)
+            self.dropped += len(lines) - len(spared)
         self.remove(segment)
 
     def _read(self, segment: Segment) -> list[bytes]:

@@ -3,11 +3,12 @@
 import math
 import sqlite3
 import time
+from collections.abc import Sequence
 
-from gpumon.model.catalogue import GPU, HOST, STORED
+from gpumon.model.catalogue import GPU, HOST, JOB
 from gpumon.model.errors import WarnOnce, log
 from gpumon.model.periods import DAY, HOUR, MINUTE, TimeForm, local_time
-from gpumon.storage.sqlite import tiers
+from gpumon.storage.sqlite import deletion, tiers
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 
 RAW_AGE_NS, MINUTES_AGE_NS = 2 * DAY, 30 * DAY
@@ -17,7 +18,11 @@ RECENT_NS = 10 * MINUTE
 DEFAULT_LIMIT = 2_000_000_000
 VACUUM_PAGES = 256
 RECOUNT_SECONDS = 600
-_TABLES = [tier.table(name) for name in STORED for tier in tiers.tiers_of(name)]
+_ROLLED_UP_EARLY = [each for each in tiers.ROLLED_UP if each != JOB]  # a roll-up keeps no job ID
+_DELETIONS = {
+    "the local history's readings, but no sum, job or event,": deletion.delete_oldest_telemetry,
+    "the local history": deletion.delete_oldest_hour,
+}
 
 
 class Upkeep:
@@ -27,7 +32,7 @@ class Upkeep:
         self._limit = DEFAULT_LIMIT
         self._full_warning, self._limit_warning = WarnOnce(), WarnOnce()
         self._counted_at, self._cutoffs_ns = -math.inf, [0, 0]
-        self._deleted_before_ns: int | None = None
+        self._deleted_before_ns: dict[str, int] = {}  # by what was deleted
 
     def run(self, now_ns: int, seconds: float, trusts_clock: bool) -> None:
         """Takes one step, and more while there is work and `seconds` have not passed."""
@@ -40,7 +45,7 @@ class Upkeep:
             while self._step(now_ns, *cutoffs_ns) and time.monotonic() < deadline:
                 pass
         finally:
-            self._log_deletion()
+            self._log_deletions()
 
     def _cutoffs_by_recorded_hours(self) -> list[int]:
         """Returns the times before which raw points and minutes are old enough to roll up.
@@ -95,53 +100,50 @@ class Upkeep:
         return any(rolled_up) or (excess > 0 and self._make_room(now_ns - RECENT_NS))
 
     def _make_room(self, before_ns: int) -> bool:
-        """Rolls up early, or deletes the oldest hour if nothing is left to roll up."""
-        if self._roll_up(RAW, MINUTES, before_ns) or self._roll_up(MINUTES, HOURS, before_ns):
+        """Rolls up early, or else deletes the oldest hour of what matters least."""
+        if (
+            self._roll_up(RAW, MINUTES, before_ns, _ROLLED_UP_EARLY)
+            or self._roll_up(MINUTES, HOURS, before_ns)
+            or deletion.thin_job_points(self._database, before_ns)
+        ):
             self._full_warning.begin(
                 "The local history has reached --history_limit, so samples are rolled up early."
                 " Sums, peaks and events stay exact."
             )
             return True
-        if self._delete_oldest_hour(before_ns):
-            return True
+        for what, delete in _DELETIONS.items():
+            if end_ns := delete(self._database, before_ns):
+                self._deleted_before_ns[what] = end_ns
+                return True
         self._limit_warning.begin(
             f"The local history's last hour alone is over --history_limit ({self._limit:,} bytes),"
             " and is kept. Raise the limit, or the polling interval."
         )
         return False
 
-    def _roll_up(self, source: Tier, target: Tier, before_ns: int) -> bool:
+    def _roll_up(
+        self,
+        source: Tier,
+        target: Tier,
+        before_ns: int,
+        measurements: Sequence[str] = tiers.ROLLED_UP,
+    ) -> bool:
         """Rolls up each measurement's oldest bucket, if it has ended by `before_ns`."""
         has_rolled_up = False
-        for measurement in tiers.ROLLED_UP:
+        for measurement in measurements:
             oldest = tiers.oldest_ns(self._database, source.table(measurement))
             if oldest is not None and (end := bucket_end(oldest, target.bucket_ns)) <= before_ns:
                 tiers.roll_up(self._database, measurement, source, target, end)
                 has_rolled_up = True
         return has_rolled_up
 
-    def _delete_oldest_hour(self, before_ns: int) -> bool:
-        times = (tiers.oldest_ns(self._database, table) for table in _TABLES)
-        end = bucket_end(min((t for t in times if t is not None), default=before_ns), HOUR)
-        if end > before_ns:
-            return False
-        with self._database:
-            self._database.execute("BEGIN IMMEDIATE")
-            for table in _TABLES:
-                self._database.execute(f"DELETE FROM {table} WHERE time_ns < ?", (end,))
-            self._database.execute("DELETE FROM series WHERE until_ns <= ?", (end,))
-        self._deleted_before_ns = end
-        return True
-
-    def _log_deletion(self) -> None:
-        if self._deleted_before_ns is not None:
+    def _log_deletions(self) -> None:
+        for what, end_ns in self._deleted_before_ns.items():
             log.warning(
-                "Deleted the local history before %s to stay within %s bytes."
-                " Raise --history_limit to keep more.",
-                local_time(self._deleted_before_ns, TimeForm.DATE_MINUTE_ZONE),
-                f"{self._limit:,}",
+                "Deleted %s before %s to stay within %s bytes. Raise --history_limit to keep more.",
+                *(what, local_time(end_ns, TimeForm.DATE_MINUTE_ZONE), f"{self._limit:,}"),
             )
-            self._deleted_before_ns = None
+        self._deleted_before_ns.clear()
 
     def _pragma(self, name: str) -> int:
         return int(self._database.execute(f"PRAGMA {name}").fetchall()[0][0])

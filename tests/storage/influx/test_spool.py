@@ -1,3 +1,4 @@
+import contextlib
 import os
 import stat
 import subprocess
@@ -7,8 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumon.model.catalogue import JOB, PROCESS_SUMS
+from gpumon.model.points import Labels, Point
 from gpumon.storage.influx import spool as spool_module
+from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.influx.spool import Spool, backlog_bytes
+from tests.stores import at, gpu, happening
 from tests.support import full_disk
 
 
@@ -64,6 +69,48 @@ def test_at_the_cap_the_oldest_goes_with_one_warning(folder, caplog):
     assert 0 < spool.dropped < 3000
     assert drain(spool) == lines(spool.dropped, 3000)
     assert caplog.text.count("--spool_limit") == 1
+
+
+def minute(encoder, number):
+    """Returns a minute's telemetry, and its points that must go last."""
+    readings = [
+        gpu(at(60 * number + n), power_watts=1 + hash((number, n)) % 700) for n in range(60)
+    ]
+    last = [happening(at(60 * number), "xid", 0), Point(JOB, (), {"job_id": "7"}, at(60 * number))]
+    last.append(Point(PROCESS_SUMS, (), {"held_seconds": 60.0}, at(60 * number)))
+    return [*map(encoder.line, readings)], [*map(encoder.line, last)]
+
+
+@pytest.mark.parametrize("series", ["gpus", "my job,s", "per_job"])
+@pytest.mark.parametrize("has_disk", [True, False])
+def test_at_the_limit_telemetry_goes_before_sums_jobs_and_events(
+    folder, monkeypatch, series, has_disk
+):
+    monkeypatch.setattr(spool_module, "MEMORY_LIMIT", 20_000)
+    spool, kept = Spool(folder, 20_000), []
+    with contextlib.nullcontext() if has_disk else full_disk(0):
+        for number in range(80):
+            readings, last = minute(Encoder(Labels(series, (("host", "a"),))), number)
+            spool.append(readings + last)
+            kept += last
+            if number == 40 and has_disk:
+                spool.close()
+                dropped, spool = spool.dropped, Spool(folder, 20_000)
+                spool.dropped = dropped
+            assert spool.size <= 20_000
+    sent = drain(spool)
+    assert set(sent) >= {*kept, *readings}
+    assert len(sent) == len(set(sent)) == 80 * 63 - spool.dropped < 40 * 63
+
+
+def test_when_only_sums_jobs_and_events_are_left_their_oldest_go(folder):
+    spool, encoder = Spool(folder, 5000), Encoder(Labels("gpus", (("host", "a"),)))
+    minutes = [minute(encoder, number)[1] for number in range(600)]
+    for last in minutes:
+        spool.append(last)
+        assert spool.size <= 5000
+    assert spool.dropped > 0
+    assert set(drain(spool)) == {line for last in minutes[spool.dropped // 3 :] for line in last}
 
 
 @pytest.mark.parametrize(

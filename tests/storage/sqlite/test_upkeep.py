@@ -7,10 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpumon.model.catalogue import GPU
+from gpumon.accounting.rollups import HourlyRollups
+from gpumon.model.catalogue import GPU, JOB
 from gpumon.model.periods import DAY, HOUR, MINUTE, Period
+from gpumon.model.points import Point
 from gpumon.storage.reader import Reduce
 from gpumon.storage.sqlite.database import FILE_NAME
+from tests.queries.test_rollups import answer
 from tests.stores import Store, at, gpu, happening, held_hour
 
 ALWAYS = Period(0, at(10**9))
@@ -123,6 +126,30 @@ def test_past_the_limit_the_oldest_hours_are_deleted_and_logged(store, caplog):
     assert rows(store, "SELECT count(*) FROM series") == [(count + 1,)]
     assert rows(store, "SELECT * FROM event") == []
     assert caplog.text.count("Deleted the local history before 2026-01-") == 1
+
+
+def test_past_the_limit_telemetry_goes_before_any_sum_job_or_event(store):
+    rollups, points = HourlyRollups(), [happening(at(0), "xid", 0)]
+    for hour in range(300):
+        held = held_hour(at(3600 * hour))
+        readings = [gpu(at(3600 * hour), index, power_watts=70) for index in range(1, 8)]
+        progress = {"job_id": f"{hour // 100}", "job_held_seconds": hour}
+        points += [*held, *readings, *rollups.add(at(3600 * hour), held)] if hour >= 10 else held
+        points.append(Point(JOB, (), progress, at(3600 * hour)))
+    store.write(points + rollups.so_far())
+    store.write(
+        [
+            Point(JOB, (), {"job_id": "young", "job_held_seconds": n}, at(3600 * 299 + n))
+            for n in (1, 2)
+        ]
+    )
+    store.tidy(at(3600 * 300), limit=350_000)
+    assert size(store) <= 350_000
+    assert rows(store, f"SELECT count(*) FROM gpu_hours WHERE time_ns = {at(3600 * 20)}") == [(0,)]
+    assert rows(store, "SELECT count(*) FROM event") == [(1,)]
+    assert rows(store, "SELECT job_id, job_held_seconds FROM job") == [("2", 299), ("young", 2)]
+    # The first ten hours have no sums, as in data of release 0.1.
+    assert answer(store, Period(at(0), at(3600 * 300)))["total"]["gpu_hours"] == pytest.approx(300)
 
 
 def test_a_limit_that_cannot_be_met_spares_the_newest_points(store, caplog):
