@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gpumon.health.counter_rates import CounterRates
 from gpumon.health.debounce import INTERMITTENT, Debounce
 from gpumon.health.fault_store import Problem, Record
+from gpumon.health.load_watch import WatchedReadings
 from gpumon.health.rules import (
     RESETTING_ACTIONS,
     RULES,
@@ -24,7 +25,6 @@ XID = "xid "  # how the code of an Xid's problem begins. Time alone never ends s
 IDLE_POWER_SHARE = 0.1  # of its power limit: about what a GPU draws with no work
 _RESTARTING_COUNTERS = ("energy_joules", "ecc_uncorrected_errors")  # a reset sets them to 0
 _RESET_READINGS = (*_RESTARTING_COUNTERS, "recovery_action")
-_LOAD_RULES = {code: rule for code, rule in RULES.items() if rule.reads_load}
 
 
 class GpuFaults:
@@ -40,6 +40,7 @@ class GpuFaults:
         self._rates = CounterRates()
         self._seen_from_start = set(RULES)  # the rules that have fired on every sample so far
         self._has_passed_all_rules = False
+        self._load_rules: list[str] = []  # those that have read a field that is not steady
 
     def take_xid(self, key: str, code: int, problem: Problem, is_from_log: bool) -> bool:
         """Returns False for a repeat of a fault that has been counted."""
@@ -97,30 +98,53 @@ class GpuFaults:
         record = self.record
         self._look_for_reset(tick.time_ns, fields)
         self.mark_not_yet_reset(tick.time_ns)
-        if self._has_passed_all_rules and not has_new_readings and not record.problems:
-            rules, rates = _LOAD_RULES, self._rates.add_unchanged(tick.monotonic)
-        else:
-            rules, rates = RULES, self._rates.add(tick.monotonic, fields)
-            record.most_links = max(record.most_links, usable_links(fields) or 0)
-            record.has_wired_links = is_on_baseboard(fields, model)
         if f"{XID}{CONTAINED_ECC}" in record.problems:
             record.contained_errors = fields.get("ecc_uncorrected_errors", record.contained_errors)
-        evidence = Evidence(
-            fields, model, siblings, record.most_links, record.contained_errors, *rates
-        )
-        for key, rule in rules.items():
-            if (text := rule.test(evidence)) is None:
-                self._seen_from_start.discard(key)
-            elif text:
-                self._note_firing(key, rule, text, tick)
-            else:
-                self._note_passing(key, rule, tick.monotonic)
+        if self._has_passed_all_rules and not has_new_readings and not record.problems:
+            rates = self._rates.add_unchanged(tick.monotonic)
+            evidence = Evidence(
+                fields, model, siblings, record.most_links, record.contained_errors, *rates
+            )
+            for key in self._load_rules:
+                self._apply_rule(key, evidence, tick)
+        else:
+            self._apply_all_rules(tick, fields, model, siblings)
         self._has_passed_all_rules = not (self._debounces or record.problems or record.accepted)
 
     def mark_not_yet_reset(self, now_ns: int) -> None:
         """Notes that any later reset resolves the Xids that are known now."""
         known_ns = [problem.last_ns for problem in self.record.problems.values()]
         self.record.not_reset_ns = max([now_ns, *known_ns])
+
+    def _apply_all_rules(
+        self, tick: Tick, fields: Fields, model: str, siblings: Sequence[Fields]
+    ) -> None:
+        record, load_names = self.record, set[str]()
+        record.most_links = max(record.most_links, usable_links(fields) or 0)
+        record.has_wired_links = is_on_baseboard(fields, model)
+        evidence = Evidence(
+            WatchedReadings(fields, load_names),
+            model,
+            [WatchedReadings(sibling, load_names) for sibling in siblings],
+            record.most_links,
+            record.contained_errors,
+            *self._rates.add(tick.monotonic, fields),
+        )
+        self._load_rules = []
+        for key in RULES:
+            self._apply_rule(key, evidence, tick)
+            if load_names:
+                self._load_rules.append(key)
+                load_names.clear()
+
+    def _apply_rule(self, key: str, evidence: Evidence, tick: Tick) -> None:
+        rule = RULES[key]
+        if (text := rule.test(evidence)) is None:
+            self._seen_from_start.discard(key)
+        elif text:
+            self._note_firing(key, rule, text, tick)
+        else:
+            self._note_passing(key, rule, tick.monotonic)
 
     def _note_firing(self, key: str, rule: Rule, text: str, tick: Tick) -> None:
         if key in self.record.accepted:

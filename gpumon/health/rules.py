@@ -2,12 +2,11 @@
 
 # ruff: noqa: E501
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpumon.health.debounce import AT_ONCE, INTERMITTENT, STEADY, DebouncePolicy
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.metric import FULL
-from gpumon.model.points import Fields
 from gpumon.model.states import Health
 from gpumon.model.xids import REBOOT, RESET, RESET_LATER
 
@@ -27,7 +26,7 @@ REPLACE = "replace the board"
 DEGRADED, FAULTY = Health.DEGRADED, Health.FAULTY
 
 # Fields that change only when something happens to a GPU. The others change with its load.
-# A rule that reads only these fields is run when one of them has changed on any GPU.
+# A rule that has passed by reading only these fields runs again when one of them changes.
 _FULL_SAMPLE_LOAD = {
     *(
         "energy_joules",
@@ -53,13 +52,15 @@ STEADY_FIELDS = (
     ),
 )
 
+Readings = Mapping[str, Any]
+
 
 class Evidence(NamedTuple):
     """One full sample of a GPU that is up, and what it is compared with."""
 
-    fields: Fields
+    fields: Readings
     model: str
-    siblings: Sequence[Fields]  # the machine's other GPUs of this model
+    siblings: Sequence[Readings]  # the machine's other GPUs of this model
     most_links: int
     contained_errors: int
     seconds: float  # since its last full sample
@@ -76,17 +77,16 @@ class Rule(NamedTuple):
     debounce: DebouncePolicy
     test: Test
     can_acknowledge: bool = False  # the condition may be intended, so --clear accepts it
-    reads_load: bool = False  # its test reads a field that is not in STEADY_FIELDS
 
 
-def usable_links(gpu: Fields) -> int | None:
+def usable_links(gpu: Readings) -> int | None:
     """Returns the number of links that are up or asleep. MIG mode turns NVLink off."""
     if "nvlink_active_links" not in gpu or gpu.get("mig_enabled"):
         return None
     return int(gpu["nvlink_active_links"] + gpu.get("nvlink_sleeping_links", 0))
 
 
-def is_on_baseboard(gpu: Fields, model: str) -> bool:
+def is_on_baseboard(gpu: Readings, model: str) -> bool:
     """Returns whether its NVLinks are wired in. Those of a PCIe card depend on bridges."""
     return "fabric_state" in gpu or "SXM" in model or "HBM3" in model
 
@@ -189,7 +189,7 @@ def _is_in_server(gpu: Evidence) -> bool:
     return "Server" in gpu.model or not (is_desktop_name or "fan_percent" in gpu.fields)
 
 
-def _is_at_full_power(gpu: Fields) -> bool:
+def _is_at_full_power(gpu: Readings) -> bool:
     """At rest, a link slows down and narrows to save power."""
     return bool(gpu.get("pstate", 0) <= 2)
 
@@ -197,10 +197,10 @@ def _is_at_full_power(gpu: Fields) -> bool:
 def _narrow_link(gpu: Evidence) -> str | None:
     lanes = gpu.fields.get("pcie_link_lanes")
     others = [each["pcie_link_lanes"] for each in gpu.siblings if "pcie_link_lanes" in each]
-    if not (lanes and others and _is_at_full_power(gpu.fields) and _is_in_server(gpu)):
+    if not (lanes and others and _is_at_full_power(gpu.fields)):
         return None
     usual = _high_median(others)
-    if lanes >= min(usual, gpu.fields.get("pcie_link_max_lanes", usual)):
+    if lanes >= min(usual, gpu.fields.get("pcie_link_max_lanes", usual)) or not _is_in_server(gpu):
         return ""
     return f"its PCIe link has {lanes} lanes, and its siblings' {usual}: reseat the board"
 
@@ -220,9 +220,9 @@ def _slow_link(gpu: Evidence) -> str | None:
 def _low_power(gpu: Evidence) -> str | None:
     watts = gpu.fields.get("power_limit_watts")
     others = [each["power_limit_watts"] for each in gpu.siblings if "power_limit_watts" in each]
-    if not (watts and others and _is_in_server(gpu)):
+    if not (watts and others):
         return None
-    if watts >= LOW_POWER_SHARE * (usual := _high_median(others)):
+    if watts >= LOW_POWER_SHARE * (usual := _high_median(others)) or not _is_in_server(gpu):
         return ""
     return (
         f"its power limit is {watts:.0f} W, and its siblings' {usual:.0f} W:"
@@ -256,9 +256,9 @@ RULES = {
     "fabric_limited": Rule(DEGRADED, STEADY, _limited_fabric),
     "nvlink_down": Rule(DEGRADED, STEADY, _links_down, True),
     "pcie_narrow": Rule(DEGRADED, STEADY, _narrow_link, True),
-    "pcie_slow": Rule(DEGRADED, STEADY, _slow_link, True, reads_load=True),
+    "pcie_slow": Rule(DEGRADED, STEADY, _slow_link, True),
     "power_limit": Rule(DEGRADED, STEADY, _low_power, True),
-    "heat": Rule(DEGRADED, INTERMITTENT, _heat, reads_load=True),
+    "heat": Rule(DEGRADED, INTERMITTENT, _heat),
     "slowdown": Rule(DEGRADED, INTERMITTENT, _slowdown),
     "pcie_replays": Rule(DEGRADED, INTERMITTENT, _rising(MAX_REPLAYS_A_MINUTE, f"PCIe {_RISING}", "pcie_replays")),
     "nvlink_errors": Rule(DEGRADED, INTERMITTENT, _rising(MAX_LINK_ERRORS_A_MINUTE, f"NVLink {_RISING}", *_LINK_NOISE)),

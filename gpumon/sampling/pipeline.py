@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from gpumon.model.catalogue import PID
+from gpumon.model.catalogue import CATALOGUE, PID
 from gpumon.model.errors import Failure, PartErrors
 from gpumon.model.points import Fields, Point
 from gpumon.sampling.sampler import Tick
@@ -87,7 +87,9 @@ class Pipeline:
                     self._errors.note(stage, error)
                     failed = (*sample.failed_stages, type(stage))
                     sample = self._without(stage, sample)._replace(failed_stages=failed)
-            return sample
+            if sample.points is points or all(map(_is_in_catalogue, sample.points)):
+                return sample
+            return self._without_unknown_fields(sample)
 
     def finish(self) -> list[Point]:
         """Takes no more samples, and returns the last points of all stages."""
@@ -122,3 +124,20 @@ class Pipeline:
             self._errors.note(stage, error)
             # No store takes the points of single processes.
             return sample._replace(points=[p for p in sample.points if p.measurement != PID])
+
+    def _without_unknown_fields(self, sample: Sample) -> Sample:
+        """A store would refuse the whole batch for one field that the catalogue lacks."""
+        unknown = {
+            name for p in sample.points for name in p.fields if name not in CATALOGUE[p.measurement]
+        }
+        names = ", ".join(sorted(unknown))
+        self._errors.note(self, Failure(f"A stage has added {names}, which the catalogue lacks."))
+        points = [
+            p._replace(fields={n: v for n, v in p.fields.items() if n in CATALOGUE[p.measurement]})
+            for p in sample.points
+        ]
+        return sample._replace(points=points)
+
+
+def _is_in_catalogue(point: Point) -> bool:
+    return point.fields.keys() <= CATALOGUE[point.measurement].keys()

@@ -3,10 +3,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumon.health.debounce import AT_ONCE
 from gpumon.health.evaluator import HealthEvaluator
-from gpumon.health.rules import RULES, STEADY_FIELDS, Evidence
+from gpumon.health.rules import RULES, Rule
 from gpumon.model.catalogue import GPU
 from gpumon.model.points import Point
+from gpumon.model.states import Health
 from tests.ticks import tick_at
 
 HEALTHY = {
@@ -60,28 +62,15 @@ def test_skipping_rules_gives_the_verdicts_of_running_them_all(changes):
             assert usual.evaluate(tick, points).points == eager.evaluate(tick, points).points
 
 
-class NotingFields(dict):
-    """Notes each name whose value is read."""
+def test_a_new_rule_that_reads_the_load_needs_no_mark(monkeypatch):
+    def is_too_hot(gpu):
+        return "too hot" if gpu.fields.get("memory_temperature_celsius", 0) >= 95 else ""
 
-    def __init__(self, fields):
-        super().__init__(fields)
-        self.read = set()
-
-    def __getitem__(self, name):
-        self.read.add(name)
-        return super().__getitem__(name)
-
-    def get(self, name, default=None):
-        self.read.add(name)
-        return super().get(name, default)
-
-
-def test_a_rule_that_reads_the_load_says_so():
-    reading_load = set()
-    for code, rule in RULES.items():
-        for _, name, value in CHANGES:
-            fields = NotingFields(HEALTHY | {name: value})
-            rule.test(Evidence(fields, "H100 SXM", [fields], 18, 0, 5, {}, {}))
-            if fields.read - set(STEADY_FIELDS):
-                reading_load.add(code)
-    assert reading_load == {code for code, rule in RULES.items() if rule.reads_load}
+    monkeypatch.setitem(RULES, "hot_memory", Rule(Health.DEGRADED, AT_ONCE, is_too_hot))
+    evaluator, codes = HealthEvaluator(), []
+    for second, more in enumerate([{}, {}, {"memory_temperature_celsius": 99.0}]):
+        (gpu,) = evaluator.evaluate(
+            tick_at(second), [Point(GPU, TAGS[0], HEALTHY | more, 0)]
+        ).points
+        codes.append(gpu.fields.get("health_codes"))
+    assert codes == [None, None, "hot_memory"]

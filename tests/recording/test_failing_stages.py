@@ -23,7 +23,7 @@ from gpumon.model.points import Point
 from gpumon.model.states import GpuState, Health
 from gpumon.recording.daemon_facts import DaemonFactsStage
 from gpumon.recording.stages import live_stages, reading_stages
-from gpumon.sampling.pipeline import Pipeline
+from gpumon.sampling.pipeline import Pipeline, Stage
 from gpumon.sources.gpus import GpuSource
 from gpumon.sources.nvidia.driver import NvidiaDriver
 from tests.ticks import of, tick_at
@@ -164,6 +164,16 @@ def test_readings_are_stored_even_if_a_stage_cannot_clean_up_after_its_failure(d
     assert values("utilization_percent", points) == [90, 0, 0]
     assert of(PID, points) == []
     assert values("part_errors", points, AGENT) == [10]
+
+
+def test_a_field_that_the_catalogue_lacks_is_left_out_and_counted():
+    class Inventive(Stage):
+        def process(self, sample):
+            return sample._replace(points=[p.with_fields({"new": 1}) for p in sample.points])
+
+    points, errors = [Point(GPU, (), {"up": 1}, 0)], PartErrors()
+    assert Pipeline([Inventive()], errors).process(tick_at(0), points).points == points
+    assert errors.count == 1
 
 
 @pytest.mark.parametrize("failed_second", [None, HOUR_SECONDS, HOUR_SECONDS + 600])
