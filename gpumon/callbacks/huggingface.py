@@ -10,7 +10,7 @@ from gpumon.library.feed import positive_seconds
 from gpumon.model.periods import HOUR_SECONDS
 
 try:
-    from transformers import TrainerCallback
+    from transformers.trainer_callback import CallbackHandler, TrainerCallback
 except ImportError as error:
     raise ImportError(
         f"gpumon.callbacks.huggingface needs transformers ({error}). Install it with pip."
@@ -28,8 +28,33 @@ _KEYS = {
 }
 
 
+class _KeyRemover(TrainerCallback):  # type: ignore[misc]
+    """Takes the GPUs' keys out of a log again.
+
+    The Trainer logs the very dict that it returns, and `hyperparameter_search` adds up its values.
+    """
+
+    def __init__(self) -> None:
+        self.added: dict[int, list[str]] = {}  # by the log's id: a logger may itself call `log`
+
+    def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        logs = kwargs["logs"]
+        for key in self.added.pop(id(logs), ()):
+            logs.pop(key, None)
+
+
+def _calling_handler() -> Any:
+    """Finds the Trainer's list of callbacks on the stack, because no hook is given that list."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), CallbackHandler):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
 class GpuStatsCallback(TrainerCallback):  # type: ignore[misc]
     """Adds the visible GPUs' use since the last log, and their energy so far, to each log.
+
+    Only the loggers get these keys. What `train` and `evaluate` return stays as it is.
 
     Args:
         interval: Seconds between samples.
@@ -42,14 +67,13 @@ class GpuStatsCallback(TrainerCallback):  # type: ignore[misc]
         self.interval = positive_seconds("interval", interval)
         self._collector: ResourceMetricCollector | None = None
         self._joules = 0.0
+        self._remover = _KeyRemover()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # This callback must run before the loggers, which come first in the Trainer's list. The
-        # Trainer does not pass that list to a callback, so it is taken from the calling frame.
-        frame = inspect.currentframe()
-        handler = frame and frame.f_back and frame.f_back.f_locals.get("self")
-        if handler and self in getattr(handler, "callbacks", ()):
-            handler.callbacks = [self, *(each for each in handler.callbacks if each is not self)]
+        if handler := _calling_handler():
+            # The keys are added before the first logger runs, and removed after the last.
+            others = [each for each in handler.callbacks if each is not self._remover]
+            handler.callbacks = [*sorted(others, key=lambda each: each is not self), self._remover]
         if state.is_world_process_zero:
             self._collector = ResourceMetricCollector(
                 CudaDevice.all(), root_pids=(), interval=self.interval
@@ -76,8 +100,11 @@ class GpuStatsCallback(TrainerCallback):  # type: ignore[misc]
         if (joules := collected.get(f"{_SCOPE}/energy (J)", math.nan)) >= 0:
             self._joules += joules
             added["gpu_energy_kwh"] = self._joules / (1000 * HOUR_SECONDS)
+        added = {key: value for key, value in added.items() if key not in logs}
         logs |= added
-        if state.log_history:
+        self._remover.added[id(logs)] = list(added)
+        # The model card shows each key of an evaluation's entry as a result.
+        if state.log_history and not any(str(key).startswith("eval_") for key in logs):
             state.log_history[-1] |= added
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

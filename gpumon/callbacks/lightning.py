@@ -119,7 +119,6 @@ class GPUStatsMonitor(_Callback):
         self._devices: Sequence[CudaDevice] = ()
         self._feed: Feed | None = None  # set only on rank zero, during a fit
         self._epoch: Window | None = None
-        self._step = 0
         self._began_at = 0.0
         self._ended_at: float | None = None
 
@@ -147,16 +146,13 @@ class GPUStatsMonitor(_Callback):
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
-        # The optimizer advances global_step during the batch. Both ends are logged under the
-        # step at the start, as the loss is.
-        self._step = trainer.global_step
         self._began_at = time.perf_counter()
         self._open_epoch()  # a fit resumed within an epoch skips on_train_epoch_start
         if self._is_logging_step(trainer):
             metrics = self._readings(_BATCH_START_METRICS)
             if self._inter_step_time and self._ended_at is not None:
                 metrics["batch_time/inter_step (ms)"] = 1000 * (self._began_at - self._ended_at)
-            _log(trainer, metrics, self._step)
+            _log(trainer, metrics, _logger_step(trainer))
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
@@ -166,7 +162,7 @@ class GPUStatsMonitor(_Callback):
             metrics = self._readings(_BATCH_END_METRICS)
             if self._intra_step_time:
                 metrics["batch_time/intra_step (ms)"] = 1000 * (self._ended_at - self._began_at)
-            _log(trainer, metrics, self._step)
+            _log(trainer, metrics, _logger_step(trainer))
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         window, self._epoch = self._epoch, None
@@ -178,7 +174,7 @@ class GPUStatsMonitor(_Callback):
                 for device in self._devices
                 if (joules := energy_of(device._gpu.board, summary).joules) is not None
             }
-            _log(trainer, metrics, self._step)
+            _log(trainer, metrics, _logger_step(trainer) - 1)  # the epoch's last step
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         feed, self._feed, self._epoch = self._feed, None, None
@@ -193,8 +189,12 @@ class GPUStatsMonitor(_Callback):
             self._epoch = self._feed.open()
 
     def _is_logging_step(self, trainer: Any) -> bool:
-        every = trainer.log_every_n_steps
-        return bool(self._feed and every and ((self._step + 1) % every == 0 or trainer.should_stop))
+        """Returns whether Lightning logs the model's own metrics for this batch."""
+        return bool(
+            self._feed
+            and trainer._logger_connector.should_update_logs
+            and not trainer.fit_loop._should_accumulate()
+        )
 
     def _readings(self, table: dict[str, list[tuple[str, str, int]]]) -> dict[str, float]:
         points = self._feed.newest().points if self._feed else ()
@@ -206,6 +206,14 @@ class GPUStatsMonitor(_Callback):
                 if field in fields:
                     metrics[f"device_id: {device.cuda_index}/{key}"] = fields[field] / divisor
         return metrics
+
+
+def _logger_step(trainer: Any) -> int:
+    """Returns the step under which Lightning logs the current batch.
+
+    The counter has no public name. `global_step` differs from it: it counts each optimizer's steps.
+    """
+    return int(trainer.fit_loop.epoch_loop._batches_that_stepped)
 
 
 def _log(trainer: Any, metrics: dict[str, float], step: int) -> None:

@@ -8,6 +8,7 @@ from gpumon.library.averages import averaged_values
 from gpumon.library.display import Display, energy_line, print_line
 from gpumon.library.feed import Feed, positive_seconds
 from gpumon.library.monitor import GPUStatMonitor
+from gpumon.model.errors import log
 
 
 class EpochAverages:
@@ -39,10 +40,13 @@ class EpochAverages:
     def _end_epoch(self) -> None:
         if self.monitor and not self.monitor.stopped:
             self._stop_monitor()
-            print_line("")
-            self.monitor.display_average_stats_per_gpu()
-            if averages := self.monitor.average_stats:
-                print_line(energy_line(averages))
+            try:
+                print_line("")
+                self.monitor.display_average_stats_per_gpu()
+                if averages := self.monitor.average_stats:
+                    print_line(energy_line(averages))
+            except (OSError, UnicodeError) as error:  # a report must not end the training
+                log.warning("Cannot print the epoch's GPU averages: %s. Check stdout.", error)
 
     def _end_training(self) -> None:
         self._stop_monitor()

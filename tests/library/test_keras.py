@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import io
 import os
 
 import pytest
@@ -37,6 +39,42 @@ def test_each_epoch_prints_its_averages_and_energy(driver, keras, capsys):
     assert float(lines[3].split()[1].replace(",", "")) > 0
     wait_for(lambda: not our_threads())
     assert (driver.inits, driver.shutdowns) == (1, 1)
+
+
+def test_results_are_the_same_with_and_without_the_callback(driver, keras):
+    import numpy
+
+    from gpumon.callbacks.tf import TFGpuMonitorCallback
+    from tests.library.training import random_states
+
+    def results(*callbacks):
+        keras.utils.set_random_seed(1)
+        layers = [keras.Input((2,)), keras.layers.Dropout(0.5), keras.layers.Dense(1)]
+        model = keras.Sequential(layers)
+        model.compile(optimizer=keras.optimizers.SGD(0.3), loss="mse")
+        inputs = numpy.random.rand(8, 2)
+        data = inputs, inputs[:, 0]
+        stopper = keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True)
+        saver = keras.callbacks.ModelCheckpoint("best.keras", save_best_only=True)
+        options = {"verbose": 0, "callbacks": [*callbacks, stopper, saver]}
+        history = model.fit(*data, batch_size=4, epochs=50, validation_data=data, **options).history
+        assert 0 < stopper.stopped_epoch < 49
+        return {
+            "fit": history,
+            "best": (stopper.best_epoch, saver.best),
+            "evaluate": model.evaluate(*data, return_dict=True, **options),
+            "predict": model.predict(inputs, **options).tolist(),
+            "weights": [each.tolist() for each in model.get_weights()],
+            "random": random_states(),
+        }
+
+    assert results(TFGpuMonitorCallback(FAST)) == results()
+
+
+def test_a_report_that_cannot_be_printed_does_not_end_the_fit(driver, keras, caplog):
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "ascii")):  # it has no °
+        assert len(fit(keras)["loss"]) == 2
+    assert warnings_in(caplog)
 
 
 def test_a_failed_fit_lets_go_once_the_callback_is_dropped(driver, keras):

@@ -1,6 +1,7 @@
 import copy
 import csv
 import importlib
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -85,6 +86,86 @@ def test_log_every_n_steps(fit, ours, every, steps):
     assert [step for step, metrics in rows if USE in metrics] == steps
 
 
+def steps_with(key, rows):
+    return [step for step, metrics in rows if key in metrics]
+
+
+@pytest.mark.parametrize(
+    ("optimizers", "steps_every", "accumulated", "steps"),
+    [
+        (0, 1, 1, [1, 3, 5, 7]),
+        (0, 1, 2, [1, 3]),
+        (0, 1, 3, [1, 3]),  # an epoch's last step has only one batch
+        (1, 1, 1, [1, 3, 5, 7]),
+        (2, 1, 1, [1, 3, 5, 7]),
+        (3, 1, 1, [1, 3, 5, 7]),
+        (1, 3, 1, [1, 3, 5, 7]),  # the model accumulates gradients by itself
+    ],
+)
+def test_readings_are_logged_at_the_steps_of_the_loss(
+    fit, ours, root, optimizers, steps_every, accumulated, steps
+):
+    from tests.library.training import logging_model
+
+    rows = fit(
+        ours.GPUStatsMonitor(),
+        model=logging_model(root, optimizers, steps_every),
+        log_every_n_steps=2,
+        accumulate_grad_batches=accumulated,
+    )
+    assert steps_with("loss", rows) == steps
+    assert steps_with(USE, rows) == sorted(steps * 2)
+    assert steps_with("device_id: 0/energy (J)", rows) == steps_with("epoch_loss", rows)
+
+
+def test_a_resumed_fit_goes_on_at_the_steps_of_the_loss(fit, ours, root):
+    from tests.library.training import logging_model
+
+    saver = root.callbacks.ModelCheckpoint("saved")
+    fit([saver], model=logging_model(root, 2), max_epochs=1, enable_checkpointing=True)
+    rows = fit(ours.GPUStatsMonitor(), model=logging_model(root, 2), resume=saver.best_model_path)
+    assert steps_with("loss", rows) == [4, 5, 6, 7]
+    assert steps_with(USE, rows) == [4, 4, 5, 5, 6, 6, 7, 7]
+
+
+def test_results_are_the_same_with_and_without_the_callbacks(driver, ours, root):
+    import torch
+
+    from tests.library import training
+
+    def results(folder, *callbacks):
+        root.seed_everything(1)
+        rows, model = [], training.logging_model(root)
+        batches = torch.utils.data.DataLoader(torch.randn(8, 2), batch_size=2, shuffle=True)
+        stopper = root.callbacks.EarlyStopping("score", min_delta=0.01, patience=2)
+        saver = root.callbacks.ModelCheckpoint(folder, monitor="score")
+        trainer = root.Trainer(
+            accelerator="cpu",
+            max_epochs=50,
+            log_every_n_steps=1,
+            logger=training.row_logger(root, rows),
+            callbacks=[*callbacks, stopper, saver],
+        )
+        returned = trainer.fit(model, batches, batches)
+        assert 0 < stopper.stopped_epoch < 49
+        assert bool(steps_with(USE, rows)) == bool(callbacks)
+        return {
+            "fit": returned,
+            "metrics": (dict(trainer.callback_metrics), dict(trainer.logged_metrics)),
+            "stopped": stopper.stopped_epoch,
+            "best": (Path(saver.best_model_path).name, saver.best_model_score),
+            "validate": trainer.validate(model, batches),
+            "test": trainer.test(model, batches),
+            "predict": torch.cat(trainer.predict(model, batches)).tolist(),
+            "own rows": [row for row in rows if not any("device_id" in key for key in row[1])],
+            "weights": training.weights(model),
+            "random": training.random_states(),
+        }
+
+    watched = results("a", ours.GPUStatsMonitor(), ours.PyTorchGpuMonitorCallback(FAST))
+    assert watched == results("b")
+
+
 def test_a_stopping_trainer_logs_its_last_batch(fit, ours):
     def stop(trainer):
         trainer.should_stop = True
@@ -108,7 +189,7 @@ def test_no_logger_raises_the_roots_own_error(fit, ours, root):
         fit(ours.GPUStatsMonitor(), logger=False)
 
 
-def test_a_cuda_trainer_logs_only_its_own_devices(driver, ours, monkeypatch):
+def test_a_cuda_trainer_logs_only_its_own_devices(driver, ours, root, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
     logged = {}
     trainer = SimpleNamespace(
@@ -116,8 +197,8 @@ def test_a_cuda_trainer_logs_only_its_own_devices(driver, ours, monkeypatch):
         strategy=SimpleNamespace(root_device=SimpleNamespace(type="cuda")),
         device_ids=[1],
         is_global_zero=True,
-        global_step=0,
-        log_every_n_steps=1,
+        fit_loop=root.Trainer(logger=False).fit_loop,
+        _logger_connector=SimpleNamespace(should_update_logs=True),
     )
     callback = ours.GPUStatsMonitor(memory_utilization=False)
     callback.setup(trainer, None, "fit")
