@@ -30,17 +30,23 @@ spec:
       containers:
         - name: gpumon
           image: registry.example.com/gpumon:1
-          args: [record]
+          # A pod with an IPv6 address is not reached on 0.0.0.0.
+          command:
+            - sh
+            - -c
+            - 'case $POD_IP in *:*) export GPUMON_PROMETHEUS="[::]:${GPUMON_PROMETHEUS##*:}" ;; esac; exec gpumon "$@"'
+            - gpumon
+          # gpumon reads the secret's key .env as a file. Its other keys are variables.
+          workingDir: /etc/gpumon-secret
           envFrom:
-            - secretRef: { name: gpumon }
+            - secretRef: { name: "gpumon" }
           env:
-            - name: GPUMON_HOSTNAME
-              valueFrom:
-                fieldRef: { fieldPath: spec.nodeName }
-            - { name: GPUMON_PROMETHEUS, value: "0.0.0.0:9835" }
-            # Sees every GPU and reserves none.
-            - { name: NVIDIA_VISIBLE_DEVICES, value: all }
+            - { name: "GPUMON_HOSTNAME", valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            - { name: "GPUMON_PROMETHEUS", value: "0.0.0.0:9835" }
+            - { name: "NVIDIA_VISIBLE_DEVICES", value: "all" }
+            - { name: "POD_IP", valueFrom: { fieldRef: { fieldPath: status.podIP } } }
             # It sees no MIG instance: that takes the chart's agent.mig.
+          args: [record]
           ports:
             - { name: metrics, containerPort: 9835 }
           livenessProbe:
@@ -66,7 +72,10 @@ spec:
             - { name: users, mountPath: /etc/passwd, readOnly: true }
             # Only the links' names are read, for pods' names. The logs are not mounted.
             - { name: pod-names, mountPath: /var/log/containers, readOnly: true }
+            - { name: secret, mountPath: /etc/gpumon-secret, readOnly: true }
       volumes:
+        - name: secret
+          secret: { secretName: "gpumon" }
         - name: spool
           hostPath: { path: /var/lib/gpumon-pod, type: DirectoryOrCreate }
         - name: verdict

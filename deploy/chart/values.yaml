@@ -3,9 +3,11 @@ image: registry.example.com/gpumon:1
 imagePullSecrets: []
 
 agent:
-  # A secret with GPUMON_HOST, GPUMON_PASSWORD and the like. With none, each node keeps a local
-  # history, and Prometheus is the shared store.
+  # A secret with GPUMON_HOST, GPUMON_PASSWORD and the like: a settings file under the key .env,
+  # or a key for each variable. With none, each node keeps a local history, and Prometheus is the
+  # shared store.
   secret: gpumon
+  # These variables override the chart's own and the secret's.
   env: {}
   dcgmNames: false
   # MIG instances are seen only from a privileged container.

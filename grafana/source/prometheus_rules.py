@@ -6,24 +6,45 @@ from gpumon.model.states import Health
 from grafana.source.alerts import annotations, duration_text
 
 _UP = "and on (host, uuid) SERIES_up == 1"
+
+
+def _across_restarts(expression):
+    """Drops the labels in which a scrape names the agent's pod, and keeps the user's tags.
+
+    A new pod has a new name and address, so these labels would make it a new series and alert.
+    """
+    return f"max without (instance, pod) ({expression})"
+
+
+def _history(field, seconds):
+    return f"{_across_restarts(f'SERIES_agent_{field}')}[{duration_text(seconds)}:30s]"
+
+
 EXPRESSIONS = {
-    "gpu-down": "SERIES_up == 0",
+    "gpu-down": _across_restarts("SERIES_up == 0"),
+    # The counts are compared by host alone, because any other label can change within a day.
     "gpu-missing": (
-        "max_over_time(SERIES_agent_gpus_up[1d]) - SERIES_agent_gpus_up - SERIES_agent_gpus_down"
-        " + 1 - SERIES_agent_driver_up > 0"
+        f"{_across_restarts('SERIES_agent_gpus_up')} and on (host)"
+        " max by (host) (max_over_time(SERIES_agent_gpus_up[1d])) > max by (host)"
+        " (SERIES_agent_gpus_up + SERIES_agent_gpus_down + SERIES_agent_driver_up - 1)"
     ),
     "agent-silent": (
         "max by (host) (last_over_time(SERIES_agent_gpus_up[1d]))"
         " unless on (host) last_over_time(SERIES_agent_gpus_up[3m])"
     ),
-    "gpu-faulty": f"SERIES_health == {Health.FAULTY:d} {_UP}",
-    "gpu-degraded": f"SERIES_health == {Health.DEGRADED:d} {_UP}",
-    "host-faulty": f"SERIES_agent_host_health == {Health.FAULTY:d} and SERIES_agent_driver_up == 1",
+    "gpu-faulty": _across_restarts(f"SERIES_health == {Health.FAULTY:d} {_UP}"),
+    "gpu-degraded": _across_restarts(f"SERIES_health == {Health.DEGRADED:d} {_UP}"),
+    "host-faulty": _across_restarts(
+        f"SERIES_agent_host_health == {Health.FAULTY:d} and SERIES_agent_driver_up == 1"
+    ),
     "job-hang": "count by (host, user, command) (SERIES_process_hang_since_seconds)",
     # This uses the daemon's idle time, because the holder may work between two scrapes.
-    "held-but-idle": "time() - SERIES_process_idle_since_seconds >= SECONDS",
-    "points-lost": f"increase(SERIES_agent_dropped_points[{duration_text(LOSS_SECONDS)}]) > 0",
-    "backlog-growing": "delta(SERIES_agent_spool_bytes[10m]) > 100000",
+    # Here `pod` is the holder's pod, so it stays.
+    "held-but-idle": (
+        "time() - max without (instance) (SERIES_process_idle_since_seconds) >= SECONDS"
+    ),
+    "points-lost": f"increase({_history('dropped_points', LOSS_SECONDS)}) > 0",
+    "backlog-growing": f"delta({_history('spool_bytes', 10 * MINUTE_SECONDS)}) > 100000",
 }
 MIN_PENDING_SECONDS = {"gpu-down": MINUTE_SECONDS}  # a healthy GPU can stall for a moment
 

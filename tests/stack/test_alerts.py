@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import defaultdict
 from itertools import product
+from pathlib import Path
 
 import pytest
 import yaml
@@ -139,43 +140,74 @@ def test_alerts_of_a_present_state_clear_within_minutes(firing):
     assert firing(ENDS + 6 * MINUTE) == []
 
 
-def test_prometheus_fires_the_same_alerts_for_the_same_faults(tmp_path):
+def scraped(hosts, restarts=(), gap=0, sample=sample):
+    """Returns promtool's input series. After each restart and its gap, the pod has a new IP."""
     values = defaultdict(lambda: ["stale"] * (LENGTH // STEP))
-    for host, second in product((*FIRES, *HARMLESS), range(0, LENGTH, STEP)):
+    for host, second in product(hosts, range(0, LENGTH, STEP)):
+        if any(restart <= second < restart + gap for restart in restarts):
+            continue
+        address = f"10.0.0.{sum(restart <= second for restart in restarts)}:9835"
+        target = (("host", host), ("instance", address), ("cluster", "a"))
         for point in sample(host, second):
-            labels = ",".join(f'{k}="{v}"' for k, v in (("host", host), *point.tags))
+            labels = ",".join(f'{k}="{v}"' for k, v in (*target, *point.tags))
             prefix = Labels("gpu_measurements", ()).name(point.measurement)
             for name, value in point.fields.items():
                 if not isinstance(value, str):
                     value -= START * name.endswith("since_seconds")  # promtool's clock starts at 0
                     values[f"{prefix}_{name}{{{labels}}}"][second // STEP] = str(value)
+    return [{"series": name, "values": " ".join(each)} for name, each in values.items()]
 
-    def expect(second, fired):
-        names = (name.title().replace("-", "") for name in fired.values())
-        samples = zip(fired, names, strict=True)
-        return {
-            "expr": 'count by (host, alertname) (ALERTS{alertstate="firing"})',
-            "eval_time": f"{second}s",
-            "exp_samples": [
-                {"labels": f'{{host="{host}",alertname="{name}"}}', "value": 1}
-                for host, name in samples
-            ],
-        }
 
-    test = {
-        "interval": f"{STEP}s",
-        "input_series": [{"series": name, "values": " ".join(v)} for name, v in values.items()],
-        "promql_expr_test": [
-            expect(BEGINS - MINUTE, {}),
-            expect(ENDS - MINUTE, FIRES),
-            expect(LENGTH - MINUTE, {}),
+def alerts_at(second, fired, selector='alertstate="firing"'):
+    """Returns promtool's check that the hosts in `fired` have one alert each, and no other host."""
+    names = {host: name.title().replace("-", "") for host, name in fired.items()}
+    return {
+        "expr": f"count by (host, alertname) (ALERTS{{{selector}}})",
+        "eval_time": f"{second}s",
+        "exp_samples": [
+            {"labels": f'{{host="{host}",alertname="{name}"}}', "value": 1}
+            for host, name in names.items()
         ],
     }
+
+
+def check_in_promtool(series, *checks):
+    test = {"interval": f"{STEP}s", "input_series": series, "promql_expr_test": checks}
     rules = {"rule_files": [str(GRAFANA / "prometheus/rules.json")], "tests": [test]}
-    (tmp_path / "test.yml").write_text(json.dumps(rules))
+    Path("test.yml").write_text(json.dumps(rules))
     command = [program("promtool"), "test", "rules", "test.yml"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("restarts", "gap"),
+    [((), 0), ((BEGINS,), 5 * MINUTE), ((ENDS - 3 * MINUTE,), 0)],
+    ids=["one pod", "a reboot as the fault begins", "a new pod during the fault"],
+)
+def test_prometheus_fires_the_same_alerts_for_the_same_faults(restarts, gap):
+    tagged = {host: name for host, name in FIRES.items() if host not in ("silent", "hang")}
+    check_in_promtool(
+        scraped((*FIRES, *HARMLESS), restarts, gap),
+        alerts_at(BEGINS - MINUTE, {}),
+        alerts_at(ENDS - 2 * MINUTE, FIRES),
+        alerts_at(ENDS - MINUTE, FIRES),
+        alerts_at(ENDS - MINUTE, tagged, 'alertstate="firing",cluster="a"'),
+        alerts_at(ENDS - MINUTE, {}, 'instance!=""'),  # or each new pod would send it again
+        alerts_at(LENGTH - MINUTE, {}),
+    )
+
+
+def test_prometheus_sees_points_that_a_new_pod_lost_before_its_first_scrape():
+    def counts(host, second):
+        before, after = {"loss": (0, 3), "earlier-loss": (7, 0)}[host]
+        return [agent([], dropped_points=before if second < BEGINS else after)]
+
+    check_in_promtool(
+        scraped(["loss", "earlier-loss"], [BEGINS], MINUTE, counts),
+        alerts_at(BEGINS + 2 * MINUTE, {"loss": FIRES["loss"]}),
+        alerts_at(BEGINS + 7 * MINUTE, {}),
+    )
 
 
 def test_a_rule_can_be_turned_off_or_given_another_duration(tmp_path):

@@ -1,6 +1,7 @@
-"""The Helm chart, as far as it goes without a cluster."""
+"""The Helm chart, as far as it goes without an API server."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -8,10 +9,10 @@ import pytest
 import yaml
 
 from gpumon.config.settings import OPTIONS
+from tests.stack.kubernetes import CHART, pod_of
 from tests.support import ROOT, free_port, program, wait_for
 from tests.web.client import get
 
-CHART = ROOT / "deploy/chart"
 EVERYTHING = (
     *("agent.mig=true", "agent.dcgmNames=true", "agent.env.GPUMON_POLLING_INTERVAL=5"),
     *("podMonitor.enabled=true", "rules.enabled=true", "rules.seriesName=lab-1"),
@@ -19,10 +20,11 @@ EVERYTHING = (
 )
 
 
-def helm(*words, values=()):
+def helm(*words, values=(), status=0):
     command = [program("helm"), *words, CHART, *(f"--set={value}" for value in values)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    environment = os.environ | {"KUBECONFIG": str(Path("no-cluster").resolve())}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -30,12 +32,6 @@ def render(*values):
     return {
         each["kind"]: each for each in yaml.safe_load_all(helm("template", "gpumon", values=values))
     }
-
-
-def pod_of(workload):
-    pod = workload["spec"]["template"]["spec"]
-    (container,) = pod["containers"]
-    return pod, container, {each["name"]: each.get("value") for each in container["env"]}
 
 
 @pytest.mark.parametrize("values", [(), EVERYTHING])
@@ -55,6 +51,7 @@ def test_the_plain_daemonset_and_the_charts_rules_are_current():
 def test_the_agent_sees_every_gpu_reserves_none_and_yields_to_the_operator():
     pod, container, variables = pod_of(render()["DaemonSet"])
     assert variables.pop("NVIDIA_VISIBLE_DEVICES") == "all"
+    del variables["POD_IP"]
     assert "nvidia.com/gpu" not in container["resources"]["limits"]
     assert pod["nodeSelector"] == {"nvidia.com/gpu.deploy.client": "true"}
     assert {name.removeprefix("GPUMON_").lower() for name in variables} <= OPTIONS.keys()
@@ -80,6 +77,39 @@ def test_with_everything_on_the_parts_fit_together(gpumon, driver):
     Path("rules.json").write_text(text := json.dumps(made["PrometheusRule"]["spec"]))
     subprocess.run([program("promtool"), "check", "rules", "rules.json"], check=True)
     assert "lab_1_up == 0" in text and "{{ $labels.host }}" in text
+
+
+@pytest.mark.parametrize(("pod_ip", "address"), [("10.0.0.7", "0.0.0.0"), ("fd00::7", "[::]")])
+@pytest.mark.parametrize(
+    ("kind", "variable"), [("DaemonSet", "GPUMON_PROMETHEUS"), ("Deployment", "GPUMON_WEB")]
+)
+def test_a_pod_listens_in_the_family_of_its_address(tmp_path, kind, variable, pod_ip, address):
+    _, container, variables = pod_of(render("serve.enabled=true")[kind])
+    # The real command would listen on every address of this machine.
+    Path("gpumon").write_text(f'#!/bin/sh\necho "$@" "${variable}"')
+    Path("gpumon").chmod(0o755)
+    environment = {name: value for name, value in variables.items() if value}
+    environment |= {"POD_IP": pod_ip, "PATH": f"{tmp_path}:{os.defpath}"}
+    said = subprocess.check_output(container["command"] + container["args"], env=environment)
+    port = container["ports"][0]["containerPort"]
+    assert said.decode().split() == [*container["args"], f"{address}:{port}"]
+
+
+@pytest.mark.parametrize(
+    ("listener", "ports"),
+    [("9400", [9400]), ("localhost:9400", [9400]), ("[::1]:9400", [9400]), ("", [])],
+)
+def test_an_agent_that_the_kubelet_cannot_reach_has_no_probe(listener, ports):
+    setting = f"agent.env.GPUMON_PROMETHEUS={listener}"
+    _, container, variables = pod_of(render(setting)["DaemonSet"])
+    assert variables["GPUMON_PROMETHEUS"] == listener
+    assert [each["containerPort"] for each in container.get("ports", ())] == ports
+    assert "livenessProbe" not in container
+    helm("template", "gpumon", values=[setting, "podMonitor.enabled=true"], status=1)
+
+
+def test_a_listener_without_a_port_is_refused():
+    helm("template", "gpumon", values=["agent.env.GPUMON_PROMETHEUS=0.0.0.0"], status=1)
 
 
 def test_a_gpu_whose_instances_are_out_of_sight_is_named(gpumon, driver):

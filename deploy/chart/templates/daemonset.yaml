@@ -1,4 +1,5 @@
 {{- $agent := .Values.agent -}}
+{{- $component := include "gpumon.agent" . | fromJson -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -28,26 +29,22 @@ spec:
       containers:
         - name: gpumon
           image: {{ .Values.image }}
-          args: [record{{ if $agent.dcgmNames }}, --dcgm_names{{ end }}]
-          {{- include "gpumon.settings" $agent | nindent 10 }}
-            - name: GPUMON_HOSTNAME
-              valueFrom:
-                fieldRef: { fieldPath: spec.nodeName }
-            - { name: GPUMON_PROMETHEUS, value: "0.0.0.0:9835" }
-            # Sees every GPU and reserves none.
-            - { name: NVIDIA_VISIBLE_DEVICES, value: all }
-            {{- if $agent.mig }}
-            - { name: NVIDIA_MIG_MONITOR_DEVICES, value: all }
-            {{- else }}
+          {{- include "gpumon.settings" $component | nindent 10 }}
+            {{- if not $agent.mig }}
             # It sees no MIG instance: that takes the chart's agent.mig.
             {{- end }}
+          args: [record]
+          {{- with $component.port }}
           ports:
-            - { name: metrics, containerPort: 9835 }
+            - { name: metrics, containerPort: {{ atoi . }} }
+          {{- end }}
+          {{- if $component.reachable }}
           livenessProbe:
             httpGet: { path: /metrics, port: metrics }
             initialDelaySeconds: 30
             periodSeconds: 30
             timeoutSeconds: 10
+          {{- end }}
           resources: {{- toYaml $agent.resources | nindent 12 }}
           securityContext:
             runAsUser: 0  # the kubelet makes the spool's folder for root alone
@@ -62,7 +59,14 @@ spec:
             - { name: users, mountPath: /etc/passwd, readOnly: true }
             # Only the links' names are read, for pods' names. The logs are not mounted.
             - { name: pod-names, mountPath: /var/log/containers, readOnly: true }
+            {{- if $component.secret }}
+            - { name: secret, mountPath: /etc/gpumon-secret, readOnly: true }
+            {{- end }}
       volumes:
+        {{- with $component.secret }}
+        - name: secret
+          secret: { secretName: {{ quote . }} }
+        {{- end }}
         - name: spool
           hostPath: { path: /var/lib/gpumon-pod, type: DirectoryOrCreate }
         - name: verdict

@@ -1,4 +1,7 @@
 {{- if .Values.podMonitor.enabled -}}
+{{- if not (include "gpumon.agent" . | fromJson).reachable -}}
+{{- fail "The PodMonitor cannot reach the agents. Give agent.env.GPUMON_PROMETHEUS an address, as in 0.0.0.0:9835." -}}
+{{- end -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

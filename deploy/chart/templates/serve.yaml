@@ -1,6 +1,8 @@
 {{- if .Values.serve.enabled -}}
 {{- $serve := .Values.serve -}}
 {{- $name := printf "%s-serve" .Release.Name -}}
+{{- $variables := dict "GPUMON_WEB" "0.0.0.0:9836" "GPUMON_WEB_OPEN" (toString ($serve.open | default false)) -}}
+{{- $component := include "gpumon.component" (dict "values" $serve "variables" $variables "listener" "GPUMON_WEB") | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,21 +23,31 @@ spec:
       containers:
         - name: serve
           image: {{ .Values.image }}
-          args: [serve, "0.0.0.0:9836"]
-          {{- include "gpumon.settings" $serve | nindent 10 }}
-            - { name: GPUMON_WEB_OPEN, value: {{ $serve.open | quote }} }
+          {{- include "gpumon.settings" $component | nindent 10 }}
+          args: [serve]
+          {{- with $component.port }}
           ports:
-            - { name: http, containerPort: 9836 }
+            - { name: http, containerPort: {{ atoi . }} }
+          {{- end }}
+          {{- if $component.reachable }}
           readinessProbe:
             tcpSocket: { port: http }
+          {{- end }}
           resources: {{- toYaml $serve.resources | nindent 12 }}
           securityContext: {{- include "gpumon.confined" . | nindent 12 }}
           volumeMounts:
             - { name: state, mountPath: /var/lib/gpumon }
+            {{- if $component.secret }}
+            - { name: secret, mountPath: /etc/gpumon-secret, readOnly: true }
+            {{- end }}
       volumes:
+        {{- with $component.secret }}
+        - name: secret
+          secret: { secretName: {{ quote . }} }
+        {{- end }}
         - name: state
           {{- if $serve.claim }}
-          persistentVolumeClaim: { claimName: {{ $serve.claim }} }
+          persistentVolumeClaim: { claimName: {{ include "gpumon.text" $serve.claim | quote }} }
           {{- else }}
           emptyDir: {}
           {{- end }}
