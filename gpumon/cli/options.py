@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -52,15 +52,24 @@ def settings_options(*names: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def settings_from(options: Mapping[str, Any], tags: list[str] | None = None) -> Settings:
-    """Loads the settings with these options as arguments, and starts logging to stderr."""
+def settings_from(
+    options: Mapping[str, Any], tags: list[str] | None = None, positional: Collection[str] = ()
+) -> Settings:
+    """Loads the settings with these options as arguments, and starts logging to stderr.
+
+    `positional` has the settings that the user gave as plain words, with no option's name.
+    """
+
+    def argument_name(name: str) -> str:
+        return f"the argument {name.upper()}" if name in positional else f"--{name}"
+
     log_to_stderr("gpumon: %(message)s")
     try:
         pairs = tag_pairs(tags or [])
     except ValueError as error:
         raise UsageError(f"--tag: {error}.") from None
     given = {name: value for name, value in options.items() if name in OPTIONS}
-    settings = load_settings(given, pairs, options.get("env_file"))
+    settings = load_settings(given, pairs, options.get("env_file"), argument_name)
     quiet_level = logging.WARNING if settings.quiet else logging.INFO
     log.setLevel(logging.DEBUG if settings.debug else quiet_level)
     for key, value in settings.tags if tags is not None else ():

@@ -50,6 +50,11 @@ def from_file(
     return _pick_settings(variables, names, aliases, kind, path)
 
 
+def is_own_key(key: str) -> bool:
+    """Returns whether a variable is gpumon's own, and not one of Compose or gpu_monitor."""
+    return key.startswith(PREFIX)
+
+
 def quoting_hint(origin: Origin) -> str | None:
     """Returns advice if the setting's line in a file has a $ or a backslash that may be changed."""
     if not origin.path or not os.path.isfile(origin.path):
@@ -74,9 +79,10 @@ def _pick_settings(
     name_by_key = {**aliases} | {PREFIX + name.upper(): name for name in names}
     values = {key.upper(): value for key, value in variables.items() if value}
     for key in values.keys() - name_by_key.keys():
-        if key.startswith(PREFIX) and (meant := closest(key[len(PREFIX) :], names, cutoff=0.85)):
+        if is_own_key(key) and (meant := closest(key[len(PREFIX) :], names, cutoff=0.85)):
             log.warning(
-                "%s is not a setting and is ignored. Did you mean %s?", key, PREFIX + meant.upper()
+                "%s is not a setting and is ignored. Did you mean %s?",
+                *(str(Origin(kind, key, path)), PREFIX + meant.upper()),
             )
     return {
         name: RawSetting(values[key], Origin(kind, key, path))

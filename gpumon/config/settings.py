@@ -1,23 +1,23 @@
 """Merges the arguments, the environment and the settings files into one frozen Settings."""
 
+import contextlib
 import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
-from gpumon.config import envfile, parsing, shared
-from gpumon.config.origins import Origin, OriginKind, RawSetting, RawSettings
+from gpumon.config import envfile, parsing
+from gpumon.config.origins import Origin, OriginKind, origin_sentence
+from gpumon.config.reading import read_raw_settings
 from gpumon.config.shared import system_path
-from gpumon.model.errors import UsageError
+from gpumon.config.tags import merge_tags
+from gpumon.model.errors import Failure, UsageError
 from gpumon.model.points import Labels, Tags, make_tags
 
 SERVICE_FOLDER = "/var/lib/gpumon"
 LOGIN_REMEDY = "Check the user name and the password or token."
-MAX_TAGS = 24  # VictoriaMetrics silently drops a point with over 30 to 40 labels, ours included
 
 
 class Option(NamedTuple):
@@ -40,9 +40,13 @@ class Endpoint(NamedTuple):
     token: str | None
     ca_cert: Path | None
     proxy: SplitResult | None = None
+    # Sentences for errors. They say where the settings came from.
     login_remedy: str = LOGIN_REMEDY
+    address_origin: str = ""
+    database_origin: str = ""
 
     def __repr__(self) -> str:
+        """The names of the daemon's state files are made from this text, so it must not change."""
         return f"{self.url} (database {self.database})"
 
 
@@ -166,7 +170,7 @@ class Settings:
         if not self.host and not self.database:
             return None
         url = self.host or parsing.address("localhost")
-        port = url.port or self.port or (None if url.scheme else 8086)
+        port = url.port or self.port or (None if url.scheme else parsing.DEFAULT_PORTS[""])
         if self.is_argument("port"):
             port = self.port
         name = parsing.host_name(url)
@@ -174,12 +178,14 @@ class Settings:
         return Endpoint(
             f"{url.scheme or 'http'}://{name}{f':{port}' if port else ''}{path}",
             self.database or "gpudb",
-            self._login_part("username", url.username),
-            self._login_part("password", url.password),
+            unquote(url.username or "") if self._is_in_url("username") else self.username,
+            unquote(url.password or "") if self._is_in_url("password") else self.password,
             None if self._overrides("password", "token") else self.token,
             self.ca_cert,
             self.proxy,
-            f"{LOGIN_REMEDY} {self.password_hint}" if self.password_hint else LOGIN_REMEDY,
+            " ".join(filter(None, (LOGIN_REMEDY, self._login_origin(), self.password_hint))),
+            self._address_origin(),
+            self.origin_of("database") or "No database is set, so gpumon uses gpudb.",
         )
 
     @property
@@ -207,11 +213,44 @@ class Settings:
     def is_argument(self, name: str) -> bool:
         return self.comes_from(name, OriginKind.ARGUMENT)
 
-    def _login_part(self, name: str, in_url: str | None) -> str | None:
-        """Returns the user name or the password: from the URL, unless an argument overrides it."""
-        if in_url and not self._overrides(name, "host"):
-            return unquote(in_url)
-        return self.username if name == "username" else self.password
+    def is_for_gpumon(self, name: str) -> bool:
+        """Returns whether the setting was given as an argument, or with a GPUMON_ key."""
+        origin = self.origins.get(name)
+        return origin is not None and (self.is_argument(name) or envfile.is_own_key(origin.key))
+
+    def origin_of(self, *names: str) -> str:
+        """Returns a sentence that says where these settings came from, if any was given."""
+        return origin_sentence({name: self.origins.get(name) for name in names})
+
+    def login_part_origin(self, name: str) -> Origin | None:
+        """Returns the origin of the user name or the password, which the host's URL may have."""
+        return self.origins.get("host" if self._is_in_url(name) else name)
+
+    @contextlib.contextmanager
+    def naming_origin(self, *names: str) -> Iterator[None]:
+        """Adds the origin of these settings to the message of an error in the block."""
+        try:
+            yield
+        except (UsageError, Failure) as error:
+            error.args = (f"{error} {self.origin_of(*names)}".rstrip(),)
+            raise
+
+    def _is_in_url(self, name: str) -> bool:
+        """Returns whether the URL has this part of the login, and no argument overrides it."""
+        return bool(getattr(self.host, name, None)) and not self._overrides(name, "host")
+
+    def _login_origin(self) -> str:
+        if self.token and not self._overrides("password", "token"):
+            return self.origin_of("token")
+        origins = {name: self.login_part_origin(name) for name in ("username", "password")}
+        return origin_sentence(origins) or "No login is set for this server."
+
+    def _address_origin(self) -> str:
+        is_port_in_host = self.host and self.host.port and not self.is_argument("port")
+        origins = self.origin_of("host", *([] if is_port_in_host else ["port"]), "proxy", "ca_cert")
+        if self.host:
+            return origins
+        return f"{self.origin_of('database')} With no host, it is on localhost. {origins}".strip()
 
     def _overrides(self, name: str, other: str) -> bool:
         return self.is_argument(name) and not self.is_argument(other)
@@ -234,9 +273,9 @@ def load_settings(
     An argument that is None counts as not given. For error messages, `argument_name` turns the
     name of a setting into the name that the user types.
     """
-    raw = _read_raw_settings(arguments, env_file, argument_name)
+    raw = read_raw_settings([*OPTIONS, "tag"], arguments, env_file, argument_name)
     values = {
-        name: _parse(OPTIONS[name].parse, text, origin)
+        name: origin.parse(OPTIONS[name].parse, text)
         for name, (text, origin) in raw.items()
         if name in OPTIONS
     }
@@ -247,7 +286,7 @@ def load_settings(
         del raw["state_dir"]
     settings = Settings(
         **values,
-        tags=_merge_tags(raw.get("tag"), tags, argument_name),
+        tags=merge_tags(raw.get("tag"), tags, argument_name),
         service_folder=service_folder,
         password_hint=envfile.quoting_hint(raw["password"].origin) if "password" in raw else None,
         origins={name: origin for name, (_, origin) in raw.items()},
@@ -257,58 +296,13 @@ def load_settings(
     return settings
 
 
-def _read_raw_settings(
-    arguments: Mapping[str, object],
-    env_file: str | Path | None,
-    argument_name: Callable[[str], str],
-) -> RawSettings:
-    names = [*OPTIONS, "tag"]
-    env_file = env_file or os.environ.get("GPUMON_ENV_FILE")
-    path = Path(env_file or ".env")
-    raw: RawSettings = {}
-    if env_file or os.path.isfile(path):
-        raw = envfile.from_file(path, names, shared.kind_of_file(path), argument_name("env_file"))
-    raw |= envfile.from_environment([*names, "env_file"])
-    raw |= {
-        name: RawSetting(str(value), Origin(OriginKind.ARGUMENT, argument_name(name)))
-        for name, value in arguments.items()
-        if value is not None
-    }
-    return shared.with_machine_settings(raw, names)
-
-
-def _merge_tags(
-    variable: RawSetting | None, tags: Mapping[str, object], argument_name: Callable[[str], str]
-) -> Tags:
-    """Returns the tags of GPUMON_TAG and those given as arguments, which override them."""
-    if variable:
-        pairs = filter(str.strip, variable.text.split(","))
-        tags = _parse(parsing.tag_pairs, pairs, variable.origin) | dict(tags)
-    if len(tags) > MAX_TAGS:
-        raise UsageError(f"{len(tags)} tags are too many. Give at most {MAX_TAGS}.")
-    parse_key = partial(parsing.tag_key, hostname_option=argument_name("hostname"))
-    origin = Origin(OriginKind.ARGUMENT, argument_name("tag"))
-    return make_tags({_parse(parse_key, k, origin): _without_login(tags[k]) for k in sorted(tags)})
-
-
-def _without_login(value: object) -> object:
-    return re.sub(r"://[^/@\s]*:[^/\s]*@", "://", value) if isinstance(value, str) else value
-
-
-def _parse(parse: Callable[[Any], Any], text: object, origin: Origin) -> Any:
-    try:
-        return parse(text)
-    except ValueError as error:
-        raise UsageError(f"{origin}: {error}.") from None
-
-
 def _check_combinations(settings: Settings) -> None:
     """Refuses arguments that contradict each other or would have no effect."""
     both_given = settings.is_argument("host") and settings.is_argument("port")
     if both_given and settings.host and settings.host.port not in (None, settings.port):
         raise UsageError(
             f"The host says port {settings.host.port}, but the port is {settings.port}."
-            " Give only one of them."
+            f" Give only one of them. {settings.origin_of('host', 'port')}"
         )
     if settings.is_argument("retention_duration") and not settings.endpoint:
         raise UsageError(
@@ -321,8 +315,13 @@ def _check_combinations(settings: Settings) -> None:
 
 def _check_login(settings: Settings) -> None:
     if settings.token and not (settings.token.isascii() and settings.token.isprintable()):
-        raise UsageError("The token is not printable ASCII text. Copy it again.")
+        raise UsageError(
+            f"{settings.origins['token']}: the token is not printable ASCII text. Copy it again."
+        )
     endpoint = settings.endpoint
-    if endpoint and not f"{endpoint.username}{endpoint.password}".isprintable():
-        remedy = settings.password_hint or "Type it again."
-        raise UsageError(f"The login is not printable UTF-8 text. {remedy}")
+    for name in ("username", "password") if endpoint else ():
+        if not str(getattr(endpoint, name)).isprintable():
+            origin, remedy = settings.login_part_origin(name), settings.password_hint
+            raise UsageError(
+                f"{origin}: the {name} is not printable UTF-8 text. {remedy or 'Type it again.'}"
+            )

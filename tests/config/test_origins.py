@@ -42,7 +42,7 @@ def test_any_part_from_elsewhere_makes_the_login_the_users_own(
     if kind is OriginKind.ENVIRONMENT:
         monkeypatch.setenv(key, text)
     if kind is OriginKind.USER_FILE:
-        Path(".env").write_text(f"{key}={text}\n")
+        monkeypatch.setenv("GPUMON_ENV_FILE", str(write(Path("mine.env"), f"{key}={text}\n")))
     settings = load_settings({name: text} if kind is OriginKind.ARGUMENT else {})
     assert settings.origins[name].kind is kind
     assert not settings.has_shared_login
