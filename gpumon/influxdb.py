@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import gpumon.storage.influx.delivery  # noqa: F401 (see import_client below)
-from gpumon.config.settings import load_settings
+from gpumon.config.settings import SECRETS, load_settings
+from gpumon.config.tags import names_secret
 from gpumon.library.context import Watched, recording
 from gpumon.model.errors import UsageError
 from gpumon.storage.influx.client import import_client
@@ -49,7 +50,7 @@ def log_context(
         hostname: The host tag. Default: this machine's name.
         legacy_fields: Also write gpu_monitor's six fields and its GPU tag.
         env_file: A file to read in place of .env.
-        **tags: Extra tags on every point.
+        **tags: Extra tags on every point. A keyword that names a secret is refused.
 
     Yields:
         An object with the block's `energy_joules`, and its `problems`.
@@ -58,6 +59,11 @@ def log_context(
         with gpumon.influxdb.log_context("localhost", "admin", "pw", "gpudb", experiment="a"):
             train()
     """
+    if secret := next((key for key in tags if key in SECRETS or names_secret(key)), None):
+        raise UsageError(
+            f"There is no parameter {secret!r}, and as a tag it would put a secret on every point."
+            " For the server's login, give password or token. If it is no secret, rename the tag."
+        )
     arguments = {
         "host": ip_or_url,
         "username": username,

@@ -9,7 +9,6 @@ import click
 
 from gpumon import __version__
 from gpumon.cli.streams import replace_unencodable_output
-from gpumon.config.parsing import closest
 from gpumon.model.errors import Failure, UsageError
 
 if TYPE_CHECKING:
@@ -32,8 +31,6 @@ class _Commands(click.Group):
         ctx.obj = names_command = bool(args) and args[0] in COMMANDS  # `record` reads ctx.obj
         if names_command or (ctx.resilient_parsing and not args):  # the shell may offer commands
             return super().parse_args(ctx, args)
-        if not ctx.resilient_parsing:
-            refuse_misspelt_command(args)
         return super().parse_args(ctx, ["record", *args])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
@@ -65,22 +62,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 def load_command(name: str) -> click.Command:
     command: click.Command = importlib.import_module(f"gpumon.cli.{name}").command
     return command
-
-
-def refuse_misspelt_command(words: Sequence[str]) -> None:
-    """Raises UsageError if the only argument looks like a command, and not like a server."""
-    is_only_argument = bool(words) and all(word.startswith("-") for word in words[1:2])
-    if not (is_only_argument and (word := words[0]).isalpha()):
-        return
-    if word in ("help", "version"):
-        raise UsageError(f"There is no command {word!r}. Did you mean --{word}?")
-    if word in COMMANDS:
-        raise UsageError(f"The command comes before the options: gpumon {word} --...")
-    if meant := closest(word, COMMANDS, cutoff=0.75):
-        raise UsageError(
-            f"There is no command {word!r}. Did you mean gpumon {meant}?"
-            f" For a server of that name, write gpumon record {word}."
-        )
 
 
 def _exit(command: str, status: int, message: str) -> NoReturn:

@@ -1,16 +1,19 @@
 """The command `gpumon record`, which also runs when no command is named."""
 
+import re
 import sys
-from itertools import islice
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import click
 
-from gpumon.cli import COMMANDS, load_command, refuse_misspelt_command
+from gpumon.cli import COMMANDS, load_command
 from gpumon.cli.help import Command
 from gpumon.cli.options import settings_from, settings_options
+from gpumon.cli.server_word import refuse_unknown_command, refuse_user_without_password
 from gpumon.config.parsing import closest
 from gpumon.config.settings import OPTIONS, PRICE_OPTIONS
+from gpumon.config.tags import names_secret
 from gpumon.model.errors import UsageError, log
 
 POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
@@ -22,14 +25,32 @@ _SYNONYMS = {
     "interval": "polling_interval",
     "ip_or_url": "host",
     "json": "csv",
-    "pass": "password",
-    "pwd": "password",
     "retention": "retention_duration",
     "series": "series_name",
     "url": "host",
     "verbose": "debug",
 }
 _FREE_FORM_KEYS = "gpumon.free_form_keys"  # in click's Context.meta
+
+
+class _Option(NamedTuple):
+    """An option as the user typed it. `next_word` is its value in the form --KEY VALUE."""
+
+    word: str
+    next_word: str | None = None
+
+    @property
+    def key(self) -> str:
+        return self.word[2:].partition("=")[0]
+
+    @property
+    def shown_key(self) -> str:
+        """The key for a message. In a slip such as --KEY:VALUE, the rest may be a password."""
+        return re.split(r"[^\w.-]", self.key)[0]
+
+    @property
+    def is_free_form(self) -> bool:
+        return self.word.startswith("--") and self.key.replace("-", "_") not in _OWN_OPTIONS
 
 
 class RecordCommand(Command):
@@ -39,47 +60,83 @@ class RecordCommand(Command):
         if ctx.resilient_parsing:  # the shell asks for the completion of an unfinished line
             ctx.ignore_unknown_options = True
             return super().parse_args(ctx, args)
-        words, known = iter(args), []
-        for word in words:
-            if word == "--":
-                known += [word, *words]
-            elif word.startswith("--"):
-                key, equals, value = word[2:].partition("=")
-                if (name := key.replace("-", "_")) not in _OWN_OPTIONS:
-                    tag = _free_form_tag(key, value if equals else next(words, None))
-                    known.append(f"--tag={tag}")
-                    ctx.meta.setdefault(_FREE_FORM_KEYS, []).append(key)
-                elif not equals and name != "help" and _takes_value(name):
-                    known += [word, *islice(words, 1)]  # its value may start with a dash
-                else:
-                    known.append(word)
-            elif word.startswith("-") and word not in ("-", "-h"):
-                # The message does not repeat the word, because it may be a password.
-                raise UsageError(
-                    "Options start with two dashes. Put -- before an argument that starts with one."
-                )
-            else:
-                known.append(word)
-        return super().parse_args(ctx, known)
+        parts = list(_split(args))
+        words = [part for part in parts if isinstance(part, str)]
+        options = [part for part in parts if isinstance(part, _Option)]
+        free_form = [option for option in options if option.is_free_form]
+        for option in free_form:
+            _refuse_secret(option)
+        if words and not ctx.obj:  # the user did not type the word "record"
+            after_first = args[args.index(words[0]) + 1 :]
+            refuse_unknown_command(words, bool(after_first) and after_first[0].startswith("-"))
+        ctx.meta[_FREE_FORM_KEYS] = [option.key for option in free_form]
+        known = [word for option in options for word in _for_click(option)]
+        return super().parse_args(ctx, [*known, "--", *words])
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_usage("gpumon [record]", " ".join(self.collect_usage_pieces(ctx)))
 
 
-def _takes_value(name: str) -> bool:
+def _split(args: list[str]) -> Iterator[str | _Option]:
+    """Yields each option with its value, and each word that belongs to no option."""
+    rest = list(args)
+    while rest:
+        word = rest.pop(0)
+        if word == "--":
+            yield from rest
+            return
+        if word == "-" or not word.startswith("-"):
+            yield word
+        else:
+            yield _Option(word, rest.pop(0) if rest and _takes(_Option(word), rest[0]) else None)
+
+
+def _takes(option: _Option, next_word: str) -> bool:
+    """Returns whether the next word is the option's value."""
+    if "=" in option.word or option.word in ("-h", "--help", "--version"):
+        return False
+    if option.is_free_form or not option.word.startswith("--"):
+        return not next_word.startswith("--")
+    name = option.key.replace("-", "_")
     return name not in OPTIONS or OPTIONS[name].metavar is not None
 
 
-def _free_form_tag(key: str, value: str | None) -> str:
+def _for_click(option: _Option) -> list[str]:
+    if option.is_free_form:
+        return [f"--tag={_free_form_tag(option)}"]
+    if not option.word.startswith("--") and option.word != "-h":
+        # The message does not repeat the word, because it may be a password.
+        raise UsageError(
+            "Options start with two dashes. Put -- before an argument that starts with one."
+        )
+    if option.next_word is None and _takes(option, ""):
+        raise click.UsageError(f"Option '{option.word}' requires an argument.")
+    return [word for word in option if word is not None]
+
+
+def _refuse_secret(option: _Option) -> None:
+    if names_secret(option.shown_key) or names_secret(option.key):
+        raise UsageError(
+            f"There is no option --{option.shown_key}, and as a tag it would put a secret on every"
+            " point. For the server's login, set GPUMON_PASSWORD or GPUMON_TOKEN. If it is no"
+            " secret, write --tag KEY=VALUE."
+        )
+
+
+def _free_form_tag(option: _Option) -> str:
     """Returns KEY=VALUE for an unknown option, unless it looks like a misspelt option."""
-    name = key.replace("-", "_").lower()
+    name, shown = option.key.replace("-", "_").lower(), option.shown_key
     if meant := _SYNONYMS.get(name) or closest(name, _OWN_OPTIONS):
         raise UsageError(
-            f"There is no option --{key}. Did you mean --{meant}? For a tag, write --tag KEY=VALUE."
+            f"There is no option --{shown}. Did you mean --{meant}? For a tag, write"
+            " --tag KEY=VALUE."
         )
+    value = option.word.partition("=")[2] if "=" in option.word else option.next_word
     if value is None or value.startswith("--"):
-        raise UsageError(f"There is no option --{key}. As a tag it needs a value: --{key}=VALUE.")
-    return f"{key}={value}"
+        raise UsageError(
+            f"There is no option --{shown}. As a tag it needs a value: --{shown}=VALUE."
+        )
+    return f"{option.key}={value}"
 
 
 def _commands_with_option(key: str) -> list[str]:
@@ -116,15 +173,15 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
     A duration looks like 0.5, 30s, 90m, 12h, 7d or 4w.
     """
     context = click.get_current_context()
-    if not context.obj:  # the user did not type the word "record"
-        refuse_misspelt_command(words)
     if len(words) > len(POSITIONAL):
         raise UsageError(f"Too many arguments. The order is {' '.join(POSITIONAL).upper()}.")
     for name, word in zip(POSITIONAL, words, strict=False):
         if options[name] not in (None, word):
             raise UsageError(f"The {name} is given both as an argument and as --{name}. Drop one.")
         options[name] = word
-    settings = settings_from(options, list(tag))
+    settings = settings_from(options, list(tag), positional=POSITIONAL[: len(words)])
+    if not context.obj:
+        refuse_user_without_password(words, settings)
     for key in context.meta.get(_FREE_FORM_KEYS, []):
         if commands := ", ".join(_commands_with_option(key)):
             log.warning("--%s is an option of gpumon %s. Here it is a tag.", key, commands)

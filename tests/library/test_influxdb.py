@@ -5,6 +5,7 @@ import pytest
 
 from gpumon.influxdb import log_context
 from gpumon.model.errors import UsageError
+from tests.config.test_machine_file import OTHER_PROJECT, write_machine_file
 from tests.library.test_file import our_threads
 from tests.support import wait_for
 
@@ -84,3 +85,31 @@ def test_a_wrong_password_gives_one_warning_without_it(driver, influx, database,
 def test_wrong_arguments_raise_at_once(arguments, message):
     with pytest.raises(UsageError, match=message), log_context(**arguments):
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize("key", ["api_key", "pw", "authToken", "notify"])
+def test_a_keyword_that_names_a_secret_is_refused_without_its_value(key):
+    with pytest.raises(UsageError, match=key) as caught, log_context("127.0.0.1", **{key: "s3"}):
+        pytest.fail("the block ran")
+    assert "s3" not in str(caught.value)
+
+
+def test_only_the_argument_shortens_a_retention(driver, influx, database):
+    def duration_after(**arguments):
+        with log_context(influx.url, "admin", "pw", database, **arguments):
+            pass
+        return influx.query(f"SHOW RETENTION POLICIES ON {database}")[0]["duration"]
+
+    influx.query(f"CREATE DATABASE {database}")
+    Path(".env").write_text("ip_or_url=127.0.0.1\nretention_duration=1d\n")
+    assert duration_after() == "0s"
+    assert duration_after(retention_duration="2d") == "48h0m0s"
+
+
+def test_the_folders_login_is_not_sent_to_the_machines_server(driver, scripted):
+    write_machine_file(f"GPUMON_HOST={scripted.url}\nGPUMON_TOKEN=lab\n")
+    Path(".env").write_text(OTHER_PROJECT)
+    with log_context():
+        pass
+    sent = {(each.headers["Authorization"], each.parameters["db"]) for each in scripted.requests}
+    assert sent == {("Token lab", "gpudb")}
