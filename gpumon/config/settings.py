@@ -42,6 +42,7 @@ class Endpoint(NamedTuple):
     proxy: SplitResult | None = None
     # Sentences for errors. They say where the settings came from.
     login_remedy: str = LOGIN_REMEDY
+    login_origin: str = ""
     address_origin: str = ""
     database_origin: str = ""
 
@@ -184,6 +185,7 @@ class Settings:
             self.ca_cert,
             self.proxy,
             " ".join(filter(None, (LOGIN_REMEDY, self._login_origin(), self.password_hint))),
+            self._login_origin(),
             self._address_origin(),
             self.origin_of("database") or "No database is set, so gpumon uses gpudb.",
         )

@@ -76,6 +76,14 @@ def test_a_refused_login(gpumon, driver, influx, monkeypatch, command):
 
 
 @pytest.mark.parametrize("command", ["--duration=0.5", "top", "doctor"])
+def test_a_login_without_the_right(gpumon, driver, influx, database, command):
+    influx.query(f"CREATE DATABASE {database}; CREATE USER {database} WITH PASSWORD 'x'")
+    login = f"INFLUXDB_USER={database}\nGPUMON_PASSWORD=x\n"
+    Path(".env").write_text(f"GPUMON_HOST={influx.url}\nINFLUXDB_DB={database}\n{login}")
+    assert "INFLUXDB_USER in .env" in said(gpumon, command)
+
+
+@pytest.mark.parametrize("command", ["--duration=0.5", "top", "doctor"])
 def test_an_unreachable_server(gpumon, driver, monkeypatch, command):
     Path(".env").write_text("ip_or_url=127.0.0.1\n")
     monkeypatch.setenv("GPUMON_PORT", str(free_port()))
