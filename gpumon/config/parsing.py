@@ -14,6 +14,7 @@ from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS, MINUTE_SECONDS
 from gpumon.model.reserved_tags import RESERVED_TAGS
 
 OTHER_MODELS = "other"
+DEFAULT_DATABASE = "gpudb"
 DEFAULT_PORTS = {"": 8086, "http": 80, "https": 443}  # of a server, by the scheme of its address
 _SECONDS_PER_UNIT = {
     "": 1,

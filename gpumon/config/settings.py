@@ -178,7 +178,7 @@ class Settings:
         path = quote(url.path.rstrip("/"), safe="/%:")
         return Endpoint(
             f"{url.scheme or 'http'}://{name}{f':{port}' if port else ''}{path}",
-            self.database or "gpudb",
+            self.database or parsing.DEFAULT_DATABASE,
             unquote(url.username or "") if self._is_in_url("username") else self.username,
             unquote(url.password or "") if self._is_in_url("password") else self.password,
             None if self._overrides("password", "token") else self.token,
@@ -187,7 +187,7 @@ class Settings:
             " ".join(filter(None, (LOGIN_REMEDY, self._login_origin(), self.password_hint))),
             self._login_origin(),
             self._address_origin(),
-            self.origin_of("database") or "No database is set, so gpumon uses gpudb.",
+            self.origin_of("database") or "No database is set, so gpumon uses the default.",
         )
 
     @property

@@ -54,7 +54,9 @@ def with_machine_settings(
         _warn_of_ignored_settings(found, machine)
         found = _without(found, _SERVER_SETTINGS)
     own = found | chosen
-    if "host" in own and own["host"].text != _host_text(machine):
+    if _names_another("database", own, machine, default=parsing.DEFAULT_DATABASE):
+        machine = _without(machine, ["retention_duration"])
+    if _names_another("host", own, machine, default="localhost"):
         machine = _without(machine, _SERVER_SETTINGS)
     elif _changes_port(own, machine):
         machine = _without(_without_login(machine), ["retention_duration"])
@@ -88,8 +90,8 @@ def _changes_port(own: RawSettings, machine: RawSettings) -> bool:
     return origin.parse(parsing.port, text) != (machine_port or parsing.DEFAULT_PORTS[url.scheme])
 
 
-def _host_text(machine: RawSettings) -> str:
-    return machine["host"].text if "host" in machine else "localhost"
+def _names_another(name: str, own: RawSettings, machine: RawSettings, default: str) -> bool:
+    return name in own and own[name].text != (machine[name].text if name in machine else default)
 
 
 def _differs(name: str, found: RawSettings, machine: RawSettings) -> bool:

@@ -105,6 +105,13 @@ def test_another_port_is_another_server(lines, port, password):
     assert endpoint.password == password
 
 
+@pytest.mark.parametrize(("database", "seconds"), [("gpudb", 90 * 86_400), ("old", None)])
+def test_the_machines_retention_is_for_the_machines_database(database, seconds):
+    write_machine_file(LAB)
+    Path(".env").write_text(f"ip_or_url=db\ndatabase={database}\n")
+    assert load_settings().retention_duration == seconds
+
+
 def test_a_proxy_that_the_user_types_keeps_the_machines_login():
     write_machine_file(LAB)
     assert load_settings({"proxy": "proxy:3128"}).endpoint.password == "lab"

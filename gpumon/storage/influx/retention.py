@@ -20,6 +20,7 @@ from gpumon.storage.influx.admin import (
 from gpumon.storage.influx.server import Server
 
 _GO_DURATION = re.compile(r"(?:(\d+)h)?(?:(\d+)m)?(\d+(?:\.\d+)?)s")  # such as 720h0m0s
+_V3_DATABASE_PATH = "/api/v3/configure/database"
 
 
 class Retention(NamedTuple):
@@ -148,10 +149,10 @@ class _Influx2Bucket(_Database):
 
 
 class _Influx3Database(_Database):
-    _PATH = "/api/v3/configure/database"
-
     def create_if_missing(self, retention: float) -> bool:
-        reply = with_token(self._server).request("POST", self._PATH, body=self._body(retention))
+        reply = with_token(self._server).request(
+            "POST", _V3_DATABASE_PATH, body=self._body(retention)
+        )
         return reply.status == 200  # an existing database gives 409
 
     def retention(self) -> float | None:
@@ -165,7 +166,7 @@ class _Influx3Database(_Database):
         return None
 
     def set_retention(self, retention: float) -> None:
-        call_api(self._server, "PUT", self._PATH, self._body(retention))
+        call_api(self._server, "PUT", _V3_DATABASE_PATH, self._body(retention))
 
     def _body(self, retention: float) -> dict[str, str]:
         seconds = _whole_seconds(retention)
