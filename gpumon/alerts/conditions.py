@@ -5,15 +5,16 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from gpumon.jobs.identity import PROGRAM, job_key
-from gpumon.model.alert_rules import ALERT_RULES
+from gpumon.model.alert_rules import ALERT_RULES, HARMS
 from gpumon.model.events import health_change_reason
 from gpumon.model.periods import SECOND, TimeForm, local_time
 from gpumon.model.points import Point
-from gpumon.model.states import Health
+from gpumon.model.states import Health, health_of
 from gpumon.queries.fleet import NO_REASON, GpuNow, HostNow
 
 # A `health_changed` event can come this long before the full sample that shows the new health.
 CHANGE_LEAD_NS = 30 * SECOND
+HEALTH_RULES = ("gpu-down", "gpu-faulty", "gpu-degraded", "host-faulty")
 
 # The last `health_changed` event, by host and GPU UUID. The UUID is None for the host itself.
 HealthChanges = Mapping[tuple[str, str | None], Point]
@@ -32,6 +33,7 @@ class Alert(NamedTuple):
     since_ns: int | None = None
     page: str = "health"  # the relative address of the page that shows more
     uuid: str | None = None  # the GPU on which the condition was found
+    harms: frozenset[str] = frozenset()  # of a faulty GPU: keys of HARMS
 
 
 STORE_DOWN = Alert("store-down", "store", {})
@@ -65,18 +67,34 @@ def alerts_of(host: HostNow, changes: HealthChanges) -> Iterator[Alert]:
         yield Alert("agent-silent", f"{host.name} silent", names, details=[last_sample])
         return
     if host.health is Health.FAULTY:
-        yield Alert(
-            "host-faulty",
-            f"{host.name} health",
-            names,
-            reason=host.fields["host_health_reason"],
-            since_ns=_changed_at(changes.get((host.name, None)), host.health),
-        )
+        since_ns = _changed_at(changes.get((host.name, None)), host.health)
+        yield _host_alert(host.name, host.fields["host_health_reason"], since_ns)
     for gpu in host.gpus:
         if gpu.health:
-            yield _health_alert(host, gpu, changes)
+            change = changes.get((host.name, gpu.tags.get("uuid", "")))
+            yield _health_alert(host.name, gpu, _changed_at(change, gpu.health))
         for holder in gpu.holders:
             yield from _holder_alerts(host, gpu, holder)
+
+
+def change_alert(change: Point) -> Alert | None:
+    """Returns the alert that holds from a `health_changed` event on, if any."""
+    host, health = change.tag("host") or "", health_of(change.fields, "code")
+    reason = health_change_reason(change) or NO_REASON
+    if not change.tag("gpu"):
+        return _host_alert(host, reason, change.time_ns) if health is Health.FAULTY else None
+    if not health:
+        return None
+    codes = change.fields.get("health_codes", "")
+    fields = {"health": health, "health_reason": reason, "health_codes": codes}
+    gpu = GpuNow(dict(change.tags), fields | {"up": "down" not in codes.split(",")}, [])
+    return _health_alert(host, gpu, change.time_ns)
+
+
+def health_key(host: str, tags: Mapping[str, str]) -> str:
+    """Returns the key of a GPU's health alerts or, if the tags name no GPU, that of the host's."""
+    gpu = tags.get("uuid") or tags.get("gpu")
+    return f"{host} {gpu} health" if gpu else f"{host} health"
 
 
 def loss_alert(host: HostNow) -> Alert:
@@ -111,7 +129,11 @@ def gpu_of(host: HostNow, alert: Alert) -> GpuNow | None:
     return next((gpu for gpu in host.gpus if gpu.tags.get(tag) == value), None)
 
 
-def _health_alert(host: HostNow, gpu: GpuNow, changes: HealthChanges) -> Alert:
+def _host_alert(host: str, reason: str, since_ns: int | None) -> Alert:
+    return Alert("host-faulty", health_key(host, {}), {"host": host}, reason, since_ns=since_ns)
+
+
+def _health_alert(host: str, gpu: GpuNow, since_ns: int | None) -> Alert:
     uuid, index = gpu.tags.get("uuid"), gpu.tags.get("gpu", "")
     fault_rule = "gpu-faulty" if gpu.fields["up"] else "gpu-down"
     details = []
@@ -121,14 +143,20 @@ def _health_alert(host: HostNow, gpu: GpuNow, changes: HealthChanges) -> Alert:
         details.append(f"Held by: {', '.join(map(_owner_text, gpu.holders))}.")
     return Alert(
         rule="gpu-degraded" if gpu.health is Health.DEGRADED else fault_rule,
-        key=f"{host.name} {uuid or index} health",
-        names={"host": host.name, "gpu": index},
+        key=health_key(host, gpu.tags),
+        names={"host": host, "gpu": index},
         reason=gpu.fields.get("health_reason") or NO_REASON,
         details=details,
-        since_ns=_changed_at(changes.get((host.name, uuid or "")), gpu.health),
+        since_ns=since_ns,
         page=f"board?{urlencode({'uuid': uuid})}" if uuid else "health",
         uuid=uuid,
+        harms=_harms(gpu) if gpu.health is Health.FAULTY else frozenset(),
     )
+
+
+def _harms(gpu: GpuNow) -> frozenset[str]:
+    codes = set(gpu.fields.get("health_codes", "").split(","))
+    return frozenset(harm for harm, own_codes in HARMS.items() if codes & own_codes)
 
 
 def _holder_alerts(host: HostNow, gpu: GpuNow, holder: Point) -> Iterator[Alert]:

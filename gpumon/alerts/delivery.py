@@ -14,15 +14,17 @@ SEND_SECONDS, RETRY_SECONDS = 10.0, 2.0
 def send_now(receivers: Sequence[Receiver], message: Message) -> dict[Receiver, str]:
     """Sends to all receivers in parallel, and tries again for up to SEND_SECONDS.
 
+    A further try leaves out the targets that have the message.
     Returns the problem of each receiver that did not accept the message.
     """
     problems = {each: f"{each.name} did not answer in {SEND_SECONDS:g} s." for each in receivers}
     deadline = time.monotonic() + SEND_SECONDS
 
     def send(receiver: Receiver) -> None:
+        receipts: set[str] = set()
         while True:
             try:
-                receiver.send(message)
+                receiver.send(message, receipts, receipts.add)
             except Failure as error:
                 problems[receiver] = str(error)
             else:

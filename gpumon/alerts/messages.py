@@ -2,16 +2,16 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 from urllib.parse import urlencode
 
-from gpumon.alerts.tracker import Transition
+from gpumon.alerts.incidents import Transition
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
-from gpumon.model.alert_rules import ALERT_RULES, Severity
+from gpumon.model.alert_rules import ALERT_RULES, FLAP_SECONDS, Severity
 from gpumon.model.formats import counted, duration, energy, percent
-from gpumon.model.periods import SECOND, TimeForm, local_time
+from gpumon.model.periods import MINUTE_SECONDS, SECOND, TimeForm, local_time
 from gpumon.sources.system import user_name
 
 Level = Literal["success", "info", "warning", "failure"]  # Apprise's names
@@ -21,6 +21,12 @@ MAX_HEADLINES = 20  # in a summary
 _LEVEL_ORDER: tuple[Level, ...] = ("success", "info", "warning", "failure")
 _LEVELS: dict[Severity, Level] = {"info": "info", "warning": "warning", "critical": "failure"}
 _GPU_REMOVED = "GPU {gpu} of {host} is no longer listed."
+_FLAP_TIME = counted(FLAP_SECONDS // MINUTE_SECONDS, "minute")
+_FLAPPING = (
+    f"The problem flaps: it has come back within {_FLAP_TIME}. The next message comes when it gets"
+    f" worse, or has been gone for {_FLAP_TIME}."
+)
+_LATE = "This message is late, and the problem has changed since."
 
 
 class Message(NamedTuple):
@@ -33,6 +39,9 @@ class Message(NamedTuple):
     level: Level
     link: str | None = None
     user: str | None = None  # the value for {user} in a receiver's URL
+    key: str | None = None  # of the alert whose present state the message gives
+    # The message says only that a GPU or a host is faulty. It is not saved: see `Outbox.add`.
+    is_plain_fault: bool = False
 
     @property
     def title(self) -> str:
@@ -44,29 +53,51 @@ class Message(NamedTuple):
 
 
 def alert_message(transition: Transition, pages_url: str | None) -> Message:
-    """Returns the message for an alert that has fired or ended."""
+    """Returns the message that says what is news about an alert."""
     alert, rule = transition.alert, ALERT_RULES[transition.alert.rule]
     place = alert.names.get("host", "")
     if "gpu" in alert.names:
         place += f" GPU {alert.names['gpu']}"
     link = pages_url and pages_url + alert.page
-    since = local_time(transition.since_ns, TimeForm.DATE_SECOND_ZONE)
+    headline, level = rule.summary.format(**alert.names), _LEVELS[rule.severity]
+    facts = [*([f"Why: {alert.reason}."] if alert.reason else []), *alert.details]
+    if transition.is_past:
+        headline = f"Earlier: {headline}"
+        text = "\n".join([headline, *facts, _span(transition), "Its data has only just arrived."])
+        return Message(f"Earlier: {rule.title}", place, headline, text, level, link)
     if transition.ended_ns is not None:
         ending = _GPU_REMOVED if transition.is_gpu_removed else rule.ending or ""
         headline = ending.format(**alert.names)
-        lasted = duration(max(0, transition.ended_ns - transition.since_ns) / SECOND)
-        text = f"{headline}\nThe problem began at {since} and lasted {lasted}."
-        return Message(f"Ended: {rule.title}", place, headline, text, "success", link)
-    headline = rule.summary.format(**alert.names)
-    lines = [
-        headline,
-        *([f"Why: {alert.reason}."] if alert.reason else []),
-        *alert.details,
-        f"{'Since' if alert.since_ns else 'Noticed'}: {since}.",
-        rule.remedy,
-    ]
-    level, user = _LEVELS[rule.severity], alert.names["user"] if rule.notifies_user else None
-    return Message(rule.title, place, headline, "\n".join(lines), level, link, user)
+        text = f"{headline}\n{_span(transition)}"
+        return Message(
+            f"Ended: {rule.title}", place, headline, text, "success", link, key=alert.key
+        )
+    since = local_time(transition.since_ns, TimeForm.DATE_SECOND_ZONE)
+    lines = [*facts, f"{'Since' if alert.since_ns else 'Noticed'}: {since}.", rule.remedy]
+    topic, user = rule.title, alert.names["user"] if rule.notifies_user else None
+    if flaps := transition.times > 1:
+        topic, headline, lines = f"Flapping: {topic}", f"Again: {headline}", [_FLAPPING, *lines]
+    is_plain_fault = level == "failure" and not flaps
+    text = "\n".join([headline, *lines])
+    return Message(topic, place, headline, text, level, link, user, alert.key, is_plain_fault)
+
+
+def _span(transition: Transition) -> str:
+    since = local_time(transition.since_ns, TimeForm.DATE_SECOND_ZONE)
+    lasted = duration(max(0, (transition.ended_ns or 0) - transition.since_ns) / SECOND)
+    if transition.times > 1:
+        return f"The problem flapped: from {since}, it came {transition.times:,} times in {lasted}."
+    return f"The problem began at {since} and lasted {lasted}."
+
+
+def as_late(message: Message) -> Message:
+    """Returns the form for a message that a newer message of its alert has overtaken."""
+    return message._replace(
+        topic=f"Late: {message.topic}",
+        headline=f"Late: {message.headline}",
+        text=f"{_LATE}\n{message.text}",
+        key=None,
+    )
 
 
 def run_message(summary: RunSummary, settings: Settings) -> Message:
@@ -100,7 +131,27 @@ def trial_message(settings: Settings) -> Message:
     return Message("Test", host, text, text, "info", settings.pages_url, user)
 
 
-def combine(messages: Sequence[Message], pages_url: str | None) -> Message:
+def combine_first(
+    messages: Sequence[Message], pages_url: str | None, fits: Callable[[Message], bool]
+) -> tuple[int, Message]:
+    """Combines as many of the first messages as fit into one, and returns their number with it.
+
+    A storm, which no summary could list anyway, stays one summary with fewer headlines.
+    """
+    if len(messages) > MAX_HEADLINES + len({message.topic for message in messages}):
+        for headlines in range(MAX_HEADLINES, -1, -1):
+            if fits(summary := combine(messages, pages_url, headlines)):
+                break
+        return len(messages), summary
+    for count in range(len(messages), 0, -1):
+        if fits(combined := combine(messages[:count], pages_url)):
+            break
+    return count, combined
+
+
+def combine(
+    messages: Sequence[Message], pages_url: str | None, max_headlines: int = MAX_HEADLINES
+) -> Message:
     """Returns one message for all: their full texts if they are few, or else a summary."""
     if len(messages) == 1:
         return messages[0]
@@ -113,8 +164,8 @@ def combine(messages: Sequence[Message], pages_url: str | None) -> Message:
     examples = {message.topic: message for message in reversed(messages)}
     others = [message for message in messages if message is not examples[message.topic]]
     others.sort(key=lambda message: -_LEVEL_ORDER.index(message.level))
-    headlines = [message.headline for message in others[:MAX_HEADLINES]]
-    if len(others) > MAX_HEADLINES:
-        headlines.append(f"And {len(others) - MAX_HEADLINES:,} more.")
+    headlines = [message.headline for message in others[:max_headlines]]
+    if len(others) > max_headlines:
+        headlines.append(f"And {len(others) - max_headlines:,} more.")
     texts = [*(examples[topic].text for topic, _ in topics), "\n".join(headlines)]
     return Message(title, "", title, "\n\n".join(texts), level, pages_url)

@@ -4,11 +4,21 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from gpumon.model.periods import HOUR_SECONDS, MINUTE_SECONDS
+from gpumon.model.xids import REBOOT, XIDS
 
 Severity = Literal["info", "warning", "critical"]
 Subject = Literal["store", "daemon", "host", "gpu", "holder"]
 
 LOSS_SECONDS = 5 * MINUTE_SECONDS  # `points-lost` holds for this long after the last lost point
+FLAP_SECONDS = 10 * MINUTE_SECONDS  # a problem flaps if it comes back within this time
+# What makes a fault worse than one that a reset of the GPU ends, with the health codes of each.
+HARMS = {
+    "down": {"down", "xid 79"},
+    "needs_reboot": {f"xid {number}" for number, xid in XIDS.items() if xid.advice == REBOOT},
+    "needs_replacement": {
+        *("remap_failed", "unrepairable", "sram_worn", "pages_retired", "rows_remapped")
+    },
+}
 _SEE_HEALTH = "Run gpumon health for the cause and the remedy."
 
 

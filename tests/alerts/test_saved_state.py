@@ -9,11 +9,15 @@ from pathlib import Path
 import pytest
 
 from gpumon.alerts.conditions import Alert
+from gpumon.alerts.incidents import Incident
 from gpumon.alerts.inputs import MachineAlerts
 from gpumon.alerts.messages import Message
+from gpumon.alerts.outbox import OutboxState, Waiting
 from gpumon.alerts.saved_state import SavedState, parse_state, state_as_json
-from gpumon.alerts.tracker import LossCount
+from gpumon.alerts.tracker import LossCount, Tracker, TrackerState
 from gpumon.config.settings import load_settings
+from gpumon.model.alert_rules import chosen_rules
+from gpumon.queries.fleet import host_now
 from tests.stores import Store, agent, holder
 from tests.support import wait_for
 from tests.web.client import GIB, board, serve
@@ -50,7 +54,7 @@ def install_released_file(state_folder, name, receiver_url):
 
 def test_a_file_of_release_0_2_is_read_whole():
     state = parse_state(json.loads(RELEASED_FILE))
-    assert state.firing[0] == Alert(
+    assert state.tracker.firing[0].alert == Alert(
         rule="gpu-faulty",
         key="node1 GPU-0 health",
         names={"host": "node1", "gpu": "0"},
@@ -58,9 +62,10 @@ def test_a_file_of_release_0_2_is_read_whole():
         page="board?uuid=GPU-0",
         uuid="GPU-0",
     )
-    assert [alert.rule for alert in state.firing] == ["gpu-faulty", "held-but-idle", "job-hang"]
-    assert state.losses == {"node1": LossCount(dropped_points=7, rose_ns=0)}
-    waiting = state.waiting["RECEIVER"]
+    rules = [incident.alert.rule for incident in state.tracker.firing]
+    assert rules == ["gpu-faulty", "held-but-idle", "job-hang"]
+    assert state.tracker.losses == {"node1": LossCount(dropped_points=7, rose_ns=0)}
+    waiting = [each.message for each in state.outboxes["RECEIVER"].waiting]
     assert [
         [each.topic, each.place, each.text, each.level, each.link, each.user] for each in waiting
     ] == RELEASED_MESSAGES
@@ -106,35 +111,82 @@ def test_the_daemons_alerts_find_their_file_of_release_0_2(hook, tmp_path, serve
     assert message["message"] == "\n\n".join(RELEASED_BODIES)
 
 
+def test_a_file_of_release_0_2_is_taken_over_once_and_also_by_a_new_url(hook, tmp_path):
+    install_released_file(tmp_path, "f5671f85ae05224f", "json://127.0.0.1:1/revoked")
+    options = {"hostname": "node1", "gpus": "0,1", "state_dir": tmp_path, "notify": hook.url}
+    with contextlib.closing(MachineAlerts(load_settings(options, {"rack": "a"}))):
+        (message,) = wait_for(lambda: hook.messages)
+    assert message["message"] == "\n\n".join(RELEASED_BODIES)
+    (path,) = tmp_path.glob("alerts-*/*.json")
+    state = parse_state(json.loads(path.read_text()))
+    assert path.parent.name == "alerts-v2"
+    assert len(state.tracker.firing) == 3
+    assert [outbox.waiting for outbox in state.outboxes.values()] == [()]
+
+
+@pytest.mark.parametrize("first", ["xid 48", "xid 167"])
+def test_a_fault_of_release_0_2_is_not_repeated_but_a_worse_one_fires(first):
+    tracker, now_ns = Tracker(chosen_rules([])), time.time_ns()
+    tracker.restore(parse_state(json.loads(RELEASED_FILE)).tracker)
+
+    def count(codes):
+        faulty = board(now_ns, 0, health=2, health_reason=f"because {codes}", health_codes=codes)
+        return len(tracker.update([host_now("node1", now_ns, [faulty])], [], now_ns))
+
+    assert count(first) == 0
+    assert count(f"{first},down") == 1
+
+
 def test_the_keys_of_the_file_are_fixed():
-    alert = Alert("gpu-down", "a key", {"host": "node1"}, since_ns=5, page="a page", uuid="GPU-0")
-    message = Message("a topic", "a place", "a headline", "a text", "info", "a link", "vision")
-    state = SavedState([alert], {"node1": LossCount(7, 8)}, {"receiver": [message]})
+    alert = Alert("gpu-down", "a key", {"host": "node1"}, "a reason", (), 5, "a page", "GPU-0")
+    alert = alert._replace(harms=frozenset({"down"}))
+    incident = Incident(alert, 1, 2, 3, 0, frozenset({3}), 4)
+    message = Message("a topic", "a place", "a headline", "a text", "info", "a link", "vision", "k")
+    outbox = OutboxState("a name", (Waiting(message, 6, frozenset({"a receipt"})),), 9, 10)
+    tracker = TrackerState([incident], [incident], {"node1": LossCount(7, 8)})
+    state = SavedState(tracker, {"receiver": outbox}, 11)
+    saved_incident = {
+        "rule": "gpu-down",
+        "key": "a key",
+        "names": {"host": "node1"},
+        "reason": "a reason",
+        "since_ns": 5,
+        "page": "a page",
+        "uuid": "GPU-0",
+        "harms": ["down"],
+        "first_ns": 1,
+        "last_ns": 2,
+        "changed_ns": 3,
+        "rank": 0,
+        "ranks": [3],
+        "times": 4,
+    }
+    saved_message = {
+        "topic": "a topic",
+        "place": "a place",
+        "headline": "a headline",
+        "text": "a text",
+        "level": "info",
+        "link": "a link",
+        "user": "vision",
+        "key": "k",
+        "give_up_ns": 6,
+        "receipts": ["a receipt"],
+    }
     document = {
-        "told": [
-            {
-                "rule": "gpu-down",
-                "key": "a key",
-                "names": {"host": "node1"},
-                "since_ns": 5,
-                "page": "a page",
-                "uuid": "GPU-0",
-            }
-        ],
+        "version": 2,
+        "firing": [saved_incident],
+        "ended": [saved_incident],
         "losses": {"node1": {"dropped_points": 7, "rose_ns": 8}},
-        "waiting": {
-            "receiver": [
-                {
-                    "topic": "a topic",
-                    "place": "a place",
-                    "headline": "a headline",
-                    "text": "a text",
-                    "level": "info",
-                    "link": "a link",
-                    "user": "vision",
-                }
-            ]
+        "receivers": {
+            "receiver": {
+                "name": "a name",
+                "waiting": [saved_message],
+                "given_up": 9,
+                "last_given_up_ns": 10,
+            }
         },
+        "events_since_ns": 11,
     }
     assert state_as_json(state) == document
     assert parse_state(document) == state
