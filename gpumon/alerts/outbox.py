@@ -151,7 +151,7 @@ class Outbox:
                 retry_seconds = min(2 * retry_seconds, MAX_RETRY_SECONDS)
             else:
                 retry_seconds = FIRST_RETRY_SECONDS
-                self._send_problem.end(f"No message waits for {self.receiver.name} any longer.")
+                self._send_problem.end(f"{self.receiver.name} has no undelivered message left.")
                 self._overflow.end(f"New messages for {self.receiver.name} have room again.")
             self._on_change()
 

@@ -52,7 +52,7 @@ class Tracker:
         self._firing: dict[str, Incident] = {}  # by key
         self._ended: defaultdict[str, list[Incident]] = defaultdict(list)
         self._losses: dict[str, LossCount] = {}
-        self._noticed_ns: dict[str, int] = {}
+        self._noticed_ns: dict[str, int] = {}  # of each condition that holds now
         self._absences: dict[str, _Absence] = {}
 
     @property
@@ -168,6 +168,8 @@ class Tracker:
 
     def _observe(self, alert: Alert, at_ns: int) -> Iterator[Transition]:
         """Takes a condition that holds at that time of its host's clock."""
+        if alert.rule == "gpu-down" and not alert.uuid and alert.key not in self._firing:
+            self._continue_without_uuid(alert)
         key, incident = alert.key, self._firing.get(alert.key)
         if incident and abs(at_ns - incident.changed_ns) >= FLAP_NS:
             if incident.rank == GONE:
@@ -181,6 +183,15 @@ class Tracker:
             transition = Transition(alert, alert.since_ns or at_ns)
         if transition:
             yield transition
+
+    def _continue_without_uuid(self, alert: Alert) -> None:
+        """After a restart, a GPU that is still down may give only its index. Its incident stays."""
+        for key, incident in self._firing.items():
+            if incident.alert.names == alert.names and key not in self._noticed_ns:
+                self._end(key, incident.changed_ns)  # no message
+                renamed = incident.alert._replace(key=alert.key, uuid=None)
+                self._firing[alert.key] = incident._replace(alert=renamed)
+                return
 
     def _reopen(self, key: str, at_ns: int) -> Incident | None:
         """Takes back the key's last incident if it has only just ended."""

@@ -90,6 +90,12 @@ def test_only_a_worse_fault_fires_again(first, second, is_worse, restarts):
     assert seconds == ([5, 20] if is_worse else [5])
 
 
+def test_a_gpu_that_stays_down_and_loses_its_uuid_in_a_restart_fires_once():
+    (down,) = unhealthy(2, up=0)
+    phases = [(20, [down]), (100, [down._replace(tags=(("gpu", "0"),))]), (200, healthy())]
+    assert transitions(phases, restarts=True) == [(5, FIRES, "gpu-down"), (110, ENDS, "gpu-down")]
+
+
 def test_the_codes_of_the_harms_exist():
     assert HARMS["needs_replacement"] <= RULES.keys()
     assert HARMS["needs_reboot"] == {"xid 79", "xid 167"}
