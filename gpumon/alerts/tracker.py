@@ -162,7 +162,7 @@ class Tracker:
             since_ns = min(since_ns, noticed_ns)
         if now_ns - since_ns >= self._rules[alert.rule].seconds * SECOND:
             at_ns = max(host.seen_ns if host else now_ns, alert.since_ns or 0)
-            for each in self._observe(alert._replace(since_ns=since_ns), at_ns):
+            for each in self._observe(alert._replace(since_ns=alert.since_ns or since_ns), at_ns):
                 # A message says "Noticed" if its alert has no time.
                 yield each if each.ended_ns else each._replace(alert=alert)
 
