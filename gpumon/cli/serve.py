@@ -1,6 +1,7 @@
 """The arguments of `gpumon serve`."""
 
 import signal
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import settings_from, settings_options
 from gpumon.config import parsing
 from gpumon.config.settings import PRICE_OPTIONS
-from gpumon.model.errors import UsageError
+from gpumon.model.errors import Failure, UsageError
 
 _WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notify", "alert_rules")
 
@@ -24,7 +25,8 @@ def command(listener: str | None, **options: Any) -> None:
     With --notify, also send alerts for every host in the store.
     """
     from gpumon.config.exposure import DEFAULT_LISTENER
-    from gpumon.daemon.log_thread import logging_in_background
+    from gpumon.daemon.log_thread import exit_if_output_is_stuck, logging_in_background
+    from gpumon.sampling.self_check import CHECK_SECONDS, SelfCheck
     from gpumon.web.server import serving
 
     settings = settings_from(options)
@@ -36,9 +38,14 @@ def command(listener: str | None, **options: Any) -> None:
     try:
         with (
             logging_in_background("%(asctime)s %(levelname)s %(message)s"),
+            SelfCheck() as self_check,
             serving(replace(settings, web=address), "gpumon serve"),
         ):
             while True:
-                signal.pause()
+                time.sleep(CHECK_SECONDS)
+                self_check.check()
+    except Failure:
+        exit_if_output_is_stuck(1)
+        raise
     except KeyboardInterrupt:
         pass

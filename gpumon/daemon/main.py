@@ -21,6 +21,7 @@ from gpumon.model.points import Point
 from gpumon.outputs.latest import Latest
 from gpumon.recording.recorder import Recorder
 from gpumon.sampling.sampler import Output, Tick
+from gpumon.sampling.self_check import CHECK_SECONDS, SelfCheck
 from gpumon.storage.choice import open_store
 from gpumon.storage.store import Status
 
@@ -52,15 +53,15 @@ class _FirstSample(Output):
 def run_daemon(settings: Settings, screen: Screen | None = None) -> None:
     form = "%(message)s" if screen else "%(asctime)s %(levelname)s %(message)s"
     try:
-        with logging_in_background(form):
-            _record(settings, screen)
+        with logging_in_background(form), SelfCheck() as self_check:
+            _record(settings, screen, self_check)
     except (Failure, UsageError) as error:
         exit_if_output_is_stuck(1 if isinstance(error, Failure) else 2)
         raise
     exit_if_output_is_stuck(0)
 
 
-def _record(settings: Settings, screen: Screen | None) -> None:
+def _record(settings: Settings, screen: Screen | None, self_check: SelfCheck) -> None:
     signals: queue.SimpleQueue[int] = queue.SimpleQueue()  # the one queue that a handler may use
     for number in (*STOP_SIGNALS, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda received, _: signals.put(received))
@@ -80,7 +81,7 @@ def _record(settings: Settings, screen: Screen | None) -> None:
     recorder.start()
     try:
         with _drawing(screen, recorder, latest) if screen else contextlib.nullcontext():
-            _watch(recorder, first, signals)
+            _watch(recorder, first, signals, self_check)
     finally:
         recorder.stop()
     _raise_if_fatal(recorder)
@@ -105,13 +106,18 @@ def _drawing(screen: Screen, recorder: Recorder, latest: Latest) -> Iterator[Non
             is_over.set()
 
 
-def _watch(recorder: Recorder, first: _FirstSample, signals: "queue.SimpleQueue[int]") -> None:
+def _watch(
+    recorder: Recorder,
+    first: _FirstSample,
+    signals: "queue.SimpleQueue[int]",
+    self_check: SelfCheck,
+) -> None:
     ends_at = math.inf
     for rounds in itertools.count():
         if (left := ends_at - time.monotonic()) <= 0:
             return
         try:  # only a refused login at the start must be noticed quickly
-            received = signals.get(timeout=min(left, 1 if rounds < 5 else 5))
+            received = signals.get(timeout=min(left, 1 if rounds < 5 else CHECK_SECONDS))
         except queue.Empty:
             received = None
         if received in STOP_SIGNALS:
@@ -122,6 +128,7 @@ def _watch(recorder: Recorder, first: _FirstSample, signals: "queue.SimpleQueue[
             ends_at = first.tick.monotonic + (recorder.settings.duration or math.inf)
             _announce(recorder, first.gpus)
         _raise_if_fatal(recorder)
+        self_check.check()
 
 
 def _announce(recorder: Recorder, gpus: list[Point]) -> None:

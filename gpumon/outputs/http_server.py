@@ -1,8 +1,11 @@
 """Serves a WSGI application with few threads. Idle clients cannot block other clients."""
 
+import errno
 import logging
 import socket
+import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +13,12 @@ from waitress import wasyncore
 from waitress.server import TcpWSGIServer
 
 from gpumon.model.errors import Failure, cause_of
+from gpumon.sampling.self_check import descriptor_limit
 
 MAX_CONNECTIONS = 200
 IDLE_SECONDS = 30
 MAX_REQUEST_BYTES = 32_768
+ACCEPT_RETRY_SECONDS = 0.1
 
 
 class _EvictingServer(TcpWSGIServer):  # type: ignore[misc]
@@ -22,9 +27,21 @@ class _EvictingServer(TcpWSGIServer):  # type: ignore[misc]
     def handle_accept(self) -> None:
         channels = list(self.active_channels.values())
         idle = [channel for channel in channels if not channel.requests]
-        if len(channels) >= MAX_CONNECTIONS and idle:
+        if len(channels) >= self.adj.connection_limit // 2 and idle:
             min(idle, key=lambda channel: channel.last_activity).handle_close()
         super().handle_accept()
+
+    def accept(self) -> Any:
+        try:
+            return super().accept()
+        except OSError as error:
+            # The connection stays in the queue, so without a pause the loop would use a whole core.
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                time.sleep(ACCEPT_RETRY_SECONDS)
+            raise
+
+    def handle_error(self) -> None:
+        """Keeps listening after an error with a new connection, where waitress would stop."""
 
 
 class HttpServer:
@@ -54,7 +71,9 @@ class HttpServer:
             bind_socket=False,
             sockinfo=(family, socket.SOCK_STREAM, 0, socket_address),
             threads=threads,
-            connection_limit=2 * MAX_CONNECTIONS,
+            # Visitors get at most half of the descriptors, and replies use no temporary files.
+            connection_limit=min(2 * MAX_CONNECTIONS, descriptor_limit() // 2),
+            outbuf_overflow=sys.maxsize,
             channel_timeout=IDLE_SECONDS,
             cleanup_interval=IDLE_SECONDS // 3,
             max_request_header_size=MAX_REQUEST_BYTES,

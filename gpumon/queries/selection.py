@@ -83,6 +83,7 @@ def filtered_readers(reader: Reader, selection: Selection, period: Period) -> Fi
 
 def stored_tag(reader: Reader, name: str, option: str) -> str | None:
     """Returns the stored tag that `name` means. None means the Unix group, which is no tag."""
+    reader.refuse_hidden([name])
     if name in ("host", "gpu", "uuid", "model", "kind", "mig_instance", *OWNER_TAGS):
         return name
     stored = {*reader.tag_names(GPU), *reader.tag_names(GPU_SUMS)}
@@ -90,7 +91,7 @@ def stored_tag(reader: Reader, name: str, option: str) -> str | None:
         return name
     if name.lower() in (GROUP, ACCOUNT):
         return "job_account" if name.lower() == ACCOUNT else None
-    known = sorted({*stored, *OWNER_TAGS, GROUP, ACCOUNT})
+    known = sorted(tag for tag in {*stored, *OWNER_TAGS, GROUP, ACCOUNT} if not reader.hides(tag))
     # Prometheus replaces each character that it does not allow with _.
     if (
         len(similar := [tag for tag in known if tag.lower() in (name.lower(), legal_name(name))])

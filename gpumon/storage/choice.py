@@ -5,6 +5,7 @@ import os
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpumon.config.settings import Endpoint, Settings
 from gpumon.model.catalogue import AGENT, GPU
@@ -12,6 +13,9 @@ from gpumon.model.errors import Failure, UsageError
 from gpumon.model.periods import DAY, Period
 from gpumon.storage.reader import Reader, Reduce
 from gpumon.storage.store import Store
+
+if TYPE_CHECKING:
+    from gpumon.storage.influx.server import ServerPool
 
 # How long a query may take: for a report, for the current state of the fleet, and for one host.
 QUERY_SECONDS, FLEET_QUERY_SECONDS, QUICK_QUERY_SECONDS = 300.0, 20.0, 10.0
@@ -67,10 +71,21 @@ def open_reader(
 
 
 def _server_reader(endpoint: Endpoint, series: str, timeout: float) -> Reader:
-    from gpumon.storage.influx import admin
+    from gpumon.storage.influx.admin import query_url
     from gpumon.storage.influx.server import ServerPool
 
-    servers = ServerPool(endpoint._replace(url=admin.query_url(endpoint.url)), timeout)
+    servers = ServerPool(endpoint._replace(url=query_url(endpoint.url)), timeout)
+    try:
+        return _reader_of(servers, series)
+    except BaseException:
+        servers.close()
+        raise
+
+
+def _reader_of(servers: "ServerPool", series: str) -> Reader:
+    """Asks the server what it is, and returns the reader for that kind of server."""
+    from gpumon.storage.influx import admin
+
     with servers.borrow() as server:
         identity = admin.identify(server)
     if identity.kind not in (admin.VICTORIA, admin.PROMETHEUS):

@@ -78,6 +78,13 @@ class CannotAnswer(Failure):
     """The store works, but does not keep the data that the query needs."""
 
 
+class OwnersHidden(Failure):
+    """The query asks for a user, command or job, and the reader hides these."""
+
+    def __init__(self) -> None:
+        super().__init__("Users, commands and jobs are hidden.")
+
+
 class Reader(ABC):
     """Reads the points of one series name.
 
@@ -99,6 +106,14 @@ class Reader(ABC):
 
     def is_overdue(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
+
+    def hides(self, name: str) -> bool:
+        """Tells whether this reader refuses to filter or group by a tag of this name."""
+        return False
+
+    def refuse_hidden(self, names: Iterable[str]) -> None:
+        if any(map(self.hides, names)):
+            raise OwnersHidden
 
     def where(self: View, tags: Mapping[str, Collection[str]]) -> View:
         """Returns a view of the points that have one of the given values in each given tag."""

@@ -10,6 +10,7 @@ import sys
 
 from gpumon.config.logging import log_to_stderr
 from gpumon.model.errors import Failure, WarnOnce, cause_of, log
+from gpumon.sampling.self_check import CHECK_SECONDS, SelfCheck
 
 RETRY_SECONDS = 5.0
 
@@ -24,19 +25,31 @@ def main() -> None:
 
     from gpumon.web.server import serving
 
-    while True:
-        try:
-            with serving(settings, "--web"):
-                sys.stdin.buffer.read()
+    # The daemon shares its limit on threads with this process. So this process gives up first,
+    # which frees the threads that visitors keep busy.
+    with SelfCheck(wait_share=0.5) as self_check, contextlib.ExitStack() as stack:
+        while True:
+            try:
+                stack.enter_context(serving(settings, "--web"))
+                break
+            except Failure as error:
+                message = f"{error} Recording goes on, and the pages will be started again."
+                problem.begin(message, cause_of(error))
+            if _daemon_ends_within(RETRY_SECONDS):
                 return
-        except Failure as error:
-            problem.begin(
-                f"{error} Recording goes on, and the pages will be started again.", cause_of(error)
-            )
-        if select.select([sys.stdin], [], [], RETRY_SECONDS)[0]:
-            return
+        while not _daemon_ends_within(CHECK_SECONDS):
+            self_check.check()
+
+
+def _daemon_ends_within(seconds: float) -> bool:
+    return bool(select.select([sys.stdin], [], [], seconds)[0])
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         main()
+    except KeyboardInterrupt:
+        pass
+    except Failure as failure:
+        log.error("In the pages' process: %s", failure)
+        sys.exit(1)

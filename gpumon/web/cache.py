@@ -60,6 +60,8 @@ class Cache:
         try:
             entry.result.set_result(compute())
         except Exception as error:
+            if isinstance(error, HttpError):  # its causes would keep the query's replies and files
+                error.__context__ = error.__traceback__ = None
             entry.result.set_exception(error)
             seconds = min(seconds, FAILURE_SECONDS)
         entry.expires_at, entry.previous = time.monotonic() + seconds, None

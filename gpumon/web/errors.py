@@ -33,6 +33,11 @@ def too_busy() -> HttpError:
     return HttpError(HTTPStatus.TOO_MANY_REQUESTS, "Busy", text)
 
 
+def out_of_descriptors() -> HttpError:
+    title = "No current data: gpumon cannot open any more files"
+    return HttpError(HTTPStatus.SERVICE_UNAVAILABLE, title, "Try again in a minute.")
+
+
 def store_down() -> HttpError:
     title = "No current data: the database is not answering"
     text = "The state of the GPUs is unknown until it answers. The log of gpumon has the cause."

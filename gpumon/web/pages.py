@@ -69,7 +69,7 @@ def _board(queries: QueryService) -> Values:
     def has_board(each: HostNow) -> bool:
         return any(gpu.tags.get("uuid") == uuid for gpu in each.gpus)
 
-    hosts, _ = queries.fleet_with_owners()
+    hosts, _ = queries.hosts()
     board, time_ns = queries.board_report(next(filter(has_board, hosts), None), uuid)
     return health.board_values(board), time_ns
 

@@ -9,26 +9,20 @@ from typing import TypeVar
 from gpumon.accounting.prices import prices_of
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
-from gpumon.model.catalogue import OWNER_TAGS
 from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of
 from gpumon.model.periods import DAY, Period, viewer_zone
 from gpumon.model.points import Point
 from gpumon.queries.board import BoardReport, current_board_report, full_board_report
-from gpumon.queries.fleet import (
-    CLOCK_SKEW_NS,
-    SILENT_MEMORY_NS,
-    HostNow,
-    read_fleet,
-    without_owners,
-)
+from gpumon.queries.fleet import CLOCK_SKEW_NS, SILENT_MEMORY_NS, HostNow, read_fleet
 from gpumon.queries.health import read_problem_events
 from gpumon.queries.host import HostPast, read_host
 from gpumon.queries.job import NoSuchJob, read_job
 from gpumon.queries.jobs import SORTS, JobRow, list_jobs
 from gpumon.queries.report import NothingRecorded, Report, build_report, why_empty
-from gpumon.queries.selection import ACCOUNT, GROUP
+from gpumon.sampling.self_check import descriptor_shortage
 from gpumon.storage.choice import open_reader
-from gpumon.storage.reader import CannotAnswer, Reader
+from gpumon.storage.ownerless import OwnerlessReader
+from gpumon.storage.reader import CannotAnswer, OwnersHidden, Reader
 from gpumon.web import errors, parameters
 from gpumon.web.cache import Cache
 
@@ -38,7 +32,6 @@ FLEET_TIMEOUT, OTHER_TIMEOUT = 10, 30
 MAX_RUNNING, MAX_PENDING, MAX_CACHED = 2, 10, 40
 MAX_ROWS = 5000
 PROBLEM_EVENTS_NS = 7 * DAY
-_OWNER_GROUPINGS = {*OWNER_TAGS, GROUP, ACCOUNT, "job"}
 
 Result = TypeVar("Result")
 Timed = tuple[Result, int]  # a result, and the time at which it was read
@@ -48,7 +41,7 @@ class QueryService:
     """The queries of the pages and the API.
 
     Every method raises HttpError if it has no result. A method that needs a period or filters
-    reads them from the current request.
+    reads them from the current request. If owners are hidden, no method can read them.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -60,8 +53,8 @@ class QueryService:
         self._running = threading.Semaphore(MAX_RUNNING)
         self._store_problem = WarnOnce()
 
-    def fleet_with_owners(self) -> Timed[list[HostNow]]:
-        """Returns all hosts, with their owners even if those are hidden. The list may be empty."""
+    def hosts(self) -> Timed[list[HostNow]]:
+        """Returns all hosts. The list may be empty."""
 
         def read(reader: Reader, now_ns: int) -> list[HostNow]:
             return read_fleet(reader, now_ns, SILENT_MEMORY_NS)
@@ -69,19 +62,19 @@ class QueryService:
         return self._fleet_cache.get(None, lambda: self._read(read, FLEET_TIMEOUT))
 
     def fleet(self) -> Timed[list[HostNow]]:
-        """Returns all hosts as visitors may see them."""
-        hosts, time_ns = self.fleet_with_owners()
+        """Returns all hosts, or raises the reason why there is no host."""
+        hosts, time_ns = self.hosts()
         if not hosts:
             reason, _ = self._cached_read("empty", _why_no_hosts)
             raise errors.not_found(f"{reason} A new daemon appears within some seconds.")
-        return hosts if self.shows_owners else [*map(without_owners, hosts)], time_ns
+        return hosts, time_ns
 
     def problem_events(self) -> list[Point] | None:
         """Returns the last week's problems and recoveries, or None if the store keeps no events."""
 
         def read(reader: Reader, now_ns: int) -> list[Point] | None:
             period = Period(now_ns - PROBLEM_EVENTS_NS, now_ns + CLOCK_SKEW_NS)
-            return read_problem_events(reader, period, self.shows_owners)
+            return read_problem_events(reader, period, with_jobs=True)
 
         return self._cached_read("problem events", read)[0]
 
@@ -104,20 +97,18 @@ class QueryService:
     def report(self) -> Timed[Report]:
         period, selection = parameters.period(), parameters.selection()
         by = parameters.text("by") or ("user" if self.shows_owners else "host")
-        if selection.job or _OWNER_GROUPINGS & {name.lower() for name in (by, *selection.tags)}:
-            self._require_owners()
 
         def read(reader: Reader, _: int) -> Report:
+            reader.refuse_hidden([by])  # also in a period without data
             report = build_report(reader, period, by, self.prices, True, selection)
             if len(report.usage.held) > MAX_ROWS:
                 raise too_many_rows(len(report.usage.held), "report")
-            return report if self.shows_owners else report._replace(runs=[])
+            return report
 
         return self._cached_read(("report", by, _filter_key()), read, period)
 
     def jobs(self) -> Timed[tuple[list[JobRow], int, Period]]:
         """Returns the first MAX_ROWS jobs, the number of all jobs, and the period."""
-        self._require_owners()
         period, selection = parameters.period(), parameters.selection()
         sort = parameters.choice("sort", SORTS)
 
@@ -128,15 +119,10 @@ class QueryService:
         return self._cached_read(("jobs", sort, _filter_key()), read, period)
 
     def job(self, name: str) -> Timed[RunSummary]:
-        self._require_owners()
         key = ("job", name, viewer_zone.get())
         return self._cached_read(
             key, lambda reader, now_ns: read_job(reader, name, now_ns, self.prices)
         )
-
-    def _require_owners(self) -> None:
-        if not self.shows_owners:
-            raise errors.owners_hidden()
 
     def _cached_read(
         self, key: Hashable, read: Callable[[Reader, int], Result], period: Period | None = None
@@ -163,14 +149,19 @@ class QueryService:
                 reader.place, reader.deadline = "the store", deadline
                 if reader.keeps_events:
                     reader.remark = None  # the remark of such a store names a folder
-                result = read(reader, now_ns)
+                result = read(reader if self.shows_owners else OwnerlessReader(reader), now_ns)
         except errors.HttpError:
             raise
+        except OwnersHidden:
+            raise errors.owners_hidden() from None
         except (NothingRecorded, NoSuchJob) as error:
             raise errors.not_found(str(error)) from None
         except (UsageError, CannotAnswer) as error:
             raise errors.bad_request(str(error)) from None
         except Failure as error:
+            if shortage := descriptor_shortage():
+                self._store_problem.begin(f"{shortage} The pages cannot read the store.", shortage)
+                raise errors.out_of_descriptors() from None
             if period and time.monotonic() > deadline:
                 raise errors.bad_request(
                     f"The store gave no answer in {seconds} s. Ask for a shorter period or fewer"

@@ -49,7 +49,10 @@ def serving(settings: Settings, option: str) -> Iterator[None]:
         if settings.notify:
             from gpumon.alerts.inputs import watch_fleet
 
-            stack.callback(watch_fleet(settings, lambda: queries.fleet_with_owners()[0]).close)
+            # Messages name owners even where the pages hide them.
+            unhidden = replace(settings, web_hide_owners=False, no_owners=False)
+            fleet = queries if queries.shows_owners else QueryService(unhidden)
+            stack.callback(watch_fleet(settings, lambda: fleet.hosts()[0]).close)
         ready.put(application(queries))
         log.info("The pages are at %s", replace(settings, web_url=None).pages_url)
         yield

@@ -7,9 +7,12 @@ import json
 import time
 from typing import NamedTuple
 
+from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import MIG
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
+from gpumon.web.query_service import QueryService
+from gpumon.web.server import application
 from tests.stores import agent, gpu, gpu_tags, happening, holder
 from tests.support import free_port
 
@@ -27,13 +30,22 @@ class Reply(NamedTuple):
         return json.loads(self.text)
 
 
-def get(port, path, method="GET", password=None, **headers):
+def get(port, path, method="GET", password=None, tls=None, **headers):
     if password is not None:
         headers["Authorization"] = "Basic " + base64.b64encode(f"any:{password}".encode()).decode()
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as server:
+    if tls:
+        server = http.client.HTTPSConnection("127.0.0.1", port, timeout=60, context=tls)
+    else:
+        server = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
+    with contextlib.closing(server):
         server.request(method, path, headers=headers)
         reply = server.getresponse()
         return Reply(reply.status, dict(reply.getheaders()), reply.read().decode())
+
+
+def client_of(store, **options):
+    """Returns a client of the pages that run in this process."""
+    return application(QueryService(load_settings(store.options | options))).test_client()
 
 
 def serve(gpumon, *options, env=None):

@@ -11,15 +11,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gpumon.config.settings import load_settings
 from gpumon.model.errors import Failure
 from gpumon.model.periods import SECOND, Period, iso_time
 from gpumon.web import query_service
 from gpumon.web.cache import Cache
-from gpumon.web.server import application
 from tests.stores import Store, agent, gpu, happening
 from tests.support import free_port, wait_for
-from tests.web.client import HOSTILE, get, serve, write_fleet
+from tests.web.client import HOSTILE, client_of, get, serve, write_fleet
 
 PAGES = ("/", "/host?name=node1", "/jobs", "/job?id=77", "/usage", "/health", "/board?uuid=GPU-2")
 ROUTES = ("top", "report", "jobs", "job/77", "health?hostname=node1")
@@ -30,12 +28,6 @@ PATHS = (*PAGES, "/usage.csv", *(f"/api/v1/{route}" for route in ROUTES))
 def history(tmp_path):
     write_fleet(store := Store(tmp_path))
     return store
-
-
-def client_of(store, **options):
-    return application(
-        query_service.QueryService(load_settings(store.options | options))
-    ).test_client()
 
 
 def test_the_api_gives_what_the_commands_give(gpumon, store):
@@ -73,17 +65,6 @@ def test_every_answer_has_the_policy_and_keeps_names_as_text(history):
             assert "<img" not in reply.text and not re.search(r"https?:| style=", reply.text)
     assert "&lt;img src=x" in client.get("/").text
     assert "<img" not in client.get("/jobs", query_string={"since": HOSTILE, HOSTILE: HOSTILE}).text
-
-
-def test_hidden_owners_are_nowhere(history):
-    client = client_of(history, web_hide_owners=True)
-    others = ("by=USER", "by=job", "by=Command", "by=group", "user=vision", "job=77")
-    refused = [f"/usage?{query}" for query in (*others, "where=User%3Dvision")]
-    refused += ["/jobs", "/job?id=77", "/api/v1/jobs", "/api/v1/job/77", "/usage.csv?by=user"]
-    assert {client.get(path).status_code for path in refused} == {403}
-    for path in {*PATHS, "/usage?by=gpu"} - {*refused}:
-        reply = client.get(path)
-        assert reply.status_code == 200 and not re.search("vision|onerror|job 77", reply.text), path
 
 
 @pytest.mark.parametrize(

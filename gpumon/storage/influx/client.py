@@ -19,6 +19,7 @@ from urllib.parse import SplitResult, unquote
 
 from gpumon.config.settings import Endpoint
 from gpumon.model.errors import Failure
+from gpumon.sampling.self_check import descriptor_shortage
 
 TIMEOUT = 10.0
 MAX_REPLY_BYTES = 1_000_000
@@ -32,6 +33,7 @@ class NetworkFault(Enum):
     TIMEOUT = auto()
     HUNG_UP = auto()  # the server closed the connection during a request
     REPLY_TOO_LONG = auto()
+    NO_DESCRIPTORS = auto()  # this process could not open a socket
     OTHER = auto()
 
 
@@ -118,10 +120,13 @@ class Client:
             **_proxy_options(endpoint.proxy),
         )
         pool = self._client.api_client.rest_client.pool_manager.connection_from_url(endpoint.url)
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._pool, self._sockets = pool, sockets
 
+        # This function must not refer to `self`. The pool's finalizer holds it, so that neither
+        # the client nor its sockets would ever be freed.
         def bounded_response(sock: socket.socket, **options: Any) -> http.client.HTTPResponse:
-            self._sockets.add(sock)
+            sockets.add(sock)
             return http.client.HTTPResponse(_BoundedReply(sock, timeout, max_reply), **options)  # type: ignore[arg-type]
 
         members = {"response_class": staticmethod(bounded_response)}
@@ -158,7 +163,7 @@ class Client:
             return Reply(response.status, response.headers, response.data or b"")
         except ApiException as error:
             if not error.status:
-                raise Unreachable(
+                raise _own_shortage(self.endpoint) or Unreachable(
                     f"No TLS connection to {self.endpoint.url}: {error.reason.splitlines()[-1]}."
                     " Check that it speaks HTTPS; for a private CA, give --ca_cert.",
                     NetworkFault.TLS,
@@ -170,14 +175,14 @@ class Client:
                 NetworkFault.REPLY_TOO_LONG,
             ) from None
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise _unreachable(self.endpoint, error) from None
+            raise _own_shortage(self.endpoint) or _unreachable(self.endpoint, error) from None
 
     def close(self) -> None:
-        """Closes the connections, and aborts requests that other threads are waiting for."""
+        """Closes the connections, aborts the requests of other threads, and fails later ones."""
         for sock in list(self._sockets):
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)  # bypasses the TLS layer
-        self._client.api_client.rest_client.pool_manager.clear()
+        self._pool.close()  # the pool manager's `clear` would leave this to the garbage collector
 
 
 class _BoundedReply(io.RawIOBase):
@@ -236,6 +241,15 @@ def _connection_remedy(endpoint: Endpoint) -> str:
     if name := next(filter(os.environ.get, names), None):
         remedy += f' gpumon does not follow {name}; to use it, give --proxy "${name}".'
     return remedy
+
+
+def _own_shortage(endpoint: Endpoint) -> Unreachable | None:
+    """Returns the error for a lack of descriptors, which libraries report as many other faults."""
+    if not (shortage := descriptor_shortage()):
+        return None
+    return Unreachable(
+        f"{shortage} It cannot connect to {endpoint.url}.", NetworkFault.NO_DESCRIPTORS
+    )
 
 
 def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:

@@ -99,8 +99,9 @@ class HostCard(NamedTuple):
 
     def owners(self, tile: Tile) -> Iterator[tuple[str, Link]]:
         for holder in tile.device.holders:
-            job = holder.tag("job_name") or holder.tag("command") or ""
-            yield holder.tag("user") or "", Link(job, owner_address(holder, self.name))
+            if (user := holder.tag("user") or "") != HIDDEN_USER:
+                job = holder.tag("job_name") or holder.tag("command") or ""
+                yield user, Link(job, owner_address(holder, self.name))
 
 
 def fleet_values(hosts: Sequence[HostNow], now_ns: int, wanted: FleetFilter) -> dict[str, Any]:
