@@ -53,9 +53,22 @@ def protect(app: Flask, settings: Settings) -> None:
         errors.note(app, error)
         return _text("This page failed. The log of gpumon has the cause.", 500)
 
-    # Links are relative, so a proxy may either strip its path prefix or keep it.
     if prefix := settings.web_url and unquote(settings.web_url.path, "latin-1").rstrip("/"):
-        app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {prefix: app.wsgi_app})  # type: ignore[method-assign]
+        _accept_prefix(app, prefix)
+
+
+def _accept_prefix(app: Flask, prefix: str) -> None:
+    """Serves each route with and without the prefix, since a proxy may strip it or keep it."""
+    plain, routes = app.wsgi_app, app.url_map.bind("")
+    prefixed = DispatcherMiddleware(plain, {prefix: plain})
+
+    def dispatch(environ: Any, start_response: Any) -> Any:
+        # A route may itself begin with the prefix, as /api/v1/top does with /api.
+        rest = environ["PATH_INFO"].removeprefix(prefix)
+        has_prefix = routes.test(rest) if rest else not routes.test(prefix)
+        return (prefixed if has_prefix else plain)(environ, start_response)
+
+    app.wsgi_app = dispatch  # type: ignore[method-assign]
 
 
 def _is_allowed_host(settings: Settings, header: str) -> bool:
