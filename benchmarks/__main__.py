@@ -18,7 +18,7 @@ QUICK = [
     *(daemon.replay, daemon.growth, daemon.many_jobs, daemon.slow_driver, daemon.log_summary),
 ]
 LONG = [
-    soak.soak,
+    *(soak.soak, soak.serve_soak),
     fleet.fleet_influxdb,
     fleet.fleet_victoriametrics,
     fleet.fleet_10000,

@@ -36,6 +36,20 @@ class Cache:
 
     def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """Returns the key's value, or raises the error that computing it raised."""
+        entry, must_compute = self._entry_for(key)
+        if must_compute:
+            self._fill(entry, compute)
+        if isinstance(error := entry.result.exception(), HttpError):
+            raise HttpError(error.status, error.title, str(error))  # the stored error stays small
+        value: Value = entry.result.result()
+        return value
+
+    def _entry_for(self, key: Hashable) -> tuple[_CacheEntry, bool]:
+        """Returns the entry to answer from, and whether the caller must compute its value.
+
+        This must not be a part of `get`. A cached error's traceback keeps the variables of `get`,
+        and through them it would keep all earlier entries.
+        """
         with self._lock:
             now, entry = time.monotonic(), self._entries.pop(key, None)
             if must_compute := not entry or entry.expires_at <= now:
@@ -43,14 +57,9 @@ class Cache:
             assert entry
             kept = [item for item in self._entries.items() if self._is_usable(item[1], now)]
             self._entries = dict([*kept, (key, entry)][-self._max_entries :])
-        if must_compute:
-            self._fill(entry, compute)
-        elif (previous := entry.previous) and self._is_usable(previous, now):
-            entry = previous
-        if isinstance(error := entry.result.exception(), HttpError):
-            raise error.with_traceback(None)
-        value: Value = entry.result.result()
-        return value
+        if not must_compute and (previous := entry.previous) and self._is_usable(previous, now):
+            return previous, False
+        return entry, must_compute
 
     def _is_usable(self, entry: _CacheEntry, now: float) -> bool:
         return now < entry.expires_at + self._seconds

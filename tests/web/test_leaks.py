@@ -1,5 +1,6 @@
 """Each question closes its sockets, files and threads. `benchmarks serve_soak` measures memory."""
 
+import contextlib
 import gc
 import socket
 import weakref
@@ -12,6 +13,8 @@ from gpumon.model.errors import Failure
 from gpumon.storage.choice import open_reader
 from gpumon.storage.influx.client import Client, Unreachable
 from gpumon.web import query_service
+from gpumon.web.cache import Cache
+from gpumon.web.errors import HttpError, not_found
 from tests.stores import Store
 from tests.support import wait_for
 from tests.web.client import client_of, get, serve, write_fleet
@@ -100,3 +103,20 @@ def test_a_client_that_is_not_closed_can_be_collected(scripted, client_sockets):
     Client(load_settings({"host": scripted.url}).endpoint).request("GET", "/ping")
     gc.collect()
     assert client_sockets() == 0
+
+
+@pytest.mark.parametrize("make_error", [lambda: not_found("No."), ZeroDivisionError])
+def test_cached_errors_keep_no_evicted_answer_alive(make_error):
+    class Answer:
+        pass
+
+    def fail():
+        raise make_error()
+
+    cache, answers = Cache(3600, max_entries=4), weakref.WeakSet()
+    for number in range(50):
+        answers.add(cache.get(("answer", number), Answer))
+        with contextlib.suppress(HttpError, ZeroDivisionError):
+            cache.get(("error", number), fail)
+    gc.collect()
+    assert len(answers) == 2
