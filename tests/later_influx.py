@@ -1,6 +1,8 @@
 """InfluxDB 2 and 3, as far as their source tells: their rules, in front of a real InfluxDB 1."""
 
 import json
+import re
+from collections import defaultdict
 from urllib.parse import parse_qsl
 
 from tests.scripted import Scripted
@@ -9,6 +11,11 @@ from tests.servers import ServerError
 TOKEN = "pw"
 WEEK = 7 * 86_400
 _QUERY_FORMS = ("application/x-www-form-urlencoded", "application/vnd.influxql", "multipart/form")
+FILE_LIMIT, FILE_NS = 432, 600 * 10**9  # InfluxDB 3 Core has a file for each 10 minutes of a table
+_NAME = r'"((?:[^"\\]|\\.)*)"'
+_TABLE = re.compile(rf"FROM (?:{_NAME}|/\^(\w+)\$/)")
+_TIME_BOUND = re.compile(r"time ([<>])=? (\d+)(ms)?(?: - (\d+)([hm]))?")
+_TAG_VALUES = re.compile(r"SHOW TAG VALUES FROM (\S+) WITH KEY = (\S+) WHERE (.*)")
 
 
 class LaterInflux(Scripted):
@@ -20,6 +27,7 @@ class LaterInflux(Scripted):
         super().__init__()
         self._engine, self._generation = engine, generation
         self.retentions, self._shards = {}, {}
+        self._files = defaultdict(set)  # by database and table, the number of each 10 minutes
         self.answer = self._answer
 
     def _answer(self, request):
@@ -48,6 +56,9 @@ class LaterInflux(Scripted):
         if not request.body:
             return 400, {"error": "empty write"}, {}
         self._engine.write(name, request.body.decode())
+        for line in request.lines:
+            table = re.match(r"(?:[^, \\]|\\.)+", line)[0].replace("\\", "")
+            self._files[name, table].add(int(line.rpartition(" ")[2]) // FILE_NS)
         return None
 
     def _query(self, request):
@@ -58,12 +69,57 @@ class LaterInflux(Scripted):
         if not given["q"].startswith(("SELECT", "SHOW")):
             return 200, {"results": [{"error": "not implemented"}]}, {}
         try:
+            if self._generation == 3 and (error := self._refusal_of_3(given["q"], given["db"])):
+                return 200, {"results": [{"statement_id": 0, "error": error}]}, {}
             text = self._engine.request("POST", "/query", **given | {"chunk_size": 3})
         except ServerError as error:
             return 400, {"error": str(error)}, {}
         if self._generation == 3 and given.get("chunked") == "true":
             text = "".join(c for c in text.splitlines() if '"series"' in c or '"error"' in c)
+            text += self._null_tag_value(given["q"], given["db"])
         return 200, text, {}
+
+    def _refusal_of_3(self, query, database):
+        if query.startswith(("SHOW TAG KEYS", "SHOW MEASUREMENTS")):  # they read no file
+            return None
+        table = "".join(_TABLE.search(query).groups(""))
+        if self._selects_a_missing_field(query, database, table):
+            return "internal: expected 1 selector expression, got 0"
+        first, last = _time_range(query)
+        files = [
+            n for n in self._files[database, table] if first // FILE_NS <= n <= last // FILE_NS
+        ]
+        if len(files) > FILE_LIMIT:
+            return f"External error: over {FILE_LIMIT} Parquet files; see --query-file-limit"
+        return None
+
+    def _selects_a_missing_field(self, query, database, table):
+        """Whether the only function is a selector of a missing field, beside an existing field."""
+        columns = re.sub(rf" AS {_NAME}", "", query.rpartition("SELECT ")[2].partition(" FROM ")[0])
+        calls = re.findall(rf"(\w+)\({_NAME}", columns)
+        if (
+            len(calls) != 1
+            or calls[0][0] not in ("first", "last", "min", "max")
+            or "time(" in query
+        ):
+            return False
+        rows = self._engine.query(f'SHOW FIELD KEYS FROM "{table}"', database)
+        fields = {row["fieldKey"] for row in rows}
+        return calls[0][1] not in fields and not fields.isdisjoint(re.findall(_NAME, columns))
+
+    def _null_tag_value(self, query, database):
+        """Returns one more chunk for SHOW TAG VALUES, if a point lacks a tag that its table has."""
+        if not (match := _TAG_VALUES.match(query)):
+            return ""
+        table, tag, where = match.groups()
+        tags = [
+            row["tagKey"] for row in self._engine.query(f"SHOW TAG KEYS FROM {table}", database)
+        ]
+        without = f"SELECT * FROM {table} WHERE {where} AND {tag}::tag = '' LIMIT 1"
+        if tag[1:-1] not in tags or not self._engine.query(without, database):
+            return ""
+        series = {"name": table[1:-1], "columns": ["key", "value"], "values": [[tag[1:-1], None]]}
+        return json.dumps({"results": [{"statement_id": 0, "series": [series]}]})
 
     def _api_2(self, request):
         body = json.loads(request.body or "{}")
@@ -97,3 +153,11 @@ class LaterInflux(Scripted):
         self._create(name)
         self.retentions[name] = seconds
         return 200, "", {}
+
+
+def _time_range(query):
+    bounds = {">": [0], "<": [2**63]}
+    for side, number, is_ms, back, unit in _TIME_BOUND.findall(query):
+        back_ns = int(back or 0) * {"h": 3600, "m": 60, "": 0}[unit] * 10**9
+        bounds[side].append(int(number) * (10**6 if is_ms else 1) - back_ns)
+    return max(bounds[">"]), min(bounds["<"])

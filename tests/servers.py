@@ -4,13 +4,14 @@ import base64
 import contextlib
 import http.client
 import json
+import socket
 import ssl
 from pathlib import Path
 from urllib.parse import urlencode
 
 from tests.support import Running, free_port, program
 
-__all__ = ["InfluxServer", "PrometheusServer", "ServerError", "VictoriaServer", "program"]
+__all__ = ["InfluxServer", "Nginx", "PrometheusServer", "ServerError", "VictoriaServer", "program"]
 
 
 class ServerError(Exception):
@@ -237,3 +238,27 @@ class PrometheusServer(Server):
             f"--storage.tsdb.path={self.folder}/data",
             f"--web.listen-address=127.0.0.1:{self.port}",
         ]
+
+
+class Nginx(Server):
+    """nginx with these directives in its one `server` block."""
+
+    username, password = "admin", "pw"  # those of the store behind it
+
+    def __init__(self, folder, directives):
+        super().__init__(folder)
+        self.directives = directives
+
+    def _answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def _command(self):
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        folders = " ".join(f"{kind}_temp_path {self.folder}/{kind};" for kind in kinds)
+        server = f"server {{ listen 127.0.0.1:{self.port}; {self.directives} }}"
+        (self.folder / "nginx.conf").write_text(
+            f"daemon off; master_process off; pid {self.folder}/pid; events {{}}\n"
+            f"http {{ access_log off; {folders}\n{server} }}\n"
+        )
+        return [program("nginx"), "-e", "stderr", "-p", self.folder, "-c", "nginx.conf"]

@@ -100,8 +100,9 @@ def stored_board(reader: Reader, uuid: str, now_ns: int) -> Point | None:
     """Returns the board's place, identity and counters at the time when it last answered."""
     reader, all_time = reader.where({"uuid": [uuid]}), Period(0, now_ns + DAY)
     fields = ("driver_version", *IDENTITY_FIELDS[:-1], *_COUNTER_FIELDS)
-    if newest := reader.newest(GPU, fields, all_time, _PLACE_TAGS):
-        return max(newest, key=lambda point: point.time_ns)
+    for start_ns in (now_ns - DAY, now_ns - 30 * DAY, 0):  # all time can take many queries
+        if newest := reader.newest(GPU, fields, all_time._replace(start_ns=start_ns), _PLACE_TAGS):
+            return max(newest, key=lambda point: point.time_ns)
     if not (extent := reader.extent(all_time)):
         return None
     # Only roll-ups of this board are left.

@@ -9,19 +9,21 @@ from gpumon.model.errors import Failure, log
 from gpumon.storage.influx import admin
 from gpumon.storage.influx.client import NetworkFault, Reply, Unreachable
 from gpumon.storage.influx.retention import Retention
-from gpumon.storage.influx.server import Server
+from gpumon.storage.influx.server import GATEWAY_STATUSES, Server
 from gpumon.storage.influx.texts import text_lines
 
 MAX_RETRY_AFTER = 60  # seconds
 SMALL_BATCH = 200  # lines; if a server hangs up on so few, their size is not the cause
+_NOT_FROM_THE_STORE = (401, 429, *GATEWAY_STATUSES)  # such a reply to a probe tells nothing
 _BAD_CONTENT = re.compile(rb"pars(e|ing)|type conflict|invalid column|partial write")
 _SERIES_LIMIT = re.compile(rb"max-(values-per-tag|series-per-database)")
 _REMEDIES = {
     403: "Give this user the right to write to the database.",
-    407: "Put the proxy's login into --proxy, as http://USER:PASSWORD@HOST:PORT.",
     404: "Check the URL's path.",
     200: "Only 204 confirms a write: check the URL, and any proxy on the way.",
 }
+
+Refusal = tuple[list[bytes], int, str]  # the lines, the number of lost points, and the reason
 
 
 class Outcome(Enum):
@@ -74,7 +76,7 @@ class Delivery:
         self._retention = retention
         self._retention_is_set = False
         self._on_refusal = refuse
-        self._is_victoria = False
+        self._is_victoria: bool | None = None  # None until a reply or the probe has shown it
 
     def send(self, lines: list[bytes], sound_line: bytes | None) -> int:
         """Returns how many lines were stored. Raises Failure if the batch must be kept.
@@ -84,8 +86,20 @@ class Delivery:
         dropped.
         """
         self._set_retention()
-        refusals: list[tuple[list[bytes], int, str]] = []
-        parts, server_works = [lines], False
+        refusals = self._write_in_parts(lines, sound_line)
+        # VictoriaMetrics stores text as 0, so the texts are sent again as labels.
+        if self._needs_texts(lines):
+            refused_texts = self._write_in_parts(text_lines(lines), None, server_works=True)
+            refusals += [(texts, 0, reason) for texts, _, reason in refused_texts]
+        for refusal in refusals:  # not earlier: a retry of the batch would count them twice
+            self._on_refusal(*refusal)
+        return len(lines) - sum(count for _, count, _ in refusals)
+
+    def _write_in_parts(
+        self, lines: list[bytes], sound_line: bytes | None, server_works: bool = False
+    ) -> list[Refusal]:
+        refusals: list[Refusal] = []
+        parts = [lines] if lines else []
         while parts:
             part = parts.pop()
             reply = self._write(part)
@@ -107,21 +121,17 @@ class Delivery:
                     refusals.append((part, 1, self._server.explain(reply)))
                 else:
                     parts += [part[len(part) // 2 :], part[: len(part) // 2]]
-        if self._is_victoria:
-            self._send_texts(lines)
-        for refusal in refusals:  # not earlier: a retry of the batch would count them twice
-            self._on_refusal(*refusal)
-        return len(lines) - sum(count for _, count, _ in refusals)
+        return refusals
 
-    def _send_texts(self, lines: list[bytes]) -> None:
-        """Sends the text fields again as labels, because VictoriaMetrics stores text as 0."""
-        if not (texts := text_lines(lines)):
-            return
-        reply = self._server.write(texts)
-        if classify(reply) is Outcome.TRY_LATER:
-            raise self._try_later_error(reply)
-        if reply.status != 204:  # the points are stored, and only their texts are lost
-            self._on_refusal(texts, 0, self._server.explain(reply))
+    def _needs_texts(self, lines: list[bytes]) -> bool:
+        """Tells whether these lines may have texts, and the server is VictoriaMetrics."""
+        if self._is_victoria is False or not any(b'="' in line for line in lines):
+            return False
+        if self._is_victoria is None:
+            if (reply := admin.probe_write_path(self._server)).status in _NOT_FROM_THE_STORE:
+                raise self._try_later_error(reply)
+            self._is_victoria = admin.is_victorias_answer_to_probe(reply)
+        return self._is_victoria
 
     def _write(self, lines: list[bytes]) -> Reply:
         try:
@@ -130,7 +140,8 @@ class Delivery:
             if error.cause is NetworkFault.HUNG_UP and len(lines) > SMALL_BATCH:
                 return Reply(413, {}, b"")  # some servers hang up on a large body
             raise
-        self._is_victoria |= reply.status == 204 and admin.is_from_victoria(reply)
+        if reply.status == 204 and admin.is_plainly_victoria(self._server, reply):
+            self._is_victoria = True
         if reply.status == 404 and re.search(rb"database not found|dbrp|bucket", reply.body):
             name = self._server.endpoint.database
             try:
@@ -149,7 +160,7 @@ class Delivery:
     def _set_retention(self, again: bool = False) -> None:
         if self._retention is None or (self._retention_is_set and not again):
             return
-        if (probe := self._server.write([])).status in (401, 429, 502, 503, 504):
+        if (probe := self._server.write([])).status in _NOT_FROM_THE_STORE:
             raise self._try_later_error(probe)
         try:
             self._retention.apply(self._server, is_new_database=again)
@@ -160,9 +171,8 @@ class Delivery:
         self._retention_is_set = True
 
     def _try_later_error(self, reply: Reply) -> TryLater:
-        remedies = _REMEDIES | {401: self._server.endpoint.login_remedy}
-        remedy = remedies.get(reply.status, "Check the URL and the server's log.")
-        message = f"{self._server.endpoint.url} answered {self._server.explain(reply)}. {remedy}"
+        remedy = _REMEDIES.get(reply.status, "Check the URL and the server's log.")
+        message = self._server.refusal(reply, remedy)
         wait = re.fullmatch(r"[0-9]{1,9}", reply.headers.get("Retry-After", ""))
         return TryLater(message, reply.status, min(int(wait[0]), MAX_RETRY_AFTER) if wait else 0)
 

@@ -1,16 +1,18 @@
 """Reads InfluxDB through InfluxQL. The server computes the aggregates."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
-from typing import Any
+from functools import partial
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from gpumon.model.catalogue import CATALOGUE, GPU, HOST
 from gpumon.model.errors import Failure
-from gpumon.model.periods import Period
+from gpumon.model.periods import MINUTE, Period
 from gpumon.model.points import Labels, Point, printable
 from gpumon.storage.influx.admin import quote_name
+from gpumon.storage.influx.batches import batches, newest_of_each_group
 from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server, ServerPool
 from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault, Reduce
@@ -18,6 +20,17 @@ from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault, Reduce
 # InfluxDB 3 puts no newline between chunks. Inside a string, these quotes would be escaped.
 _CHUNK_BORDER = re.compile(rb'(?=\{"results":)')
 PARALLEL_QUERIES = 2
+MIN_SPLIT_NS = 10 * MINUTE  # InfluxDB 3 Core keeps this much time in one file
+
+Found = TypeVar("Found")
+
+
+class TooManyFiles(Failure):
+    """The query's period has more files than InfluxDB 3 Core will read, whatever the filters."""
+
+
+class MissingSelectorField(Failure):
+    """InfluxDB 3 refuses `last(a), b` if `b` has been written and `a` never has."""
 
 
 class InfluxReader(Reader):
@@ -32,14 +45,18 @@ class InfluxReader(Reader):
         # With only one selector function, InfluxDB takes the other fields from the same point.
         first, *others = map(quote_name, fields)
         columns = [f"last({first}) AS {first}", *others]
-        points = self._select(measurement, columns, _types(measurement), period, _group_by(by), by)
-        return sorted(points, key=lambda point: point.tags)
+        found = self._select(measurement, columns, _types(measurement), period, _group_by(by), by)
+        try:
+            return newest_of_each_group(p for p in chain(*found) if fields[0] in p.fields)
+        except MissingSelectorField:
+            return []
 
     def extent(self, period: Period) -> Period | None:
         times = [
             point.time_ns
-            for selector in ("first", "last")
-            for point in self._select(GPU, [f'{selector}("up")'], {}, period, "", ())
+            for view in batches(self)
+            for selector, is_newest_first in (("first", False), ("last", True))
+            for point in islice(view._edges(selector, period, is_newest_first), 1)
         ]
         return Period(min(times), max(times) + 1) if times else None
 
@@ -58,14 +75,15 @@ class InfluxReader(Reader):
         return sorted({row[0] for series in found for row in series.get("values", [])})
 
     def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
-        if not (where := self._where(period)):
-            return []
         name = self._name(measurement)
-        query = (
-            f"SHOW TAG VALUES FROM {quote_name(name)} WITH KEY = {quote_name(tag)} WHERE {where}"
-        )
-        found = self._query(query, name)
-        return sorted({printable(row[1]) for series in found for row in series.get("values", [])})
+        statement = f"SHOW TAG VALUES FROM {quote_name(name)} WITH KEY = {quote_name(tag)}"
+        found = chain.from_iterable(self._replies(statement, "", name, period))
+        values = (row[1] for series in found for row in series.get("values", []))
+        return sorted({printable(value) for value in values if value})  # InfluxDB 3 lists a null
+
+    def _edges(self, selector: str, period: Period, is_newest_first: bool) -> Iterator[Point]:
+        columns = [f'{selector}("up")']
+        return chain.from_iterable(self._select(GPU, columns, {}, period, "", (), is_newest_first))
 
     def _parts(
         self,
@@ -87,7 +105,8 @@ class InfluxReader(Reader):
         clause = _group_by(by, step_ns)
 
         def select(some_columns: list[str]) -> Iterator[Point]:
-            return self._select(measurement, some_columns, types, period, clause, by)
+            # The replies are fetched on this thread, and decoded on the caller's.
+            return chain(*self._select(measurement, some_columns, types, period, clause, by))
 
         # The server uses one core for a query, so two queries with half the columns are faster.
         # That does not pay when grouping by job, because each reply would list every job again.
@@ -107,17 +126,20 @@ class InfluxReader(Reader):
     ) -> list[Point]:
         columns = [quote_name(name) for name in dict.fromkeys((*CATALOGUE[measurement], *tags))]
         clause = f"ORDER BY time {'DESC' if is_newest_first else 'ASC'} LIMIT {limit:d}"
-        return list(self._select(measurement, columns, _types(measurement), period, clause, tags))
+        query = (measurement, columns, _types(measurement), period, clause, tags, is_newest_first)
+        points = (
+            point
+            for view in batches(self)
+            for point in islice(chain.from_iterable(view._select(*query)), limit)
+        )
+        return sorted(points, key=lambda point: point.time_ns, reverse=is_newest_first)[:limit]
 
     def _name(self, measurement: str) -> str:
         return Labels(self.series, ()).name(measurement)
 
-    def _where(self, period: Period) -> str | None:
-        """Returns the WHERE condition, or None if no point can match the filters."""
+    def _where(self, period: Period) -> str:
         where = f"time >= {period.start_ns} AND time < {period.end_ns}"
         for tag, wanted in self.filters.items():
-            if not wanted:
-                return None
             choices = (f"{quote_name(tag)}::tag = {_quote_text(value)}" for value in wanted)
             where += f" AND ({' OR '.join(choices)})"
         texts = (f" AND {quote_name(f)}::field = {_quote_text(t)}" for f, t in self.texts.items())
@@ -131,14 +153,24 @@ class InfluxReader(Reader):
         period: Period,
         clause: str,
         by: Sequence[str],
-    ) -> Iterator[Point]:
-        """Sends the query at once, and returns an iterator that decodes the reply lazily."""
-        if not (where := self._where(period)):
-            return iter(())
+        is_newest_first: bool = False,
+    ) -> Iterator[Iterator[Point]]:
+        """Yields the points of each of `_replies`, as an iterator that decodes them lazily."""
         name = self._name(measurement)
-        query = f"SELECT {', '.join(columns)} FROM {quote_name(name)} WHERE {where} {clause}"
-        found = self._query(query, name)
-        return chain.from_iterable(_points(measurement, series, types, by) for series in found)
+        statement = f"SELECT {', '.join(columns)} FROM {quote_name(name)}"
+        for found in self._replies(statement, clause, name, period, is_newest_first):
+            yield chain.from_iterable(_points(measurement, series, types, by) for series in found)
+
+    def _replies(
+        self, statement: str, clause: str, name: str, period: Period, is_newest_first: bool = False
+    ) -> Iterator[Iterator[dict[str, Any]]]:
+        """Runs the statement for each batch of the filters, and each piece of the period."""
+
+        def ask(view: InfluxReader, piece: Period) -> Iterator[dict[str, Any]]:
+            return view._query(f"{statement} WHERE {view._where(piece)} {clause}", name)
+
+        for view in batches(self) if all(self.filters.values()) else ():
+            yield from _in_pieces(partial(ask, view), period, is_newest_first)
 
     def _query(self, influxql: str, name: str) -> Iterator[dict[str, Any]]:
         """Asks for a chunked reply, because the server's max-row-limit silently cuts others off."""
@@ -147,7 +179,8 @@ class InfluxReader(Reader):
         parameters = {"db": self._endpoint.database, "epoch": "ns", "chunked": "true"}
         with self._servers.borrow() as server:
             reply = server.request("POST", "/query", parameters, form={"q": influxql})
-        return self._series_in(reply, server, name)
+        found = self._series_in(reply, server, name)
+        return chain(list(islice(found, 1)), found)  # a refusal is raised here, and not later
 
     def _series_in(self, reply: Reply, server: Server, name: str) -> Iterator[dict[str, Any]]:
         url = self._endpoint.url
@@ -169,6 +202,23 @@ class InfluxReader(Reader):
             raise Failure(f"The answer of {url} was cut short. {ASK_FOR_LESS}")
 
 
+def _in_pieces(
+    read: Callable[[Period], Found], period: Period, is_newest_first: bool
+) -> Iterator[Found]:
+    """Yields what `read` returns for the period, or for its halves if it has too many files."""
+    try:
+        found = read(period)
+    except TooManyFiles:
+        if period.end_ns - period.start_ns <= MIN_SPLIT_NS:
+            raise
+        middle_ns = sum(period) // 2
+        halves = [Period(period.start_ns, middle_ns), Period(middle_ns, period.end_ns)]
+        for half in reversed(halves) if is_newest_first else halves:
+            yield from _in_pieces(read, half, is_newest_first)
+    else:
+        yield found
+
+
 def _points(
     measurement: str, series: dict[str, Any], types: Mapping[str, type], by: Sequence[str]
 ) -> Iterator[Point]:
@@ -176,7 +226,8 @@ def _points(
     for values in series.get("values", []):
         cells = dict(zip(series["columns"], values, strict=True)) | series.get("tags", {})
         tags = tuple((key, printable(str(v))) for key in by if (v := cells.pop(key, None)))
-        time_ns = int(cells.pop("time"))
+        if (time_ns := cells.pop("time")) is None:  # a selector that found nothing in this group
+            continue
         fields = {}
         for name, value in cells.items():
             if isinstance(value, str):
@@ -185,7 +236,7 @@ def _points(
                 value = float(value)
             if value is not None:
                 fields[name] = value
-        yield Point(measurement, tags, fields, time_ns)
+        yield Point(measurement, tags, fields, int(time_ns))
 
 
 def _types(measurement: str) -> dict[str, type]:
@@ -194,20 +245,20 @@ def _types(measurement: str) -> dict[str, type]:
 
 def _query_failure(server: Server, reply: Reply) -> Failure:
     answer = server.explain(reply)
+    kind, remedy = Failure, "Check the URL's port and path."
     cause: object = reply.status
-    remedy = "Check the URL's port and path."
-    if reply.status == 401:
-        remedy = server.endpoint.login_remedy
-    elif reply.status == 403 or "requires READ" in answer:
+    if reply.status == 403 or "requires READ" in answer:
         cause = ReadFault.NO_PERMISSION
         remedy = "This login may only write, or not even that. Ask an admin for one that may read."
     elif "database not found" in answer:
         cause, remedy = ReadFault.NO_DATABASE, "Check --database; gpumon record creates it."
-    elif "query-file-limit" in answer:
-        remedy = "Ask for a shorter period, or raise the server's --query-file-limit."
+    elif b"query-file-limit" in reply.body:
+        kind, remedy = TooManyFiles, "Raise the server's --query-file-limit."
+    elif b"expected 1 selector expression" in reply.body:
+        kind = MissingSelectorField
     elif "limit" in answer:
         remedy = ASK_FOR_LESS
-    return Failure(f"{server.endpoint.url} answered {answer}. {remedy}", cause)
+    return kind(server.read_refusal(reply, remedy), cause)
 
 
 def _group_by(tags: Sequence[str], step_ns: int = 0) -> str:

@@ -4,6 +4,7 @@ import re
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -11,8 +12,9 @@ from gpumon.model import catalogue
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, HOUR, MINUTE, Period
-from gpumon.model.points import Labels, Tags, printable
+from gpumon.model.points import Labels, Point, Tags, printable
 from gpumon.storage.influx import admin
+from gpumon.storage.influx.batches import batches, newest_of_each_group
 from gpumon.storage.influx.client import Reply
 from gpumon.storage.influx.server import Server, ServerPool
 from gpumon.storage.promql.language import (
@@ -23,7 +25,7 @@ from gpumon.storage.promql.language import (
     time_parameter,
     windows,
 )
-from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault
+from gpumon.storage.reader import ASK_FOR_LESS, Reader, ReadFault, Reduce
 
 MIN_SPLIT_MS = 10 * MINUTE // MILLISECOND
 # VictoriaMetrics fills the last minutes of a range query with older values. To avoid that, the
@@ -56,6 +58,7 @@ class PromqlReader(Reader):
     keeps_nanoseconds = False
 
     def __init__(self, servers: ServerPool, series: str, is_victoria: bool) -> None:
+        admin.leave_write_path(servers)
         super().__init__(series, repr(servers.endpoint))
         self._servers, self._is_victoria = servers, is_victoria
 
@@ -66,26 +69,58 @@ class PromqlReader(Reader):
         return bool(self.tag_values(GPU, "host", _all_time()))
 
     def tag_names(self, measurement: str) -> list[str]:
-        names = self._list("labels", self._key_selector(measurement), _all_time())
+        names = self._list("labels", self._key_selectors(measurement), _all_time())
         return [name for name in names if self._is_tag(name)]
 
     def tag_values(self, measurement: str, tag: str, period: Period) -> list[str]:
         path = f"label/{quote(self._label(tag), safe='')}/values"
-        return self._list(path, self._key_selector(measurement), period)
+        return self._list(path, self._key_selectors(measurement), period)
 
     def series_names(self) -> list[str]:
         selector = f'{{__name__=~".+({"|".join(_SERIES_SUFFIXES)})",{self._source_matcher()}}}'
-        names = self._list("label/__name__/values", selector, _all_time())
+        names = self._list("label/__name__/values", [selector], _all_time())
         matches = (
             (name, suffix) for name in names for suffix in _SERIES_SUFFIXES if name.endswith(suffix)
         )
         return sorted({name.removesuffix(suffix) for name, suffix in matches})
+
+    def newest(
+        self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
+    ) -> list[Point]:
+        found = (view._newest_in_batch(measurement, fields, period, by) for view in batches(self))
+        return newest_of_each_group(point for points in found for point in points)
 
     def extent(self, period: Period) -> Period | None:
         if (first := self._edge_ns(period, is_first=True)) is None:
             return None
         last = self._edge_ns(Period(first, period.end_ns), is_first=False)
         return Period(first, (last or first) + 1)
+
+    def _parts(
+        self,
+        measurement: str,
+        wanted: Mapping[str, Reduce],
+        period: Period,
+        by: Sequence[str],
+        step_ns: int,
+    ) -> Iterator[Point]:
+        for view in batches(self):
+            yield from view._parts_in_batch(measurement, wanted, period, by, step_ns)
+
+    @abstractmethod
+    def _newest_in_batch(
+        self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
+    ) -> Iterable[Point]: ...
+
+    @abstractmethod
+    def _parts_in_batch(
+        self,
+        measurement: str,
+        wanted: Mapping[str, Reduce],
+        period: Period,
+        by: Sequence[str],
+        step_ns: int,
+    ) -> Iterator[Point]: ...
 
     @abstractmethod
     def _source_matcher(self) -> str:
@@ -116,6 +151,9 @@ class PromqlReader(Reader):
         numbers = (name for name, row in CATALOGUE[measurement].items() if row.type is not str)
         return self._selector(measurement, _KEY_FIELDS.get(measurement, numbers))
 
+    def _key_selectors(self, measurement: str) -> Iterator[str]:
+        return filter(None, (view._key_selector(measurement) for view in batches(self)))
+
     def _tags(self, labels: Mapping[str, str], by: Sequence[str]) -> Tags:
         return tuple((tag, printable(v)) for tag in by if (v := labels.get(self._label(tag))))
 
@@ -131,8 +169,9 @@ class PromqlReader(Reader):
                 part, start = Period(start, min(end, start + length)), start + length
             else:
                 part, end = Period(max(start, end - length), end), end - length
-            if (time_ns := self._edge_time_in(part, is_first)) is not None:
-                return time_ns
+            found = (view._edge_time_in(part, is_first) for view in batches(self))
+            if times := [time_ns for time_ns in found if time_ns is not None]:
+                return min(times) if is_first else max(times)
             length = min(4 * length, longest)
         return None
 
@@ -175,9 +214,15 @@ class PromqlReader(Reader):
         results: list[dict[str, Any]] = self._data(self._request("POST", path, form))["result"]
         return results
 
-    def _list(self, path: str, selector: str | None, period: Period) -> list[str]:
-        if not selector or not (when := next(windows(period), None)):
-            return []
+    def _list(self, path: str, selectors: Iterable[str], period: Period) -> list[str]:
+        found = (
+            self._within_limits(partial(self._list_in, path, selector), when)
+            for selector in selectors
+            for when in windows(period)
+        )
+        return sorted({printable(name) for names in found for name in names})
+
+    def _list_in(self, path: str, selector: str, when: Windows) -> list[str]:
         form = {
             "match[]": selector,
             "start": time_parameter(when.start),
@@ -185,7 +230,7 @@ class PromqlReader(Reader):
         }
         # Prometheus accepts only GET here.
         reply = self._request("POST" if self._is_victoria else "GET", path, form)
-        return sorted(map(printable, self._data(reply)))
+        return list(self._data(reply))
 
     def _request(self, method: str, path: str, form: dict[str, str]) -> Reply:
         if self.is_overdue():
@@ -219,13 +264,12 @@ def _query_failure(server: Server, reply: Reply) -> Failure:
             f"The question is over a limit of {url} ({limit.decode()})."
             " Raise that, or ask for one --hostname."
         )
-    message = f"{url} answered {server.explain(reply)}."
     if admin.is_vmauth_refusal(reply):
         remedy = "This login may only write. Give one that may read."
-        return Failure(f"{message} {remedy}", ReadFault.NO_PERMISSION)
-    remedies = {401: server.endpoint.login_remedy, 503: "Check that every storage node is up."}
+        return Failure(server.refusal(reply, remedy), ReadFault.NO_PERMISSION)
+    remedies = {503: "Check that every storage node is up."}
     remedy = remedies.get(reply.status, "Check the URL and the server.")
-    return Failure(f"{message} {remedy}", reply.status)
+    return Failure(server.read_refusal(reply, remedy), reply.status)
 
 
 def typed(measurement: str, field: str, value: float | str, function: str = "") -> Any:

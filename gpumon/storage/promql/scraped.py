@@ -44,7 +44,7 @@ class ScrapedReader(PromqlReader):
             " was scraped counts at the next scrape."
         )
 
-    def newest(
+    def _newest_in_batch(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
     ) -> list[Point]:
         period = Period(period.start_ns, min(period.end_ns, time.time_ns()))
@@ -63,7 +63,7 @@ class ScrapedReader(PromqlReader):
                     row["polling_interval_seconds"] = max(own, min(steps, default=60.0))
                 group = self._tags(dict(tags), by)
                 latest[group] = Point(measurement, group, row, time_ns)
-        return [point for _, point in sorted(latest.items())]
+        return list(latest.values())
 
     def points(self, measurement: str, tags: Sequence[str], period: Period) -> Iterator[Point]:
         raise CannotAnswer(
@@ -143,7 +143,7 @@ class ScrapedReader(PromqlReader):
         edge_ns = min(times, default=0) if is_first else max(times, default=period.end_ns)
         return min(max(edge_ns, period.start_ns), period.end_ns - 1)
 
-    def _parts(
+    def _parts_in_batch(
         self,
         measurement: str,
         wanted: Mapping[str, Reduce],

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import heapq
 import json
 import re
 import time
@@ -16,6 +17,7 @@ from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Fields, Point, Tags, printable
 from gpumon.model.xids import with_rebuilt_message
 from gpumon.storage.influx import texts
+from gpumon.storage.influx.batches import batches
 from gpumon.storage.influx.server import ServerPool
 from gpumon.storage.promql import language
 from gpumon.storage.promql.language import MILLISECOND, Windows, nanoseconds, windows
@@ -45,7 +47,7 @@ class VictoriaReader(PromqlReader):
         view._snapshot_ns = self._now_ns()
         yield view
 
-    def newest(
+    def _newest_in_batch(
         self, measurement: str, fields: Sequence[str], period: Period, by: Sequence[str]
     ) -> list[Point]:
         latest = {
@@ -59,8 +61,8 @@ class VictoriaReader(PromqlReader):
         rows: Rows = {}
         for time_ns, names in hosts.items():
             is_few = len(names) <= MAX_NAMED_HOSTS and all(names)
-            view = self.where({"host": names}) if is_few else self
-            rows |= view._export(measurement, fields, Windows(time_ns // MILLISECOND, 1))
+            for view in batches(self.where({"host": names}) if is_few else self):
+                rows |= view._export(measurement, fields, Windows(time_ns // MILLISECOND, 1))
         return [
             Point(measurement, group, _only_fields(rows[row], fields), row[0])
             for group, row in sorted(latest.items())
@@ -116,7 +118,7 @@ class VictoriaReader(PromqlReader):
     def _all_tags(self, labels: Mapping[str, str]) -> Tags:
         return tuple(sorted(item for item in labels.items() if self._is_tag(item[0])))
 
-    def _parts(
+    def _parts_in_batch(
         self,
         measurement: str,
         wanted: Mapping[str, Reduce],
@@ -169,6 +171,14 @@ class VictoriaReader(PromqlReader):
         return list(islice(self._scan(measurement, tags, period, is_newest_first), limit))
 
     def _scan(
+        self, measurement: str, tags: Sequence[str], period: Period, is_newest_first: bool
+    ) -> Iterator[Point]:
+        scans = (
+            view._scan_batch(measurement, tags, period, is_newest_first) for view in batches(self)
+        )
+        return heapq.merge(*scans, key=lambda point: point.time_ns, reverse=is_newest_first)
+
+    def _scan_batch(
         self, measurement: str, tags: Sequence[str], period: Period, is_newest_first: bool
     ) -> Iterator[Point]:
         period = Period(period.start_ns, min(period.end_ns, time.time_ns() + 2 * DAY))

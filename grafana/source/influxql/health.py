@@ -61,15 +61,10 @@ def events():
 def counters(names):
     """Lists each GPU's last error counters.
 
-    Each query has one selector, so that the server reads one point for each GPU. The Xids have a
-    query of their own, because they are the only counter of a GPU that is down.
+    Each query has one selector, so that the server reads one point for each GPU. It has no other
+    field, because any counter may be missing, and InfluxDB 3 then refuses `last(a), b`.
     """
-    others = ", ".join(f'"{name}"' for name in names if name != "xid_errors")
-    values = (
-        'last("up")',
-        'last("xid_errors") AS "xid_errors"',
-        f'last("reset_required"), {others}',
-    )
+    values = ('last("up")', *(f'last("{name}") AS "{name}"' for name in names))
     where = f"FROM {GPUS} WHERE {STILL_LISTED} AND {CHOSEN_GPUS} {BY_PLACE}"
     return TableQuery([rows(f"SELECT {each} {where}") for each in values])
 

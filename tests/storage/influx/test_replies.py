@@ -8,11 +8,12 @@ import subprocess
 import sys
 import threading
 
+import psutil
 import pytest
 
 from gpumon.config.settings import load_settings
 from gpumon.model.errors import Failure, cause_of
-from gpumon.storage.influx import spool
+from gpumon.storage.influx import admin, spool, texts
 from gpumon.storage.influx.client import NetworkFault, Unreachable
 from gpumon.storage.influx.delivery import CannotCreateDatabase, Delivery, TryLater
 from gpumon.storage.influx.server import Server
@@ -215,3 +216,27 @@ def test_each_kind_of_network_failure_has_its_own_cause(scripted):
     assert cause_of_failed_write(scripted.url, proxy=nobody)[1] is NetworkFault.NO_PROXY_CONNECTION
     tunnel = cause_of_failed_write(f"https://{nobody}", proxy=scripted.url)  # it knows no CONNECT
     assert tunnel[1] is NetworkFault.PROXY_REFUSAL
+
+
+def test_a_call_with_the_password_as_token_leaves_no_connection_open(scripted):
+    scripted.answer = lambda request: (200, {"token": request.headers["Authorization"]}, {})
+    endpoint = load_settings({"host": scripted.url, "password": "pw"}).endpoint
+    with contextlib.closing(Server(endpoint)) as server:
+        client = admin.with_token(server)
+        assert client.request("GET", "/api/v2/orgs").json() == {"token": "Token pw"}
+        wait_for(lambda: not connections_to(scripted.server_port))
+
+
+def connections_to(port):
+    return [each for each in psutil.Process().net_connections() if each.raddr[1:] == (port,)]
+
+
+def test_texts_wait_while_the_server_cannot_say_what_it_is(scripted):
+    answers = [(502, "", {}), (400, "`extra_label` query arg must have the format", {})]
+    scripted.answer = lambda request: answers.pop(0) if not request.body else None
+    with contextlib.closing(Server(load_settings({"host": scripted.url}).endpoint)) as server:
+        delivery, lines = Delivery(server, None, None), [b'm text="a" 1000000\n']
+        with pytest.raises(TryLater):
+            delivery.send(lines, None)
+        assert delivery.send(lines, None) == 1
+    assert texts.LABEL in scripted.accepted[-1]
