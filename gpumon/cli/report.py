@@ -59,7 +59,7 @@ def command(
 
     from gpumon.accounting.prices import prices_of
     from gpumon.commands.store import ask
-    from gpumon.queries.report import build_report
+    from gpumon.queries.report import POINTS_MISSING, build_report
     from gpumon.views import csv_tables, json_shapes, report_text
     from gpumon.views.terminal.report import report_view
 
@@ -73,6 +73,8 @@ def command(
         return
     if warning := report_text.double_count_warning(report):
         log.warning("%s", warning)
+    if report.lacks_points:
+        log.warning("%s", POINTS_MISSING)
     if html:
         from gpumon.views.html.report import report_page
 

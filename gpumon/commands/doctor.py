@@ -16,6 +16,7 @@ from gpumon.model.metric import LEDGER, TICK
 from gpumon.model.periods import HOUR, MINUTE, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.model.states import Health, word
+from gpumon.queries import deduplication
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
 from gpumon.queries.fleet import GpuNow, read_fleet
 from gpumon.storage.choice import open_reader, service_folder
@@ -119,10 +120,14 @@ def check_store(settings: Settings) -> Iterator[Check]:
     try:
         if endpoint := settings.endpoint:
             yield from _check_spool(settings, endpoint)
-            checks = list(_check_server(Server(endpoint, timeout=5), settings.has_shared_login))
+            with contextlib.closing(Server(endpoint, timeout=5)) as server:
+                identity = admin.identify(server)
+                checks = list(_check_server(server, identity, settings.has_shared_login))
             yield from checks
             if checks[-1].level == OK:
                 yield _check_read(settings)
+            if identity.kind == admin.VICTORIA:
+                yield from _check_deduplication(settings, endpoint)
         else:
             history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
@@ -144,8 +149,8 @@ def _check_spool(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
         yield Check(OK, "No backlog waits in the spool")
 
 
-def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
-    identity, endpoint = admin.identify(server), server.endpoint
+def _check_server(server: Server, identity: admin.Identity, is_shared: bool) -> Iterator[Check]:
+    endpoint = server.endpoint
     yield Check(OK, f"{endpoint.url} is {identity.kind} {identity.version}".rstrip())
     if identity.clock is not None:
         skew = time.time() - (identity.clock + 0.5)  # the server's time is rounded down
@@ -174,7 +179,7 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
     elif reply.status == 404 and identity.generation:
         yield _missing_database(server, identity)
     else:
-        yield Check(PROBLEM, f"A write gets {answer}. Check the URL's port and path.")
+        yield Check(PROBLEM, server.refusal(reply, "Check the URL's port and path."))
 
 
 def _check_read(settings: Settings) -> Check:
@@ -188,6 +193,23 @@ def _check_read(settings: Settings) -> Check:
         is_expected = error.cause in (ReadFault.NO_PERMISSION, ReadFault.NO_DATABASE)
         return Check(NOTE if is_expected else PROBLEM, f"top and report cannot read it: {error}")
     return Check(OK, "top and report can read it")
+
+
+def _check_deduplication(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
+    """Asks for the server's flags. A cluster or a proxy hides them, so the points are read too."""
+    is_thinned = False
+    with (
+        contextlib.suppress(Failure),  # the check of reading reports this
+        contextlib.closing(open_reader(settings, timeout=10)) as reader,
+    ):
+        if not reader.keeps_events:
+            return  # the server scrapes counters, which deduplication does not harm
+        is_thinned = deduplication.drops_recent_points(reader, time.time_ns())
+    flag = admin.harmful_deduplication(endpoint)
+    if flag or is_thinned:
+        sign = f"It runs with {flag}" if flag else "Points are missing among the newest"
+        text = f"The server drops points that reports need. {sign}. {deduplication.REMEDY}"
+        yield Check(PROBLEM, text)
 
 
 def _missing_database(server: Server, identity: admin.Identity) -> Check:

@@ -20,6 +20,7 @@ from gpumon.model.gpus import gpu_id
 from gpumon.model.job_ids import short_job_id
 from gpumon.model.periods import DAY, SECOND, Period
 from gpumon.model.points import Point, printable
+from gpumon.queries.deduplication import drops_points_before
 from gpumon.queries.job_amounts import apply_ledger, with_listed_totals
 from gpumon.queries.job_samples import own_period, read_samples, step_of
 from gpumon.queries.jobs import (
@@ -37,6 +38,7 @@ from gpumon.storage.reader import Reader
 
 MAX_FAULTS = 1000
 NO_READINGS = "No readings of its GPUs are stored."
+_THINNED = "The store drops points, so the running job has no figures for each GPU."
 ID_REUSE_NS = 30 * DAY  # after this long, a scheduler may have given the ID to another job
 RUN_SLACK_SECONDS = 30  # a job may be this much longer than its run and still be only that run
 _CONTAINER_OR_POD_ID = re.compile(r"[0-9a-f]{64}|[0-9a-f-]{36}")
@@ -56,7 +58,12 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
     trace = _trace(parts, read_samples(reader, parts, period, step_ns), period, step_ns)
     trace.add_events(_faults(reader, parts, period))
     summary = summarise(_run(parts, row, period), trace, None if trace.has_readings else (), prices)
-    if summary.gpus:
+    lack: str | None
+    hosts = reader.where({"host": row.hosts})
+    if row.state == RUNNING and drops_points_before(hosts, now_ns):
+        total = with_listed_totals(summary.total, row)
+        summary, lack = summary._replace(gpus=[], total=total), _THINNED
+    elif summary.gpus:
         lack = _lack_of_readings(reader, period, own_period(reader, parts, period, step_ns))
     else:
         summary, lack = summary._replace(total=with_listed_totals(summary.total, row)), NO_READINGS

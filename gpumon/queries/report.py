@@ -11,7 +11,7 @@ from gpumon.model.events import FAULT_KINDS, RUN_KINDS, EventKind
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import HOUR, SECOND, Period
 from gpumon.model.points import Point, printable
-from gpumon.queries import agents, events, usage
+from gpumon.queries import agents, deduplication, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank, rank_boards
 from gpumon.queries.rollups import RollupPlan, has_only_rollups
@@ -22,6 +22,7 @@ from gpumon.storage.reader import Reader, Reduce
 
 MAX_EVENTS = 50_000
 MAX_ATTEMPTS = 3
+MAX_DOUBT = 0.001  # the share of the GPU-hours that may be missing from an invoice
 CHART_BUCKETS = 250
 MAX_CHART_LINES = 16
 CHARTED_FIELDS = ("utilization_percent", "memory_used_bytes", "power_watts", "temperature_celsius")
@@ -33,6 +34,15 @@ _MISSING_HOLDERS = (
     "For some held time, no holder's points are stored, so it counts as unattributed. InfluxDB"
     " refuses them past its limit max-values-per-tag, as the daemon's log then says, and a"
     " Prometheus misses holders that left while it did not scrape."
+)
+POINTS_MISSING = (
+    "Points are missing: the store keeps only one point in every few seconds. The amounts may be"
+    f" far too low, so there is no cost and no invoice. {deduplication.REMEDY}"
+)
+_ROLLUPS_USED = (
+    "The store keeps only one point in every few seconds, so hours with a start or a stop were read"
+    f" from the hourly sums too. They lack at most {MAX_DOUBT:.1%} of the total."
+    f" {deduplication.REMEDY}"
 )
 
 
@@ -68,6 +78,7 @@ class Report(NamedTuple):
     charts: ChartData | None
     selection: Selection = Selection()
     knows_faults: bool = True  # False if the store keeps no events
+    lacks_points: bool = False  # the store has dropped ledger points, so no cost is given
 
 
 def build_report(
@@ -102,6 +113,7 @@ def _report(
 ) -> Report:
     reader, period = readers.boards, plan.period
     has_whole_gpu_rows = not (grouping.is_by_owner or readers.filters_owners)
+    doubtful_seconds = deduplication.replace_thinned_hours(plan, readers.hosts)
     seen_boards = read_boards(
         plan, reader, () if grouping.is_by_owner else grouping.tags, has_whole_gpu_rows
     )
@@ -117,13 +129,19 @@ def _report(
     boards = [board for board in seen_boards if is_booked(board.fields.get("seconds"))]
     if not boards and not found_events:
         raise NothingRecorded(why_empty(readers.holders, period))
-    tags = usage.holder_tags(grouping, boards, prices)
+    lacks_points = doubtful_seconds > MAX_DOUBT * sum(board.fields["seconds"] for board in boards)
+    charged = (
+        prices._replace(kwh=None, gpu_hour=None, gpu_hour_by_model={}) if lacks_points else prices
+    )
+    tags = usage.holder_tags(grouping, boards, charged)
     holders = read_holders(plan, readers.holders, tags, boards, not has_whole_gpu_rows)
-    table = usage.usage_table(grouping, holders, boards, prices, readers.filters_owners)
+    table = usage.usage_table(grouping, holders, boards, charged, readers.filters_owners)
     by_host = defaultdict(list)
     for board in boards:
         by_host[board.tag("host") or ""].append(board)
-    notes[:0] = [*_ledger_notes(boards, table, prices), *filter(None, [reader.remark])]
+    notes[:0] = [*_ledger_notes(boards, table, charged), *filter(None, [reader.remark])]
+    if doubtful_seconds:
+        notes.insert(0, POINTS_MISSING if lacks_points else _ROLLUPS_USED)
     return Report(
         reader.series,
         period,
@@ -142,6 +160,7 @@ def _report(
         )
         if with_charts
         else None,
+        lacks_points=lacks_points,
     )
 
 

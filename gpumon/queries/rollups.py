@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.model.catalogue import GPU, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
-from gpumon.model.periods import HOUR, Period
+from gpumon.model.catalogue import GPU, GPU_SUMS, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
+from gpumon.model.periods import HOUR, HOUR_SECONDS, Period
 from gpumon.model.points import Point
 from gpumon.storage.reader import Reader, Reduce, mergeable, merged
 
@@ -14,6 +14,13 @@ _DETAILED_TAGS = {"host", *TAGS[PROCESS]} - {*TAGS[USER_SUMS]}
 # A daemon stores one mark when it begins an hour, and one with that hour's roll-ups.
 _MARKS = {"opened": Reduce("sum", "sums_opened"), "whole": Reduce("sum", "sums_whole")}
 _ARRIVALS = {name: Reduce("count", mark.field) for name, mark in _MARKS.items()}
+_LEAST_BOOKED = {"least": Reduce("min", "interval_seconds")}
+WHOLE_HOUR_SECONDS = HOUR_SECONDS - 10  # an hour's first and last intervals cross its ends
+
+
+def may_deduplicate(reader: Reader) -> bool:
+    """Tells whether the store can be set to keep one point in some seconds: VictoriaMetrics."""
+    return reader.keeps_events and not reader.keeps_nanoseconds
 
 
 class Gap(NamedTuple):
@@ -30,7 +37,8 @@ class RollupPlan:
     """Decides which parts of a period are read from roll-ups, and which from raw points.
 
     Raw points are read for the `edges`, which are the partial hours at both ends, and for the
-    `gaps`. The reader may be filtered by host, but by no other tag.
+    `gaps`. Within these, the hours in `replaced` are read from roll-ups after all. The reader may
+    be filtered by host, but by no other tag.
     """
 
     def __init__(self, reader: Reader, period: Period) -> None:
@@ -39,6 +47,7 @@ class RollupPlan:
         self._arrivals = self._count_arrivals()
         self.rolled_up: Period | None = None  # from the first hour with roll-ups to the last
         self.edges, self.gaps = [period], []
+        self.replaced: list[Gap] = []
         if self._arrivals:
             start, end = self._hours
             edges = (Period(period.start_ns, start), Period(end, period.end_ns))
@@ -49,7 +58,7 @@ class RollupPlan:
         """Yields the periods and hosts in which two daemons may have run at once."""
         yield from self.gaps
         for edge in self.edges:
-            hours = Period(_hour_start(edge.start_ns), _hour_start(edge.end_ns - 1) + HOUR)
+            hours = hours_around(edge)
             marks = self._reader.reduce(SUMS, _MARKS, hours, ["host"]) if self.rolled_up else []
             single_daemon_hosts = {
                 mark.tag("host") for mark in marks if mark.fields.get("opened") == 1
@@ -115,6 +124,10 @@ class RollupPlan:
         for gap in self.gaps:
             reads.append((gap.view(reader), measurement, wanted, gap.period, 1))
             reads.append((gap.view(reader), rollups, additive, gap.period, -1))
+        for hour in self.replaced:
+            raw_additive = {name: wanted[name] for name in additive}
+            reads.append((hour.view(reader), rollups, of_rollups, hour.period, 1))
+            reads.append((hour.view(reader), measurement, raw_additive, hour.period, -1))
         for view, source, reductions, period, sign in reads:
             for _, tags, fields, time_ns in view.parts(source, reductions, period, by, step_ns):
                 signed = fields if sign > 0 else {name: -value for name, value in fields.items()}
@@ -133,6 +146,8 @@ class RollupPlan:
             marks[part.tag("host") or "", part.time_ns] += part.fields.values()
         for (host, hour_ns), counts in marks.items():
             good_hours[host] |= {hour_ns} if counts == [1, 1] else set()
+        for host, hour_ns in self._short_hours() if may_deduplicate(self._reader) else ():
+            good_hours[host].discard(hour_ns)
         if marked := [hour_ns for _, hour_ns in marks]:
             self.rolled_up = Period(min(marked), max(marked) + HOUR)
         hosts = {*good_hours, *self._reader.tag_values(GPU, "host", self._hours)}
@@ -145,6 +160,25 @@ class RollupPlan:
             # Where the raw points have been deleted, the roll-ups are all that is known.
             if raw := gap.view(self._reader).extent(period):
                 yield gap._replace(period=Period(_hour_start(raw.start_ns), period.end_ns))
+
+    def _short_hours(self) -> Iterator[tuple[str, int]]:
+        """Yields each host and hour in which a GPU's roll-up is not of the whole hour.
+
+        Deduplication can merge the marks of two daemons, so that only the whole one's are left.
+        """
+
+        def short(reader: Reader, step_ns: int) -> Iterator[tuple[str, int]]:
+            for part in reader.parts(GPU_SUMS, _LEAST_BOOKED, self._hours, ["host"], step_ns):
+                if part.fields["least"] < WHOLE_HOUR_SECONDS:
+                    yield part.tag("host") or "", part.time_ns
+
+        hosts = {host for host, _ in short(self._reader, 0)}
+        return short(self._reader.where({"host": hosts}), HOUR)
+
+
+def hours_around(period: Period) -> Period:
+    """Returns the whole hours that the period touches."""
+    return Period(_hour_start(period.start_ns), _hour_start(period.end_ns - 1) + HOUR)
 
 
 def has_only_rollups(reader: Reader, time_ns: int) -> bool:

@@ -18,7 +18,7 @@ from gpumon.views.json_shapes.report import name_keys, row_shapes
 _REPORT_COLUMNS = (
     *("gpu_hours", "idle_gpu_hours", "utilization_percent", "peak_memory_bytes"),
     *("energy_kwh", "cost", "series", "since", "until", "format_version"),
-    *("co2_kg", "unheld_gpu_hours", "unheld_energy_kwh"),
+    *("co2_kg", "unheld_gpu_hours", "unheld_energy_kwh", "points_missing"),
 )
 _LOG_COLUMNS = ("host", "gpu", "id", "model", "reading", "samples", "min", "mean", "max")
 
@@ -30,6 +30,7 @@ def report_csv(report: Report) -> Iterator[str]:
         "since": iso_time(report.period.start_ns),
         "until": iso_time(report.period.end_ns),
         "format_version": FORMAT_VERSION,
+        "points_missing": int(report.lacks_points),
     }
     columns = ["kind", *name_keys(report), *_REPORT_COLUMNS]
     return _csv_lines(columns, (row | common for row in row_shapes(report)))

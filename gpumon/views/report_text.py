@@ -119,7 +119,7 @@ def invoice_text(report: Report) -> str | None:
 
 def rate_notes(report: Report) -> Iterator[str]:
     prices = report.prices
-    if prices.are_set:
+    if prices.are_set and not report.lacks_points:
         yield f"Cost is {printable(str(prices))}."
     if prices.co2_grams_per_kwh is not None:
         yield f"CO2 is {prices.co2_grams_per_kwh:g} g per kWh, at a PUE of {prices.pue:g}."

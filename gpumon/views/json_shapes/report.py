@@ -27,6 +27,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "rows": row_shapes(report),
         "held": _usage_shape(report.usage.all_held),
         "total": _usage_shape(report.usage.total),
+        "points_missing": report.lacks_points,
         "coverage": {"gpus": report.coverage.gpus, "percent": report.coverage.percent},
         "hosts": [
             {

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from gpumon.model.periods import local_time
 from gpumon.model.states import Health
-from gpumon.queries.report import Report
+from gpumon.queries.report import POINTS_MISSING, Report
 from gpumon.views.report_text import (
     DEFAULT_ROWS,
     UsageCells,
@@ -48,7 +48,9 @@ def _sections(
     if warning := double_count_warning(report):
         yield Text(warning, "bold red")
     notes = (more_rows_note(report, cells), *rate_notes(report), *report.notes)
-    yield from (Text(note, "dim") for note in notes if note)
+    yield from (
+        Text(note, "bold red" if note == POINTS_MISSING else "dim") for note in notes if note
+    )
     if report.boards:
         yield Text("\nBoards, by their faults", "bold")
     for board in report.boards[:MAX_LISTED]:
