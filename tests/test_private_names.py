@@ -14,6 +14,8 @@ from tests.support import ROOT
 
 # waitress has no other way to take a subclass and a socket; each test of --prometheus needs it.
 TESTED = {"_sock", "_nvmlGetFunctionPointer", "_preload_content", "_return_http_data_only"}
+# Lightning's own step and cadence have no public name; tests/library/test_lightning.py tests them.
+TESTED |= {"_batches_that_stepped", "_logger_connector", "_should_accumulate"}
 NAMED_TUPLE = {"_asdict", "_fields", "_replace"}
 
 

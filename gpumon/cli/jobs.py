@@ -1,7 +1,7 @@
 """Defines the arguments of `gpumon jobs`."""
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +14,10 @@ from gpumon.cli.options import (
     settings_options,
 )
 from gpumon.cli.output import print_text, row_count
+
+if TYPE_CHECKING:
+    from gpumon.queries.jobs import JobRow
+    from gpumon.storage.reader import Reader
 
 SORTS = ("start", "duration", "hours", "idle", "use", "energy", "cost")
 
@@ -38,6 +42,7 @@ def command(sort: str, rows: int, as_json: bool, **options: Any) -> None:
     from gpumon.accounting.prices import prices_of
     from gpumon.commands.store import ask
     from gpumon.queries.jobs import list_jobs
+    from gpumon.queries.report import why_empty
     from gpumon.views import json_shapes
     from gpumon.views.terminal.console import open_console
     from gpumon.views.terminal.jobs import jobs_view
@@ -45,11 +50,16 @@ def command(sort: str, rows: int, as_json: bool, **options: Any) -> None:
     settings, period = settings_from(options), period_from(options)
     prices = prices_of(settings)
     request = (period, time.time_ns(), selection_from(options), prices, sort)
-    jobs, simulated = ask(settings, period, lambda reader: list_jobs(reader, *request))
+
+    def jobs_and_hint(reader: "Reader") -> tuple[list["JobRow"], str | None]:
+        jobs = list_jobs(reader, *request)
+        return jobs, None if jobs or reader.extent(period) else why_empty(reader, period)
+
+    (jobs, hint), simulated = ask(settings, period, jobs_and_hint)
     if as_json:
         print_text(json_shapes.json_text(json_shapes.jobs_shape(jobs, period, settings.demo)))
         return
     console = open_console()
     if simulated:
         console.print(simulated, style="yellow", highlight=False)
-    console.print(jobs_view(jobs, period, rows, prices.are_set, console.width))
+    console.print(jobs_view(jobs, period, rows, prices.are_set, console.width, hint))

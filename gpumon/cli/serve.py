@@ -9,9 +9,8 @@ import click
 
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import settings_from, settings_options
-from gpumon.config import parsing
 from gpumon.config.settings import PRICE_OPTIONS
-from gpumon.model.errors import Failure, UsageError
+from gpumon.model.errors import Failure
 
 _WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notify", "alert_rules")
 
@@ -29,16 +28,14 @@ def command(listener: str | None, **options: Any) -> None:
     from gpumon.sampling.self_check import CHECK_SECONDS, SelfCheck
     from gpumon.web.server import serving
 
-    settings = settings_from(options)
-    try:
-        address = parsing.listener(listener) if listener else settings.web or DEFAULT_LISTENER
-    except ValueError as error:
-        raise UsageError(f"The address to listen on: {error}.") from None
+    settings = settings_from(options | {"web": listener or None}, positional=["web"])
+    address = settings.web or DEFAULT_LISTENER
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with (
             logging_in_background("%(asctime)s %(levelname)s %(message)s"),
             SelfCheck() as self_check,
+            settings.naming_origin("web", "notify"),
             serving(replace(settings, web=address), "gpumon serve"),
         ):
             while True:

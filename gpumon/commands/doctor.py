@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Iterator
 
+from gpumon.commands.doctor_messages import check_messages, has_messages
 from gpumon.commands.probe import probe_local
 from gpumon.config.settings import OPTIONS, SECRETS, Endpoint, Settings
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
-from gpumon.model.errors import Failure, UsageError
+from gpumon.model.errors import Failure
 from gpumon.model.events import EventKind
 from gpumon.model.formats import short_size
 from gpumon.model.metric import LEDGER, TICK
@@ -38,7 +39,7 @@ def run_checks(settings: Settings, sends_test: bool = False) -> dict[str, Iterat
         "Settings": check_settings(settings),
         "Storage": check_store(settings),
         "Daemon": check_daemon(settings),
-        **({"Messages": check_receivers(settings, sends_test)} if settings.notify else {}),
+        **({"Messages": check_messages(settings, sends_test)} if has_messages(settings) else {}),
     }
 
 
@@ -175,7 +176,11 @@ def _check_server(server: Server, identity: admin.Identity, is_shared: bool) -> 
     elif reply.status == 403 and is_shared:
         yield Check(OK, "This machine's login may only read, so your runs go to your own history")
     elif reply.status == 403:
-        yield Check(PROBLEM, f"This user may not write ({answer}). Ask an admin for the right.")
+        yield Check(
+            PROBLEM,
+            f"This user may not write ({answer}). Ask an admin for the right."
+            f" {endpoint.login_origin}",
+        )
     elif reply.status == 404 and identity.generation:
         yield _missing_database(server, identity)
     else:
@@ -214,12 +219,15 @@ def _check_deduplication(settings: Settings, endpoint: Endpoint) -> Iterator[Che
 
 def _missing_database(server: Server, identity: admin.Identity) -> Check:
     missing = f"The database {server.endpoint.database} does not exist"
+    origin = server.endpoint.database_origin
     if identity.generation == "1":
         try:
             server.query("SHOW USERS")  # needs admin rights, as CREATE DATABASE does
         except Failure:
-            return Check(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
-    return Check(NOTE, f"{missing} yet; gpumon creates it when it starts")
+            return Check(
+                PROBLEM, f"{missing}, and this user may not create it. Ask an admin. {origin}"
+            )
+    return Check(NOTE, f"{missing} yet; gpumon creates it when it starts. {origin}")
 
 
 def check_daemon(settings: Settings) -> Iterator[Check]:
@@ -251,24 +259,4 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
             PROBLEM,
             "Two daemons with different settings have recorded the same GPU in the last 10 minutes,"
             " so time and energy count twice. Stop one, or give it another --series_name.",
-        )
-
-
-def check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
-    from gpumon.alerts.delivery import send_now
-    from gpumon.alerts.messages import trial_message
-    from gpumon.alerts.receivers import open_receivers
-
-    try:
-        receivers = open_receivers(settings.notify)
-    except UsageError as error:
-        yield Check(PROBLEM, str(error))
-        return
-    problems = send_now(receivers, trial_message(settings)) if sends_test else {}
-    success = "took a test message" if sends_test else "has a valid URL; --send_test tries it"
-    for each in receivers:
-        yield (
-            Check(PROBLEM, problems[each])
-            if each in problems
-            else Check(OK, f"{each.name} {success}")
         )

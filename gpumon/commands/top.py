@@ -48,7 +48,8 @@ def this_machine(settings: Settings, with_idleness: bool = True) -> Iterator[Rea
             return [host._replace(fields=probe.health.host, notes=probe.health.notes())]
         if problem := probe.driver_problem:
             raise Failure(f"{problem} --host reads a database instead.")
-        raise Failure("The driver lists no such GPU. Check --gpus; gpumon doctor lists them.")
+        with settings.naming_origin("gpus"):
+            raise Failure("The driver lists no such GPU. Check --gpus; gpumon doctor lists them.")
 
     try:
         if not probe.wait_for(has_enough_samples, SAMPLE_SECONDS + settings.polling_interval):

@@ -73,7 +73,8 @@ def _record(settings: Settings, screen: Screen | None, self_check: SelfCheck) ->
         Client(settings.endpoint).close()  # loads its library now, and not during the first ticks
     first = _FirstSample(signals)
     extra_stores = open_extra_stores(settings)
-    stores = [(open_store(settings), settings.flush_interval), *extra_stores]
+    with settings.naming_origin("state_dir"):
+        stores = [(open_store(settings), settings.flush_interval), *extra_stores]
     outputs, latest = [first, *open_outputs(settings)], Latest()
     if screen:
         outputs.append(latest)
@@ -136,6 +137,7 @@ def _announce(recorder: Recorder, gpus: list[Point]) -> None:
     absent = [name for name in settings.gpus if not any(is_selected(g.tags, [name]) for g in gpus)]
     if absent and (settings.demo or (recorder.connection and recorder.connection.is_up)):
         message = f"--gpus: there is no GPU {', '.join(sorted(absent))}. gpumon doctor lists them."
+        message += f" {settings.origin_of('gpus')}"
         if recorder.connection and not all(gpu.tags for gpu in recorder.connection.gpus):
             message += " Waiting, since a GPU has not yet said which one it is."
         elif not gpus:

@@ -11,11 +11,13 @@ def open_extra_stores(settings: Settings) -> list[tuple[Store, float]]:
     if settings.csv:
         from gpumon.outputs.csv_file import CsvFile
 
-        stores.append((CsvFile(settings.csv, settings.labels), 0))
+        with settings.naming_origin("csv"):
+            stores.append((CsvFile(settings.csv, settings.labels), 0))
     if settings.visdom:
         from gpumon.outputs.visdom import Visdom
 
-        stores.append((Visdom(settings.visdom), 0))
+        with settings.naming_origin("visdom"):
+            stores.append((Visdom(settings.visdom), 0))
     return stores
 
 
@@ -25,13 +27,16 @@ def open_outputs(settings: Settings) -> list[Output]:
         from gpumon.outputs.prometheus.exporter import Exporter
 
         labels, interval = settings.labels, settings.polling_interval
-        outputs.append(Exporter(settings.prometheus, labels, interval, settings.dcgm_names))
+        with settings.naming_origin("prometheus"):
+            outputs.append(Exporter(settings.prometheus, labels, interval, settings.dcgm_names))
     if settings.notify:
         from gpumon.alerts.inputs import MachineAlerts
 
-        outputs.append(MachineAlerts(settings))
+        with settings.naming_origin("notify"):
+            outputs.append(MachineAlerts(settings))
     if settings.web:
         from gpumon.daemon.pages_process import PagesProcess
 
-        outputs.append(PagesProcess(settings))
+        with settings.naming_origin("web"):
+            outputs.append(PagesProcess(settings))
     return outputs

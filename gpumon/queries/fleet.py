@@ -38,8 +38,8 @@ _HOLDER_FIELDS = (
     *("held_since_seconds", "idle_since_seconds", "mig_instances", "hang_since_seconds"),
 )
 _INSTANCE_FIELDS = (
-    *("mig_uuid", "mig_name", "memory_used_bytes", "memory_total_bytes"),
-    *("processes", "gpu_state"),
+    *("gpu_state", "mig_uuid", "mig_name", "processes"),
+    *("memory_used_bytes", "memory_total_bytes"),
 )
 
 
@@ -145,8 +145,15 @@ def _read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
         full_samples |= {name: process_counts[name] for name in without_health}
     # Holders are read after the full samples, so that they are never the older of the two.
     occupants = newest(PROCESS, _HOLDER_FIELDS, *OWNER_TAGS)
-    if any(gpu.fields.get("mig_enabled") for gpus in full_samples.values() for gpu in gpus):
-        for name, instances in newest(MIG, _INSTANCE_FIELDS, "mig_instance").items():
+    sliced = {
+        n for n, gpus in full_samples.items() if any(g.fields.get("mig_enabled") for g in gpus)
+    }
+    if sliced:
+        # A run stores instances too, but only the daemon's points have a state.
+        by_host = newest(MIG, _INSTANCE_FIELDS, "mig_instance")
+        if sliced - by_host.keys():
+            by_host = newest(MIG, _INSTANCE_FIELDS[1:], "mig_instance") | by_host
+        for name, instances in by_host.items():
             occupants[name] += instances
     hosts = []
     for name in sorted({*agents, *ticks}):

@@ -1,7 +1,7 @@
 """Reads a period from the hourly roll-ups where they are complete, and the rest from raw points."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU, GPU_SUMS, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
@@ -21,6 +21,9 @@ WHOLE_HOUR_SECONDS = HOUR_SECONDS - 10  # an hour's first and last intervals cro
 def may_deduplicate(reader: Reader) -> bool:
     """Tells whether the store can be set to keep one point in some seconds: VictoriaMetrics."""
     return reader.keeps_events and not reader.keeps_nanoseconds
+
+
+_ANY_LEDGER = {"seconds": Reduce("sum", "interval_seconds")}
 
 
 class Gap(NamedTuple):
@@ -151,15 +154,41 @@ class RollupPlan:
         if marked := [hour_ns for _, hour_ns in marks]:
             self.rolled_up = Period(min(marked), max(marked) + HOUR)
         hosts = {*good_hours, *self._reader.tag_values(GPU, "host", self._hours)}
+        for gap in self._gaps_between(good_hours, hosts):
+            for host, hour_ns in self._hours_without_raw_points(gap, marks):
+                good_hours[host].add(hour_ns)
+        for gap in self._gaps_between(good_hours, hosts):
+            if raw := gap.view(self._reader).extent(gap.period):
+                yield gap._replace(period=Period(_hour_start(raw.start_ns), gap.period.end_ns))
+
+    def _gaps_between(self, good_hours: Mapping[str, set[int]], hosts: set[str]) -> list[Gap]:
         hosts_by_gap = defaultdict(list)
         for host in sorted(hosts):
             for period in _uncovered_periods(sorted(good_hours[host]), self._hours):
                 hosts_by_gap[period].append(host)
-        for period, gap_hosts in hosts_by_gap.items():
-            gap = Gap(period, gap_hosts if len(gap_hosts) < len(hosts) else ())
-            # Where the raw points have been deleted, the roll-ups are all that is known.
-            if raw := gap.view(self._reader).extent(period):
-                yield gap._replace(period=Period(_hour_start(raw.start_ns), period.end_ns))
+        return [
+            Gap(period, gap_hosts if len(gap_hosts) < len(hosts) else ())
+            for period, gap_hosts in hosts_by_gap.items()
+        ]
+
+    def _hours_without_raw_points(
+        self, gap: Gap, marks: Collection[tuple[str, int]]
+    ) -> set[tuple[str, int]]:
+        """Returns each host and hour of a gap for which the roll-ups are all that is known.
+
+        Raw points go first when the spool or the local history is full, or an admin deletes them.
+        """
+        hours = range(gap.period.start_ns, gap.period.end_ns, HOUR)
+        hosts = gap.hosts or {host for host, _ in marks}
+        marked = {
+            (host, hour_ns) for host in hosts for hour_ns in hours if (host, hour_ns) in marks
+        }
+        if not marked:
+            return marked
+        times = [hour_ns for _, hour_ns in marked]
+        period = Period(min(times), max(times) + HOUR)
+        raw = gap.view(self._reader).parts(GPU, _ANY_LEDGER, period, ["host"], HOUR)
+        return marked - {(part.tag("host") or "", part.time_ns) for part in raw}
 
     def _short_hours(self) -> Iterator[tuple[str, int]]:
         """Yields each host and hour in which a GPU's roll-up is not of the whole hour.

@@ -58,7 +58,7 @@ def how_it_ended(run: Run) -> str:
     if run.is_running:
         return "still runs"
     if run.exit_status is None:
-        return "was last seen"
+        return "ended"
     if run.signal:
         return f"was ended by {signal_name(run.signal)}"
     return f"failed with status {run.exit_status}" if run.exit_status else "finished"

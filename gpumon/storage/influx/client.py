@@ -165,7 +165,8 @@ class Client:
             if not error.status:
                 raise _own_shortage(self.endpoint) or Unreachable(
                     f"No TLS connection to {self.endpoint.url}: {error.reason.splitlines()[-1]}."
-                    " Check that it speaks HTTPS; for a private CA, give --ca_cert.",
+                    " Check that it speaks HTTPS; for a private CA, give --ca_cert."
+                    f" {self.endpoint.address_origin}",
                     NetworkFault.TLS,
                 ) from None
             return Reply(error.status, error.headers, error.body or b"")
@@ -270,5 +271,8 @@ def _unreachable(endpoint: Endpoint, error: BaseException) -> Unreachable:
     elif isinstance(error, exceptions.ProtocolError):
         fault = NetworkFault.HUNG_UP
     return Unreachable(
-        f"Cannot reach {endpoint.url}: {text}. {_connection_remedy(endpoint)}", fault, errno
+        f"Cannot reach {endpoint.url}: {text}. {_connection_remedy(endpoint)}"
+        f" {endpoint.address_origin}",
+        fault,
+        errno,
     )

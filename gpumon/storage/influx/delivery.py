@@ -149,7 +149,7 @@ class Delivery:
             except Failure as error:
                 raise CannotCreateDatabase(
                     f"The database {name} does not exist and could not be created: {error}"
-                    " Have an admin create it.",
+                    f" Have an admin create it. {self._server.endpoint.database_origin}",
                     reply.status,
                 ) from None
             log.info("Created the database %s.", name)
@@ -160,13 +160,14 @@ class Delivery:
     def _set_retention(self, again: bool = False) -> None:
         if self._retention is None or (self._retention_is_set and not again):
             return
-        if (probe := self._server.write([])).status in _NOT_FROM_THE_STORE:
-            raise self._try_later_error(probe)
         try:
             self._retention.apply(self._server, is_new_database=again)
         except Unreachable:
             raise
         except Failure as error:
+            # Not earlier: on InfluxDB 3 this write creates the database, with no retention.
+            if (probe := self._server.write([])).status in _NOT_FROM_THE_STORE:
+                raise self._try_later_error(probe) from None
             log.warning("The retention stays as it is: %s Have an admin set it.", error)
         self._retention_is_set = True
 

@@ -251,7 +251,8 @@ def _query_failure(server: Server, reply: Reply) -> Failure:
         cause = ReadFault.NO_PERMISSION
         remedy = "This login may only write, or not even that. Ask an admin for one that may read."
     elif "database not found" in answer:
-        cause, remedy = ReadFault.NO_DATABASE, "Check --database; gpumon record creates it."
+        cause = ReadFault.NO_DATABASE
+        remedy = f"Check --database; gpumon record creates it. {server.endpoint.database_origin}"
     elif b"query-file-limit" in reply.body:
         kind, remedy = TooManyFiles, "Raise the server's --query-file-limit."
     elif b"expected 1 selector expression" in reply.body:

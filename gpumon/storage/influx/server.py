@@ -52,6 +52,10 @@ class Server(Client):
         `remedy` is given unless the status itself points to the login or to a proxy.
         """
         remedy = (_PROXY_REMEDIES | {401: self.endpoint.login_remedy}).get(reply.status, remedy)
+        if reply.status == 403:
+            remedy += f" {self.endpoint.login_origin}"
+        elif reply.status in (200, 404, 407, *_REDIRECTS) and not reply.result():
+            remedy += f" {self.endpoint.address_origin}"
         return f"{self.endpoint.url} answered {self.explain(reply)}. {remedy}".rstrip()
 
     def read_refusal(self, reply: Reply, remedy: str) -> str:

@@ -266,6 +266,7 @@ def _query_failure(server: Server, reply: Reply) -> Failure:
         )
     if admin.is_vmauth_refusal(reply):
         remedy = "This login may only write. Give one that may read."
+        remedy += f" {server.endpoint.login_origin}"
         return Failure(server.refusal(reply, remedy), ReadFault.NO_PERMISSION)
     remedies = {503: "Check that every storage node is up."}
     remedy = remedies.get(reply.status, "Check the URL and the server.")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpumon.model.formats import GIB, counted, gib, percent, short_duration, short_model
+from gpumon.model.periods import SECOND
 from gpumon.model.states import GpuState, held_since, shown_idle_seconds, word
 from gpumon.queries.availability import (
     Device,
@@ -169,7 +170,7 @@ def _card(host: HostNow, now_ns: int) -> HostCard:
     models = dict.fromkeys(short_model(gpu.tags.get("model", "")) for gpu in host.gpus)
     free = f"{len(free_gpus(host.gpus))} of {counted(len(host.gpus), 'GPU')} free"
     summary = (free, free_instances_text(host.gpus), ", ".join(filter(None, models)))
-    age = (now_ns - host.seen_ns) / 1e9
+    age = (now_ns - host.seen_ns) / SECOND
     is_late = age > LATE_SECONDS + host.fields.get("polling_interval_seconds", 0)
     return HostCard(
         host.name,
@@ -177,5 +178,5 @@ def _card(host: HostNow, now_ns: int) -> HostCard:
         " · ".join(filter(None, summary)) if host.gpus else "",
         short_duration(age) if is_late else None,
         host.is_silent,
-        [Tile(device, now_ns / 1e9) for device in devices],
+        [Tile(device, now_ns / SECOND) for device in devices],
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.formats import UNKNOWN, duration, percent, short_duration
-from gpumon.model.periods import TimeForm, local_time
+from gpumon.model.periods import SECOND, TimeForm, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import IDLE_SHARE_PERCENT
 from gpumon.queries import events
@@ -31,8 +31,8 @@ _OWNER_STYLE_COUNT = 8
 def host_values(history: HostPast) -> dict[str, Any]:
     means = sorted(history.means, key=lambda point: by_numbers(_gpu_name(point)))
     groups = [(name, list(points)) for name, points in groupby(means, _gpu_name)]
-    start, end = (time_ns / 1e9 for time_ns in history.period)
-    step = history.step_ns / 1e9
+    start, end = (time_ns / SECOND for time_ns in history.period)
+    step = history.step_ns / SECOND
     held = sorted(held_periods(history), key=lambda t: (-t.end_ns, by_numbers(_gpu_name(t.owner))))
     return {
         "title": history.name,
@@ -57,13 +57,13 @@ def _marks(history: HostPast) -> Iterator[Mark]:
     for fault in events.faults(history.troubles or ()):
         text = f"GPU {fault.gpu}: {fault.message}" if fault.gpu else fault.message
         yield from (
-            Mark(t / 1e9, text, "bad" if fault.is_grave else "warn") for t in fault.times_ns
+            Mark(t / SECOND, text, "bad" if fault.is_grave else "warn") for t in fault.times_ns
         )
     for each in history.troubles or ():
         if (kind := each.tag("kind")) not in FAULT_KINDS:
             is_bad = each.fields.get("code") or kind == EventKind.JOB_HANG
             message = each.fields.get("message", "")
-            yield Mark(each.time_ns / 1e9, message, "warn" if is_bad else "good")
+            yield Mark(each.time_ns / SECOND, message, "warn" if is_bad else "good")
 
 
 def _bands(history: HostPast) -> list[Band]:
@@ -106,7 +106,9 @@ def _throttle_spans(history: HostPast) -> Iterator[tuple[str, BandSpan]]:
 
 
 def _span(history: HostPast, step: Point, style: str, label: str, text: str) -> BandSpan:
-    return BandSpan(step.time_ns / 1e9, (step.time_ns + history.step_ns) / 1e9, style, label, text)
+    return BandSpan(
+        step.time_ns / SECOND, (step.time_ns + history.step_ns) / SECOND, style, label, text
+    )
 
 
 def _job_text(holder: Point) -> str:

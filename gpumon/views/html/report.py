@@ -15,7 +15,7 @@ from gpumon.model.formats import (
     share,
     short_duration,
 )
-from gpumon.model.periods import local_time
+from gpumon.model.periods import SECOND, local_time
 from gpumon.model.points import Point, Tags
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import ChartData, Report
@@ -61,7 +61,7 @@ def report_values(
         shares=[100 * hours / (table.total.gpu_hours or 1) for hours in cells.hours],
         notes=[note for note in notes if note],
         drawing=charts and _drawing(report, charts),
-        step=charts and short_duration(charts.step_ns / 1e9),
+        step=charts and short_duration(charts.step_ns / SECOND),
         faults=[fault_cells(fault) for fault in report.faults],
         boards=[
             [report_text.board_place(b), b.uuid, report_text.board_problems(b)]
@@ -101,7 +101,7 @@ def reading_charts(groups: Sequence[tuple[str, Sequence[Point]]]) -> list[Chart]
 
     def line(label: str, points: Sequence[Point], field: str, divisor: float) -> Line:
         known = (point for point in points if field in point.fields)
-        return Line(label, [(p.time_ns / 1e9, p.fields[field] / divisor) for p in known])
+        return Line(label, [(p.time_ns / SECOND, p.fields[field] / divisor) for p in known])
 
     return [
         Chart(title, unit, [line(*group, field, divisor) for group in groups], top)
@@ -112,8 +112,8 @@ def reading_charts(groups: Sequence[tuple[str, Sequence[Point]]]) -> list[Chart]
 def _drawing(report: Report, data: ChartData) -> Drawing:
     groups = groupby(data.means, lambda point: point.tags)
     charts = reading_charts([(_line_label(tags, report), list(points)) for tags, points in groups])
-    start, end = (time_ns / 1e9 for time_ns in data.extent)
-    step = data.step_ns / 1e9
+    start, end = (time_ns / SECOND for time_ns in data.extent)
+    step = data.step_ns / SECOND
     marks = _marks(report)
     end = max([end, *(mark.time for mark in marks)])
     return time_charts(charts, start, end, marks, step)
@@ -129,15 +129,19 @@ def _line_label(tags: Tags, report: Report) -> str:
 
 def _marks(report: Report) -> list[Mark]:
     marks = [
-        Mark(t / 1e9, f"{report_text.fault_place(f)}: {f.message}", "bad" if f.is_grave else "warn")
+        Mark(
+            t / SECOND,
+            f"{report_text.fault_place(f)}: {f.message}",
+            "bad" if f.is_grave else "warn",
+        )
         for f in report.faults
         for t in f.times_ns
     ]
     for run in report.runs:
         if run.end:
-            marks.append(Mark(run.start_ns / 1e9, f"{run.host}: a run started."))
+            marks.append(Mark(run.start_ns / SECOND, f"{run.host}: a run started."))
         time_ns = run.end.time_ns if run.end else run.start_ns
-        marks.append(Mark(time_ns / 1e9, f"{run.host}: {run.message}"))
+        marks.append(Mark(time_ns / SECOND, f"{run.host}: {run.message}"))
     return marks
 
 

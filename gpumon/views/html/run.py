@@ -97,7 +97,7 @@ def _figures(summary: RunSummary) -> Iterator[Figure]:
 
 def _drawing(summary: RunSummary) -> Drawing:
     run, gpus = summary.run, [gpu for gpu, _ in summary.gpus]
-    start = run.start_ns / 1e9
+    start = run.start_ns / SECOND
 
     def line(label: str, gpu: GpuTrace, name: str, scale: float) -> Line:
         middles = ((start + (b.first + b.last) / 2, b) for b in gpu.timeline.buckets)
@@ -110,7 +110,7 @@ def _drawing(summary: RunSummary) -> Drawing:
         if name == "cpu_percent":
             lines = [line("CPU", longest, name, scale)]
         charts.append(Chart(title, unit, lines, top))
-    faults = [(f.time_ns / 1e9, f.heading) for f in summary.verdict.findings if f.time_ns]
+    faults = [(f.time_ns / SECOND, f.heading) for f in summary.verdict.findings if f.time_ns]
     end = max([start + run.duration_seconds, *(at for at, _ in faults)])
     marks = [Mark(at, heading, "bad") for at, heading in faults]
     # Two samples in neighbouring buckets can be almost two widths apart, and that is no gap.

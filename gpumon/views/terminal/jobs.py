@@ -16,12 +16,17 @@ from gpumon.views.job_wording import NUMBER_COLUMNS, comparison_cells, compariso
 
 
 def jobs_view(
-    jobs: Sequence[JobRow], period: Period, max_rows: int, with_cost: bool, width: int
+    jobs: Sequence[JobRow],
+    period: Period,
+    max_rows: int,
+    with_cost: bool,
+    width: int,
+    why_empty: str | None = None,
 ) -> Group:
     title = Text.assemble((counted(len(jobs), "job"), "bold"), f", {period}")
     if not jobs:
         return Group(
-            title, Text("gpumon record and gpumon run store them. Try an earlier --since.")
+            title, Text(why_empty or "No job held a GPU in this period. Try an earlier --since.")
         )
     header, *rows = job_cells(jobs[:max_rows], with_cost)
     left_out = () if width >= 130 else ("Start",) if width >= 110 else ("Start", "Hosts", "kWh")

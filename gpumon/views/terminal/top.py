@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from gpumon.model.formats import UNKNOWN, counted, gib_of_total, short_duration, short_model
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point
 from gpumon.model.states import GpuState, Health, held_since, shown_idle_seconds, word
 from gpumon.queries.availability import Device, free_gpus, mig_instances
@@ -59,7 +60,7 @@ def gpu_lines(hosts: Sequence[HostNow], now_ns: int, width: int) -> list[Text]:
         if not host.gpus:
             lines.append(_line([name, _why_no_gpus(host, now_ns)], widths[:1]))
         for gpu in host.gpus:
-            lines.append(_line([name, *_gpu_cells(gpu, now_ns / 1e9, is_wide)], widths))
+            lines.append(_line([name, *_gpu_cells(gpu, now_ns / SECOND, is_wide)], widths))
             for instance in mig_instances(gpu):
                 lines.append(_line([Text(), *_instance_cells(instance)], widths))
     return lines
@@ -153,7 +154,7 @@ def _mark(gpu: GpuNow) -> tuple[str, str]:
 
 def _why_no_gpus(host: HostNow, now_ns: int) -> Text:
     if host.is_silent:
-        return Text(f"SILENT for {short_duration((now_ns - host.seen_ns) / 1e9)}", "bold red")
+        return Text(f"SILENT for {short_duration((now_ns - host.seen_ns) / SECOND)}", "bold red")
     return Text("no GPU is being read", "yellow")
 
 
