@@ -40,7 +40,8 @@ class Message(NamedTuple):
     link: str | None = None
     user: str | None = None  # the value for {user} in a receiver's URL
     key: str | None = None  # of the alert whose present state the message gives
-    # The message says only that a GPU or a host is faulty. It is not saved: see `Outbox.add`.
+    # The message says only that a critical problem holds, so the next such message of its alert
+    # may replace it before it is sent. This flag is not saved.
     is_plain_fault: bool = False
 
     @property

@@ -167,6 +167,24 @@ def test_a_restart_repeats_no_message(gpumon, driver, hook, how):
     assert titles_up_to_a_new_fault(driver, hook) == [title("GPU down")]
 
 
+def test_a_second_daemon_with_other_settings_takes_over_and_repeats_nothing(
+    gpumon, driver, hook, influx, database
+):
+    first = start(gpumon, STATE, "--notify", hook.url)
+    server = (f"--host={influx.url}", f"--database={database}")
+    login = (f"--username={influx.username}", f"--password={influx.password}")
+    wait_for(lambda: saved_state(FOLDER))
+    second = start(gpumon, STATE, "--notify", hook.url, *server, *login)
+    second.wait_for_output("sends the messages")
+    driver.gpus[1].fail(LOST)
+    wait_for(lambda: hook.messages)
+    assert first.stop() == 0
+    second.wait_for_output("has stopped")
+    assert second.stop() == 0
+    start(gpumon, STATE, "--notify", hook.url, "--gpus=0,1")
+    assert titles_up_to_a_new_fault(driver, hook) == [title("GPU down")]
+
+
 def test_two_daemons_with_different_receivers_both_send(gpumon, driver, hook, mail):
     start(gpumon, STATE, "--notify", hook.url)
     wait_for(lambda: saved_state(FOLDER))
