@@ -35,6 +35,11 @@ LAYOUTS = {
     "no ping": ("", "location /ping { return 404; } location / { proxy_pass UPSTREAM; }"),
 }
 VICTORIA_LAYOUTS = {
+    "nginx's error pages": (
+        "",
+        "proxy_intercept_errors on; error_page 400 /error;"
+        " location /error { return 400; } location / { proxy_pass UPSTREAM; }",
+    ),
     "its own influx path": ("/influx", LAYOUTS["root"][1]),
     "both influx paths": ("/influx/influx", LAYOUTS["prefix named influx"][1]),
     "a cluster's paths": (
@@ -135,7 +140,7 @@ def test_a_store_is_written_and_read_with_its_headers_hidden(store, nginx, layou
 
 @pytest.mark.parametrize("store", ["shared_victoria"], indirect=True)
 @pytest.mark.parametrize("layout", VICTORIA_LAYOUTS)
-def test_victoriametrics_is_known_under_each_of_its_paths(store, nginx, layout):
+def test_victoriametrics_is_known_in_each_layout(store, nginx, layout):
     path, locations = VICTORIA_LAYOUTS[layout]
     assert_works_at(store, nginx(store.server.url, HIDDEN + locations) + path)
 

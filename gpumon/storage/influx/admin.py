@@ -78,7 +78,7 @@ def _by_influxql(server: Server) -> tuple[str, str] | None:
 
 
 def is_plainly_victoria(server: Server, reply: Reply) -> bool:
-    """Returns whether the URL or a header shows VictoriaMetrics. It may also claim InfluxDB's."""
+    """Returns whether the URL or a header shows that the server is VictoriaMetrics."""
     return "X-Server-Hostname" in reply.headers or bool(_CLUSTER_PATH.search(server.endpoint.url))
 
 
@@ -87,7 +87,9 @@ def probe_write_path(server: Server) -> Reply:
     return server.request("POST", "/write", {"db": server.endpoint.database, "extra_label": "none"})
 
 
-def is_victorias_answer_to_probe(reply: Reply) -> bool:
+def is_victorias_answer_to_probe(server: Server, reply: Reply) -> bool:
+    if reply.body.startswith(b"<"):  # a proxy has replaced the error by a page of its own
+        return identify(server).kind == VICTORIA
     return b"`extra_label` query arg" in reply.body
 
 

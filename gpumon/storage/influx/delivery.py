@@ -130,7 +130,7 @@ class Delivery:
         if self._is_victoria is None:
             if (reply := admin.probe_write_path(self._server)).status in _NOT_FROM_THE_STORE:
                 raise self._try_later_error(reply)
-            self._is_victoria = admin.is_victorias_answer_to_probe(reply)
+            self._is_victoria = admin.is_victorias_answer_to_probe(self._server, reply)
         return self._is_victoria
 
     def _write(self, lines: list[bytes]) -> Reply:
