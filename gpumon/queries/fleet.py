@@ -30,7 +30,7 @@ _TICK_FIELDS = (
     *("temperature_celsius", "power_watts", "throttle_thermal", "throttle_power_cap"),
 )
 _FULL_SAMPLE_FIELDS = (
-    *("health", "health_reason", "gpu_state", "processes", "mig_enabled"),
+    *("health", "health_reason", "health_codes", "gpu_state", "processes", "mig_enabled"),
     "infrastructure_memory_bytes",
 )
 _HOLDER_FIELDS = (
