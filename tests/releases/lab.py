@@ -123,21 +123,21 @@ def _cause_faults(driver, hook):
     """The receiver takes the message of one fault. Returns that of another, which it refuses."""
 
     def waiting():
-        (saved,) = Path("lab/alerts-v1").glob("*.json")
-        (messages,) = json.loads(saved.read_text())["waiting"].values()
-        return messages
+        (saved,) = Path("lab/alerts-v2").glob("*.json")
+        (receiver,) = json.loads(saved.read_text())["receivers"].values()
+        return receiver["waiting"]
 
     driver.gpus[FAULTY].xid(120)
     wait_for(lambda: any(message["type"] == "failure" for message in hook.messages))
     wait_for(lambda: any("Ended" in title for title in hook.titles) and not waiting())
     hook.status = 503
     driver.gpus[DEGRADED].xid(63)
-    ((_, _, text, *_),) = wait_for(waiting)
-    return text
+    (message,) = wait_for(waiting)
+    return message["text"]
 
 
 def _has_saved_the_open_hour():
-    (saved,) = Path("lab/sums-v1").glob("*.json")
+    (saved,) = Path("lab/sums-v2").glob("*.json")
     points = json.loads(saved.read_text())
     return any(name == "process_sums" and time_ns >= TEN_NS for name, _, _, time_ns in points)
 
