@@ -84,6 +84,8 @@ def _record(settings: Settings, screen: Screen | None, self_check: SelfCheck) ->
             _watch(recorder, first, signals, self_check)
     finally:
         recorder.stop()
+        if self_check.failure:
+            _log_totals(recorder)
     _raise_if_fatal(recorder)
     _log_totals(recorder)
 

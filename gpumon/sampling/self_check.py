@@ -55,7 +55,7 @@ class SelfCheck:
         self._short_since: float | None = None
         self._shortage = WarnOnce()
         self._dead_thread: str | None = None
-        self._failure: Failure | None = None
+        self.failure: Failure | None = None  # what `check` has raised
         self._usual_hook = threading.excepthook
 
     def __enter__(self) -> "SelfCheck":
@@ -64,16 +64,19 @@ class SelfCheck:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         threading.excepthook = self._usual_hook
-        if self._failure and error is not self._failure:
+        if self.failure and error is not self.failure:
             # Stopping needs descriptors and threads too. Its errors must not replace the cause.
             log.debug("Details:", exc_info=error)
-            raise self._failure from None
+            raise self.failure from None
 
     def check(self) -> None:
         """Raises Failure if a needed thread has died, or if a shortage has lasted too long."""
         if cause := self._dead_thread or self._lasting_shortage():
-            self._failure = Failure(f"{cause} gpumon exits, so that its supervisor can restart it.")
-            raise self._failure
+            self.failure = Failure(f"{cause} gpumon exits, so that its supervisor can restart it.")
+            # With the spare descriptors, the points that wait in memory can still be stored.
+            _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+            raise self.failure
 
     def _lasting_shortage(self) -> str | None:
         now = time.monotonic()

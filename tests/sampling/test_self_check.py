@@ -2,20 +2,19 @@
 
 import contextlib
 import os
-import resource
 import socket
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import psutil
 import pytest
 
-from gpumon.config.settings import load_settings
 from gpumon.model.errors import Failure
 from gpumon.sampling import self_check
 from gpumon.sampling.self_check import SelfCheck
-from gpumon.storage.influx.client import Client, NetworkFault, Unreachable
+from gpumon.storage.influx.client import NetworkFault
 from tests.stores import Store
 from tests.support import free_port, program, wait_for
 from tests.web.client import get, serve, write_fleet
@@ -29,6 +28,17 @@ def broken(*given, usual={module}.{function}):
         raise ZeroDivisionError
     return usual(*given)
 {module}.{function} = broken
+"""
+STARVED_CLIENT = """
+import resource, sys
+from gpumon.config.settings import load_settings
+from gpumon.storage.influx.client import Client, Unreachable
+client = Client(load_settings({"host": sys.argv[1]}).endpoint)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
+try:
+    client.request("GET", "/ping")
+except Unreachable as error:
+    print(error.cause.name)
 """
 
 
@@ -107,6 +117,16 @@ def test_the_daemon_exits_and_names_the_limit(gpumon, driver, limits, name):
     assert CAUSES[name] in last_line(daemon)
 
 
+def test_the_daemon_stores_what_has_waited_before_it_exits(gpumon, driver, limits):
+    daemon = start_daemon(gpumon, "--csv=log.csv", "--polling_interval=0.1")
+    daemon.wait_until(Path("log.csv").exists, "log")
+    limits.set(daemon.pid, "nofile", 3)
+    daemon.wait_for_output("log.csv: ")  # it cannot write the file
+    size = Path("log.csv").stat().st_size
+    assert daemon.wait() == 1
+    assert Path("log.csv").stat().st_size > size
+
+
 @pytest.mark.parametrize("name", CAUSES)
 def test_the_pages_process_exits_and_the_daemon_restarts_it(gpumon, driver, limits, name):
     daemon = gpumon.start("--web", port := free_port())
@@ -162,15 +182,10 @@ def test_an_error_while_stopping_does_not_replace_the_cause(monkeypatch):
 
 
 def test_a_client_without_descriptors_does_not_blame_the_server(scripted):
-    client = Client(load_settings({"host": scripted.url}).endpoint)
-    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (0, usual[1]))
-    try:
-        with pytest.raises(Unreachable) as caught:
-            client.request("GET", "/ping")
-    finally:
-        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
-    assert caught.value.cause is NetworkFault.NO_DESCRIPTORS
+    printed = subprocess.check_output(
+        [sys.executable, "-c", STARVED_CLIENT, scripted.url], text=True
+    )
+    assert printed.strip() == NetworkFault.NO_DESCRIPTORS.name
 
 
 @pytest.mark.parametrize(
