@@ -35,6 +35,7 @@ class RollupCopy:
         self._path = state_folder / f"sums-v{FORMAT_VERSION}" / f"{name}.json"
         self._stamp_path = self._path.with_suffix(".stamp")
         self._old_path = state_folder / "sums-v1" / f"{name}.json"
+        self._descriptor: int | None = None  # of the copy that this process wrote last
         self._on_disk = self._load()
         self._unsaved: list[Point] = []  # finished hours that wait for their save
         self._ready = list(self._on_disk)  # points that may be stored now
@@ -131,10 +132,21 @@ class RollupCopy:
         except OSError:
             self._on_disk = before
             raise
+        self._disown_last_copy()
+        self._descriptor = os.open(self._path, os.O_RDONLY)
         _write_through(self._stamp_path, str(self._path.stat().st_ctime_ns))
         self._old_path.unlink(missing_ok=True)
 
+    def _disown_last_copy(self) -> None:
+        """Changes its ctime, so that it is not used if its folder was moved and comes back."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.utime(descriptor)
+            os.close(descriptor)
+
     def _remove(self) -> None:
+        self._disown_last_copy()
         for path in (self._stamp_path, self._path, self._old_path):
             with contextlib.suppress(OSError):  # storing the same sums again is harmless
                 path.unlink()

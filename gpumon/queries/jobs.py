@@ -112,7 +112,7 @@ def read_parts(reader: Reader, period: Period, now_ns: int) -> Iterator[JobPart]
     """Yields the parts that ended in the period, and the parts that have not ended."""
     kinds = [kind.value for kind in (EventKind.JOB_END, *RUN_KINDS)]
     unended = {(part.host, part.id, part.user): part for part in _running(reader, period, now_ns)}
-    starts = {}
+    starts, ends = {}, defaultdict[object, list[JobPart]](list)
     for store in reader.where({"kind": kinds}).with_own_history():
         for point in store.points(EVENT, _tag_names(store, EVENT), period):
             kind, run_id = point.tag("kind"), point.fields.get("run_id")
@@ -124,8 +124,18 @@ def read_parts(reader: Reader, period: Period, now_ns: int) -> Iterator[JobPart]
             key = (part.host, part.id, part.user)
             if not part.run and key in unended and unended[key].end_ns < part.end_ns + SECOND:
                 del unended[key]
-            yield part
+            _add_end(ends[(*key, run_id, part.gpus)], part)
+    yield from (part for parts in ends.values() for part in parts)
     yield from (*unended.values(), *starts.values())
+
+
+def _add_end(parts: list[JobPart], new: JobPart) -> None:
+    """An outdated state file can make a daemon end a job again. The later end has all of it."""
+    for index, part in enumerate(parts):
+        if abs(part.start_ns - new.start_ns) <= SECOND:  # an event's time is up to 1 s late
+            parts[index] = max(part, new, key=lambda each: each.held_seconds or 0)
+            return
+    parts.append(new)
 
 
 def job_row(parts: Sequence[JobPart], prices: Prices) -> JobRow:

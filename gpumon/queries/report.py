@@ -14,7 +14,7 @@ from gpumon.model.points import Point, printable
 from gpumon.queries import agents, deduplication, events, usage
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank, rank_boards
-from gpumon.queries.rollups import RollupPlan, has_only_rollups
+from gpumon.queries.rollups import RollupPlan, has_dropped_points, has_only_rollups
 from gpumon.queries.selection import FilteredReaders, Selection, filtered_readers
 from gpumon.queries.totals import is_booked, read_boards, read_holders
 from gpumon.queries.usage import Grouping, UsageTable
@@ -229,12 +229,26 @@ def _cause_of_no_data(reader: Reader, period: Period) -> str:
 
 def _aligned_to_rollups(reader: Reader, period: Period) -> Period:
     """Moves each end back to the start of its roll-up, so that adjoining periods add up."""
+    period = Period(*(_outside_dropped_hours(reader, time_ns) for time_ns in period))
     first_bucket_ns, last_bucket_ns = (
         HOUR if has_only_rollups(reader, t) else reader.bucket_ns(t) for t in period
     )
     start_ns = period.start_ns - period.start_ns % (first_bucket_ns or 1)
     end_ns = period.end_ns - period.end_ns % (last_bucket_ns or 1)
-    return Period(start_ns, max(end_ns, start_ns + first_bucket_ns))
+    least_ns = HOUR if start_ns == end_ns and not start_ns % HOUR else first_bucket_ns
+    return Period(start_ns, max(end_ns, start_ns + least_ns))
+
+
+def _outside_dropped_hours(reader: Reader, time_ns: int) -> int:
+    """Moves a time out of an hour that can be billed only whole, from its roll-ups."""
+    if not has_dropped_points(reader, time_ns):
+        return time_ns
+    start_ns = time_ns - time_ns % HOUR
+    # A time after the hour's last point, such as now, takes that hour in.
+    is_after = reader.extent(Period(start_ns, time_ns)) and not reader.extent(
+        Period(time_ns, start_ns + HOUR)
+    )
+    return start_ns + HOUR if is_after else start_ns
 
 
 def _coverage(boards: Sequence[Point], period: Period) -> Coverage:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpumon.model.catalogue import GPU, GPU_SUMS, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
 from gpumon.model.periods import HOUR, HOUR_SECONDS, Period
 from gpumon.model.points import Point
+from gpumon.queries.dropped_hours import partly_dropped, raw_seconds
 from gpumon.storage.reader import Reader, Reduce, mergeable, merged
 
 # The tags that the users' roll-ups do not keep.
@@ -21,9 +22,6 @@ WHOLE_HOUR_SECONDS = HOUR_SECONDS - 10  # an hour's first and last intervals cro
 def may_deduplicate(reader: Reader) -> bool:
     """Tells whether the store can be set to keep one point in some seconds: VictoriaMetrics."""
     return reader.keeps_events and not reader.keeps_nanoseconds
-
-
-_ANY_LEDGER = {"seconds": Reduce("sum", "interval_seconds")}
 
 
 class Gap(NamedTuple):
@@ -187,8 +185,10 @@ class RollupPlan:
             return marked
         times = [hour_ns for _, hour_ns in marked]
         period = Period(min(times), max(times) + HOUR)
-        raw = gap.view(self._reader).parts(GPU, _ANY_LEDGER, period, ["host"], HOUR)
-        return marked - {(part.tag("host") or "", part.time_ns) for part in raw}
+        raw = raw_seconds(reader := gap.view(self._reader), period)
+        if may_deduplicate(reader):  # there, queries/deduplication.py judges a partial loss
+            return marked - raw.keys()
+        return (marked - raw.keys()) | (marked & partly_dropped(reader, period, raw))
 
     def _short_hours(self) -> Iterator[tuple[str, int]]:
         """Yields each host and hour in which a GPU's roll-up is not of the whole hour.
@@ -214,6 +214,15 @@ def has_only_rollups(reader: Reader, time_ns: int) -> bool:
     """Tells whether the raw points of this hour have been deleted, while its roll-ups remain."""
     hour = Period(_hour_start(time_ns), _hour_start(time_ns) + HOUR)
     return bool(reader.reduce(SUMS, _ARRIVALS, hour, [])) and not reader.extent(hour)
+
+
+def has_dropped_points(reader: Reader, time_ns: int) -> bool:
+    """Tells whether this time lies inside an hour that has lost some of its raw points."""
+    hour = Period(_hour_start(time_ns), _hour_start(time_ns) + HOUR)
+    if time_ns == hour.start_ns or may_deduplicate(reader):
+        return False
+    is_marked = bool(reader.reduce(SUMS, _ARRIVALS, hour, []))
+    return is_marked and bool(partly_dropped(reader, hour, raw_seconds(reader, hour)))
 
 
 def _hour_start(time_ns: int) -> int:

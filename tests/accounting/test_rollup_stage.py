@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import threading
+import time
 
 import pytest
 from hypothesis import given
@@ -121,6 +122,19 @@ def test_a_copy_that_was_put_back_is_not_used(host, tmp_path, caplog, copy_funct
     host.restart_briefly()
     assert host.total() == 76
     assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
+def test_a_state_folder_that_was_moved_away_and_back_overwrites_nothing(host, tmp_path):
+    host.book(30)
+    moved = host.folder.rename(tmp_path / "moved")
+    (copy,) = moved.rglob("*.json")
+    wait_for(lambda: time.time_ns() > copy.stat().st_ctime_ns + 20_000_000)  # ctime moves in steps
+    host.book(46)
+    host.stop()
+    shutil.rmtree(host.folder)
+    moved.rename(host.folder)
+    host.restart_briefly()
+    assert host.total() == 76
 
 
 def test_a_disk_that_hangs_at_the_stop_costs_no_sums(host, monkeypatch):

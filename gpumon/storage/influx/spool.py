@@ -1,6 +1,7 @@
 """Lines that the server has not yet accepted, kept on disk in gzip segments."""
 
 import contextlib
+import errno
 import gzip
 import itertools
 import os
@@ -233,16 +234,25 @@ class Spool:
                 " events go last. Bring the server back, or raise --spool_limit."
             )
             oldest = min(waiting, key=lambda segment: segment.is_kept)
-            self._drop(oldest, spare=not oldest.is_kept)
+            if not self._drop(oldest, spare=not oldest.is_kept):
+                return
 
-    def _drop(self, segment: Segment, spare: bool = False) -> None:
-        """With `spare`, its sums, jobs and events move to another segment."""
-        with contextlib.suppress(OSError):
+    def _drop(self, segment: Segment, spare: bool = False) -> bool:
+        """With `spare`, its sums, jobs and events move to another segment.
+
+        Returns False if it cannot be read just now, and stays.
+        """
+        try:
             lines = self._read(segment)  # first, since it counts what is missing
-            if spared := [line for line in lines if spare and is_kept_longest(line)]:
-                self._add(b"".join(spared), len(spared), is_kept=True)
-            self.dropped += len(lines) - len(spared)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                return False
+            lines, self.dropped = [], self.dropped + (segment.lines or 1)
+        if spared := [line for line in lines if spare and is_kept_longest(line)]:
+            self._add(b"".join(spared), len(spared), is_kept=True)
+        self.dropped += len(lines) - len(spared)
         self.remove(segment)
+        return True
 
     def _read(self, segment: Segment) -> list[bytes]:
         """Returns the segment's lines. Missing lines are counted as dropped, once."""

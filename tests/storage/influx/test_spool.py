@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import os
 import stat
 import subprocess
@@ -101,6 +102,20 @@ def test_at_the_limit_telemetry_goes_before_sums_jobs_and_events(
     sent = drain(spool)
     assert set(sent) >= {*kept, *readings}
     assert len(sent) == len(set(sent)) == 80 * 63 - spool.dropped < 40 * 63
+
+
+@pytest.mark.parametrize(("code", "is_lost"), [(errno.EIO, True), (errno.EMFILE, False)])
+def test_a_segment_that_cannot_be_read_at_the_limit_is_counted_or_kept(folder, code, is_lost):
+    def fail(_):
+        raise OSError(code, "")
+
+    spool = Spool(folder, 5000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pathlib.Path.read_bytes", fail)
+        for start in range(0, 1000, 20):
+            spool.append(lines(start, start + 20))
+    assert (spool.dropped > 0) == is_lost
+    assert len(drain(spool)) == 1000 - spool.dropped
 
 
 def test_when_only_sums_jobs_and_events_are_left_their_oldest_go(folder):

@@ -134,7 +134,11 @@ def test_past_the_limit_telemetry_goes_before_any_sum_job_or_event(store):
         held = held_hour(at(3600 * hour))
         readings = [gpu(at(3600 * hour), index, power_watts=70) for index in range(1, 8)]
         progress = {"job_id": f"{hour // 100}", "job_held_seconds": hour}
-        points += [*held, *readings, *rollups.add(at(3600 * hour), held)] if hour >= 10 else held
+        points += (
+            [*held, *readings, *rollups.add(at(3600 * hour), held)]
+            if hour >= 10 and hour != 30
+            else held
+        )
         points.append(Point(JOB, (), progress, at(3600 * hour)))
     store.write(points + rollups.so_far())
     store.write(
@@ -148,7 +152,7 @@ def test_past_the_limit_telemetry_goes_before_any_sum_job_or_event(store):
     assert rows(store, f"SELECT count(*) FROM gpu_hours WHERE time_ns = {at(3600 * 20)}") == [(0,)]
     assert rows(store, "SELECT count(*) FROM event") == [(1,)]
     assert rows(store, "SELECT job_id, job_held_seconds FROM job") == [("2", 299), ("young", 2)]
-    # The first ten hours have no sums, as in data of release 0.1.
+    # The first ten hours have no sums, as in data of release 0.1. One more hour has none.
     assert answer(store, Period(at(0), at(3600 * 300)))["total"]["gpu_hours"] == pytest.approx(300)
 
 
