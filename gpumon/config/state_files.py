@@ -43,7 +43,8 @@ class StateFiles:
         names = (name for name in documents if re.fullmatch(r"[\w-]+", name))
         self._waiting.put({name: json.dumps(documents[name]) for name in names})
         if self._thread.ident is None:
-            self._thread.start()
+            with contextlib.suppress(RuntimeError):  # no thread is free; the next call tries again
+                self._thread.start()
 
     def close(self) -> None:
         self._waiting.put(None)

@@ -102,16 +102,6 @@ def only_gpus(host: HostNow, names: Collection[str]) -> HostNow:
     return host._replace(gpus=[g for g in host.gpus if is_selected(tuple(g.tags.items()), names)])
 
 
-def without_owners(host: HostNow) -> HostNow:
-    """Removes the user, the command and the job from each holder."""
-
-    def hidden(holder: Point) -> Point:
-        tags = (tag for tag in holder.tags if tag[0] not in OWNER_TAGS)
-        return holder._replace(tags=(*tags, ("user", HIDDEN_USER)))
-
-    return host._replace(gpus=[g._replace(holders=[*map(hidden, g.holders)]) for g in host.gpus])
-
-
 def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
     """Returns every host that wrote in the last `memory_ns`.
 

@@ -48,7 +48,7 @@ def with_silence_reason(host: HostNow) -> HostNow:
     return host._replace(fields={"host_health_reason": reason})
 
 
-def read_problem_events(reader: Reader, period: Period, with_jobs: bool) -> list[Point] | None:
+def read_problem_events(reader: Reader, period: Period) -> list[Point] | None:
     """Returns the events that report a problem or its end, oldest first.
 
     The result is None if the store keeps no events.
@@ -56,7 +56,7 @@ def read_problem_events(reader: Reader, period: Period, with_jobs: bool) -> list
     if not reader.keeps_events:
         return None
     kinds = [*FAULT_KINDS, EventKind.HEALTH_CHANGED, EventKind.GPU_RECOVERED, EventKind.DRIVER_UP]
-    return reader.events(period, MAX_EVENTS, [*kinds, EventKind.JOB_HANG] if with_jobs else kinds)
+    return reader.events(period, MAX_EVENTS, [*kinds, EventKind.JOB_HANG])
 
 
 def rank_boards(

@@ -44,7 +44,7 @@ class HeldPeriod(NamedTuple):
     idle_seconds: float | None
 
 
-def read_host(reader: Reader, name: str, period: Period, with_owners: bool) -> HostPast:
+def read_host(reader: Reader, name: str, period: Period) -> HostPast:
     with reader.where({"host": [name]}).snapshot() as host:
         plan = RollupPlan(host, period)
         min_step = max(FULL_INTERVAL, agents.longest_interval(host, period))
@@ -54,10 +54,10 @@ def read_host(reader: Reader, name: str, period: Period, with_owners: bool) -> H
         step_ns = agents.step_for(host, period, BUCKETS, min_step)
         charted = {field: Reduce("mean", field) for field in CHARTED_FIELDS}
         means = plan.reduce(host, GPU, charted, ["gpu"], step_ns)
-        troubles = read_problem_events(host, period, with_owners)
+        troubles = read_problem_events(host, period)
         if not (means or troubles or raw):
             raise NothingRecorded(why_empty(host, period))
-        owners = ["user", "command", *JOB_TAGS] if with_owners else []
+        owners = [] if reader.hides("user") else ["user", "command", *JOB_TAGS]
         holdings = plan.reduce(host, PROCESS, _HELD_AND_IDLE, ["gpu", *owners], step_ns)
         throttling = None
         if period.end_ns - period.start_ns <= MAX_THROTTLING_NS:

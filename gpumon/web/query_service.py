@@ -74,7 +74,7 @@ class QueryService:
 
         def read(reader: Reader, now_ns: int) -> list[Point] | None:
             period = Period(now_ns - PROBLEM_EVENTS_NS, now_ns + CLOCK_SKEW_NS)
-            return read_problem_events(reader, period, with_jobs=True)
+            return read_problem_events(reader, period)
 
         return self._cached_read("problem events", read)[0]
 

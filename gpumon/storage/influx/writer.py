@@ -52,7 +52,9 @@ class InfluxWriter(Store):
     def send(self) -> None:
         self._more.set()
         if self._thread.ident is None and len(self._spool):
-            self._thread.start()  # late, so that its slow import does not delay the first sample
+            # It starts late, so that its slow import does not delay the first sample.
+            with contextlib.suppress(RuntimeError):  # no thread is free; the next call tries again
+                self._thread.start()
 
     def close(self, deadline: float) -> None:
         self._closing.set()
