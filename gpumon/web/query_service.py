@@ -90,7 +90,7 @@ class QueryService:
         period = parameters.period()
         return self._cached_read(
             ("host", name, _filter_key()),
-            lambda reader, _: read_host(reader, name, period, self.shows_owners),
+            lambda reader, _: read_host(reader, name, period),
             period,
         )
 
