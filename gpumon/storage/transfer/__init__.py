@@ -1,0 +1,5 @@
+"""Sends a local history to a server, so that its bills and jobs are there and count once."""
+
+from gpumon.storage.transfer.sending import PointsRefused, send_history
+
+__all__ = ["PointsRefused", "send_history"]

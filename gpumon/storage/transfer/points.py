@@ -1,0 +1,47 @@
+"""Decides which points stand for a local history on a server."""
+
+from collections.abc import Iterator
+
+from gpumon.model.catalogue import AGENT, EVENT, GPU, HOST, JOB, MIG, PROCESS
+from gpumon.model.periods import HOUR
+from gpumon.model.states import SILENT_LISTED_HOURS
+from gpumon.storage.transfer.journal import Journal, Ledger
+from gpumon.storage.transfer.ledger import add_hour, last_board_readings
+from gpumon.storage.transfer.rows import HistoryRows, Row
+from gpumon.storage.transfer.sums import hourly_sums
+
+
+def history_points(history: HistoryRows, journal: Journal, now_ns: int) -> Iterator[Row]:
+    """Yields the points hour by hour. An hour is in the journal before its first point comes."""
+    board_ends_ns = history.series_ends_ns(GPU)
+    listed_since_ns = now_ns - SILENT_LISTED_HOURS * HOUR
+    agent_ends_ns = history.series_ends_ns(AGENT)
+    for hour_ns in history.hours():
+        ledger = journal.load(hour_ns)
+        add_hour(ledger, history, hour_ns)
+        journal.save(hour_ns, ledger)
+        sums = list(hourly_sums(ledger, history, hour_ns))
+        yield from _with_raw_points(ledger, history, hour_ns)
+        yield from last_board_readings(history, hour_ns, board_ends_ns)
+        for measurement in (MIG, HOST, JOB, EVENT):
+            yield from history.raw(measurement, hour_ns)
+        for agent in history.raw(AGENT, hour_ns):
+            if agent_ends_ns[agent.series] < listed_since_ns:
+                yield agent
+            elif interval := agent.fields.get("polling_interval_seconds"):
+                # Its other fields would make the host look alive or silent, and start alerts.
+                yield agent._replace(fields={"polling_interval_seconds": interval})
+        yield from sums  # last, because a report takes them as complete once their marks are there
+
+
+def _with_raw_points(ledger: Ledger, history: HistoryRows, hour_ns: int) -> Iterator[Row]:
+    """Yields the raw points of GPUs and holders, and then the ledger's other points.
+
+    It takes the raw points out of `ledger`.
+    """
+    for measurement in (GPU, PROCESS):
+        for row in history.raw(measurement, hour_ns):
+            booked = ledger.get(row.series, {}).pop(row.time_ns, None)
+            yield row._replace(fields=row.fields | booked) if booked else row
+    for series, points in ledger.items():
+        yield from (Row(series, time_ns, fields) for time_ns, fields in points.items())
