@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from gpumon.model.catalogue import CATALOGUE, GPU, PROCESS, SUMMED, SUMS_OF
-from gpumon.model.metric import AMOUNT, COUNTER, MAX
-from gpumon.model.periods import HOUR
+from gpumon.model.metric import AMOUNT
 from gpumon.model.points import Fields
 from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
 from gpumon.storage.sqlite.upkeep import bucket_end
@@ -26,12 +25,6 @@ _PEAKS = {
     measurement: [field for function, field in summed if function == "max"]
     for measurement, summed in SUMMED.items()
 }
-_PEAKS[GPU] += ["up"]
-# What `gpumon health GPU` shows of a board that has no raw points.
-_BOARD_FIELDS = [
-    *("up", "remap_failed", "memory_unrepairable", "sram_threshold_exceeded"),
-    *(name for name, row in CATALOGUE[GPU].items() if row.kind is COUNTER and row.roll_up is MAX),
-]
 
 
 def add_hour(ledger: Ledger, history: HistoryRows, hour_ns: int) -> None:
@@ -57,18 +50,6 @@ def add_hour(ledger: Ledger, history: HistoryRows, hour_ns: int) -> None:
                 if last_ns in buckets:
                     buckets[last_ns] += rows_of_bucket
             _add_buckets(points, buckets, measurement, tier)
-
-
-def last_board_readings(
-    history: HistoryRows, hour_ns: int, ends_ns: dict[Series, int]
-) -> Iterator[Row]:
-    """Yields the error counters of each board whose last hour is this one, if that is rolled up."""
-    if hour_ns + HOUR in ends_ns.values():
-        for tier in (HOURS, MINUTES):
-            columns = {name: tier.column(name, "max") for name in _BOARD_FIELDS}
-            for series, time_ns, fields in history.select(GPU, tier, hour_ns, columns):
-                if ends_ns[series] == hour_ns + HOUR:
-                    yield Row(series, time_ns + tier.bucket_ns - 1, fields)
 
 
 def merge(measurement: str, parts: Iterable[Fields]) -> Fields:
@@ -101,15 +82,14 @@ def _add_buckets(
         if not sent or any(rest[name] > ROUNDING * whole[name] for name in rest):
             point = whole | {name: max(0, value) for name, value in rest.items()}
             earlier = points.get(last_ns, {})  # a history that has lost rows takes nothing back
-            points[last_ns] = earlier | {n: max(v, earlier.get(n, v)) for n, v in point.items()}
+            points[last_ns] = (
+                earlier | point | {n: max(earlier[n], point[n]) for n in earlier.keys() & point}
+            )
 
 
 def _roll_ups(history: HistoryRows, measurement: str, tier: Tier, hour_ns: int) -> Iterator[Row]:
     columns = {name: tier.column(name, "sum") for name in AMOUNTS[measurement]}
     columns |= {name: tier.column(name, "max") for name in _PEAKS[measurement]}
-    if tier is HOURS:
-        # Readers take an hour without `up` from the hourly sums, and move a period's ends to it.
-        columns.pop("up", None)
     return history.select(measurement, tier, hour_ns, columns)
 
 

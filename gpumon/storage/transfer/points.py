@@ -2,13 +2,21 @@
 
 from collections.abc import Iterator
 
-from gpumon.model.catalogue import AGENT, EVENT, GPU, HOST, JOB, MIG, PROCESS
+from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU, HOST, JOB, MIG, PROCESS
+from gpumon.model.metric import COUNTER, MAX
 from gpumon.model.periods import HOUR
 from gpumon.model.states import SILENT_LISTED_HOURS
+from gpumon.storage.sqlite.tiers import HOURS, MINUTES
 from gpumon.storage.transfer.journal import Journal, Ledger
-from gpumon.storage.transfer.ledger import add_hour, last_board_readings
-from gpumon.storage.transfer.rows import HistoryRows, Row
+from gpumon.storage.transfer.ledger import add_hour
+from gpumon.storage.transfer.rows import HistoryRows, Row, Series
 from gpumon.storage.transfer.sums import hourly_sums
+
+# What `gpumon health GPU` shows of a board that has no raw points.
+_BOARD_FIELDS = (
+    *("up", "remap_failed", "memory_unrepairable", "sram_threshold_exceeded"),
+    *(name for name, row in CATALOGUE[GPU].items() if row.kind is COUNTER and row.roll_up is MAX),
+)
 
 
 def history_points(history: HistoryRows, journal: Journal, now_ns: int) -> Iterator[Row]:
@@ -22,7 +30,7 @@ def history_points(history: HistoryRows, journal: Journal, now_ns: int) -> Itera
         journal.save(hour_ns, ledger)
         sums = list(hourly_sums(ledger, history, hour_ns))
         yield from _with_raw_points(ledger, history, hour_ns)
-        yield from last_board_readings(history, hour_ns, board_ends_ns)
+        yield from _rolled_up_boards(history, hour_ns, board_ends_ns)
         for measurement in (MIG, HOST, JOB, EVENT):
             yield from history.raw(measurement, hour_ns)
         for agent in history.raw(AGENT, hour_ns):
@@ -45,3 +53,19 @@ def _with_raw_points(ledger: Ledger, history: HistoryRows, hour_ns: int) -> Iter
             yield row._replace(fields=row.fields | booked) if booked else row
     for series, points in ledger.items():
         yield from (Row(series, time_ns, fields) for time_ns, fields in points.items())
+
+
+def _rolled_up_boards(
+    history: HistoryRows, hour_ns: int, ends_ns: dict[Series, int]
+) -> Iterator[Row]:
+    """Yields `up` for each rolled-up minute, and the error counters of each board's last hour.
+
+    Readers take an hour without `up` from the hourly sums alone. These points are at the start of
+    their buckets, since the time from the first to the last must not be less than the booked time.
+    """
+    yield from history.select(GPU, MINUTES, hour_ns, {"up": MINUTES.column("up", "max")})
+    if hour_ns + HOUR in ends_ns.values():
+        for tier in (HOURS, MINUTES):
+            columns = {name: tier.column(name, "max") for name in _BOARD_FIELDS}
+            rows = history.select(GPU, tier, hour_ns, columns)
+            yield from (row for row in rows if ends_ns[row.series] == hour_ns + HOUR)

@@ -56,7 +56,7 @@ class HistoryRows:
         columns: Mapping[str, str],
         clause: str = "",
     ) -> Iterator[Row]:
-        """Yields a tier's rows in the hour, unless they are empty. `columns` has each field's SQL."""
+        """Yields a tier's rows in the hour that have a value. `columns` has each field's SQL."""
         query = (
             f"SELECT series, time_ns, {', '.join(columns.values())} FROM {tier.table(measurement)}"
             f" WHERE time_ns >= ? AND time_ns < ? {clause}"

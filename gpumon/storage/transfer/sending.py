@@ -17,6 +17,7 @@ from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.influx.server import Server
 from gpumon.storage.sqlite.database import FILE_NAME, connect, connect_to_read, remedy
 from gpumon.storage.transfer.journal import Journal
+from gpumon.storage.transfer.open_jobs import hand_over_open_jobs
 from gpumon.storage.transfer.points import history_points
 from gpumon.storage.transfer.rows import HistoryRows, Row
 
@@ -55,6 +56,7 @@ def send_history(history_folder: Path, settings: Settings) -> int:
             for batch in _batches(history_points(HistoryRows(snapshot), journal, time.time_ns())):
                 journal.commit()  # the server must never have a point that the journal lacks
                 sender.send(batch)
+        hand_over_open_jobs(history_folder, settings)
     except (OSError, sqlite3.Error) as error:
         raise Failure(f"Cannot send the local history {path}: {error}.{remedy(error)}") from None
     if sender.refused:
