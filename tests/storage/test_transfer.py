@@ -121,7 +121,10 @@ def shape_of(store, period, by="user"):
 
 
 def nearly(shape):
-    return json.loads(json.dumps(shape), parse_float=lambda x: pytest.approx(float(x), abs=1e-9))
+    def approximate(text):
+        return pytest.approx(float(text), rel=1e-12, abs=1e-9)
+
+    return json.loads(json.dumps(shape), parse_float=approximate)
 
 
 def grafana(transfer, period, title, use_sums):

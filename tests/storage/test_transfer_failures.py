@@ -1,5 +1,6 @@
 """A transfer that cannot be done, or only in part, says so."""
 
+import contextlib
 import time
 
 import pytest
@@ -9,7 +10,7 @@ from gpumon.model.errors import Failure, UsageError
 from gpumon.model.periods import DAY
 from gpumon.storage.influx.client import NetworkFault
 from gpumon.storage.sqlite.database import FILE_NAME
-from gpumon.storage.transfer import PointsRefused, send_history
+from gpumon.storage.transfer import PointsRefused, send_history, sending
 from tests.storage.test_transfer import WHOLE, Transfer, bill, nearly
 from tests.stores import at, gpu, held_hour
 from tests.support import free_port
@@ -93,4 +94,16 @@ def test_a_type_conflict_is_counted_and_the_other_points_are_stored(transfer):
     with pytest.raises(PointsRefused) as raised:
         transfer.send()
     assert raised.value.refused == 1
-    assert raised.value.stored == len(transfer.query("SELECT * FROM /.*/")) - 1
+    assert raised.value.stored == 5  # the GPU's point, three sums and their mark
+    assert transfer.query("SELECT * FROM gpu_measurements_user_sums")[0]["held_seconds"] == 3600
+
+
+@pytest.mark.parametrize("busy_replies", [3, 4])
+def test_a_busy_server_is_tried_four_times(transfer, scripted, monkeypatch, busy_replies):
+    monkeypatch.setattr(sending, "RETRY_SECONDS", (0, 0, 0))
+    busy = (500, {"error": "timeout"}, {})
+    scripted.answer = lambda _: busy if len(scripted.requests) <= busy_replies else None
+    with pytest.raises(Failure) if busy_replies == 4 else contextlib.nullcontext():
+        transfer.send(host=scripted.url)
+    assert len(scripted.requests) == 4
+    assert len(scripted.accepted) == (0 if busy_replies == 4 else 6)

@@ -75,6 +75,6 @@ class HistoryRows:
         query = "SELECT name, measurement, tags FROM series WHERE id = ?"
         try:
             name, measurement, tags = self._snapshot.execute(query, (number,)).fetchone()
-            return Series(name, measurement, tuple(sorted(json.loads(tags).items())))
+            return Series(name, measurement, tuple(sorted({**json.loads(tags)}.items())))
         except (TypeError, ValueError):
             raise sqlite3.DatabaseError(f"series {number} is missing or malformed") from None

@@ -71,8 +71,11 @@ def _batches(rows: Iterable[Row]) -> Iterator[list[bytes]]:
         encoder(series.name).line(Point(series.measurement, series.tags, fields, time_ns)).encode()
         for series, time_ns, fields in rows
     )
-    while batch := list(islice(lines, BATCH_LINES)):
-        yield batch
+    try:
+        while batch := list(islice(lines, BATCH_LINES)):
+            yield batch
+    except TypeError as error:  # SQLite lets a column hold a value of any type
+        raise sqlite3.DatabaseError(f"a value has the wrong type ({error})") from error
 
 
 class _Sender:
