@@ -375,6 +375,17 @@ def test_every_series_name_goes_with_its_own_tags(transfer):
     assert bill(transfer.server, WHOLE, "host") == nearly(bill(transfer.history, WHOLE, "host"))
 
 
+def test_a_renamed_history_reaches_another_server_only_under_its_new_name(transfer, influx):
+    transfer.history.write(held_hour(at(10)))
+    transfer.send()
+    with transfer.open_history() as database:
+        database.execute("UPDATE series SET name = 'lab'")
+    other = Transfer(transfer.folder, influx)
+    other.send()
+    assert other.query("SELECT * FROM /^gpu_measurements/") == []
+    assert bill(other.server, WHOLE, series_name="lab") == nearly(bill(transfer.server, WHOLE))
+
+
 def test_nothing_is_deleted_from_the_history(transfer):
     def rows():
         with contextlib.closing(sqlite3.connect(transfer.folder / FILE_NAME)) as database:

@@ -12,9 +12,10 @@ _NO_JOBS = b"[]"
 
 
 def hand_over_open_jobs(state_folder: Path, settings: Settings) -> None:
-    """Without this, the new daemon would count a running job from zero, and never end the others.
+    """Moves the local daemon's saved jobs to the daemon of these settings. Neither may be running.
 
-    The file is moved and not copied, so that only one daemon ever stores a job's totals.
+    Otherwise the new daemon would count a running job from zero, and never end the other jobs.
+    The file is not copied, so that only one daemon ever stores a job's totals. Raises OSError.
     """
     local, joined = (
         state_folder / f"jobs-v{FORMAT_VERSION}" / f"{_daemon_name(each)}.json"

@@ -24,10 +24,13 @@ def history_points(history: HistoryRows, journal: Journal, now_ns: int) -> Itera
     board_ends_ns = history.series_ends_ns(GPU)
     listed_since_ns = now_ns - SILENT_LISTED_HOURS * HOUR
     agent_ends_ns = history.series_ends_ns(AGENT)
+    names = history.series_names()
     for hour_ns in history.hours():
         ledger = journal.load(hour_ns)
         add_hour(ledger, history, hour_ns)
         journal.save(hour_ns, ledger)
+        # The journal keeps the old name of a series that was renamed after an earlier transfer.
+        ledger = {series: points for series, points in ledger.items() if series.name in names}
         sums = list(hourly_sums(ledger, history, hour_ns))
         yield from _with_raw_points(ledger, history, hour_ns)
         yield from _rolled_up_boards(history, hour_ns, board_ends_ns)

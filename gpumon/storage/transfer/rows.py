@@ -65,6 +65,9 @@ class HistoryRows:
             if fields := {n: v for n, v in zip(columns, values, strict=True) if v is not None}:
                 yield Row(self._series(series), time_ns, fields)
 
+    def series_names(self) -> set[str]:
+        return {name for (name,) in self._snapshot.execute("SELECT DISTINCT name FROM series")}
+
     def series_ends_ns(self, measurement: str) -> dict[Series, int]:
         """Returns the end of each series's last hour."""
         query = "SELECT id, until_ns FROM series WHERE measurement = ?"
