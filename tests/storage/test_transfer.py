@@ -11,7 +11,7 @@ import pytest
 from gpumon.accounting.prices import Prices
 from gpumon.config.settings import load_settings
 from gpumon.demo.simulation import simulate
-from gpumon.model.catalogue import CATALOGUE, GPU, JOB, PROCESS, RAW
+from gpumon.model.catalogue import CATALOGUE, GPU, JOB, PROCESS, PROCESS_SUMS, RAW
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.queries.board import full_board_report
 from gpumon.queries.job import read_job
@@ -24,7 +24,7 @@ from gpumon.storage.sqlite.database import FILE_NAME, connect
 from gpumon.storage.transfer import send_history, sending
 from gpumon.views.json_shapes import as_json, report_shape
 from tests.stack import queries
-from tests.stores import Store, at, held_hour
+from tests.stores import Store, at, held_hour, holder
 
 HOURS = 9
 WHOLE = Period(at(0), at(HOURS * 3600))
@@ -294,6 +294,14 @@ def test_hours_that_have_only_sums_keep_their_bill(transfer, was_sent_before):
     transfer.send()
     assert bill(transfer.server, WHOLE, "job") == nearly(before)
     assert_same_bills(transfer, [Period(at(3600), at(7200))])
+
+
+def test_sums_add_nothing_to_an_hour_that_still_has_its_ledger(transfer):
+    stray = holder(at(30), user="gone", held_seconds=5)
+    sums = stray._replace(measurement=PROCESS_SUMS, fields={"held_seconds": 5.0})
+    transfer.history.write([*held_hour(at(10)), sums])
+    transfer.send()
+    assert_same_bills(transfer, [WHOLE])
 
 
 def test_the_bill_stays_beside_a_host_that_has_raw_points_of_those_hours(transfer):

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from gpumon.model.catalogue import CATALOGUE, GPU, PROCESS, SUMMED, SUMS_OF
 from gpumon.model.metric import AMOUNT
 from gpumon.model.points import Fields
-from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier
+from gpumon.storage.sqlite.tiers import HOURS, MINUTES, RAW, Tier, reduction, tiers_of
 from gpumon.storage.sqlite.upkeep import bucket_end
 from gpumon.storage.transfer.journal import Ledger
-from gpumon.storage.transfer.rows import HistoryRows, Row, Series
+from gpumon.storage.transfer.rows import HistoryRows, Host, Row, Series
 
 ROUNDING = 1e-9  # the share of a sum by which another order of adding can change it
 AMOUNTS = {
@@ -29,6 +29,7 @@ _PEAKS = {
 
 def add_hour(ledger: Ledger, history: HistoryRows, hour_ns: int) -> None:
     """Adds what the history has of the hour to `ledger`, which has the points sent earlier."""
+    hosts_with_ledger = _hosts_with_ledger(history, hour_ns)
     for measurement, amounts in AMOUNTS.items():
         columns = {name: name for name in (*amounts, *_PEAKS[measurement])}
         booked = f"AND coalesce({', '.join(amounts)}) IS NOT NULL"
@@ -36,10 +37,9 @@ def add_hour(ledger: Ledger, history: HistoryRows, hour_ns: int) -> None:
         minutes = _by_series(_roll_ups(history, measurement, MINUTES, hour_ns))
         hours = _by_series(_roll_ups(history, measurement, HOURS, hour_ns))
         # At its size limit, a history keeps only the hourly sums of its oldest hours.
-        for series, sums in _by_series(_hourly_sums(history, measurement, hour_ns)).items():
-            rows = (row for tier in (raw, minutes, hours) for row in tier.get(series, ()))
-            if not any(name in row.fields for row in rows for name in amounts):
-                hours[series] += sums
+        for row in _hourly_sums(history, measurement, hour_ns):
+            if row.series.host not in hosts_with_ledger:
+                hours[row.series].append(row)
         for series in dict.fromkeys([*raw, *minutes, *hours]):
             points = ledger.setdefault(series, {})
             points.update((row.time_ns, row.fields) for row in raw[series])
@@ -82,9 +82,17 @@ def _add_buckets(
         if not sent or any(rest[name] > ROUNDING * whole[name] for name in rest):
             point = whole | {name: max(0, value) for name, value in rest.items()}
             earlier = points.get(last_ns, {})  # a history that has lost rows takes nothing back
-            points[last_ns] = (
-                earlier | point | {n: max(earlier[n], point[n]) for n in earlier.keys() & point}
-            )
+            highest = {name: max(earlier[name], point[name]) for name in earlier.keys() & point}
+            points[last_ns] = earlier | point | highest
+
+
+def _hosts_with_ledger(history: HistoryRows, hour_ns: int) -> set[Host]:
+    hosts = set()
+    for tier in tiers_of(GPU):
+        columns = {"seconds": reduction(tier, "interval_seconds", "sum")}
+        boards = history.select(GPU, tier, hour_ns, columns, "GROUP BY series")
+        hosts |= {board.series.host for board in boards}
+    return hosts
 
 
 def _roll_ups(history: HistoryRows, measurement: str, tier: Tier, hour_ns: int) -> Iterator[Row]:

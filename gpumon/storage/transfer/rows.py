@@ -13,10 +13,19 @@ from gpumon.storage.sqlite import tiers
 from gpumon.storage.sqlite.tiers import RAW, Tier
 
 
+class Host(NamedTuple):
+    series_name: str
+    name: str
+
+
 class Series(NamedTuple):
     name: str
     measurement: str
     tags: Tags  # sorted, with `host` and the user's own tags
+
+    @property
+    def host(self) -> Host:
+        return Host(self.name, dict(self.tags).get("host", ""))
 
 
 class Row(NamedTuple):

@@ -27,11 +27,11 @@ def hourly_sums(ledger: Ledger, history: HistoryRows, hour_ns: int) -> Iterator[
         if series.measurement == GPU and "interval_seconds" in totals:
             marks = _mark_series(series)
             seconds[marks] = max(seconds[marks], totals["interval_seconds"])
-    booked_hosts = {_host(marks) for marks in seconds}  # only a daemon stores sums
+    booked_hosts = {marks.host for marks in seconds}  # only a daemon stores sums
     readings = {each: _readings(history, each, hour_ns) for each in SUMS_OF}
     by_user = defaultdict(list)
     for series, totals in sums.items():
-        if _host(series) in booked_hosts:
+        if series.host in booked_hosts:
             time_ns = _time_of(series, hour_ns)
             fields = totals | readings[series.measurement].get(series, {})
             if fields:
@@ -41,9 +41,9 @@ def hourly_sums(ledger: Ledger, history: HistoryRows, hour_ns: int) -> Iterator[
     for (series, time_ns), parts in by_user.items():
         yield Row(series, time_ns, merge(USER_SUMS, parts))
     yield from (stored_marks := list(history.raw(SUMS, hour_ns)))
-    marked_hosts = {_host(mark.series) for mark in stored_marks}
+    marked_hosts = {mark.series.host for mark in stored_marks}
     for marks, booked in seconds.items():
-        if _host(marks) not in marked_hosts:
+        if marks.host not in marked_hosts:
             is_whole = abs(booked / HOUR_SECONDS - 1) <= WHOLE_HOUR_SLACK
             fields = {"sums_opened": 1, "sums_whole": int(is_whole)}
             yield Row(
@@ -80,16 +80,12 @@ def _readings(history: HistoryRows, measurement: str, hour_ns: int) -> dict[Seri
     }
 
 
-def _host(series: Series) -> tuple[str, str | None]:
-    return series.name, dict(series.tags).get("host")
-
-
 def _time_of(series: Series, hour_ns: int) -> int:
     """Returns a time in the hour's first minute that is the host's own, and the same each time.
 
     All hosts share the series of the users' sums, and only their times keep them apart.
     """
-    return hour_ns + random.Random(_host(series)[1]).randrange(MINUTE)
+    return hour_ns + random.Random(series.host.name).randrange(MINUTE)
 
 
 def _mark_series(gpu: Series) -> Series:
