@@ -1,6 +1,7 @@
 """The arguments of `gpumon serve`."""
 
 import signal
+import time
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,8 @@ import click
 
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import settings_from, settings_options
-from gpumon.config import parsing
 from gpumon.config.settings import PRICE_OPTIONS
-from gpumon.model.errors import UsageError
+from gpumon.model.errors import Failure
 
 _WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notify", "alert_rules")
 
@@ -24,21 +24,25 @@ def command(listener: str | None, **options: Any) -> None:
     With --notify, also send alerts for every host in the store.
     """
     from gpumon.config.exposure import DEFAULT_LISTENER
-    from gpumon.daemon.log_thread import logging_in_background
+    from gpumon.daemon.log_thread import exit_if_output_is_stuck, logging_in_background
+    from gpumon.sampling.self_check import CHECK_SECONDS, SelfCheck
     from gpumon.web.server import serving
 
-    settings = settings_from(options)
-    try:
-        address = parsing.listener(listener) if listener else settings.web or DEFAULT_LISTENER
-    except ValueError as error:
-        raise UsageError(f"The address to listen on: {error}.") from None
+    settings = settings_from(options | {"web": listener or None}, positional=["web"])
+    address = settings.web or DEFAULT_LISTENER
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with (
             logging_in_background("%(asctime)s %(levelname)s %(message)s"),
+            SelfCheck() as self_check,
+            settings.naming_origin("web", "notify"),
             serving(replace(settings, web=address), "gpumon serve"),
         ):
             while True:
-                signal.pause()
+                time.sleep(CHECK_SECONDS)
+                self_check.check()
+    except Failure:
+        exit_if_output_is_stuck(1)
+        raise
     except KeyboardInterrupt:
         pass

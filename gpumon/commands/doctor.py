@@ -5,17 +5,19 @@ import os
 import time
 from collections.abc import Iterator
 
+from gpumon.commands.doctor_messages import check_messages, has_messages
 from gpumon.commands.probe import probe_local
 from gpumon.config.settings import OPTIONS, SECRETS, Endpoint, Settings
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
-from gpumon.model.errors import Failure, UsageError
+from gpumon.model.errors import Failure
 from gpumon.model.events import EventKind
 from gpumon.model.formats import short_size
 from gpumon.model.metric import LEDGER, TICK
 from gpumon.model.periods import HOUR, MINUTE, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.model.states import Health, word
+from gpumon.queries import deduplication
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
 from gpumon.queries.fleet import GpuNow, read_fleet
 from gpumon.storage.choice import open_reader, service_folder
@@ -37,7 +39,7 @@ def run_checks(settings: Settings, sends_test: bool = False) -> dict[str, Iterat
         "Settings": check_settings(settings),
         "Storage": check_store(settings),
         "Daemon": check_daemon(settings),
-        **({"Messages": check_receivers(settings, sends_test)} if settings.notify else {}),
+        **({"Messages": check_messages(settings, sends_test)} if has_messages(settings) else {}),
     }
 
 
@@ -119,10 +121,14 @@ def check_store(settings: Settings) -> Iterator[Check]:
     try:
         if endpoint := settings.endpoint:
             yield from _check_spool(settings, endpoint)
-            checks = list(_check_server(Server(endpoint, timeout=5), settings.has_shared_login))
+            with contextlib.closing(Server(endpoint, timeout=5)) as server:
+                identity = admin.identify(server)
+                checks = list(_check_server(server, identity, settings.has_shared_login))
             yield from checks
             if checks[-1].level == OK:
                 yield _check_read(settings)
+            if identity.kind == admin.VICTORIA:
+                yield from _check_deduplication(settings, endpoint)
         else:
             history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
@@ -144,8 +150,8 @@ def _check_spool(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
         yield Check(OK, "No backlog waits in the spool")
 
 
-def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
-    identity, endpoint = admin.identify(server), server.endpoint
+def _check_server(server: Server, identity: admin.Identity, is_shared: bool) -> Iterator[Check]:
+    endpoint = server.endpoint
     yield Check(OK, f"{endpoint.url} is {identity.kind} {identity.version}".rstrip())
     if identity.clock is not None:
         skew = time.time() - (identity.clock + 0.5)  # the server's time is rounded down
@@ -170,11 +176,15 @@ def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
     elif reply.status == 403 and is_shared:
         yield Check(OK, "This machine's login may only read, so your runs go to your own history")
     elif reply.status == 403:
-        yield Check(PROBLEM, f"This user may not write ({answer}). Ask an admin for the right.")
+        yield Check(
+            PROBLEM,
+            f"This user may not write ({answer}). Ask an admin for the right."
+            f" {endpoint.login_origin}",
+        )
     elif reply.status == 404 and identity.generation:
         yield _missing_database(server, identity)
     else:
-        yield Check(PROBLEM, f"A write gets {answer}. Check the URL's port and path.")
+        yield Check(PROBLEM, server.refusal(reply, "Check the URL's port and path."))
 
 
 def _check_read(settings: Settings) -> Check:
@@ -190,14 +200,34 @@ def _check_read(settings: Settings) -> Check:
     return Check(OK, "top and report can read it")
 
 
+def _check_deduplication(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
+    """Asks for the server's flags. A cluster or a proxy hides them, so the points are read too."""
+    is_thinned = False
+    with (
+        contextlib.suppress(Failure),  # the check of reading reports this
+        contextlib.closing(open_reader(settings, timeout=10)) as reader,
+    ):
+        if not reader.keeps_events:
+            return  # the server scrapes counters, which deduplication does not harm
+        is_thinned = deduplication.drops_recent_points(reader, time.time_ns())
+    flag = admin.harmful_deduplication(endpoint)
+    if flag or is_thinned:
+        sign = f"It runs with {flag}" if flag else "Points are missing among the newest"
+        text = f"The server drops points that reports need. {sign}. {deduplication.REMEDY}"
+        yield Check(PROBLEM, text)
+
+
 def _missing_database(server: Server, identity: admin.Identity) -> Check:
     missing = f"The database {server.endpoint.database} does not exist"
+    origin = server.endpoint.database_origin
     if identity.generation == "1":
         try:
             server.query("SHOW USERS")  # needs admin rights, as CREATE DATABASE does
         except Failure:
-            return Check(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
-    return Check(NOTE, f"{missing} yet; gpumon creates it when it starts")
+            return Check(
+                PROBLEM, f"{missing}, and this user may not create it. Ask an admin. {origin}"
+            )
+    return Check(NOTE, f"{missing} yet; gpumon creates it when it starts. {origin}")
 
 
 def check_daemon(settings: Settings) -> Iterator[Check]:
@@ -229,24 +259,4 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
             PROBLEM,
             "Two daemons with different settings have recorded the same GPU in the last 10 minutes,"
             " so time and energy count twice. Stop one, or give it another --series_name.",
-        )
-
-
-def check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
-    from gpumon.alerts.delivery import send_now
-    from gpumon.alerts.messages import trial_message
-    from gpumon.alerts.receivers import open_receivers
-
-    try:
-        receivers = open_receivers(settings.notify)
-    except UsageError as error:
-        yield Check(PROBLEM, str(error))
-        return
-    problems = send_now(receivers, trial_message(settings)) if sends_test else {}
-    success = "took a test message" if sends_test else "has a valid URL; --send_test tries it"
-    for each in receivers:
-        yield (
-            Check(PROBLEM, problems[each])
-            if each in problems
-            else Check(OK, f"{each.name} {success}")
         )
