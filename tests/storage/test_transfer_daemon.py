@@ -11,7 +11,7 @@ from tests.history import stored
 from tests.releases.answers import ask
 from tests.releases.staging import HOST, Script
 from tests.standin import Process
-from tests.storage.test_transfer import Transfer
+from tests.storage.transfers import Transfer
 from tests.stores import agent, gpu
 from tests.support import wait_for
 

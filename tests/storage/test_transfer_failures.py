@@ -11,7 +11,7 @@ from gpumon.model.periods import DAY
 from gpumon.storage.influx.client import NetworkFault
 from gpumon.storage.sqlite.database import FILE_NAME
 from gpumon.storage.transfer import PointsRefused, send_history, sending
-from tests.storage.test_transfer import WHOLE, Transfer, bill, nearly
+from tests.storage.transfers import WHOLE, Transfer, bill, nearly
 from tests.stores import at, gpu, held_hour
 from tests.support import free_port
 

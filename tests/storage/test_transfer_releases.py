@@ -8,7 +8,7 @@ import pytest
 from tests.releases.answers import ask, differences
 from tests.releases.recorded import releases, unpack
 from tests.releases.staging import DAY_NS, TODAY_NS, Clock
-from tests.storage.test_transfer import Transfer
+from tests.storage.transfers import Transfer
 
 
 def from_server(words, transfer):
