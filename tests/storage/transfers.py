@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import random
-import sqlite3
 from collections import Counter
 
 import pytest
@@ -11,9 +9,8 @@ import pytest
 from gpumon.accounting.prices import Prices
 from gpumon.config.settings import load_settings
 from gpumon.demo.simulation import simulate
-from gpumon.model.catalogue import CATALOGUE, GPU, JOB, PROCESS, PROCESS_SUMS, RAW
+from gpumon.model.catalogue import GPU, JOB, RAW
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
-from gpumon.queries.board import full_board_report
 from gpumon.queries.job import read_job
 from gpumon.queries.jobs import list_jobs
 from gpumon.queries.report import NothingRecorded, build_report
@@ -24,7 +21,7 @@ from gpumon.storage.sqlite.database import FILE_NAME, connect
 from gpumon.storage.transfer import send_history, sending
 from gpumon.views.json_shapes import as_json, report_shape
 from tests.stack import queries
-from tests.stores import Store, at, held_hour, holder
+from tests.stores import Store, at
 
 HOURS = 9
 WHOLE = Period(at(0), at(HOURS * 3600))
