@@ -65,6 +65,11 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
         summary, lack = summary._replace(gpus=[], total=total), _THINNED
     elif summary.gpus:
         lack = _lack_of_readings(reader, period, own_period(reader, parts, period, step_ns))
+        # The roll-ups that a local history has sent to a server have a ledger, but no readings.
+        lacks_use = summary.total.utilization_percent is None
+        if not lack and lacks_use and row.utilization_percent is not None:
+            total = with_listed_totals(summary.total, row)
+            summary, lack = summary._replace(total=total), NO_READINGS
     else:
         summary, lack = summary._replace(total=with_listed_totals(summary.total, row)), NO_READINGS
     if lack and row.utilization_percent is not None:
