@@ -78,8 +78,9 @@ def _columns(measurement: str, tier: Tier) -> dict[str, str]:
     }
 
 
-def oldest_ns(database: sqlite3.Connection, table: str) -> int | None:
-    oldest: int | None = database.execute(f"SELECT min(time_ns) FROM {table}").fetchall()[0][0]
+def oldest_ns(database: sqlite3.Connection, table: str, start_ns: int = 0) -> int | None:
+    query = f"SELECT min(time_ns) FROM {table} WHERE time_ns >= ?"
+    oldest: int | None = database.execute(query, (start_ns,)).fetchall()[0][0]
     return oldest
 
 
