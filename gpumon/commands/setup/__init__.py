@@ -1,0 +1,1 @@
+"""What `gpumon setup` does: lists of steps that install or remove the services."""
