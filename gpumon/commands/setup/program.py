@@ -1,6 +1,5 @@
 """Where the gpumon command is installed, and whether the service and all users can run it."""
 
-import os
 import re
 import stat
 import sys
@@ -61,7 +60,11 @@ def install_steps() -> list[Step]:
     program, link = program_path(), system_path(_LINK)
     steps = []
     if environment := _environment():  # pip follows root's umask, which may be 077
-        steps += [command("chmod", "-R", "go+rX", environment, is_done=_is_open_to_all)]
+        parts = [environment / name for name in ("bin", "lib", "pyvenv.cfg")]
+        steps += [
+            command("chmod", "go+rX", environment, is_done=lambda: _are_readable([environment])),
+            command("chmod", "-R", "go+rX", *parts, is_done=lambda: _are_readable(_below(parts))),
+        ]
     return [*steps, command("ln", "-sfn", program, link, is_done=lambda: _is_linked(link))]
 
 
@@ -75,9 +78,12 @@ def _environment() -> Path | None:
     return Path(sys.prefix).resolve() if sys.prefix != sys.base_prefix else None
 
 
-def _is_open_to_all() -> bool:
-    paths = (Path(sys.prefix), *Path(sys.prefix).rglob("*"))
-    return all(os.lstat(path).st_mode & stat.S_IROTH for path in paths)
+def _below(paths: list[Path]) -> list[Path]:
+    return [each for path in paths for each in (path, *path.rglob("*"))]
+
+
+def _are_readable(paths: list[Path]) -> bool:
+    return all(path.lstat().st_mode & stat.S_IROTH for path in paths)
 
 
 def _is_linked(link: Path) -> bool:

@@ -18,6 +18,14 @@ PUBLIC, PRIVATE, EXECUTABLE = 0o644, 0o600, 0o755
 Say = Callable[[str], None]
 
 
+class Dialog(NamedTuple):
+    """How setup talks to the person who runs it."""
+
+    say: Say
+    confirm: Callable[[str], bool]
+    ask: Callable[[str, bool], str]  # takes the question, and whether the answer is secret
+
+
 class SetupFault(Enum):
     NO_ROOT = auto()
     NO_SYSTEMD = auto()
@@ -27,6 +35,8 @@ class SetupFault(Enum):
     UNSUITABLE_STORE = auto()
     NO_CONSENT = auto()
     OPEN_STORE = auto()
+    UNIT_STOPPED = auto()
+    NO_SERVER = auto()
     STEP_FAILED = auto()
 
 
@@ -42,7 +52,7 @@ class Step(NamedTuple):
 def print_steps(steps: Sequence[Step], say: Say) -> None:
     for step in steps:
         try:
-            remark = "  (nothing to do)" if step.is_done() else ""
+            remark = "  (not needed at present)" if step.is_done() else ""
         except (OSError, Failure):  # only root can tell
             remark = ""
         say(step.title + remark)
@@ -88,14 +98,17 @@ def succeeds(*words: str | Path) -> bool:
 
 
 def wait_for(attempt: Callable[[], object], seconds: float) -> None:
-    """Calls `attempt` until it raises no Failure. After `seconds`, its Failure is passed on."""
+    """Calls `attempt` until it raises no Failure. After `seconds`, its Failure is passed on.
+
+    The Failure of a unit that has stopped is passed on at once.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:
             attempt()
             return
         except Failure as error:
-            if error.cause is SetupFault.STEP_FAILED or time.monotonic() > deadline:
+            if error.cause is SetupFault.UNIT_STOPPED or time.monotonic() > deadline:
                 raise
         time.sleep(0.5)
 

@@ -35,16 +35,24 @@ def write_unit_file(path: Path, text: str) -> Step:
     return write_file(path, HEADER + text)
 
 
+def is_installed(unit: str) -> bool:
+    return unit_path(unit).exists()
+
+
 def start_steps(unit: str) -> list[Step]:
     """Returns the steps that run the unit with its new files, now and after each boot."""
     return [RELOAD, command("systemctl", "enable", unit), command("systemctl", "restart", unit)]
 
 
 def removal_steps(unit: str) -> list[Step]:
-    path = unit_path(unit)
     return [
-        command("systemctl", "disable", "--now", unit, is_done=lambda: not path.exists()),
-        remove_file(path),
+        command("systemctl", "disable", "--now", unit, is_done=lambda: not is_installed(unit)),
+        Step(
+            f"systemctl reset-failed {unit}",
+            lambda: succeeds("systemctl", "reset-failed", unit),
+            lambda: not is_installed(unit),
+        ),
+        remove_file(unit_path(unit)),
     ]
 
 
@@ -56,7 +64,7 @@ def raise_if_stopped(unit: str) -> None:
     """Raises Failure if the unit has given up. A unit that restarts may still succeed."""
     state = call("systemctl", "show", "--property=ActiveState", "--value", unit).strip()
     if state in ("failed", "inactive"):
-        raise Failure(f"{unit} has stopped. {log_hint(unit)}", SetupFault.STEP_FAILED)
+        raise Failure(f"{unit} has stopped. {log_hint(unit)}", SetupFault.UNIT_STOPPED)
 
 
 def log_hint(unit: str) -> str:
