@@ -14,7 +14,7 @@ endef
 
 .DEFAULT_GOAL := help
 .PHONY: help start run demo stop remove clean dashboards manifests
-.PHONY: test test-fast test-all test-panels test-server test-gpu test-stack bench lint servers
+.PHONY: test test-fast test-all test-panels test-server test-gpu test-stack test-vm bench lint servers
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -50,7 +50,7 @@ test: lint servers ## Check style and types, and run the tests
 
 test-fast: $(call installed,test) ## Check style and layers, and run the tests that need no other program
 	$(style_and_layers)
-	$(python) -m pytest -n 4 -m 'not (slow or gpu or frameworks or panels)' --durations=5 $(ARGS)
+	$(python) -m pytest -n 4 -m 'not (slow or gpu or frameworks or panels or vm)' --durations=5 $(ARGS)
 
 test-all: test $(call installed,frameworks) ## Then also the framework tests (a large download)
 	@scripts/install-visdom $(python)
@@ -59,6 +59,9 @@ test-all: test $(call installed,frameworks) ## Then also the framework tests (a 
 test-panels: $(call installed,test) servers ## Draw the dashboards with Grafana's libraries (needs npm)
 	@scripts/build-panels
 	$(python) -m pytest -n 2 -m panels tests/panels $(ARGS)
+
+test-vm: $(call installed,test) servers ## Test on a booted Debian (needs root, QEMU and mmdebstrap)
+	$(python) -m pytest -m vm tests/vm --durations=10 $(ARGS)
 
 test-server: $(call installed,test) ## Run the tests of every store on the InfluxDB at TEST_SERVER=URL
 	@test -n "$$TEST_SERVER" || { echo "Set TEST_SERVER=http://USER:PASSWORD@HOST:PORT."; exit 2; }

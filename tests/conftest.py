@@ -40,6 +40,11 @@ for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(_number, lambda *_: None)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "vm: boots Debian under QEMU; run by `make test-vm`")
+    config.addinivalue_line("markers", "vm_core: the part of those that CI runs")
+
+
 def _needs_a_process(item):
     """Whether a test needs a server, a browser, the gpumon command or another program."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
@@ -52,6 +57,10 @@ def _needs_a_process(item):
 def pytest_collection_modifyitems(items):
     for item in filter(_needs_a_process, items):
         item.add_marker("slow")
+    for item in items:
+        if item.path.parent.name == "vm":
+            item.add_marker("vm")
+            item.add_marker(pytest.mark.timeout(1800))  # emulation is slow
     # A process cannot unload the stand-in, so tests of the real driver go first.
     items.sort(key=lambda item: item.get_closest_marker("gpu") is None)
 

@@ -65,12 +65,13 @@ def program(name):
 class Running:
     """A command in the background, with stdout and stderr together in one file."""
 
-    def __init__(self, command, log, env=None):
+    def __init__(self, command, log, env=None, pass_fds=()):
         self._log = log
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 command,
                 env=env,
+                pass_fds=pass_fds,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

@@ -18,6 +18,8 @@ BUILDS = {
     "old": ["-DOLD_DRIVER"],  # like R470
     "early_535": ["-DEARLY_535"],  # has the symbol that gives away 32-byte process records
     "no_processes": ["-DNO_PROCESSES"],
+    # For tests/vm, where services and containers get no variable from a test.
+    "guest": ['-DSTATE_PATH="/dev/shm/standin/nvml-state"'],
     "missing": None,  # a file that cannot be loaded, which also hides a real driver
 }
 

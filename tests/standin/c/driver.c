@@ -24,8 +24,12 @@ void standin_attach(const char *path) {
     shared = mapped == MAP_FAILED ? NULL : mapped;
 }
 
+#ifndef STATE_PATH
+#define STATE_PATH getenv(STATE_VARIABLE)
+#endif
+
 __attribute__((constructor)) static void attach_on_load(void) {
-    standin_attach(getenv(STATE_VARIABLE));
+    standin_attach(STATE_PATH);
 }
 
 int64_t now_ns(clockid_t clock) {
