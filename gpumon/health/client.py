@@ -30,7 +30,7 @@ class HealthClient(HealthStage):
 
     def __init__(self, settings: Settings, system_only: bool = False) -> None:
         self.host: Fields = {}
-        self.live_statuses: Sequence[HealthStatus] = ()
+        self._statuses: Sequence[HealthStatus] = ()  # also of daemons that have stopped
         self._has_own_verdicts = True  # on some GPU that no daemon watches
         self._system_only = system_only
         self._poller: Poller | None = None
@@ -45,11 +45,18 @@ class HealthClient(HealthStage):
         self._read_files()
         self._poller = Poller(self._read_files, POLL_SECONDS, PartErrors())
 
+    @property
+    def live_statuses(self) -> list[HealthStatus]:
+        return [status for status in self._statuses if status.is_live]
+
     def process(self, sample: Sample) -> Sample:
+        statuses = self._statuses  # another thread replaces it
+        if sample.tick.depth is Depth.FULL:
+            self._evaluator.follow_daemons(_published_records(statuses))
         evaluated, self._unstored_events = self._evaluate(sample).points, []
         if sample.tick.depth is not Depth.FULL:
             return without_xid_count(sample)
-        live = self.live_statuses
+        live = [status for status in statuses if status.is_live]
         whole = [status for status in live if status.covers_all_gpus]
         self.host = reported_host(whole) if whole else self.host_fields()
         reported = reported_gpus(live).values()
@@ -85,7 +92,7 @@ class HealthClient(HealthStage):
         super().close()
 
     def _read_files(self) -> None:
-        self.live_statuses = [each for each in read_statuses(self._system_only) if each.is_live]
+        self._statuses = read_statuses(self._system_only)
         self._cleared_ns = self._requests.read()
 
 
@@ -118,9 +125,11 @@ def _known_records(settings: Settings, statuses: Sequence[HealthStatus]) -> dict
         records = FaultStore(settings.state_folder).load()
     except UsageError:  # there is no home folder
         records = {}
-    for status in reversed(statuses):
-        records |= status.records
-    return records
+    return records | _published_records(statuses)
+
+
+def _published_records(statuses: Sequence[HealthStatus]) -> dict[str, Record]:
+    return {key: record for each in reversed(statuses) for key, record in each.records.items()}
 
 
 def _with_reported_verdict(gpu: Point, reported: Iterable[Point]) -> Point:

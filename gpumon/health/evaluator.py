@@ -87,6 +87,12 @@ class HealthEvaluator:
             return {"host_health_reason": self._why_no_driver}
         return {"host_health": int(record.health), "host_health_reason": record.reason}
 
+    def follow_daemons(self, records: Mapping[str, Record]) -> None:
+        """Keeps up with the daemons' Xids, which must still count after a daemon has stopped."""
+        for key, record in records.items():
+            self._faults_by_key(key).follow_daemon(record)
+        self._is_all_well &= not self.has_problems
+
     def evaluate(
         self,
         tick: Tick,

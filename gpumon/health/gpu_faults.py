@@ -36,6 +36,7 @@ class GpuFaults:
         self.resolution = ""  # why problems have ended, for the next event
         self._debounce_faults = debounce_faults
         self._last_xids: dict[int, tuple[int, int, bool]] = {}  # time, health, from the kernel log
+        self._daemons_xids: dict[str, Problem] = {}  # as `follow_daemon` last got them
         self._debounces: dict[str, Debounce] = {}
         self._rates = CounterRates()
         self._seen_from_start = set(RULES)  # the rules that have fired on every sample so far
@@ -61,6 +62,18 @@ class GpuFaults:
             self._last_xids[code] = (time_ns, health, is_from_log)
             self.xid_count += 1
         return not is_repeat
+
+    def follow_daemon(self, daemons: Record) -> None:
+        """Takes over the Xids that a daemon has found or resolved since the last call."""
+        record, before = self.record, self._daemons_xids
+        now = {key: problem for key, problem in daemons.problems.items() if key.startswith(XID)}
+        for key in before.keys() - now.keys():
+            record.problems.pop(key, None)
+        for key, problem in now.items() - before.items():
+            if problem.last_ns > record.cleared_ns:
+                record.problems[key] = problem
+        record.tags, record.address = record.tags or daemons.tags, record.address or daemons.address
+        self._daemons_xids = now
 
     def resolve_xids(self, before_ns: int, resolution: str) -> None:
         for key, problem in list(self.record.problems.items()):
