@@ -77,3 +77,11 @@ def guest(boot):
 @pytest.fixture(scope="module")
 def second_guest(boot, guest):
     return boot(2)
+
+
+@pytest.fixture(scope="module")
+def service(guest):
+    """`guest`, after plain `gpumon setup`."""
+    guest.install()
+    guest.run("/opt/gpumon/bin/gpumon setup")
+    return guest

@@ -1,6 +1,7 @@
 """The disk that a guest mounts at /mnt/host. It is made anew from the working tree in each run."""
 
 import compileall
+import itertools
 import shutil
 import sys
 from pathlib import Path
@@ -63,7 +64,7 @@ def _dependencies(tree, release):
     def build(folder):
         download = [*PIP, "download", "--only-binary=:all:", "--dest", folder / "wheels"]
         run(*download, "pip", "wheel", *needed, *optional)
-        run(*download, *sum(_requirements(release), []))
+        run(*download, *itertools.chain(*_requirements(release)))
         target = ["--find-links", folder / "wheels", "--target", folder / "site-packages"]
         run(*PIP_INSTALL, *target, "pip", *needed)
 

@@ -29,7 +29,7 @@ def debian(target, packages):
         f"--include={','.join(packages.split())}",
         *(f"--aptopt={file}" for file in sorted(apt.glob("apt.conf.d/*")) if _is_access(file)),
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
-        _release(),
+        release(),
         target,
         *sources,
     )
@@ -37,10 +37,10 @@ def debian(target, packages):
 
 def image():
     """Return the folder that holds disk.img, vmlinuz and initrd.img."""
-    return cached("image", (_release(), PACKAGES, OFFERED, LEFT_OUT, RECIPE.read_text()), _build)
+    return cached("image", (release(), PACKAGES, OFFERED, LEFT_OUT, RECIPE.read_text()), _build)
 
 
-def _release():
+def release():
     return platform.freedesktop_os_release()["VERSION_CODENAME"]
 
 

@@ -1,0 +1,4 @@
+# Stands in for the official InfluxDB image.
+FROM debian
+COPY start /start
+CMD ["/start"]
