@@ -60,8 +60,8 @@ test-panels: $(call installed,test) servers ## Draw the dashboards with Grafana'
 	@scripts/build-panels
 	$(python) -m pytest -n 2 -m panels tests/panels $(ARGS)
 
-test-vm: $(call installed,test) servers ## Test on a booted Debian (needs root, QEMU and mmdebstrap)
-	$(python) -m pytest -m vm tests/vm --durations=10 $(ARGS)
+test-vm: $(call installed,test) servers ## Test on a booted Debian (needs Debian, root, QEMU and mmdebstrap)
+	$(python) -m pytest -n 2 --dist loadfile -m vm tests/vm --durations=10 $(ARGS)
 
 test-server: $(call installed,test) ## Run the tests of every store on the InfluxDB at TEST_SERVER=URL
 	@test -n "$$TEST_SERVER" || { echo "Set TEST_SERVER=http://USER:PASSWORD@HOST:PORT."; exit 2; }

@@ -1,13 +1,10 @@
-"""The Compose files and the image's steps, as far as they go without a Docker engine."""
+"""The settings of the Compose files. tests/vm/test_docker.py runs the main file and the image."""
 
 import base64
 import http.client
 import os
 import re
-import shlex
 import shutil
-import subprocess
-import sys
 
 import pytest
 
@@ -16,7 +13,6 @@ from tests.servers import VictoriaServer
 from tests.stack.project import Project
 from tests.stack.queries import GRAFANA
 from tests.support import ROOT, Running, free_port, program, wait_for
-from tests.web.client import get
 
 
 @pytest.fixture
@@ -61,11 +57,8 @@ def test_the_example_file_takes_the_command_to_the_stack():
     assert settings.series_name == "gpuseries"
 
 
-def test_the_agent_sees_the_host_and_its_gpus(project):
+def test_every_variable_of_the_daemon_is_a_setting(project):
     agent = project.services()["gpumon"]
-    assert (agent["pid"], agent["uts"]) == ("host", "host")
-    assert agent["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
-    assert mounts(agent)["/var/lib/gpumon"] == ("volume", "spool")
     names = {key.removeprefix("GPUMON_").lower() for key in agent["environment"]}
     assert names <= {*OPTIONS, "tag"}
 
@@ -113,62 +106,6 @@ def test_grafana_gets_every_variable_of_its_data_source(project, override):
     environment = project.services(override)["grafana"]["environment"]
     text = (GRAFANA / environment["GPUMON_STORE"] / "datasource.yml").read_text()
     assert all(environment[name] for name in re.findall(r"\$(\w+)", text))
-
-
-def install_as_the_dockerfile_does(root):
-    """Its COPY and pip steps, under `root`. The dependencies are this environment's."""
-    dockerfile = (ROOT / "Dockerfile").read_text()
-    allowed = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
-    for *sources, target in map(str.split, re.findall(r"^COPY (.+)", dockerfile, re.MULTILINE)):
-        assert set(sources) <= set(allowed)
-        (root / target[1:]).parent.mkdir(parents=True, exist_ok=True)
-        if target.endswith("/"):
-            (root / target[1:]).mkdir(exist_ok=True)
-        subprocess.run(["cp", "-R", *sources, root / target[1:]], cwd=ROOT, check=True)
-    *pip, source = shlex.split(re.search(r"^RUN (pip [^&]+)", dockerfile, re.MULTILINE)[1])
-    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--target", root / "site"]
-    subprocess.run([sys.executable, "-m", *pip, *offline, f"{root}{source}"], check=True)
-    return root / "site"
-
-
-def test_the_images_steps_and_the_services_command(project, driver, own_influx, tmp_path):
-    site = install_as_the_dockerfile_does(tmp_path / "image")
-    services = project.services()
-    agent, server = services["gpumon"], services["influxdb"]["environment"]
-    login = server["INFLUXDB_ADMIN_USER"], server["INFLUXDB_ADMIN_PASSWORD"]
-    assert login == (own_influx.username, own_influx.password)
-    environment = os.environ | {key: value for key, value in agent["environment"].items() if value}
-    environment |= {"GPUMON_HOST": own_influx.url, "GPUMON_PROMETHEUS": str(free_port())}
-    environment["PYTHONPATH"] = str(site)
-
-    def is_healthy():
-        check = [sys.executable, *agent["healthcheck"]["test"][2:]]
-        return subprocess.run(check, env=environment, capture_output=True).returncode == 0
-
-    assert not is_healthy()
-    own_influx.query("CREATE DATABASE gpudb")
-    running = Running([site / "bin/gpumon", *agent["command"]], tmp_path / "log", environment)
-    try:
-        running.wait_until(is_healthy, "health")
-        assert running.stop() == 0
-    finally:
-        running.kill()
-    assert len(own_influx.query("SELECT last(up) FROM gpuseries GROUP BY uuid", "gpudb")) == 2
-
-
-def test_the_pages_service_reads_with_the_read_only_login(project, gpumon, own_influx):
-    project.configure(INFLUXDB_READ_USER_PASSWORD="two")
-    service, port = project.services()["web"], free_port()
-    own_influx.query("CREATE DATABASE gpudb; CREATE USER grafana WITH PASSWORD 'two'")
-    own_influx.query("GRANT READ ON gpudb TO grafana")
-    gpumon(own_influx.url, "admin", "pw", "gpudb", "--demo", "--series_name=a", "--duration=0.1")
-    environment = service["environment"] | {"GPUMON_HOST": own_influx.url}
-    command = [word.replace("0.0.0.0:9836", str(port)) for word in service["command"]]
-    running = gpumon.start(*command, env=environment | {"GPUMON_SERIES_NAME": "a_demo"})
-    running.wait_for_output("The pages are at")
-    assert len(get(port, "/api/v1/top").json["hosts"][0]["gpus"]) == 8
-    check = service["healthcheck"]["test"][-1].replace("9836", str(port))
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 
 def test_vmauth_lets_agents_write_and_grafana_read(project, gpumon, tmp_path):

@@ -21,11 +21,11 @@ def top(guest, user):
     return guest.json("gpumon top --json", user)["hosts"][0]["gpus"]
 
 
-def find_job(guest, user, options="", **expected):
-    """Wait until `gpumon jobs` lists a job with these values, and return the job."""
+def find_job(guest, options="", **expected):
+    """Wait until bob's `gpumon jobs` lists a job with these values, and return the job."""
 
     def found():
-        answer = guest.json(f"gpumon jobs --json {options} || echo {{}}", user)
+        answer = guest.json(f"gpumon jobs --json {options} || echo {{}}", "bob")
         return next((j for j in answer.get("jobs", []) if expected.items() <= j.items()), None)
 
     return guest.wait_for(found)

@@ -14,11 +14,11 @@ PACKAGES = """
     slurmctld slurmd slurm-client munge docker.io
 """
 # The guest's own apt source offers these. They are not installed.
-OFFERED = ["influxdb", "influxdb-client"]
+OFFERED = "influxdb influxdb-client"
 LEFT_OUT = ["/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*"]
 
 
-def debian(target, packages):
+def debian(target, packages, *options):
     """Install a minimal Debian of the host's release into a folder or a .tar file."""
     apt = Path("/etc/apt")
     sources = [*apt.glob("sources.list"), *apt.glob("sources.list.d/*.list")]
@@ -29,6 +29,7 @@ def debian(target, packages):
         f"--include={','.join(packages.split())}",
         *(f"--aptopt={file}" for file in sorted(apt.glob("apt.conf.d/*")) if _is_access(file)),
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in LEFT_OUT),
+        *options,
         release(),
         target,
         *sources,
@@ -37,7 +38,7 @@ def debian(target, packages):
 
 def image():
     """Return the folder that holds disk.img, vmlinuz and initrd.img."""
-    return cached("image", (release(), PACKAGES, OFFERED, LEFT_OUT, RECIPE.read_text()), _build)
+    return cached("image", (release(), Path(__file__).read_text(), RECIPE.read_text()), _build)
 
 
 def release():
@@ -51,8 +52,9 @@ def _is_access(file):
 
 def _build(folder):
     root = folder / "root"
-    debian(root, PACKAGES)
-    _offer_packages(root / "srv/apt")
+    download = f"APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get download {OFFERED}"
+    debian(root, PACKAGES, f'--customize-hook=mkdir "$1/srv/apt" && cd "$1/srv/apt" && {download}')
+    _index_packages(root / "srv/apt")
     run("chroot", root, "sh", "-eu", input=RECIPE.read_text())
     for name in ("vmlinuz", "initrd.img"):
         shutil.copy(next(root.glob(f"boot/{name}-*")), folder / name)
@@ -60,9 +62,7 @@ def _build(folder):
     shutil.rmtree(root)
 
 
-def _offer_packages(folder):
-    folder.mkdir()
-    run("apt-get", "download", *OFFERED, cwd=folder)
+def _index_packages(folder):
     entries = [
         f"{run('dpkg-deb', '--field', deb)}Filename: ./{deb.name}\nSize: {deb.stat().st_size}\n"
         f"SHA256: {hashlib.sha256(deb.read_bytes()).hexdigest()}\n"

@@ -83,7 +83,7 @@ def test_the_daemon_stores_both_gpus_under_the_hosts_name(stack):
 def test_the_daemon_names_a_containers_job_and_its_owner(stack):
     container = stack.run("docker run --detach --user 1001 debian sleep 9999").stdout.strip()
     hold(stack, 0, stack.json(f"docker inspect {container}")[0]["State"]["Pid"])
-    job = find_job(stack, "bob", STORE, id=container[:12])
+    job = find_job(stack, STORE, id=container[:12])
     assert (job["kind"], job["user"], job["name"]) == ("container", "alice", "sleep")
 
 

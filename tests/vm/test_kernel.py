@@ -29,7 +29,7 @@ def test_with_hidepid_the_service_still_knows_the_owner(service, hidepid):
     pid = service.start(f"./{hidepid} 9999", "alice")
     assert service.run(f"cat /proc/{pid}/stat", "bob", check=False).returncode != 0
     hold(service, 0, pid)
-    assert find_job(service, "bob", name=hidepid)["user"] == "alice"
+    assert find_job(service, name=hidepid)["user"] == "alice"
 
 
 def test_with_hidepid_a_hidden_process_still_holds_its_gpu(service, hidepid):

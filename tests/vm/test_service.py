@@ -15,7 +15,7 @@ def handed_out(guest):
 
 def test_a_user_sees_another_users_job(service):
     hold(service, 1, service.start("sleep 9999", "alice"))
-    job = find_job(service, "bob", user="alice")
+    job = find_job(service, user="alice")
     assert (job["kind"], job["name"], job["state"]) == ("program", "sleep", "running")
     assert [holder["user"] for holder in top(service, "bob")[1]["holders"]] == ["alice"]
     assert health(service, "bob") == HEALTHY
@@ -49,7 +49,7 @@ def test_the_fault_holds_while_the_service_is_stopped(service):
     assert health(service, "bob") == FAULTY
     assert [gpu["health"] for gpu in top(service, "bob")] == [FAULTY, HEALTHY]
     assert handed_out(service) == service.driver("gpus[1].uuid")
-    assert find_job(service, "bob", user="alice")["gpu_hours"] > 0
+    assert find_job(service, user="alice")["gpu_hours"] > 0
 
 
 def test_the_fault_holds_while_the_service_restarts(service):

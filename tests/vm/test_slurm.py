@@ -48,12 +48,12 @@ def test_a_job_has_the_owner_name_and_account_that_slurm_knows(cluster):
     job_id = cluster.run(submit, "alice").stdout.strip()
     cluster.wait_for("grep -qx sleep /proc/$(cat ~alice/pid)/comm")
     hold(cluster, 0, int(cluster.read("/home/alice/pid")))
-    job = find_job(cluster, "bob", id=job_id, account="physics")
+    job = find_job(cluster, id=job_id, account="physics")
     assert (job["kind"], job["user"], job["name"]) == ("scheduler", "alice", "one|1")
 
     cluster.run(f"scancel {job_id}", "alice")
     cluster.driver("gpus[0].set_processes([])")
-    find_job(cluster, "bob", id=job_id, state="ended")
+    find_job(cluster, id=job_id, state="ended")
 
 
 def test_a_node_is_drained_for_a_fault_and_resumed_after_it(cluster):
