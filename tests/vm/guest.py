@@ -55,7 +55,8 @@ class Guest:
             ("-netdev", f"socket,id=link,{link}=127.0.0.1:{link_port}"),
             ("-device", f"virtio-net-pci,netdev=link,romfile=,mac=52:54:00:00:00:0{number}"),
         ]
-        command = ["nice", "-n", "10", "qemu-system-x86_64", "-nodefaults"]
+        command = ["setpriv", "--pdeathsig", "KILL"]  # the guest ends even if pytest is killed
+        command += ["nice", "-n", "10", "qemu-system-x86_64", "-nodefaults"]
         command += [str(word) for option in options for word in option]
         with far_end:
             self._qemu = Running(command, folder / "console.log", pass_fds=[far_end.fileno()])

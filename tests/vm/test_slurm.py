@@ -22,7 +22,7 @@ MessageTimeout=60
 BatchStartTimeout=120
 ReturnToService=2
 HealthCheckProgram=/opt/gpumon/bin/slurm-health-check
-HealthCheckInterval=20
+HealthCheckInterval=60
 NodeName=node1 CPUs=4
 PartitionName=gpu Nodes=node1 Default=YES
 """
