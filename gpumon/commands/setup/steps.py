@@ -67,9 +67,10 @@ def run_steps(steps: Sequence[Step], say: Say) -> None:
             if not step.is_done():
                 say(step.title)
                 step.action()
-        except (OSError, Failure, UsageError) as error:
+        except (OSError, Failure, UsageError, KeyboardInterrupt) as error:
+            cause = str(error) or "Setup was interrupted."
             raise Failure(
-                f"Step {number} of {len(steps)} failed: {step.title}\n{error}\nThe steps before it"
+                f"Step {number} of {len(steps)} failed: {step.title}\n{cause}\nThe steps before it"
                 " are done. Remove the cause, and run the same command again to finish.",
                 SetupFault.STEP_FAILED,
             ) from None
