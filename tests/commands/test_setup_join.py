@@ -1,5 +1,6 @@
 """The store's logins and certificate, the join file, and the settings of a machine that joins."""
 
+import json
 import socket
 import ssl
 import time
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.commands.setup import certificate, connection, logins, settings_files
+from gpumon.commands.setup import carried_data, certificate, connection, logins, settings_files
 from gpumon.commands.setup.join_file import Invitation, read_join_file, working_url
 from gpumon.commands.setup.logins import Login
 from gpumon.commands.setup.steps import SetupFault, run_steps
@@ -15,6 +16,7 @@ from gpumon.config import server_receivers
 from gpumon.config.settings import Endpoint, load_settings
 from gpumon.config.shared import system_path
 from gpumon.model.errors import Failure, UsageError
+from tests.commands.bare_influx import BareInflux
 from tests.servers import InfluxServer
 from tests.support import free_port
 
@@ -33,11 +35,6 @@ def connect(invitation, url=URL, is_server=False):
     run_steps(steps, print)
 
 
-class EmptyInflux(InfluxServer):
-    def _prepare(self):
-        """It has no administrator."""
-
-
 @pytest.fixture
 def invitation():
     run_steps(certificate.install_steps(["server.invalid"]), print)
@@ -52,7 +49,7 @@ def store(invitation, tmp_path):
     """An InfluxDB with setup's certificate and logins, and the invitation to it."""
     folder = certificate.authority_path().parent
     files = {"https-certificate": f"{folder}/store.pem", "https-private-key": f"{folder}/store.key"}
-    server = EmptyInflux(tmp_path / "influx", config={"http": files})
+    server = BareInflux(tmp_path / "influx", config={"http": files})
     server.ca_file = certificate.authority_path()
     wanted = logins.saved_or_new_logins()
     with server:
@@ -73,7 +70,7 @@ def test_logins_are_made_beside_an_admins_and_a_second_run_asks_nothing(own_infl
 
 
 def test_a_store_that_ignores_logins_fails_the_proof(tmp_path):
-    with EmptyInflux(tmp_path, config={"http": {"auth-enabled": False}}) as server:
+    with BareInflux(tmp_path, config={"http": {"auth-enabled": False}}) as server:
         wanted = logins.saved_or_new_logins()
         logins.create(endpoint(server), wanted, pytest.fail)
         with pytest.raises(Failure) as caught:
@@ -223,8 +220,21 @@ def test_points_that_waited_for_an_earlier_server_reach_the_new_one(gpumon, driv
     folder = ("--state_dir", system_path("/var/lib/gpumon"), "--duration=0.1")
     gpumon(f"127.0.0.1:{free_port()}", "--series_name=lab", "--hostname=earlier", *folder)
     connect(store, store.urls[0])
-    _stop, move = connection.backlog_steps()
+    move, _ = carried_data.handover_steps()
     run_steps([move], print)
     daemon = gpumon.start("--env_file", system_path(PRIVATE), *folder[:2])
     daemon.wait_until(lambda: '"earlier"' in gpumon("top", "--json").stdout, "earlier points")
     assert move.is_done()
+
+
+def test_a_history_arrives_under_the_servers_series_name(gpumon, driver, store):
+    folder = ("--state_dir", system_path("/var/lib/gpumon"))
+    gpumon(*folder, "--duration=1.5", "--polling_interval=0.1")
+    before = json.loads(gpumon("report", "--json").stdout)["total"]["energy_kwh"]
+    run_steps(carried_data.rename_steps("gpu_measurements", store.series_name), print)
+    connect(store, store.urls[0])
+    run_steps([carried_data.history_step(print)], print)
+    after = json.loads(gpumon("report", "--json").stdout)
+    assert after["series"] == store.series_name
+    assert after["total"]["energy_kwh"] == pytest.approx(before)
+    assert before > 0

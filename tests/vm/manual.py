@@ -31,11 +31,6 @@ def install_with_pip(guest, script, user="root"):
     return guest.run(f"{clone}\n{script}", user, timeout=1500)
 
 
-def add_apprise(guest):
-    """Add the extra `notify` to what `guest.install()` has put there."""
-    guest.run("/opt/gpumon/bin/pip install --no-compile apprise", timeout=900)
-
-
 def start_webhook(guest):
     """Receive the messages for HOOK_URL, each as a line of /home/bob/messages."""
     guest.write("/srv/hook.py", _HOOK)

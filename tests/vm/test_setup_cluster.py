@@ -1,14 +1,17 @@
-"""`gpumon setup --server` on node1, and `--join` on node2. Each test goes on from the one before."""
+"""`gpumon setup --server` on node1, and `--join` on node2. The tests run in order."""
 
+import importlib.util
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
+from .host_disk import make_disk
 from .manual import (
     HOOK_URL,
     SETUP,
-    add_apprise,
     blocks,
     checksums,
     exists,
@@ -19,11 +22,13 @@ from .manual import (
     start_webhook,
 )
 
+APPRISE = ("apprise", "certifi", "charset_normalizer", "idna", "markdown", "oauthlib")
+APPRISE += ("requests", "requests_oauthlib", "yaml")
 BOTH = ["node1", "node2"]
 CURL = "curl --silent --output /dev/null --write-out '%{http_code}' --cacert /etc/gpumon/ca.pem"
 # This asks the store for its databases without a login, from the other machine, all the time.
 WATCHER = """
-while sleep 0.2; do
+while sleep 1; do
     for scheme in http https; do
         curl -sk -m 2 -o /dev/null -w '%{http_code}\\n' $scheme://node1:8086/query?q=SHOW+DATABASES
     done
@@ -32,24 +37,41 @@ done >/home/bob/answers
 
 
 @pytest.fixture(scope="module")
-def server(guest):
-    guest.install()
-    add_apprise(guest)
+def installed(boot, tmp_path_factory):
+    """A function that boots a guest with gpumon and its extra `notify`, which pip is slow at."""
+    folder = tmp_path_factory.mktemp("apprise")
+    for name in APPRISE:
+        source = Path(importlib.util.find_spec(name).origin).parent
+        shutil.copytree(source, folder / "files" / name)
+    disk = make_disk(folder / "files", folder / "disk.img")
+
+    def installed(number):
+        guest = boot(number, [disk])
+        guest.install()
+        guest.run("echo /dev/vdc /srv/apprise ext4 ro,X-mount.mkdir >>/etc/fstab; mount /dev/vdc")
+        guest.run("cd /opt/gpumon/lib/python3*/site-packages; echo /srv/apprise >apprise.pth")
+        return guest
+
+    return installed
+
+
+@pytest.fixture(scope="module")
+def server(installed):
+    guest = installed(1)
     start_webhook(guest)
     guest.write("/etc/gpumon-service.env", f"GPUMON_NOTIFY={HOOK_URL}\n", mode=0o600)
     return guest
 
 
 @pytest.fixture(scope="module")
-def node(second_guest):
+def node(installed, server):
     """A machine that has recorded by itself, with a price, pages and the server's receiver."""
-    second_guest.install()
-    add_apprise(second_guest)
-    second_guest.write("/etc/gpumon.env", "GPUMON_GPU_HOUR_PRICE=2\n")
+    guest = installed(2)
+    guest.write("/etc/gpumon.env", "GPUMON_GPU_HOUR_PRICE=2\n")
     secrets = f"GPUMON_WEB=9836\nGPUMON_NOTIFY={HOOK_URL}\n"
-    second_guest.write("/etc/gpumon-service.env", secrets, mode=0o600)
-    second_guest.run(SETUP)
-    return second_guest
+    guest.write("/etc/gpumon-service.env", secrets, mode=0o600)
+    guest.run(SETUP)
+    return guest
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +181,7 @@ def test_the_manuals_backup_survives_the_loss_of_the_data_and_the_keys(server, n
     assert server.run("systemctl is-active influxdb", check=False).stdout == "inactive\n"
     assert not exists(server, "/etc/gpumon/join.env")
     server.run(
-        "rm -r /var/lib/influxdb/* /var/lib/gpumon /etc/gpumon /etc/systemd/system/influxdb.service.d"
+        "rm -r /var/lib/influxdb/* /var/lib/gpumon /etc/gpumon /etc/systemd/system/influxdb*.d"
     )
     server.run(f"{SETUP} --server", timeout=900)
     assert gpu_hours(server) == 0

@@ -82,9 +82,9 @@ def test_an_influxdb_with_data_is_changed_only_after_a_yes_and_loses_nothing(boo
     guest.wait_for(f"{QUERY} 'q=CREATE DATABASE weather'")
     guest.run(f"""{QUERY} "q=CREATE USER agent WITH PASSWORD 'x'" """)
     guest.run("curl -fsS http://localhost:8086/write?db=weather --data 'rain mm=3'")
-    old = "GPUMON_HOST=localhost\nGPUMON_USERNAME=admin\nGPUMON_PASSWORD=pw\nGPUMON_SERIES_NAME=gpuseries\n"
-    guest.write("/etc/gpumon.env", old)
-    guest.run(SETUP, check=False)  # doctor objects to the open store
+    old = "GPUMON_HOST=localhost\nGPUMON_USERNAME=admin\nGPUMON_PASSWORD=pw\n"
+    guest.write("/etc/gpumon.env", f"{old}GPUMON_SERIES_NAME=gpuseries\n")
+    assert guest.run(SETUP, check=False).returncode == 1  # doctor objects to the open store
     guest.wait_for(lambda: guest.run("gpumon top", "bob", check=False).returncode == 0)
     bill = run_job(guest)
 

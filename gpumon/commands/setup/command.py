@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpumon.commands.setup import (
+    carried_data,
     certificate,
     connection,
     logins,
@@ -20,8 +21,15 @@ from gpumon.commands.setup import (
     units,
 )
 from gpumon.commands.setup.join_file import Invitation, read_join_file, working_url
-from gpumon.commands.setup.steps import Dialog, Say, SetupFault, Step, print_steps, run_steps
-from gpumon.config import parsing
+from gpumon.commands.setup.steps import (
+    Dialog,
+    Say,
+    SetupFault,
+    Step,
+    command,
+    print_steps,
+    run_steps,
+)
 from gpumon.config.settings import SERVICE_FOLDER, Settings
 from gpumon.config.shared import system_path
 from gpumon.model.errors import Failure, UsageError
@@ -31,6 +39,7 @@ _NO_DRIVER = (
     "This machine has no NVIDIA driver, so it gets no recorder. If you install a driver, run gpumon"
     " setup again."
 )
+_NO_PAGES = "The server has the pages, so this machine serves them no longer."
 
 
 class Request(NamedTuple):
@@ -84,59 +93,56 @@ def make_plan(request: Request, dialog: Dialog) -> Plan:
     found = slurm.find_slurm() if has_recorder else None
     advice: list[Callable[[], str]] = [] if has_recorder else [lambda: _NO_DRIVER]
     advice += [lambda: slurm.advice(found)] if found else []
-    settings: list[Step]
-    store_steps: list[Step] = []
-    pages: list[Step] = []
+    steps = [*program.install_steps(), *(recorder.install_steps(found) if has_recorder else [])]
     if is_server:
-        store_steps, settings, pages = _server_steps(request, has_recorder, dialog)
+        steps += _server_steps(request.is_dry_run, has_recorder, dialog)
         advice += [server.advice]
     elif invitation:
         url = invitation.urls[0] if request.is_dry_run else working_url(invitation)
         settings = connection.settings_steps(url, invitation, lambda: invitation.authority, False)
-        if connection.current_value("GPUMON_WEB"):
-            advice += [lambda: "The server has the pages, so this machine serves them no longer."]
+        steps += _switch_steps(settings, invitation.series_name, has_recorder)
+        advice += [lambda: _NO_PAGES] if connection.current_value("GPUMON_WEB") else []
     else:
         settings_files.service_settings()  # a wrong setting is refused before the service stops
-        settings = settings_files.install_steps()
-    steps = [*program.install_steps(), *store_steps]
-    steps += [*recorder.install_steps(found), *settings] if has_recorder else settings
-    has_new_store = is_server or bool(invitation)
-    if has_recorder:
-        steps += connection.backlog_steps() if has_new_store else []
-        steps += recorder.start_steps()
-        steps += [connection.arrival_step()] if has_new_store else []
-    steps += pages
+        steps += settings_files.install_steps()
+        steps += recorder.start_steps() if has_recorder else []
     if request.is_server or invitation:
-        steps += [connection.history_step(dialog.say)]
+        steps += [carried_data.history_step(dialog.say)]
     return Plan(steps, has_recorder, advice)
 
 
-def _server_steps(
-    request: Request, has_recorder: bool, dialog: Dialog
-) -> tuple[list[Step], list[Step], list[Step]]:
-    """Returns the steps for the store, for the settings, and for starting the pages."""
+def _server_steps(is_dry_run: bool, has_recorder: bool, dialog: Dialog) -> list[Step]:
     saved_database = logins.login_file("admin").get("GPUMON_DATABASE")
-    database = _setting("GPUMON_DATABASE", parsing.database, saved_database or "gpudb")
-    series_name = _setting("GPUMON_SERIES_NAME", parsing.series_name, Settings.series_name)
+    database = connection.current_setting("database", saved_database or "gpudb")
+    series_name = connection.current_setting("series_name", Settings.series_name)
     names, wanted = certificate.server_names(), logins.saved_or_new_logins()
     urls = tuple(f"https://{f'[{name}]' if ':' in name else name}:{store.PORT}" for name in names)
     invitation = Invitation(urls, database, series_name, wanted.writer, wanted.reader, "")
-    if not request.is_dry_run:
+    if not is_dry_run:
         store.refuse_unsuitable(dialog)
     read_authority = certificate.authority_path().read_text
     settings = connection.settings_steps(store.LOCAL_URL, invitation, read_authority, True)
-    return (
-        store.install_steps(wanted, database, names, dialog),
-        [*settings, *server.install_steps(has_recorder)],
-        server.start_steps(invitation),
-    )
+    settings += server.install_steps(has_recorder)
+    return [
+        *store.install_steps(wanted, database, names, dialog),
+        *_switch_steps(settings, series_name, has_recorder),
+        *server.start_steps(invitation),
+    ]
 
 
-def _setting(key: str, parse: Callable[[str], str], default: str) -> str:
-    try:
-        return parse(connection.current_value(key) or default)
-    except ValueError as error:
-        raise UsageError(f"{key} in the settings files: {error}.") from None
+def _switch_steps(settings: list[Step], series_name: str, has_recorder: bool) -> list[Step]:
+    """Returns the steps that change the settings to a server's, and restart the recorder."""
+    earlier_name = connection.current_setting("series_name", Settings.series_name)
+    steps = [*carried_data.rename_steps(earlier_name, series_name), *settings]
+    if not has_recorder:
+        return steps
+    return [
+        command("systemctl", "stop", units.RECORDER),
+        *steps,
+        *carried_data.handover_steps(),
+        *recorder.start_steps(),
+        connection.arrival_step(),
+    ]
 
 
 def _refuse_other_role(is_server: bool, joins: bool) -> None:

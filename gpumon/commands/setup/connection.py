@@ -1,17 +1,14 @@
-"""Points this machine's settings at a server, and takes its backlog and its history along."""
+"""Points this machine's settings at a server."""
 
 import contextlib
-import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from gpumon.commands.setup import units
 from gpumon.commands.setup.join_file import Invitation
 from gpumon.commands.setup.settings_files import (
     FIRST_LINES,
     FOLDER,
-    SERVICE_FILE,
     SettingsFile,
     service_settings,
     users_settings,
@@ -20,9 +17,7 @@ from gpumon.commands.setup.settings_files import (
 from gpumon.commands.setup.steps import (
     PRIVATE,
     PUBLIC,
-    Say,
     Step,
-    command,
     remove_empty_folder,
     remove_file,
     replace_file,
@@ -30,14 +25,12 @@ from gpumon.commands.setup.steps import (
     write_file,
 )
 from gpumon.config import server_receivers
-from gpumon.config.settings import PRICE_OPTIONS, Settings
-from gpumon.config.shared import MACHINE_FILE, system_path
-from gpumon.model.errors import Failure
+from gpumon.config.settings import OPTIONS, PRICE_OPTIONS, Settings
+from gpumon.config.shared import MACHINE_FILE, SERVICE_FILE, system_path
+from gpumon.model.errors import Failure, UsageError
 from gpumon.model.periods import HOUR, Period
 from gpumon.queries.agents import newest_agents
 from gpumon.storage.choice import open_reader
-from gpumon.storage.influx.spool import backlog_bytes, spool_folder
-from gpumon.storage.sqlite.database import FILE_NAME
 
 AUTHORITY_FILE = f"{FOLDER}/ca.pem"
 ARRIVAL_SECONDS = 180
@@ -64,6 +57,15 @@ def is_connected() -> bool:
 
 def current_value(key: str) -> str | None:
     return SettingsFile.read(SERVICE_FILE).get(key) or SettingsFile.read(MACHINE_FILE).get(key)
+
+
+def current_setting(name: str, default: str) -> str:
+    """Returns the service's database or series name, even if other settings are wrong."""
+    key = f"GPUMON_{name.upper()}"
+    try:
+        return str(OPTIONS[name].parse(current_value(key) or default))
+    except ValueError as error:
+        raise UsageError(f"{key} in the settings files: {error}.") from None
 
 
 def settings_steps(
@@ -110,27 +112,6 @@ def settings_steps(
         write_file(private.path, private.text, PRIVATE, _with_other_lines(for_service)),
         write_file(public.path, public.text, PUBLIC, _with_other_lines(for_users)),
     ]
-
-
-def backlog_steps() -> list[Step]:
-    title = "Move the points that wait for an earlier server to this server's spool"
-    return [
-        command("systemctl", "stop", units.RECORDER),
-        Step(title, _move_backlog, lambda: not _earlier_spools()),
-    ]
-
-
-def history_step(say: Say) -> Step:
-    def send() -> None:
-        from gpumon.storage.transfer import send_history
-
-        settings = service_settings()
-        say(f"Sent {send_history(settings.state_folder, settings)} points.")
-
-    def has_no_history() -> bool:
-        return not (service_settings().state_folder / FILE_NAME).exists()
-
-    return Step("Send the local history to the server", send, has_no_history)
 
 
 def arrival_step() -> Step:
@@ -181,25 +162,3 @@ def _backup_steps(file: SettingsFile) -> list[Step]:
         return []
     copy = file.path.with_name(f"{file.path.name}.before-setup")
     return [write_file(copy, file.text, PRIVATE, shown="")._replace(is_done=copy.exists)]
-
-
-def _spool() -> Path | None:
-    settings = service_settings()
-    return settings.endpoint and spool_folder(settings.state_folder, settings.endpoint)
-
-
-def _earlier_spools() -> list[Path]:
-    """Returns the spools for other addresses, which the service would never send."""
-    if not (spool := _spool()):
-        return []
-    return [each for each in spool.parent.glob("*") if each != spool and backlog_bytes(each)]
-
-
-def _move_backlog() -> None:
-    spool = _spool()
-    assert spool
-    for earlier in _earlier_spools():
-        spool.mkdir(exist_ok=True)
-        os.chown(spool, earlier.stat().st_uid, earlier.stat().st_gid, follow_symlinks=False)
-        for slot in filter(Path.is_dir, earlier.iterdir()):  # the service takes over idle slots
-            slot.rename(spool / f"{time.time_ns()}-{slot.name}")

@@ -14,7 +14,6 @@ from gpumon.commands.setup.program import packaged_file
 from gpumon.commands.setup.settings_files import (
     FOLDER,
     SERVER_FOLDER,
-    SERVICE_FILE,
     SettingsFile,
     as_lines,
     service_settings,
@@ -30,7 +29,7 @@ from gpumon.commands.setup.steps import (
 )
 from gpumon.config.server_receivers import receiver_marks
 from gpumon.config.settings import Settings
-from gpumon.config.shared import system_path
+from gpumon.config.shared import SERVICE_FILE, system_path
 from gpumon.model.errors import Failure
 
 JOIN_FILE = f"{FOLDER}/join.env"

@@ -11,10 +11,9 @@ from dotenv.parser import parse_stream
 
 from gpumon.commands.setup.steps import PRIVATE, PUBLIC, Step, write_file
 from gpumon.config.settings import Settings, load_settings
-from gpumon.config.shared import MACHINE_FILE, system_path
+from gpumon.config.shared import MACHINE_FILE, SERVICE_FILE, system_path
 from gpumon.model.errors import UsageError
 
-SERVICE_FILE = "/etc/gpumon-service.env"
 FOLDER = "/etc/gpumon"
 SERVER_FOLDER = f"{FOLDER}/server"
 FIRST_LINES = {

@@ -53,7 +53,7 @@ def print_steps(steps: Sequence[Step], say: Say) -> None:
     for step in steps:
         try:
             remark = "  (not needed at present)" if step.is_done() else ""
-        except (OSError, Failure):  # only root can tell
+        except (OSError, Failure, UsageError):  # only root can tell
             remark = ""
         say(step.title + remark)
         for line in step.content.splitlines():
