@@ -13,10 +13,19 @@ from gpumon.storage.sqlite import tiers
 from gpumon.storage.sqlite.tiers import RAW, Tier
 
 
+class Host(NamedTuple):
+    series_name: str
+    name: str
+
+
 class Series(NamedTuple):
     name: str
     measurement: str
     tags: Tags  # sorted, with `host` and the user's own tags
+
+    @property
+    def host(self) -> Host:
+        return Host(self.name, dict(self.tags).get("host", ""))
 
 
 class Row(NamedTuple):
@@ -64,6 +73,9 @@ class HistoryRows:
         for series, time_ns, *values in self._snapshot.execute(query, (hour_ns, hour_ns + HOUR)):
             if fields := {n: v for n, v in zip(columns, values, strict=True) if v is not None}:
                 yield Row(self._series(series), time_ns, fields)
+
+    def series_names(self) -> set[str]:
+        return {name for (name,) in self._snapshot.execute("SELECT DISTINCT name FROM series")}
 
     def series_ends_ns(self, measurement: str) -> dict[Series, int]:
         """Returns the end of each series's last hour."""
