@@ -13,10 +13,19 @@ from gpumon.storage.sqlite import tiers
 from gpumon.storage.sqlite.tiers import RAW, Tier
 
 
+class Host(NamedTuple):
+    series_name: str
+    name: str
+
+
 class Series(NamedTuple):
     name: str
     measurement: str
     tags: Tags  # sorted, with `host` and the user's own tags
+
+    @property
+    def host(self) -> Host:
+        return Host(self.name, dict(self.tags).get("host", ""))
 
 
 class Row(NamedTuple):
@@ -56,7 +65,7 @@ class HistoryRows:
         columns: Mapping[str, str],
         clause: str = "",
     ) -> Iterator[Row]:
-        """Yields a tier's rows in the hour, unless they are empty. `columns` has each field's SQL."""
+        """Yields a tier's rows in the hour that have a value. `columns` has each field's SQL."""
         query = (
             f"SELECT series, time_ns, {', '.join(columns.values())} FROM {tier.table(measurement)}"
             f" WHERE time_ns >= ? AND time_ns < ? {clause}"
@@ -64,6 +73,9 @@ class HistoryRows:
         for series, time_ns, *values in self._snapshot.execute(query, (hour_ns, hour_ns + HOUR)):
             if fields := {n: v for n, v in zip(columns, values, strict=True) if v is not None}:
                 yield Row(self._series(series), time_ns, fields)
+
+    def series_names(self) -> set[str]:
+        return {name for (name,) in self._snapshot.execute("SELECT DISTINCT name FROM series")}
 
     def series_ends_ns(self, measurement: str) -> dict[Series, int]:
         """Returns the end of each series's last hour."""
@@ -75,6 +87,6 @@ class HistoryRows:
         query = "SELECT name, measurement, tags FROM series WHERE id = ?"
         try:
             name, measurement, tags = self._snapshot.execute(query, (number,)).fetchone()
-            return Series(name, measurement, tuple(sorted(json.loads(tags).items())))
+            return Series(name, measurement, tuple(sorted({**json.loads(tags)}.items())))
         except (TypeError, ValueError):
             raise sqlite3.DatabaseError(f"series {number} is missing or malformed") from None
