@@ -60,7 +60,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "vm":
             item.add_marker("vm")
-            item.add_marker(pytest.mark.timeout(1800))  # emulation is slow
+            item.add_marker(pytest.mark.timeout(3600))  # emulation is slow
     # A process cannot unload the stand-in, so tests of the real driver go first.
     items.sort(key=lambda item: item.get_closest_marker("gpu") is None)
 

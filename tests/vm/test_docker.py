@@ -19,7 +19,7 @@ from .host_disk import make_disk
 from .image import debian, release
 
 BASE_PACKAGES = "python3-pip python-is-python3 curl influxdb influxdb-client"
-BUILD_SECONDS = 1200
+BUILD_SECONDS = 2400
 COMPOSE = "cd /srv/gpumon; /mnt/docker/docker-compose"
 STORE = "--host localhost --username grafana --password pw --database gpudb --series_name gpuseries"
 
