@@ -1,12 +1,12 @@
 """The checks that `gpumon doctor` makes."""
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator
 
+from gpumon.commands.doctor_store import check_store
 from gpumon.commands.probe import probe_local
-from gpumon.config.settings import OPTIONS, SECRETS, Endpoint, Settings
+from gpumon.config.settings import OPTIONS, SECRETS, Settings
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.errors import Failure, UsageError
@@ -17,15 +17,9 @@ from gpumon.model.periods import HOUR, MINUTE, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.model.states import Health, word
 from gpumon.queries.agents import double_counted_hosts, newest_agents, silence_ns
-from gpumon.queries.fleet import GpuNow, read_fleet
-from gpumon.storage.choice import open_reader, service_folder
-from gpumon.storage.influx import admin
-from gpumon.storage.influx.server import Server
-from gpumon.storage.influx.spool import backlog_bytes, spool_folder
-from gpumon.storage.reader import ReadFault, Reduce
-from gpumon.storage.sqlite.writer import HistoryWriter
+from gpumon.queries.fleet import GpuNow
+from gpumon.storage.choice import open_reader
 
-MAX_SKEW_SECONDS = 5
 SAMPLES, SAMPLE_SECONDS = 3, 20  # the profiling fields need two samples
 _LEVELS = {Health.HEALTHY: OK, Health.DEGRADED: NOTE, Health.FAULTY: PROBLEM, None: NOTE}
 
@@ -113,91 +107,6 @@ def check_settings(settings: Settings) -> Iterator[Check]:
             value = "(hidden)" if name in SECRETS else value
             origin = "argument" if settings.is_argument(name) else settings.origins.get(name)
             yield Check(OK, f"{name} = {value}  [{origin or 'default'}]")
-
-
-def check_store(settings: Settings) -> Iterator[Check]:
-    try:
-        if endpoint := settings.endpoint:
-            yield from _check_spool(settings, endpoint)
-            checks = list(_check_server(Server(endpoint, timeout=5), settings.has_shared_login))
-            yield from checks
-            if checks[-1].level == OK:
-                yield _check_read(settings)
-        else:
-            history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
-            history.close(0)
-            yield Check(OK, f"No server is set, so points go to {history.status().destination}")
-            if folder := service_folder(settings):
-                yield Check(OK, f"The service keeps its own history in {folder}")
-    except Failure as error:
-        yield Check(PROBLEM, str(error))
-
-
-def _check_spool(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
-    folder = spool_folder(settings.state_folder, endpoint)
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        yield Check(PROBLEM, f"Cannot write a spool under {nearest}. Use another --state_dir.")
-    elif waiting := backlog_bytes(folder):
-        yield Check(NOTE, f"{short_size(waiting)} wait in {folder}. A running gpumon sends them.")
-    else:
-        yield Check(OK, "No backlog waits in the spool")
-
-
-def _check_server(server: Server, is_shared: bool) -> Iterator[Check]:
-    identity, endpoint = admin.identify(server), server.endpoint
-    yield Check(OK, f"{endpoint.url} is {identity.kind} {identity.version}".rstrip())
-    if identity.clock is not None:
-        skew = time.time() - (identity.clock + 0.5)  # the server's time is rounded down
-        if abs(skew) > MAX_SKEW_SECONDS:
-            yield Check(PROBLEM, f"This clock is {skew:+.0f} s off the server's. Set up NTP.")
-        else:
-            yield Check(OK, f"The two clocks agree within {MAX_SKEW_SECONDS} s")
-    if identity.kind == admin.PROMETHEUS or "/select/" in endpoint.url:
-        yield Check(OK, "This address is for reading; no daemon can write to it")
-        return
-    if identity.generation == "3":  # any write would create the database
-        yield Check(OK, "The token is accepted")
-        return
-    reply = server.write([])  # tests the login and the permission, and stores nothing
-    answer = server.explain(reply)
-    if admin.is_vmauth_refusal(reply):
-        reply = reply._replace(status=403)
-    if reply.status == 204 or (reply.status == 400 and identity.generation == "2"):
-        yield Check(OK, f"The login is accepted, and may write to {endpoint.database}")
-    elif reply.status == 401:
-        yield Check(PROBLEM, f"The login is refused ({answer}). {endpoint.login_remedy}")
-    elif reply.status == 403 and is_shared:
-        yield Check(OK, "This machine's login may only read, so your runs go to your own history")
-    elif reply.status == 403:
-        yield Check(PROBLEM, f"This user may not write ({answer}). Ask an admin for the right.")
-    elif reply.status == 404 and identity.generation:
-        yield _missing_database(server, identity)
-    else:
-        yield Check(PROBLEM, f"A write gets {answer}. Check the URL's port and path.")
-
-
-def _check_read(settings: Settings) -> Check:
-    """Tries the queries of `top`, and one query of `report`."""
-    now_ns, wanted = time.time_ns(), {"seconds": Reduce("sum", "interval_seconds")}
-    try:
-        with contextlib.closing(open_reader(settings, settings.labels.host, timeout=10)) as reader:
-            read_fleet(reader, now_ns, MINUTE)
-            reader.reduce(GPU, wanted, Period(now_ns - MINUTE, now_ns), ["uuid"])
-    except Failure as error:
-        is_expected = error.cause in (ReadFault.NO_PERMISSION, ReadFault.NO_DATABASE)
-        return Check(NOTE if is_expected else PROBLEM, f"top and report cannot read it: {error}")
-    return Check(OK, "top and report can read it")
-
-
-def _missing_database(server: Server, identity: admin.Identity) -> Check:
-    missing = f"The database {server.endpoint.database} does not exist"
-    if identity.generation == "1":
-        try:
-            server.query("SHOW USERS")  # needs admin rights, as CREATE DATABASE does
-        except Failure:
-            return Check(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
-    return Check(NOTE, f"{missing} yet; gpumon creates it when it starts")
 
 
 def check_daemon(settings: Settings) -> Iterator[Check]:

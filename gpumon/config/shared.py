@@ -11,6 +11,7 @@ from gpumon.config.origins import OriginKind, RawSettings
 from gpumon.model.errors import log
 
 MACHINE_FILE = "/etc/gpumon.env"
+SERVICE_FILE = "/etc/gpumon-service.env"  # has secrets; only systemd reads it for the services
 _LOGIN_SETTINGS = ("username", "password", "token")
 _ROUTE_SETTINGS = ("ca_cert", "proxy")  # they decide who can read a login on its way
 _SERVER_SETTINGS = (*_LOGIN_SETTINGS, *_ROUTE_SETTINGS, "port", "database", "retention_duration")

@@ -1,17 +1,22 @@
 import contextlib
+import re
 import time
 from pathlib import Path
 
 import pytest
 
-from gpumon.commands.doctor import check_settings, check_store
+from gpumon.commands.doctor import check_settings
+from gpumon.commands.doctor_store import check_store
 from gpumon.config.settings import load_settings
+from gpumon.config.shared import MACHINE_FILE, SERVICE_FILE, system_path
 from gpumon.model.catalogue import AGENT, GPU
-from gpumon.model.checks import NOTE, PROBLEM
+from gpumon.model.checks import PROBLEM
 from gpumon.model.points import Point
 from gpumon.storage.choice import open_store
 from gpumon.storage.influx.spool import spool_folder
+from tests.commands.bare_influx import BareInflux
 from tests.later_influx import LaterInflux
+from tests.servers import VictoriaServer
 from tests.support import free_port
 
 
@@ -57,22 +62,84 @@ def test_a_login_that_will_not_do(gpumon, driver, influx, database, password, se
 
 
 @pytest.mark.parametrize(
-    ("status", "text", "level"),
+    ("status", "text"),
     [
-        (403, "forbidden", NOTE),
-        (200, "not authorized, requires READ on gpudb", NOTE),
-        (200, "database not found: gpudb", NOTE),
-        (500, "out of memory", PROBLEM),
-        (500, "this node may only write; see --database", PROBLEM),  # words that gpumon also uses
+        (403, "forbidden"),
+        (200, "not authorized, requires READ on gpudb"),
+        (200, "database not found: gpudb"),
+        (500, "out of memory"),
     ],
 )
-def test_a_failed_read_is_a_note_only_for_a_missing_right_or_database(
-    scripted, status, text, level
-):
+def test_a_store_that_top_cannot_read_is_a_problem(scripted, status, text):
     reply = (status, {"results": [{"error": text}]}, {})
     scripted.answer = lambda request: reply if request.path == "/query" else None
     *_, read = check_store(load_settings({"host": scripted.url}))
-    assert read.level == level
+    assert read.level == PROBLEM
+
+
+def store_problems(**arguments):
+    env_file = arguments.pop("env_file", None)
+    checks = check_store(load_settings(arguments, env_file=env_file))
+    return [check.text for check in checks if check.level == PROBLEM]
+
+
+def test_a_database_that_does_not_exist_is_a_problem(influx, database):
+    assert store_problems(host=influx.url, username="admin", password="pw", database=database)
+
+
+def test_the_services_login_may_only_write_if_the_users_have_one_that_reads(influx, database):
+    influx.query(f"CREATE DATABASE {database}")
+    for name, right in ((f"{database}w", "WRITE"), (f"{database}r", "READ")):
+        influx.query(f"CREATE USER {name} WITH PASSWORD 'x'; GRANT {right} ON {database} TO {name}")
+    public, private = system_path(MACHINE_FILE), system_path(SERVICE_FILE)
+    public.parent.mkdir(exist_ok=True)
+    server = f"GPUMON_HOST={influx.url}\nGPUMON_DATABASE={database}\n"
+    public.write_text(server)
+    private.write_text(f"GPUMON_USERNAME={database}w\nGPUMON_PASSWORD=x\n")
+    assert len(store_problems(env_file=private)) == 1
+    public.write_text(f"{server}GPUMON_USERNAME={database}r\nGPUMON_PASSWORD=x\n")
+    assert store_problems(env_file=private) == []
+    assert len(store_problems(username=f"{database}w", password="x")) == 1
+
+
+@pytest.mark.parametrize("username", ["admin", "agent"])
+@pytest.mark.parametrize(
+    "existing",
+    [
+        [],
+        ["CREATE USER agent WITH PASSWORD 'other'"],
+        ["CREATE USER admin WITH PASSWORD 'other'"],
+        ["CREATE USER boss WITH PASSWORD 'pw' WITH ALL PRIVILEGES"],
+    ],
+)
+def test_the_steps_for_a_store_that_ignores_logins_lock_no_one_out(tmp_path, username, existing):
+    with BareInflux(tmp_path, config={"http": {"auth-enabled": False}}) as server:
+        for statement in ("CREATE DATABASE gpudb", *existing):
+            server.query(statement)
+        login = {"host": server.url, "username": username, "password": "hunter2"}
+        checks = list(check_store(load_settings(login)))
+        assert [check.level for check in checks].count(PROBLEM) == 1
+        assert "hunter2" not in str(checks)
+        for statement in re.findall(
+            r"`((?:CREATE|SET|GRANT) .*?)`", " ".join(c.text for c in checks)
+        ):
+            server.query(statement.replace("'...'", "'hunter2'"))
+        assert any(user["admin"] for user in server.query("SHOW USERS"))
+        server.stop()
+        server.config = {}
+        server.start()
+        assert store_problems(**login) == []
+
+
+def test_victoriametrics_without_logins_is_a_problem_only_if_a_login_is_given(victoria):
+    assert store_problems(host=victoria.url) == []
+    assert len(store_problems(host=victoria.url, username="admin", password="pw")) == 1
+
+
+def test_victoriametrics_with_a_login_is_sound(tmp_path):
+    flags = ["-httpAuth.username=admin", "-httpAuth.password=pw"]
+    with VictoriaServer(tmp_path, flags=flags) as server:
+        assert store_problems(host=server.url, username="admin", password="pw") == []
 
 
 def test_an_unreachable_server_and_its_backlog(gpumon, driver):

@@ -1,0 +1,122 @@
+"""The checks that `gpumon doctor` makes of the store."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+
+from gpumon.commands.doctor_logins import check_logins_are_enforced, is_for_reading
+from gpumon.config.settings import Endpoint, Settings, load_settings
+from gpumon.config.shared import SERVICE_FILE, system_path
+from gpumon.model.catalogue import GPU
+from gpumon.model.checks import NOTE, OK, PROBLEM, Check
+from gpumon.model.errors import Failure
+from gpumon.model.formats import short_size
+from gpumon.model.periods import MINUTE, Period
+from gpumon.queries.fleet import read_fleet
+from gpumon.storage.choice import open_reader, service_folder
+from gpumon.storage.influx import admin
+from gpumon.storage.influx.server import Server
+from gpumon.storage.influx.spool import backlog_bytes, spool_folder
+from gpumon.storage.reader import ReadFault, Reduce
+from gpumon.storage.sqlite.writer import HistoryWriter
+
+MAX_SKEW_SECONDS = 5
+
+
+def check_store(settings: Settings) -> Iterator[Check]:
+    try:
+        if endpoint := settings.endpoint:
+            yield from _check_spool(settings, endpoint)
+            with contextlib.closing(Server(endpoint, timeout=5)) as server:
+                identity = admin.identify(server)
+                yield from _check_identity(endpoint, identity)
+                yield (write := _check_write(server, identity, settings.has_shared_login))
+            yield from check_logins_are_enforced(endpoint, identity)
+            if write.level == OK:
+                yield _check_read(settings)
+        else:
+            history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
+            history.close(0)
+            yield Check(OK, f"No server is set, so points go to {history.status().destination}")
+            if folder := service_folder(settings):
+                yield Check(OK, f"The service keeps its own history in {folder}")
+    except Failure as error:
+        yield Check(PROBLEM, str(error))
+
+
+def _check_spool(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
+    folder = spool_folder(settings.state_folder, endpoint)
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        yield Check(PROBLEM, f"Cannot write a spool under {nearest}. Use another --state_dir.")
+    elif waiting := backlog_bytes(folder):
+        yield Check(NOTE, f"{short_size(waiting)} wait in {folder}. A running gpumon sends them.")
+    else:
+        yield Check(OK, "No backlog waits in the spool")
+
+
+def _check_identity(endpoint: Endpoint, identity: admin.Identity) -> Iterator[Check]:
+    yield Check(OK, f"{endpoint.url} is {identity.kind} {identity.version}".rstrip())
+    if identity.clock is not None:
+        skew = time.time() - (identity.clock + 0.5)  # the server's time is rounded down
+        if abs(skew) > MAX_SKEW_SECONDS:
+            yield Check(PROBLEM, f"This clock is {skew:+.0f} s off the server's. Set up NTP.")
+        else:
+            yield Check(OK, f"The two clocks agree within {MAX_SKEW_SECONDS} s")
+
+
+def _check_write(server: Server, identity: admin.Identity, is_shared: bool) -> Check:
+    endpoint = server.endpoint
+    if is_for_reading(endpoint, identity):
+        return Check(OK, "This address is for reading; no daemon can write to it")
+    if identity.generation == "3":  # any write would create the database
+        return Check(OK, "The token is accepted")
+    reply = server.write([])  # tests the login and the permission, and stores nothing
+    answer = server.explain(reply)
+    if admin.is_vmauth_refusal(reply):
+        reply = reply._replace(status=403)
+    if reply.status == 204 or (reply.status == 400 and identity.generation == "2"):
+        return Check(OK, f"The login is accepted, and may write to {endpoint.database}")
+    if reply.status == 401:
+        return Check(PROBLEM, f"The login is refused ({answer}). {endpoint.login_remedy}")
+    if reply.status == 403 and is_shared:
+        return Check(OK, "This machine's login may only read, so your runs go to your own history")
+    if reply.status == 403:
+        return Check(PROBLEM, f"This user may not write ({answer}). Ask an admin for the right.")
+    if reply.status == 404 and identity.generation:
+        return _missing_database(server, identity)
+    return Check(PROBLEM, f"A write gets {answer}. Check the URL's port and path.")
+
+
+def _check_read(settings: Settings) -> Check:
+    """Tries the queries of `top`, and one query of `report`."""
+    now_ns, wanted = time.time_ns(), {"seconds": Reduce("sum", "interval_seconds")}
+    try:
+        with contextlib.closing(open_reader(settings, settings.labels.host, timeout=10)) as reader:
+            read_fleet(reader, now_ns, MINUTE)
+            reader.reduce(GPU, wanted, Period(now_ns - MINUTE, now_ns), ["uuid"])
+    except Failure as error:
+        if error.cause is ReadFault.NO_PERMISSION and (users := _users_settings(settings)):
+            return _check_read(users)
+        return Check(PROBLEM, f"top and report cannot read it: {error}")
+    return Check(OK, "top and report can read it")
+
+
+def _users_settings(settings: Settings) -> Settings | None:
+    """If these are the service's settings, returns those of the users, who have their own login."""
+    origins = [settings.origins.get(name) for name in ("password", "token")]
+    if not any(origin and origin.path == system_path(SERVICE_FILE) for origin in origins):
+        return None
+    users = load_settings(env_file=os.devnull)
+    return users if repr(users.endpoint) == repr(settings.endpoint) else None
+
+
+def _missing_database(server: Server, identity: admin.Identity) -> Check:
+    missing = f"The database {server.endpoint.database} does not exist"
+    if identity.generation == "1":
+        try:
+            server.query("SHOW USERS")  # needs admin rights, as CREATE DATABASE does
+        except Failure:
+            return Check(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
+    return Check(PROBLEM, f"{missing}, so top cannot read it. Start the daemon, which creates it.")
