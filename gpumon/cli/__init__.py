@@ -14,7 +14,10 @@ from gpumon.model.errors import Failure, UsageError
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-COMMANDS = ("record", "report", "top", "run", "jobs", "job", "health", "export", "serve", "doctor")
+COMMANDS = (
+    *("record", "report", "top", "run", "jobs", "job", "health", "export", "serve", "doctor"),
+    "setup",
+)
 UNKNOWN_HEALTH = 3  # the exit status of gpumon health on an error; 1 and 2 are its verdicts
 
 

@@ -12,6 +12,7 @@ from gpumon.cli.help import Command
 from gpumon.cli.options import settings_from, settings_options
 from gpumon.cli.server_word import refuse_unknown_command, refuse_user_without_password
 from gpumon.config.parsing import closest
+from gpumon.config.server_receivers import without_server_receivers
 from gpumon.config.settings import OPTIONS, PRICE_OPTIONS
 from gpumon.config.tags import names_secret
 from gpumon.model.errors import UsageError, log
@@ -168,6 +169,7 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
       gpumon report   who used what over a period
       gpumon export   the raw points of a period, as CSV
       gpumon doctor   check the driver, each GPU, the settings and the server
+      gpumon setup    install the service; --server and --join make a lab of several machines
 
     Each option is also read from GPUMON_<NAME>, in the environment or in .env.
     A duration looks like 0.5, 30s, 90m, 12h, 7d or 4w.
@@ -182,6 +184,7 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
     settings = settings_from(options, list(tag), positional=POSITIONAL[: len(words)])
     if not context.obj:
         refuse_user_without_password(words, settings)
+    settings = without_server_receivers(settings)
     for key in context.meta.get(_FREE_FORM_KEYS, []):
         if commands := ", ".join(_commands_with_option(key)):
             log.warning("--%s is an option of gpumon %s. Here it is a tag.", key, commands)

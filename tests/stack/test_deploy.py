@@ -1,30 +1,16 @@
-"""The systemd unit and the health checks, as far as they go without systemd or a cluster."""
+"""The systemd unit and the health checks, in cases that tests/vm cannot show."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.history import stored
-from tests.support import ROOT, program
+from tests.support import ROOT
 
 UNIT = (ROOT / "deploy/gpumon.service").read_text()
-
-
-def analyze(gpumon, folder, *arguments):
-    unit = folder / "gpumon.service"
-    unit.write_text(UNIT.replace("/opt/gpumon/bin/gpumon", " ".join(gpumon.command)))
-    command = [program("systemd-analyze"), *arguments, unit]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
-def test_systemd_accepts_the_unit(gpumon, tmp_path):
-    done = analyze(gpumon, tmp_path, "verify")
-    assert done.returncode == 0 and "gpumon.service" not in done.stdout + done.stderr
 
 
 def test_the_unit_hides_neither_the_gpus_nor_their_owners():
@@ -38,23 +24,6 @@ def test_the_unit_hides_neither_the_gpus_nor_their_owners():
         "ProcSubset",
         "PrivateUsers",
     }
-
-
-def test_the_units_command_records_into_its_state_folder(driver, gpumon, tmp_path):
-    values = dict(line.split("=", 1) for line in UNIT.splitlines() if "=" in line)
-    key, folder = values["Environment"].replace("%S", str(tmp_path)).split("=")
-    assert folder == str(tmp_path / values["StateDirectory"])
-    daemon = gpumon.start(*values["ExecStart"].split()[1:], env={key: folder})
-    daemon.wait_for_output("Recording 2 GPUs")
-    assert daemon.stop() == 0
-    assert stored("gpu", folder)
-
-
-def test_systemd_accepts_the_drop_in_for_the_kernel_log(gpumon, tmp_path):
-    (tmp_path / "gpumon.service.d").mkdir()
-    shutil.copy(ROOT / "deploy/kernel-log.conf", tmp_path / "gpumon.service.d")
-    done = analyze(gpumon, tmp_path, "verify")
-    assert done.returncode == 0 and "gpumon.service" not in done.stdout + done.stderr
 
 
 def test_the_detectors_rule_runs_a_command_that_keeps_its_convention(driver, gpumon):

@@ -182,6 +182,7 @@ def _changing_the_machine() -> Iterator[None]:
                 SetupFault.NO_ROOT,
             )
     os.umask(0o022)
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])  # after su
     # Only root can open the file, so no user can hold this lock.
     with open(system_path("/run/gpumon-setup.lock"), "w", opener=_open_private) as lock:
         try:
