@@ -4,12 +4,13 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from gpumon.commands.doctor_messages import check_messages, has_messages
 from gpumon.commands.doctor_store import check_store
 from gpumon.commands.probe import probe_local
 from gpumon.config.settings import OPTIONS, SECRETS, Settings
 from gpumon.model.catalogue import CATALOGUE, GPU
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
-from gpumon.model.errors import Failure, UsageError
+from gpumon.model.errors import Failure
 from gpumon.model.events import EventKind
 from gpumon.model.formats import short_size
 from gpumon.model.metric import LEDGER, TICK
@@ -31,7 +32,7 @@ def run_checks(settings: Settings, sends_test: bool = False) -> dict[str, Iterat
         "Settings": check_settings(settings),
         "Storage": check_store(settings),
         "Daemon": check_daemon(settings),
-        **({"Messages": check_receivers(settings, sends_test)} if settings.notify else {}),
+        **({"Messages": check_messages(settings, sends_test)} if has_messages(settings) else {}),
     }
 
 
@@ -138,24 +139,4 @@ def check_daemon(settings: Settings) -> Iterator[Check]:
             PROBLEM,
             "Two daemons with different settings have recorded the same GPU in the last 10 minutes,"
             " so time and energy count twice. Stop one, or give it another --series_name.",
-        )
-
-
-def check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
-    from gpumon.alerts.delivery import send_now
-    from gpumon.alerts.messages import trial_message
-    from gpumon.alerts.receivers import open_receivers
-
-    try:
-        receivers = open_receivers(settings.notify)
-    except UsageError as error:
-        yield Check(PROBLEM, str(error))
-        return
-    problems = send_now(receivers, trial_message(settings)) if sends_test else {}
-    success = "took a test message" if sends_test else "has a valid URL; --send_test tries it"
-    for each in receivers:
-        yield (
-            Check(PROBLEM, problems[each])
-            if each in problems
-            else Check(OK, f"{each.name} {success}")
         )

@@ -13,6 +13,7 @@ from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.errors import Failure
 from gpumon.model.formats import short_size
 from gpumon.model.periods import MINUTE, Period
+from gpumon.queries import deduplication
 from gpumon.queries.fleet import read_fleet
 from gpumon.storage.choice import open_reader, service_folder
 from gpumon.storage.influx import admin
@@ -35,6 +36,8 @@ def check_store(settings: Settings) -> Iterator[Check]:
             yield from check_logins_are_enforced(endpoint, identity)
             if write.level == OK:
                 yield _check_read(settings)
+            if identity.kind == admin.VICTORIA:
+                yield from _check_deduplication(settings, endpoint)
         else:
             history = HistoryWriter(settings.state_folder, settings.labels, settings.history_limit)
             history.close(0)
@@ -83,10 +86,14 @@ def _check_write(server: Server, identity: admin.Identity, is_shared: bool) -> C
     if reply.status == 403 and is_shared:
         return Check(OK, "This machine's login may only read, so your runs go to your own history")
     if reply.status == 403:
-        return Check(PROBLEM, f"This user may not write ({answer}). Ask an admin for the right.")
+        return Check(
+            PROBLEM,
+            f"This user may not write ({answer}). Ask an admin for the right."
+            f" {endpoint.login_origin}",
+        )
     if reply.status == 404 and identity.generation:
         return _missing_database(server, identity)
-    return Check(PROBLEM, f"A write gets {answer}. Check the URL's port and path.")
+    return Check(PROBLEM, server.refusal(reply, "Check the URL's port and path."))
 
 
 def _check_read(settings: Settings) -> Check:
@@ -112,11 +119,31 @@ def _users_settings(settings: Settings) -> Settings | None:
     return users if repr(users.endpoint) == repr(settings.endpoint) else None
 
 
+def _check_deduplication(settings: Settings, endpoint: Endpoint) -> Iterator[Check]:
+    """Asks for the server's flags. A cluster or a proxy hides them, so the points are read too."""
+    is_thinned = False
+    with (
+        contextlib.suppress(Failure),  # the check of reading reports this
+        contextlib.closing(open_reader(settings, timeout=10)) as reader,
+    ):
+        if not reader.keeps_events:
+            return  # the server scrapes counters, which deduplication does not harm
+        is_thinned = deduplication.drops_recent_points(reader, time.time_ns())
+    flag = admin.harmful_deduplication(endpoint)
+    if flag or is_thinned:
+        sign = f"It runs with {flag}" if flag else "Points are missing among the newest"
+        text = f"The server drops points that reports need. {sign}. {deduplication.REMEDY}"
+        yield Check(PROBLEM, text)
+
+
 def _missing_database(server: Server, identity: admin.Identity) -> Check:
     missing = f"The database {server.endpoint.database} does not exist"
+    origin = server.endpoint.database_origin
     if identity.generation == "1":
         try:
             server.query("SHOW USERS")  # needs admin rights, as CREATE DATABASE does
         except Failure:
-            return Check(PROBLEM, f"{missing}, and this user may not create it. Ask an admin.")
-    return Check(PROBLEM, f"{missing}, so top cannot read it. Start the daemon, which creates it.")
+            return Check(
+                PROBLEM, f"{missing}, and this user may not create it. Ask an admin. {origin}"
+            )
+    return Check(PROBLEM, f"{missing}, so top cannot read it. The daemon creates it. {origin}")

@@ -1,11 +1,11 @@
 """Reads a period from the hourly roll-ups where they are complete, and the rest from raw points."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.model.catalogue import GPU, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
-from gpumon.model.periods import HOUR, Period
+from gpumon.model.catalogue import GPU, GPU_SUMS, PROCESS, SUMMED, SUMS, SUMS_OF, TAGS, USER_SUMS
+from gpumon.model.periods import HOUR, HOUR_SECONDS, Period
 from gpumon.model.points import Point
 from gpumon.storage.reader import Reader, Reduce, mergeable, merged
 
@@ -14,6 +14,16 @@ _DETAILED_TAGS = {"host", *TAGS[PROCESS]} - {*TAGS[USER_SUMS]}
 # A daemon stores one mark when it begins an hour, and one with that hour's roll-ups.
 _MARKS = {"opened": Reduce("sum", "sums_opened"), "whole": Reduce("sum", "sums_whole")}
 _ARRIVALS = {name: Reduce("count", mark.field) for name, mark in _MARKS.items()}
+_LEAST_BOOKED = {"least": Reduce("min", "interval_seconds")}
+WHOLE_HOUR_SECONDS = HOUR_SECONDS - 10  # an hour's first and last intervals cross its ends
+
+
+def may_deduplicate(reader: Reader) -> bool:
+    """Tells whether the store can be set to keep one point in some seconds: VictoriaMetrics."""
+    return reader.keeps_events and not reader.keeps_nanoseconds
+
+
+_ANY_LEDGER = {"seconds": Reduce("sum", "interval_seconds")}
 
 
 class Gap(NamedTuple):
@@ -30,7 +40,8 @@ class RollupPlan:
     """Decides which parts of a period are read from roll-ups, and which from raw points.
 
     Raw points are read for the `edges`, which are the partial hours at both ends, and for the
-    `gaps`. The reader may be filtered by host, but by no other tag.
+    `gaps`. Within these, the hours in `replaced` are read from roll-ups after all. The reader may
+    be filtered by host, but by no other tag.
     """
 
     def __init__(self, reader: Reader, period: Period) -> None:
@@ -39,6 +50,7 @@ class RollupPlan:
         self._arrivals = self._count_arrivals()
         self.rolled_up: Period | None = None  # from the first hour with roll-ups to the last
         self.edges, self.gaps = [period], []
+        self.replaced: list[Gap] = []
         if self._arrivals:
             start, end = self._hours
             edges = (Period(period.start_ns, start), Period(end, period.end_ns))
@@ -49,7 +61,7 @@ class RollupPlan:
         """Yields the periods and hosts in which two daemons may have run at once."""
         yield from self.gaps
         for edge in self.edges:
-            hours = Period(_hour_start(edge.start_ns), _hour_start(edge.end_ns - 1) + HOUR)
+            hours = hours_around(edge)
             marks = self._reader.reduce(SUMS, _MARKS, hours, ["host"]) if self.rolled_up else []
             single_daemon_hosts = {
                 mark.tag("host") for mark in marks if mark.fields.get("opened") == 1
@@ -115,6 +127,10 @@ class RollupPlan:
         for gap in self.gaps:
             reads.append((gap.view(reader), measurement, wanted, gap.period, 1))
             reads.append((gap.view(reader), rollups, additive, gap.period, -1))
+        for hour in self.replaced:
+            raw_additive = {name: wanted[name] for name in additive}
+            reads.append((hour.view(reader), rollups, of_rollups, hour.period, 1))
+            reads.append((hour.view(reader), measurement, raw_additive, hour.period, -1))
         for view, source, reductions, period, sign in reads:
             for _, tags, fields, time_ns in view.parts(source, reductions, period, by, step_ns):
                 signed = fields if sign > 0 else {name: -value for name, value in fields.items()}
@@ -133,18 +149,65 @@ class RollupPlan:
             marks[part.tag("host") or "", part.time_ns] += part.fields.values()
         for (host, hour_ns), counts in marks.items():
             good_hours[host] |= {hour_ns} if counts == [1, 1] else set()
+        for host, hour_ns in self._short_hours() if may_deduplicate(self._reader) else ():
+            good_hours[host].discard(hour_ns)
         if marked := [hour_ns for _, hour_ns in marks]:
             self.rolled_up = Period(min(marked), max(marked) + HOUR)
         hosts = {*good_hours, *self._reader.tag_values(GPU, "host", self._hours)}
+        for gap in self._gaps_between(good_hours, hosts):
+            for host, hour_ns in self._hours_without_raw_points(gap, marks):
+                good_hours[host].add(hour_ns)
+        for gap in self._gaps_between(good_hours, hosts):
+            if raw := gap.view(self._reader).extent(gap.period):
+                yield gap._replace(period=Period(_hour_start(raw.start_ns), gap.period.end_ns))
+
+    def _gaps_between(self, good_hours: Mapping[str, set[int]], hosts: set[str]) -> list[Gap]:
         hosts_by_gap = defaultdict(list)
         for host in sorted(hosts):
             for period in _uncovered_periods(sorted(good_hours[host]), self._hours):
                 hosts_by_gap[period].append(host)
-        for period, gap_hosts in hosts_by_gap.items():
-            gap = Gap(period, gap_hosts if len(gap_hosts) < len(hosts) else ())
-            # Where the raw points have been deleted, the roll-ups are all that is known.
-            if raw := gap.view(self._reader).extent(period):
-                yield gap._replace(period=Period(_hour_start(raw.start_ns), period.end_ns))
+        return [
+            Gap(period, gap_hosts if len(gap_hosts) < len(hosts) else ())
+            for period, gap_hosts in hosts_by_gap.items()
+        ]
+
+    def _hours_without_raw_points(
+        self, gap: Gap, marks: Collection[tuple[str, int]]
+    ) -> set[tuple[str, int]]:
+        """Returns each host and hour of a gap for which the roll-ups are all that is known.
+
+        Raw points go first when the spool or the local history is full, or an admin deletes them.
+        """
+        hours = range(gap.period.start_ns, gap.period.end_ns, HOUR)
+        hosts = gap.hosts or {host for host, _ in marks}
+        marked = {
+            (host, hour_ns) for host in hosts for hour_ns in hours if (host, hour_ns) in marks
+        }
+        if not marked:
+            return marked
+        times = [hour_ns for _, hour_ns in marked]
+        period = Period(min(times), max(times) + HOUR)
+        raw = gap.view(self._reader).parts(GPU, _ANY_LEDGER, period, ["host"], HOUR)
+        return marked - {(part.tag("host") or "", part.time_ns) for part in raw}
+
+    def _short_hours(self) -> Iterator[tuple[str, int]]:
+        """Yields each host and hour in which a GPU's roll-up is not of the whole hour.
+
+        Deduplication can merge the marks of two daemons, so that only the whole one's are left.
+        """
+
+        def short(reader: Reader, step_ns: int) -> Iterator[tuple[str, int]]:
+            for part in reader.parts(GPU_SUMS, _LEAST_BOOKED, self._hours, ["host"], step_ns):
+                if part.fields["least"] < WHOLE_HOUR_SECONDS:
+                    yield part.tag("host") or "", part.time_ns
+
+        hosts = {host for host, _ in short(self._reader, 0)}
+        return short(self._reader.where({"host": hosts}), HOUR)
+
+
+def hours_around(period: Period) -> Period:
+    """Returns the whole hours that the period touches."""
+    return Period(_hour_start(period.start_ns), _hour_start(period.end_ns - 1) + HOUR)
 
 
 def has_only_rollups(reader: Reader, time_ns: int) -> bool:
