@@ -87,7 +87,7 @@ def check_access(endpoint: Endpoint, writer: Login, reader: Login) -> None:
     """Raises Failure unless the first login can write, and the second can read."""
     with writer.open(endpoint) as server:
         if (reply := server.write([])).status != 204:
-            raise Failure(f"{endpoint.url} answered {server.explain(reply)}.", reply.status)
+            raise Failure(server.refusal(reply), reply.status)
     with reader.open(endpoint) as server:
         server.query("SHOW MEASUREMENTS LIMIT 1")
 
