@@ -40,11 +40,6 @@ for _number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(_number, lambda *_: None)
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "vm: boots Debian under QEMU; run by `make test-vm`")
-    config.addinivalue_line("markers", "vm_core: the part of those that CI runs")
-
-
 def _needs_a_process(item):
     """Whether a test needs a server, a browser, the gpumon command or another program."""
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
