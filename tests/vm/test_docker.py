@@ -88,7 +88,9 @@ def test_the_daemon_names_a_containers_job_and_its_owner(stack):
 
 
 def test_the_pages_read_the_store(stack):
-    (host,) = stack.json("curl --fail --silent http://127.0.0.1:9836/api/v1/top")["hosts"]
+    # The first query may take longer than the pages allow under emulation.
+    ask = "curl --fail --silent http://127.0.0.1:9836/api/v1/top || echo {}"
+    (host,) = stack.wait_for(lambda: stack.json(ask).get("hosts"))
     assert len(host["gpus"]) == 2
 
 
