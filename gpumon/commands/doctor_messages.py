@@ -10,12 +10,14 @@ from gpumon.alerts.outbox import GIVE_UP_HOURS
 from gpumon.alerts.receivers import open_receivers
 from gpumon.alerts.reports import DeliveryReport, read_reports
 from gpumon.config.settings import Settings
+from gpumon.config.shared import system_path
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.errors import UsageError
 from gpumon.model.formats import counted
 from gpumon.model.periods import DAY, TimeForm, local_time
 from gpumon.storage.choice import service_folder
 
+_PAGES_FOLDER = "/var/lib/gpumon-serve"  # of the unit that gpumon setup --server installs
 _SENDERS = {"daemon": "The daemon", "serve": "gpumon serve"}
 _REMEDY = "Check that it is up, and each address in its URL."
 
@@ -48,7 +50,7 @@ def _check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
 
 
 def _reports(settings: Settings) -> list[DeliveryReport]:
-    folders = {service_folder(settings)}
+    folders = {service_folder(settings), system_path(_PAGES_FOLDER)}
     with contextlib.suppress(UsageError):  # no home folder
         folders.add(settings.state_folder)
     return [report for folder in sorted(filter(None, folders)) for report in read_reports(folder)]

@@ -218,7 +218,8 @@ def test_removal_keeps_a_server_that_the_admin_has_named():
 
 def test_points_that_waited_for_an_earlier_server_reach_the_new_one(gpumon, driver, store):
     folder = ("--state_dir", system_path("/var/lib/gpumon"), "--duration=0.1")
-    gpumon(f"127.0.0.1:{free_port()}", "--series_name=lab", "--hostname=earlier", *folder)
+    without_tls = store.urls[0].replace("https", "http")  # as before setup changed the store
+    gpumon(without_tls, "--series_name=lab", "--hostname=earlier", *folder)
     connect(store, store.urls[0])
     move, _ = carried_data.handover_steps()
     run_steps([move], print)

@@ -154,7 +154,7 @@ def test_each_fault_gives_one_message(server, node):
     server.wait_for(lambda: all(f"GPU 1 of {name} is faulty" in bodies() for name in BOTH))
     for machine in (server, node):
         machine.run("gpumon health --clear all", check=False)
-        machine.run("systemctl restart gpumon")  # a daemon sends what it has before it stops
+    # A daemon's own message would have come before the server's, which waits for the store.
     assert [bodies().count(f"GPU 1 of {name} is faulty") for name in BOTH] == [1, 1]
 
 
