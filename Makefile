@@ -46,7 +46,7 @@ manifests: servers ## Copy the rules into the Helm chart, and render deploy/daem
 # Compiled first: the tests start gpumon a thousand times, and Python may be told not to cache it.
 test: lint servers ## Check style and types, and run the tests
 	@$(python) -m compileall -q gpumon
-	$(python) -m pytest -n 4 $(ARGS)
+	$(python) -m pytest -n 4 --dist loadgroup $(ARGS)
 
 test-fast: $(call installed,test) ## Check style and layers, and run the tests that need no other program
 	$(style_and_layers)

@@ -11,7 +11,7 @@ from gpumon.commands.setup.steps import Say, Step
 from gpumon.model.errors import Failure
 from gpumon.storage.influx.spool import backlog_bytes, spool_folder
 from gpumon.storage.sqlite.database import FILE_NAME, connect, remedy
-from gpumon.storage.transfer import send_history
+from gpumon.storage.transfer import PointsRefused, send_history
 from gpumon.storage.transfer.open_jobs import hand_over_open_jobs
 
 
@@ -48,7 +48,10 @@ def history_step(say: Say) -> Step:
 
     def send() -> None:
         settings = service_settings()
-        say(f"Sent {send_history(settings.state_folder, settings):,} points.")
+        try:
+            say(f"Sent {send_history(settings.state_folder, settings):,} points.")
+        except PointsRefused as refusal:  # another run would be refused too
+            say(str(refusal))
 
     return Step("Send the local history to the server", send, _has_no_history)
 
