@@ -49,6 +49,13 @@ class Store:
         elif server:  # it creates the database
             self.write([happening(START_NS, "clock_step")], series_name="first")
 
+    def doctors_settings(self):
+        """The tests' VictoriaMetrics ignores logins, and doctor objects to giving it one."""
+        no_login = {"username": None, "password": None}
+        return load_settings(
+            self.options | (no_login if isinstance(self.server, VictoriaServer) else {})
+        )
+
     def write(self, points, host="node1", tags=None, **options):
         settings = load_settings(self.options | options | {"hostname": host}, tags or {})
         if not self.server:

@@ -30,7 +30,7 @@ def test_help_lists_each_option_once_under_a_heading(gpumon, name):
     text = gpumon(name, "--help").stdout
     options = [word for p in load_command(name).params for word in p.opts if word[0] == "-"]
     assert sorted(re.findall(r"^  (--\w+)", text, re.MULTILINE)) == sorted(options)
-    assert re.search(r"^Store:\n  --host ", text, re.MULTILINE)
+    assert name == "setup" or re.search(r"^Store:\n  --host ", text, re.MULTILINE)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 from gpumon.accounting.ledger import Ledger
 from gpumon.accounting.prices import Prices
 from gpumon.accounting.rollups import HourlyRollups
-from gpumon.commands.doctor import check_store
+from gpumon.commands.doctor_store import check_store
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import RAW
 from gpumon.model.checks import PROBLEM
@@ -84,7 +84,7 @@ def filled(folder, server, points):
 
 
 def is_doctor_content(store):
-    return PROBLEM not in [check.level for check in check_store(load_settings(store.options))]
+    return PROBLEM not in [check.level for check in check_store(store.doctors_settings())]
 
 
 def from_now(points, seconds_ago):

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from gpumon.commands.doctor import check_store
+from gpumon.commands.doctor_store import check_store
 from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import EVENT, PROCESS
 from gpumon.model.checks import OK, PROBLEM
@@ -129,7 +129,7 @@ def assert_works_at(store, url):
     with store.reader() as reader:
         assert reader.reduce(PROCESS, HELD, ALWAYS, [])[0].fields == {"seconds": 5}
         assert reader.tag_names(EVENT) == ["host", "kind"]
-    assert {check.level for check in check_store(load_settings(store.options))} == {OK}
+    assert {check.level for check in check_store(store.doctors_settings())} == {OK}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
