@@ -1,5 +1,6 @@
 """A login goes only to the server that it was written down for."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -126,5 +127,8 @@ def test_no_command_sends_the_folders_login_to_the_machines_server(
     write_machine_file(f"GPUMON_HOST={scripted.url}\nGPUMON_TOKEN=lab\n")
     Path(".env").write_text(OTHER_PROJECT)
     gpumon(*command.split())
-    assert {request.headers["Authorization"] for request in scripted.requests} == {"Token lab"}
+    logins = {request.headers["Authorization"] for request in scripted.requests}
+    if command == "doctor":  # it also checks that the server refuses a random token
+        logins = {login for login in logins if not re.fullmatch("Token [0-9a-f]{32}", login)}
+    assert logins == {"Token lab"}
     assert "shop" not in str(scripted.requests)

@@ -82,7 +82,7 @@ def test_the_configured_power_limit_is_asked_for_only_when_it_may_have_changed(d
 
 
 def test_more_processes_than_there_is_room_for_are_all_listed(driver, bench, monkeypatch):
-    monkeypatch.setattr("gpumon.sources.nvidia.processes.ROOM", 4)
+    monkeypatch.setattr("gpumon.sources.nvidia.processes.INITIAL_RECORDS", 4)
     driver.gpus[0].set_processes([Process(1000 + n, MIB * 100, utilization=1) for n in range(50)])
     listed = of(PID, bench.read())
     assert [(p.fields["pid"], p.fields["utilization_percent"]) for p in listed] == [
