@@ -36,7 +36,8 @@ def check_messages(settings: Settings, sends_test: bool) -> Iterator[Check]:
 
 def _check_receivers(settings: Settings, sends_test: bool) -> Iterator[Check]:
     try:
-        receivers = open_receivers(settings.notify)
+        with settings.naming_origin("notify"):
+            receivers = open_receivers(settings.notify)
     except UsageError as error:
         yield Check(PROBLEM, str(error))
         return

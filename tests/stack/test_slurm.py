@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from gpumon.sampling.schedule import FULL_INTERVAL
 from tests.commands.test_jobs import WAITS, answer, pids
 from tests.history import stored
 from tests.standin import Process
@@ -92,7 +93,10 @@ def test_a_job_and_an_array_are_found_by_slurms_ids_names_and_accounts(gpumon, d
     assert len(answer(gpumon, "jobs", "--job", array)["jobs"]) == 2
     assert len(answer(gpumon, "job", f"{array}_4")["gpus"]) == 1
     rows = answer(gpumon, "report", "--by=account")["rows"]
-    assert [row["account"] for row in rows[:2]] == ["biology", "physics"]
+    assert [row["account"] for row in rows if row["account"]] == ["biology", "physics"]
+    # Until squeue has answered and the next full sample is taken, a job's time has no account.
+    early_hours = sum(row["gpu_hours"] for row in rows if not row["account"])
+    assert 3600 * early_hours <= len(driver.gpus) * FULL_INTERVAL
 
 
 def test_the_health_check_drains_and_resumes_only_its_own(driver):
