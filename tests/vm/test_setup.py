@@ -81,9 +81,11 @@ def test_the_service_and_the_bill_are_back_after_a_reboot(guest, bill):
 
 def test_the_manuals_backup_brings_the_bill_back(guest, bill):
     backup, restore = blocks("lab", "Back up and restore")
+    guest.run(restore, check=False)  # Without a backup, the history must stay.
+    assert gpu_hours(guest) == pytest.approx(bill)
     guest.run(backup)
     guest.run("systemctl stop gpumon; rm /var/lib/gpumon/history.sqlite*")
-    assert gpu_hours(guest) == 0
+    assert "Nothing has been recorded" in guest.run("! gpumon report 2>&1", "bob").stdout
     guest.run(restore)
     guest.wait_for("gpumon health --system_daemon")
     assert gpu_hours(guest) == pytest.approx(bill)

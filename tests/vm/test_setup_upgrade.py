@@ -44,7 +44,9 @@ def test_the_lab_page_upgrades_0_2_and_keeps_its_bill_and_its_own_lines(boot):
     guest.run(re.sub(r"mailtos:\S+", HOOK_URL, settings))
     assert len(guest.read("/home/bob/messages").splitlines()) == 1
     guest.wait_for("curl -fsS -u any:... http://node1:9836/api/v1/top")
-    guest.run(*blocks("lab", "Send the monthly bill"), "bob")
+    (monthly,) = blocks("lab", "Send the monthly bill")
+    # The guest recorded nothing last month.
+    guest.run(monthly.replace('"last month" --until ', ""), "bob")
     assert guest.json("gpumon report --json", "bob")["prices"]["kwh"] == 0.3
 
 
