@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpumon.config.parsing import OTHER_MODELS
 from gpumon.config.settings import Settings
+from gpumon.model import formats
 from gpumon.model.periods import HOUR_SECONDS
 
 JOULES_PER_KWH = 3.6e6
@@ -18,6 +19,10 @@ class Prices(NamedTuple):
     gpu_hour_by_model: Mapping[str, float] = {}
     co2_grams_per_kwh: float | None = None
     pue: float = 1.0
+    currency: str | None = None
+
+    def money(self, cost: float | None, largest: float | None = None) -> str:
+        return formats.money(cost, largest, self.currency)
 
     @property
     def are_set(self) -> bool:
@@ -67,7 +72,14 @@ class Prices(NamedTuple):
 def prices_of(settings: Settings) -> Prices:
     by_model = dict(settings.gpu_hour_price or ())
     other = by_model.pop(OTHER_MODELS, None)
-    return Prices(settings.price, other, by_model, settings.co2_grams_per_kwh, settings.pue or 1.0)
+    return Prices(
+        settings.price,
+        other,
+        by_model,
+        settings.co2_grams_per_kwh,
+        settings.pue or 1.0,
+        settings.currency,
+    )
 
 
 def _words(name: str) -> str:

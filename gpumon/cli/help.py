@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from gpumon.config.settings import PRICE_OPTIONS
+from gpumon.config.settings import BILLING_OPTIONS
 
 READ_OPTIONS = (
     *("host", "username", "password", "token", "database", "port", "ca_cert", "proxy"),
@@ -15,7 +15,7 @@ OTHER_OPTIONS = "Options"  # the title for the options that are in no other grou
 GROUPS = {
     OTHER_OPTIONS: (),
     "Period and filters": PERIOD_OPTIONS,
-    "Prices": PRICE_OPTIONS,
+    "Billing": BILLING_OPTIONS,
     "What to sample": (
         *("gpus", "polling_interval", "duration", "hostname", "tag", "no_owners"),
         *("job_mapping_dir", "profile", "scrape", "demo"),

@@ -13,15 +13,18 @@ from gpumon.cli.options import settings_from, settings_options
 from gpumon.cli.server_word import refuse_unknown_command, refuse_user_without_password
 from gpumon.config.parsing import closest
 from gpumon.config.server_receivers import without_server_receivers
-from gpumon.config.settings import OPTIONS, PRICE_OPTIONS
+from gpumon.config.settings import OPTIONS
 from gpumon.config.tags import names_secret
 from gpumon.model.errors import UsageError, log
 
 POSITIONAL = ("host", "username", "password", "database", "port", "series_name")
-_SETTINGS = [name for name in OPTIONS if name not in (*PRICE_OPTIONS, "profile", "debug")]
+# Releases took these as tags of `record`. As settings, they come from the environment or a file.
+_TAGS_HERE = ("price", "gpu_hour_price", "co2_grams_per_kwh", "pue", "profile")
+_SETTINGS = [name for name in OPTIONS if name not in (*_TAGS_HERE, "debug")]
 _OWN_OPTIONS = (*_SETTINGS, "tag", "debug", "env_file", "help", "version")
-# Users have had tags that look like a later option, such as --scraper, and those stay tags.
-_GUARDED_OPTIONS = [name for name in _OWN_OPTIONS if name != "scrape"]
+# Users have had tags that look like a later option, such as --project, and those stay tags.
+_LATER_OPTIONS = ("scrape", "prices", "currency", "projects", "budgets")
+_GUARDED_OPTIONS = [name for name in _OWN_OPTIONS if name not in _LATER_OPTIONS]
 # Words that users type for an option, and never mean as a tag. `closest` would not find them.
 _SYNONYMS = {
     "db": "database",

@@ -16,7 +16,7 @@ from gpumon.cli.options import (
     settings_options,
 )
 from gpumon.cli.output import html_option, print_text, print_view, row_count, write_text
-from gpumon.config.settings import PRICE_OPTIONS
+from gpumon.config.settings import BILLING_OPTIONS
 from gpumon.model.errors import UsageError, log
 
 
@@ -35,7 +35,7 @@ from gpumon.model.errors import UsageError, log
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @html_option
-@settings_options(*PRICE_OPTIONS, "demo", *READ_OPTIONS)
+@settings_options(*BILLING_OPTIONS, "demo", *READ_OPTIONS)
 def command(
     log_file: str | None, as_json: bool, as_csv: bool, html: str | None, **options: Any
 ) -> None:

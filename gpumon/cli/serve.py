@@ -9,7 +9,7 @@ import click
 
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import settings_from, settings_options
-from gpumon.config.settings import PRICE_OPTIONS
+from gpumon.config.settings import BILLING_OPTIONS
 from gpumon.model.errors import Failure
 
 _WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notify", "alert_rules")
@@ -17,7 +17,7 @@ _WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notif
 
 @click.command(cls=Command)
 @click.argument("listener", required=False, metavar="[[ADDRESS:]PORT]")
-@settings_options(*_WEB_OPTIONS, *PRICE_OPTIONS, "demo", *READ_OPTIONS)
+@settings_options(*_WEB_OPTIONS, *BILLING_OPTIONS, "demo", *READ_OPTIONS)
 def command(listener: str | None, **options: Any) -> None:
     """Serve read-only web pages and a JSON API, by default on 127.0.0.1:9836.
 

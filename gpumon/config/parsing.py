@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
 from gpumon.model.alert_rules import ALERT_RULES
+from gpumon.model.currencies import is_code
 from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS, MINUTE_SECONDS
 from gpumon.model.reserved_tags import RESERVED_TAGS
 
@@ -90,6 +91,14 @@ def hourly_prices(text: str) -> tuple[tuple[str, float], ...]:
     names = (name.strip() for name, _, _ in pairs)
     names = (OTHER_MODELS if name.lower() == OTHER_MODELS else name for name in names)
     return tuple(zip(names, (price(number) for _, _, number in pairs), strict=True))
+
+
+def currency(text: str) -> str:
+    """Parses a sign, a code or a word such as credits. A known code is put in capitals."""
+    word = text.strip()
+    if not word.isprintable() or not re.fullmatch(r"[^\d\s,;=+@<>&\"'-]{1,12}", word):
+        raise ValueError(f"{text!r} is not a currency; give a code or a sign, like EUR or $")
+    return word.upper() if is_code(word) else word
 
 
 def grams(text: str) -> float:

@@ -137,6 +137,18 @@ class Settings:
     gpu_hour_price: tuple[tuple[str, float], ...] | None = _option(
         None, parsing.hourly_prices, "PRICES", "Price of one GPU-hour: 2, or H100=2.5,other=1."
     )
+    prices: Path | None = _option(
+        None, parsing.path, "FILE", "CSV of prices, with the days from which they hold."
+    )
+    currency: str | None = _option(
+        None, parsing.currency, "SIGN", "Shown with each cost, like EUR or $."
+    )
+    projects: Path | None = _option(
+        None, parsing.path, "FILE", "CSV that gives each user's project."
+    )
+    budgets: Path | None = _option(
+        None, parsing.path, "FILE", "CSV of budgets, in GPU-hours or money."
+    )
     co2_grams_per_kwh: float | None = _option(
         None, parsing.grams, "NUMBER", "Also give energy as CO2, by this factor."
     )
@@ -264,7 +276,9 @@ class Settings:
 
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Settings) if f.metadata}
 
-PRICE_OPTIONS = ("price", "gpu_hour_price", "co2_grams_per_kwh", "pue")
+COST_OPTIONS = ("price", "gpu_hour_price", "prices", "currency")
+PRICE_OPTIONS = (*COST_OPTIONS, "co2_grams_per_kwh", "pue")
+BILLING_OPTIONS = (*PRICE_OPTIONS, "projects", "budgets")
 SECRETS = ("password", "token", "web_password", "notify")
 
 

@@ -52,9 +52,18 @@ def gib_of_total(used_bytes: float | None, total_bytes: float | None) -> str:
     return f"{gib(used_bytes):>4}/{gib(total_bytes, 0)}"
 
 
-def money(cost: float | None, largest: float | None = None) -> str:
+def money(cost: float | None, largest: float | None = None, currency: str | None = None) -> str:
     """Formats a cost with as many decimals as the largest value of its column needs."""
-    return UNKNOWN if cost is None else f"{cost:,.{2 if (largest or cost) >= 0.1 else 4}f}"
+    if cost is None:
+        return UNKNOWN
+    return with_currency(f"{cost:,.{2 if (largest or cost) >= 0.1 else 4}f}", currency)
+
+
+def with_currency(number: str, currency: str | None) -> str:
+    """Puts a sign before the number and a code after it: $2.50, or 2.50 EUR."""
+    if not currency:
+        return number
+    return f"{number} {currency}" if currency.rstrip(".")[-1:].isalpha() else currency + number
 
 
 def short_duration(seconds: float) -> str:
