@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable
 
 from gpumon.alerts.changes import CAUSE_KINDS, with_codes
+from gpumon.alerts.dispatcher import LAST_ANSWER_SECONDS, Scope
 from gpumon.alerts.event_cursor import EventCursor
-from gpumon.alerts.notifier import LAST_ANSWER_SECONDS, Inputs, Notifier, Scope
+from gpumon.alerts.notifier import Inputs, Notifier
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import AGENT, EVENT
 from gpumon.model.errors import Failure, WarnOnce, cause_of

@@ -43,6 +43,7 @@ class Message(NamedTuple):
     # The message says only that a critical problem holds, so the next such message of its alert
     # may replace it before it is sent. This flag is not saved.
     is_plain_fault: bool = False
+    stands_alone: bool = False  # it is never combined with other messages
 
     @property
     def title(self) -> str:
@@ -99,6 +100,10 @@ def as_late(message: Message) -> Message:
         text=f"{_LATE}\n{message.text}",
         key=None,
     )
+
+
+def as_simulated(message: Message) -> Message:
+    return message._replace(topic=f"SIMULATED {message.topic}")
 
 
 def run_message(summary: RunSummary, settings: Settings) -> Message:

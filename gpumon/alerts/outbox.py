@@ -167,8 +167,10 @@ class Outbox:
             groups: defaultdict[object, list[_Entry]] = defaultdict(list)
             for entry in () if self._is_closed else self._entries:
                 entry.is_replaceable = False
-                user = entry.waiting.message.user if self.receiver.is_per_user else None
-                groups[user, entry.waiting.receipts, entry.is_refused].append(entry)
+                message, _, receipts = entry.waiting
+                user = message.user if self.receiver.is_per_user else None
+                alone = entry if message.stands_alone else None
+                groups[user, receipts, entry.is_refused, alone].append(entry)
             return list(groups.values())
 
     def _seconds_until_due(self) -> float | None:

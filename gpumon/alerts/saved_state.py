@@ -24,6 +24,7 @@ class SavedState(NamedTuple):
     tracker: TrackerState
     outboxes: Mapping[str, OutboxState]  # by the receiver's key
     events_since_ns: int  # the cursor: older events are not read again
+    sent_notices: Mapping[str, int] = {}  # by key, the time until which each is remembered
 
 
 def state_as_json(state: SavedState) -> dict[str, Any]:
@@ -46,6 +47,7 @@ def state_as_json(state: SavedState) -> dict[str, Any]:
             for key, outbox in state.outboxes.items()
         },
         "events_since_ns": state.events_since_ns,
+        "sent_notices": state.sent_notices,
     }
 
 
@@ -70,7 +72,8 @@ def parse_state(document: Any) -> SavedState:
         )
         for key, saved in document["receivers"].items()
     }
-    return SavedState(tracker, outboxes, int(document["events_since_ns"]))
+    notices = {key: int(until_ns) for key, until_ns in document.get("sent_notices", {}).items()}
+    return SavedState(tracker, outboxes, int(document["events_since_ns"]), notices)
 
 
 def _incident_as_json(incident: Incident) -> dict[str, Any]:
@@ -127,6 +130,7 @@ def _waiting_as_json(waiting: Waiting) -> dict[str, Any]:
         "link": message.link,
         "user": message.user,
         "key": message.key,
+        "stands_alone": message.stands_alone,
         "give_up_ns": waiting.give_up_ns,
         "receipts": sorted(waiting.receipts),
     }
@@ -142,6 +146,7 @@ def _parse_waiting(saved: Any) -> Waiting:
         link=saved["link"],
         user=saved["user"],
         key=saved["key"],
+        stands_alone=saved.get("stands_alone", False),
     )
     return Waiting(message, int(saved["give_up_ns"]), frozenset(saved["receipts"]))
 

@@ -18,7 +18,11 @@ from gpumon.model.periods import DAY, TimeForm, local_time
 from gpumon.storage.choice import service_folder
 
 _PAGES_FOLDER = "/var/lib/gpumon-serve"  # of the unit that gpumon setup --server installs
-_SENDERS = {"daemon": "The daemon", "serve": "gpumon serve"}
+_SENDERS = {
+    "daemon": "The daemon",
+    "serve": "gpumon serve",
+    "reports": "The sender of budgets and digests",
+}
 _REMEDY = "Check that it is up, and each address in its URL."
 
 

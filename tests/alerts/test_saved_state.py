@@ -142,9 +142,10 @@ def test_the_keys_of_the_file_are_fixed():
     alert = alert._replace(harms=frozenset({"down"}))
     incident = Incident(alert, 1, 2, 3, 0, frozenset({3}), 4)
     message = Message("a topic", "a place", "a headline", "a text", "info", "a link", "vision", "k")
+    message = message._replace(stands_alone=True)
     outbox = OutboxState("a name", (Waiting(message, 6, frozenset({"a receipt"})),), 9, 10)
     tracker = TrackerState([incident], [incident], {"node1": LossCount(7, 8)})
-    state = SavedState(tracker, {"receiver": outbox}, 11)
+    state = SavedState(tracker, {"receiver": outbox}, 11, {"a notice": 12})
     saved_incident = {
         "rule": "gpu-down",
         "key": "a key",
@@ -170,6 +171,7 @@ def test_the_keys_of_the_file_are_fixed():
         "link": "a link",
         "user": "vision",
         "key": "k",
+        "stands_alone": True,
         "give_up_ns": 6,
         "receipts": ["a receipt"],
     }
@@ -187,6 +189,13 @@ def test_the_keys_of_the_file_are_fixed():
             }
         },
         "events_since_ns": 11,
+        "sent_notices": {"a notice": 12},
     }
     assert state_as_json(state) == document
     assert parse_state(document) == state
+
+    # Earlier releases wrote version 2 without these keys.
+    del document["sent_notices"], saved_message["stands_alone"]
+    earlier = parse_state(document)
+    assert earlier.sent_notices == {}
+    assert earlier.outboxes["receiver"].waiting[0].message == message._replace(stands_alone=False)
