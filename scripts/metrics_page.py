@@ -84,7 +84,7 @@ Each event has a time of its own. Xids are collected at least once a second, wha
     JOB_PROGRESS: "The amounts of each open part, with each full sample.",
     GPU_SUMS: "An hour of one GPU, [added up](accounting.md#hourly-sums). Its time lies in the hour's first minute.",
     PROCESS_SUMS: "An hour of one owner on one GPU, added up in the same way.",
-    USER_SUMS: "The same sums, by user only. The tag `host` is `*`, because all hosts write to the same series.",
+    USER_SUMS: "The same sums, by user, group and account only. The tag `host` is `*`, because all hosts write to the same series.",
     SUMS: "Tells whether a host's sums for an hour are complete.",
     BOARD: "The last identity and lifetime counters of each board, for its sheet. A point is also written when they change.",
     PRESENCE: "Tells which hosts are expected to send samples.",

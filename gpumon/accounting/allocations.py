@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from gpumon.accounting.holders import HIDDEN, without_empty_listings
-from gpumon.model.catalogue import GPU, PROCESS
+from gpumon.model.catalogue import GPU, GROUP_TAG, PROCESS, PROJECT_TAG
 from gpumon.model.errors import PartErrors, WarnOnce
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.job_ids import short_job_id
@@ -15,12 +15,13 @@ from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.poller import Poller
 from gpumon.sampling.schedule import Depth
 from gpumon.sampling.watchdog import STALL_SECONDS
+from gpumon.sources.processes.groups import UserGroups
 from gpumon.sources.processes.slurm import SlurmJobs
 
 NO_PROCESS = "(no process)"
 MAX_FILE_BYTES, MAX_JOBS = 4096, 64
 POLL_SECONDS, MAX_AGE_SECONDS = 1.0, 5.0
-_NAMES = ("user", "job_name", "job_account")
+_NAMES = ("user", "job_name", "job_account", GROUP_TAG, PROJECT_TAG)
 
 JobsByGpu = dict[str, list[str]]
 
@@ -36,8 +37,8 @@ class AllocationStage(Stage):
         self._jobs: JobsByGpu = {}
         self._last_tags: dict[str, dict[str, str]] = {}  # of each job's last process
         self._held_since: dict[tuple[Tags, str], float] = {}
-        self._from_slurm: dict[str, dict[str, str] | None] = {}
-        self._slurm, self._unreadable = SlurmJobs(), WarnOnce()
+        self._from_slurm: dict[str, dict[str, str]] = {}
+        self._slurm, self._groups, self._unreadable = SlurmJobs(), UserGroups(), WarnOnce()
         self._last_read: tuple[float, JobsByGpu | OSError] | None = None
         self._poller = Poller(self._poll, POLL_SECONDS, errors)  # the folder may be on a network
         self._poller.has_polled.wait(STALL_SECONDS)
@@ -97,8 +98,14 @@ class AllocationStage(Stage):
             return
         jobs = {job for listed in found.values() for job in listed if job.isdecimal()}
         self._slurm.keep_only(jobs)
-        self._from_slurm = {j: self._slurm.describe(j) for j in jobs if j not in self._last_tags}
+        self._from_slurm = {j: self._describe(j) for j in jobs if j not in self._last_tags}
         self._last_read = (time.monotonic(), found)
+
+    def _describe(self, job: str) -> dict[str, str]:
+        if not (answer := self._slurm.describe(job)):
+            return {}
+        group, _ = self._groups.look_up(answer["user"])
+        return answer | {GROUP_TAG: group or "", PROJECT_TAG: answer["job_account"]}
 
     def _read(self) -> JobsByGpu:
         jobs = {}

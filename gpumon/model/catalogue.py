@@ -50,7 +50,11 @@ PID = "pid"  # one process on one GPU. These points are added up into PROCESS po
 
 GPU_TAGS = ("gpu", "uuid", "model")
 POD_TAGS = ("pod_name", "pod_namespace", "container_name")
-OWNER_TAGS = ("user", "command", "job_id", "container", "pod", "job_name", "job_account", *POD_TAGS)
+GROUP_TAG = "user_primary_group"
+# The account or namespace that the user cannot have forged. Releases up to 0.3 did not store it.
+PROJECT_TAG = "job_scheduler_project"
+NO_SCHEDULER_PROJECT = "(none)"  # its value beside an account that the scheduler has not confirmed
+OWNER_TAGS = ("user", "command", "job_id", "container", "pod", "job_name", "job_account", *POD_TAGS, GROUP_TAG, PROJECT_TAG)
 TAGS = {
     GPU: GPU_TAGS,
     MIG: (*GPU_TAGS, "mig_instance"),
@@ -65,7 +69,7 @@ TAGS = {
     JOB_PROGRESS: (*GPU_TAGS, "part_slot"),
     GPU_SUMS: GPU_TAGS,
     PROCESS_SUMS: (*GPU_TAGS, *OWNER_TAGS),
-    USER_SUMS: ("model", "user", "job_account"),
+    USER_SUMS: ("model", "user", "job_account", GROUP_TAG, PROJECT_TAG),
     SUMS: (),
     BOARD: GPU_TAGS,
     PRESENCE: (),

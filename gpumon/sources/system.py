@@ -1,5 +1,6 @@
 """Small facts about this machine: its boot, its users, and files in /proc."""
 
+import grp
 import os
 import pwd
 from pathlib import Path
@@ -40,3 +41,15 @@ def user_name(user_id: int) -> str:
         return pwd.getpwuid(user_id).pw_name
     except KeyError:
         return str(user_id)
+
+
+def primary_group(user: str) -> str | None:
+    """Returns the name of the user's primary group, or else its number. It can block for long."""
+    try:
+        group_id = pwd.getpwnam(user).pw_gid
+    except KeyError:
+        return None
+    try:
+        return grp.getgrgid(group_id).gr_name
+    except KeyError:
+        return str(group_id)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpumon.accounting.holders import by_owner
-from gpumon.model.catalogue import GPU, PID, PROCESS
+from gpumon.model.catalogue import GPU, PID, PROCESS, PROJECT_TAG
 from gpumon.model.points import Point
 from gpumon.sources.processes.commands import short_command
 from gpumon.sources.processes.owners import HOST_PID_NAMESPACE, Owners
@@ -269,6 +269,7 @@ def test_a_pods_names_come_from_the_kubelets_file_names(tmp_path, monkeypatch):
     (logs / "containers").mkdir(parents=True)
     (logs / f"containers/train-0_vision_main-gpu-{ID}.log").symlink_to("nowhere")
     assert names(7) == ["vision", "train-0", "main-gpu"]
+    assert resolve(owners, 7)[0][PROJECT_TAG] == "vision"
     for container in ("main-gpu", "sidecar"):
         (logs / f"pods/vision_train-0_{POD}/{container}").mkdir(parents=True)
     assert names(8) == ["vision", "train-0", None]

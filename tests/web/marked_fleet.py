@@ -2,7 +2,7 @@
 
 import time
 
-from gpumon.model.catalogue import JOB, OWNER_TAGS
+from gpumon.model.catalogue import CATALOGUE, JOB, OWNER_TAGS
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, valid_fields
 from tests.stores import agent, happening, holder
@@ -19,7 +19,7 @@ _HOLDER_TEXTS = dict.fromkeys(
 def write_marked_fleet(store):
     """On node1, GPU 0 is free, and two owners hold the faulty GPU 1. Their jobs seem to hang."""
     now_ns = time.time_ns() // SECOND * SECOND - 11 * SECOND
-    job = {tag: value for tag, value in OWNER.items() if tag not in ("pod", "container")}
+    job = {tag: value for tag, value in OWNER.items() if tag in CATALOGUE[JOB]}
     job |= {"job_kind": "scheduler", "job_gpus": "1", "duration_seconds": 295}
     job |= {"job_held_seconds": 150, "verdict": MARK}
     kinds = ("job_start", "job_hang", "run_start", "run_end", "job_end")

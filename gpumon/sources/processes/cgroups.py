@@ -48,6 +48,12 @@ def workload(
     }
 
 
+def is_made_by_slurm(cgroup: str) -> bool:
+    """Returns whether it is a Slurm job's cgroup. Users may name those below their own service."""
+    is_named_so = _SLURM_JOB.search(cgroup) or _SLURM_UNIQUE_ID.search(cgroup)
+    return bool(is_named_so) and "/user@" not in cgroup
+
+
 def workload_path(path: str, id_name: str) -> str | None:
     """Cuts a cgroup's path after the folder of its job, pod or container, if it has one."""
     for pattern in _PATTERNS[id_name]:

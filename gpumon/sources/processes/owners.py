@@ -11,17 +11,18 @@ from pathlib import Path
 
 import psutil
 
-from gpumon.model.catalogue import PID
+from gpumon.model.catalogue import GROUP_TAG, NO_SCHEDULER_PROJECT, PID, PROJECT_TAG
 from gpumon.model.errors import WarnOnce
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sampling.watchdog import Watchdog, heartbeat
-from gpumon.sources.processes.cgroups import workload
+from gpumon.sources.processes.cgroups import is_made_by_slurm, workload
 from gpumon.sources.processes.commands import UNKNOWN_COMMAND, command_of
 from gpumon.sources.processes.cpu_load import CpuLoad
 from gpumon.sources.processes.environment import number
+from gpumon.sources.processes.groups import UserGroups
 from gpumon.sources.processes.lineage import ProcessInfo, read_lineage
 from gpumon.sources.processes.membership import Membership, find_membership, job_environment
 from gpumon.sources.processes.pods import PodNames
@@ -71,7 +72,10 @@ class _Process:
         self.job_names: Mapping[str, str] = {}
         self.pod_names: Tags = ()
         self.launch: Fields = {}
+        self.group: str | None = None
         self.awaits_names = bool(self.job_id) or "pod" in self.owner
+        self.awaits_group = True
+        self.is_in_jobs_cgroup = False
         self.tags, self.fixed_fields = self._owner_tags, self._own_fields
         self.usage: Fields = {}  # of the newest sample; empty if that could not be read
         self.cpu_ticks = 0
@@ -81,9 +85,26 @@ class _Process:
     def set_names(self, job: Mapping[str, str], pod: Tags, launch: Fields) -> None:
         self.job_names, self.pod_names, self.launch = job, pod, launch
         job_tags = make_tags({name: job.get(name) for name in ("job_name", "job_account")})
-        self.tags = self._owner_tags + job_tags + pod
+        billing_tags = make_tags({GROUP_TAG: self.group, PROJECT_TAG: self._scheduler_project()})
+        self.tags = self._owner_tags + job_tags + pod + billing_tags
         array_id = make_tags({"job_array_id": job.get("job_array_id")})
         self.fixed_fields = self._own_fields | dict(array_id) | launch
+
+    def set_group(self, group: str | None) -> None:
+        if group != self.group:
+            self.group = group
+            self.set_names(self.job_names, self.pod_names, self.launch)
+
+    def _scheduler_project(self) -> str | None:
+        """Returns squeue's account or the pod's namespace, and never what the environment says."""
+        job, account = self.job_names, self.job_names.get("job_account")
+        # Only squeue names the job's user. Anyone can put another's job ID into the environment.
+        is_confirmed = "user" in job and (
+            self.is_in_jobs_cgroup or job["user"] == self.owner.get("user")
+        )
+        if account and is_confirmed:
+            return account
+        return dict(self.pod_names).get("pod_namespace") or (account and NO_SCHEDULER_PROJECT)
 
     def _fields_at_first_sight(self, boot_seconds: float) -> Fields:
         environment, membership = self.environment, self.membership
@@ -118,7 +139,7 @@ class Owners:
         self._gpu_pids: set[int] = set()  # the processes that compute on a GPU
         self._listed_gpus: Collection[Tags] = ()  # in the last full sample
         self._lineage_reads = Watchdog()
-        self._slurm, self._pods = SlurmJobs(), PodNames()
+        self._slurm, self._pods, self._groups = SlurmJobs(), PodNames(), UserGroups()
         self._namespace_warning, self._nameless_warning = WarnOnce(), WarnOnce()
 
     def resolve(self, holdings: list[Point], listed: Collection[Tags], tick: Tick) -> list[Point]:
@@ -186,6 +207,10 @@ class Owners:
             ticks_before, read_at = cpu_ticks, now
         process.cpu_ticks, process.cpu_window_start = cpu_ticks, (ticks_before, read_at)
         process.usage = valid_fields(PID, usage)
+        if process.awaits_group:
+            group, is_recent = self._groups.look_up(process.owner["user"])
+            process.set_group(group)
+            process.awaits_group = not is_recent
         if process.awaits_names:
             self._update_names(process)
         return process
@@ -198,14 +223,17 @@ class Owners:
         lineage = self._lineage(folder)
         owner = {"user": user_name(user_id(folder)), "command": command_of(folder) or name}
         environment = {**(before.environment if before else {}), **job_environment(lineage)}
-        ids = workload(read_text(folder, "cgroup"), folder, environment.get("job_id"))
+        cgroup = read_text(folder, "cgroup")
+        ids = workload(cgroup, folder, environment.get("job_id"))
         id_tags = make_tags(ids)
         if before and all(before.owner.get(key) == value for key, value in id_tags):
             membership = before.membership
         else:
             membership = find_membership(lineage, dict(id_tags), self._gpu_pids, self._membership)
         tags = make_tags(owner) + id_tags
-        return _Process(name, start_ticks, environment, tags, membership, self._boot_seconds)
+        process = _Process(name, start_ticks, environment, tags, membership, self._boot_seconds)
+        process.is_in_jobs_cgroup = is_made_by_slurm(cgroup)
+        return process
 
     def _lineage(self, folder: str) -> list[ProcessInfo]:
         """A stuck process may never give its arguments. Only its own owner is then unknown."""
