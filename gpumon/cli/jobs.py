@@ -53,7 +53,7 @@ def command(
     from gpumon.accounting.prices import prices_of
     from gpumon.commands.store import ask
     from gpumon.queries.jobs import list_jobs, parse_verdicts
-    from gpumon.queries.report import why_empty
+    from gpumon.queries.no_data import why_empty
     from gpumon.views import csv_tables, json_shapes
     from gpumon.views.terminal.console import open_console
     from gpumon.views.terminal.jobs import jobs_view

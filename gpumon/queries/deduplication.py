@@ -67,6 +67,7 @@ def replace_thinned_hours(plan: RollupPlan, reader: Reader) -> float:
         view = reader.where({"host": {gpu.tag("host") or "" for gpu in raw}})
         sums = view.reduce(GPU_SUMS, _BOOKED, hour, _BY_GPU)
         better = _hosts_with_more(sums, raw) - _hosts_active_outside(view, hour, plan.period)
+        better = set() if hour in plan.split_hours else better
         replaced[hour] |= better
         summed = {each.tags: each.fields["booked"] for each in sums if each.tag("host") in better}
         for gpu in raw:
@@ -79,7 +80,7 @@ def replace_thinned_hours(plan: RollupPlan, reader: Reader) -> float:
 def _thinned_hours(plan: RollupPlan, reader: Reader) -> Iterator[tuple[Period, list[Point]]]:
     """Yields each thinned hour that the plan reads raw, with the GPUs of the hosts it hits."""
     by_hour: defaultdict[int, dict[Tags, Point]] = defaultdict(dict)
-    spans = [*(Gap(edge, ()) for edge in plan.edges), *plan.gaps]
+    spans = [*(Gap(edge, ()) for edge in (*plan.edges, *plan.split_hours)), *plan.gaps]
     for span in spans if may_deduplicate(reader) else ():
         for gpu in _booked_by_gpu(span.view(reader), hours_around(span.period), HOUR):
             by_hour[gpu.time_ns][gpu.tags] = gpu

@@ -17,7 +17,7 @@ from gpumon.model.catalogue import (
 from gpumon.model.errors import Failure, UsageError, log
 from gpumon.model.periods import Period
 from gpumon.model.points import Point
-from gpumon.queries.report import why_empty
+from gpumon.queries.no_data import why_empty
 from gpumon.queries.rollups import RollupPlan, has_only_rollups
 from gpumon.queries.selection import Selection, filtered_readers
 from gpumon.storage.reader import Reader

@@ -11,7 +11,8 @@ from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.queries import agents
 from gpumon.queries.health import read_problem_events
-from gpumon.queries.report import CHARTED_FIELDS, NothingRecorded, why_empty
+from gpumon.queries.no_data import NothingRecorded, why_empty
+from gpumon.queries.report_charts import CHARTED_FIELDS
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import JOB_TAGS
 from gpumon.sampling.schedule import FULL_INTERVAL

@@ -8,15 +8,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.accounting.amounts import Amounts, is_booked, total_of
+from gpumon.accounting.amounts import Amounts, is_booked
 from gpumon.jobs.identity import PROGRAM, RUN
 from gpumon.model.points import Point
 from gpumon.queries.grouping import Grouping
 from gpumon.queries.job_part import JobPart
 from gpumon.queries.job_rows import into_jobs, job_command
+from gpumon.queries.part_slices import PartSlices
 from gpumon.queries.parts import read_parts
 from gpumon.queries.question import Question, RecordQuery
 from gpumon.queries.rollups import RollupPlan
+from gpumon.queries.slices import SLICE
 from gpumon.queries.totals import (
     JOB_ID,
     JOB_NUMBER,
@@ -44,22 +46,27 @@ def read_job_holders(
     readers, grouping, query, _ = question
     # The parts are asked for first, so that they are decoded while the server reads the rest.
     recorded, use = read_parts(readers.boards, plan.period), users_use(plan, readers.holders)
+    slices = PartSlices(readers.boards, plan.slices)
     parts = list(filter(_is_in_ledger, recorded))
-    users: defaultdict[str | None, Amounts] = defaultdict(Amounts)
+    users: defaultdict[Key, Amounts] = defaultdict(Amounts)
+    use_by_slice: defaultdict[str | None, Amounts] = defaultdict(Amounts)
     for each in use:
-        users[each.tag("user")].add(each.fields)
+        users[each.tag("user"), each.tag(SLICE)].add(each.fields)
+        use_by_slice[each.tag(SLICE)].add(each.fields)
     hosts = _hosts_with_remainder(parts, boards)
     remainder = _Remainder(plan, question, by, boards, hosts)
-    totals = _Totals(query, by, None if query.is_filter else total_of(users.values()))
+    totals = _Totals(query, by, None if query.is_filter else use_by_slice)
     for part, job in _with_jobs(parts, query, grouping):
         tags: Named = dict(part.ledger_tags)
         if not _fits(tags, readers.holders.filters):
             continue
-        amounts = _capped(part, users[tags.get("user")].peak_bytes)
-        remainder.subtract(part, job, amounts)
-        if job.is_selected or part.run_id == query.job:
-            tags |= {tag: value for tag, value in part.run_tags if tag in query.run_tags}
-            totals.add(tags | job.names, amounts, is_recorded=True)
+        user = tags.get("user")
+        tags |= {tag: value for tag, value in part.run_tags if tag in query.run_tags} | job.names
+        for name, amounts in slices.of(part):
+            _cap_peak(amounts, users[user, name].peak_bytes)
+            remainder.subtract(part, name, job, amounts)
+            if job.is_selected or part.run_id == query.job:
+                totals.add(tags | {SLICE: name}, amounts, is_recorded=True)
     for tags, amounts in remainder.take():
         totals.add(tags, amounts, is_recorded=False)
     return totals.holders._replace(has_time_without_record=bool(hosts))
@@ -90,11 +97,11 @@ class _Remainder:
         self._jobs: dict[Key, _Job] = {}  # by the ID and the user that the ledger has
         self._no_job = _Job({}, query.job is None)
 
-    def subtract(self, part: JobPart, job: _Job, amounts: Amounts) -> None:
+    def subtract(self, part: JobPart, slice_name: str, job: _Job, amounts: Amounts) -> None:
         if not self._ledger:
             return
         tags: Named = dict(part.ledger_tags)
-        tags[JOB_ID] = tagged_job(tags)
+        tags[JOB_ID], tags[SLICE] = tagged_job(tags), slice_name
         if part.kind not in (RUN, PROGRAM):  # the ledger's tags do not name these
             self._jobs.setdefault((tags[JOB_ID], tags.get("user")), job)
         if part.host in self._hosts:
@@ -111,7 +118,9 @@ class _Remainder:
 
 
 class _Totals:
-    def __init__(self, query: RecordQuery, by: Sequence[str], use: Amounts | None) -> None:
+    def __init__(
+        self, query: RecordQuery, by: Sequence[str], use: Mapping[str | None, Amounts] | None
+    ) -> None:
         self._filters, self._by = query.filters, by
         self._lacking_energy: set[Key] = set()
         self.holders = Holders(by, {}, self._lacking_energy, use)
@@ -175,12 +184,10 @@ def _with_jobs(
             yield part, job
 
 
-def _capped(part: JobPart, users_peak_bytes: int | None) -> Amounts:
-    """Returns the part's amounts in the period. Its own peak may be from before the period."""
-    amounts = part.in_period or Amounts()
+def _cap_peak(amounts: Amounts, users_peak_bytes: int | None) -> None:
+    """A part's own peak may be from before the slice."""
     if amounts.peak_bytes and users_peak_bytes is not None:
         amounts.peak_bytes = min(amounts.peak_bytes, users_peak_bytes)
-    return amounts
 
 
 def _difference(ledger: Amounts, recorded: Amounts | None) -> Amounts | None:

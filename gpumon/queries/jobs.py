@@ -14,11 +14,11 @@ from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.model.points import printable
+from gpumon.queries.alignment import aligned_to_rollups
 from gpumon.queries.job_events import released_parts, run_parts
 from gpumon.queries.job_part import JobPart
 from gpumon.queries.job_rows import ID_REUSE_NS, RUNNING, JobRow, into_jobs, job_row
 from gpumon.queries.parts import find_jobs, parts_of_jobs, read_parts, whole_or_unknown
-from gpumon.queries.report import aligned_to_rollups
 from gpumon.queries.selection import Selection, stored_tag, unix_group
 from gpumon.storage.reader import Reader
 

@@ -2,8 +2,8 @@
 
 from gpumon.model.periods import Period
 from gpumon.queries.fleet import read_expected_fleet, read_fleet
+from gpumon.queries.no_data import why_empty
 from gpumon.queries.presence import SILENT_MEMORY_NS
-from gpumon.queries.report import why_empty
 from gpumon.storage.reader import Reader
 
 

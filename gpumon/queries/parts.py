@@ -86,6 +86,11 @@ def _parts_in(
     yield from parts.values()
 
 
+def begin_parts_at(reader: Reader, time_ns: int) -> Callable[[], Parts]:
+    """Begins to read the parts that were open at this time, with their amounts until then."""
+    return _Record(reader).begin_parts_at(time_ns)
+
+
 def whole_or_unknown(part: JobPart, period: Period) -> Amounts | None:
     """Returns the amounts in the period, for a part of which only the total is stored."""
     if part.end_ns < period.start_ns or part.start_ns >= period.end_ns:

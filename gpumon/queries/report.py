@@ -6,36 +6,42 @@ from typing import NamedTuple
 
 from gpumon.accounting.amounts import is_booked
 from gpumon.accounting.prices import Prices
-from gpumon.model.catalogue import GPU, GPU_TAGS
+from gpumon.model.catalogue import GPU_TAGS
 from gpumon.model.errors import Failure
 from gpumon.model.events import FAULT_KINDS, RUN_KINDS, EventKind
-from gpumon.model.gpus import GpuId, gpu_id
-from gpumon.model.periods import HOUR, MINUTE, SECOND, Period
-from gpumon.model.points import Point, printable
+from gpumon.model.periods import Period
+from gpumon.model.points import Point
 from gpumon.queries import agents, deduplication, events, usage
+from gpumon.queries.alignment import cut_into_slices
+from gpumon.queries.coverage import Coverage, coverage_of
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.grouping import UNIX_GROUP
 from gpumon.queries.health import BoardRank, rank_boards
 from gpumon.queries.job_holders import read_job_holders
+from gpumon.queries.no_data import NothingRecorded, why_empty
 from gpumon.queries.question import Question, parse_question
-from gpumon.queries.rollups import RollupPlan, has_dropped_points, has_only_rollups
+from gpumon.queries.report_charts import ChartData, chart_data
+from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
-from gpumon.queries.totals import Holders, read_boards, read_holders, read_holders_of_boards
+from gpumon.queries.slices import SLICE
+from gpumon.queries.totals import (
+    Holders,
+    read_boards,
+    read_holders,
+    read_holders_of_boards,
+    whole_boards,
+)
 from gpumon.queries.usage import UsageTable
-from gpumon.storage.reader import Reader, Reduce
+from gpumon.storage.reader import Reader
 
 MAX_EVENTS = 50_000
 MAX_ATTEMPTS = 3
 MAX_DOUBT = 0.001  # the share of the GPU-hours that may be missing from an invoice
-CHART_BUCKETS = 250
-MAX_CHART_LINES = 16
-CHARTED_FIELDS = ("utilization_percent", "memory_used_bytes", "power_watts", "temperature_celsius")
 # The end of an outage tells a new one from a repeated report.
 _END_KINDS = (EventKind.GPU_RECOVERED, EventKind.DRIVER_UP)
 _REPORTED_KINDS = (*FAULT_KINDS, *_END_KINDS, *RUN_KINDS, EventKind.HEALTH_CHANGED)
 _PERIOD_MOVED = "The period was moved to whole minutes or hours, where it is rolled up."
 _TOO_MANY_EVENTS = f"Only the newest {MAX_EVENTS:,} events were read."
-_JOB_FILTER_HINT = "gpumon jobs lists the IDs."
 _NO_RECORD = (
     "Some time has no job record, as with an earlier release or --no_owners. There, a program or a"
     " run has no ID and no tags of its own, so gpumon jobs can give it more hours."
@@ -54,22 +60,6 @@ _ROLLUPS_USED = (
     f" from the hourly sums too. They lack at most {MAX_DOUBT:.1%} of the total."
     f" {deduplication.REMEDY}"
 )
-
-
-class NothingRecorded(Failure):
-    pass
-
-
-class Coverage(NamedTuple):
-    gpus: int
-    percent: float  # the share of the period with data, as a mean over the GPUs
-
-
-class ChartData(NamedTuple):
-    extent: Period
-    step_ns: int
-    # Means of CHARTED_FIELDS by GPU. With too many GPUs they are by host, or of all together.
-    means: list[Point]
 
 
 class Report(NamedTuple):
@@ -100,12 +90,13 @@ def build_report(
     selection: Selection | None = None,
 ) -> Report:
     """Builds the report, and starts again if roll-ups arrive while it reads."""
+    cuts: list[int] = []  # the times at which a new slice begins
     for _ in range(MAX_ATTEMPTS):
         # Without a snapshot, the holders' totals could be newer than the boards' totals.
         with reader.snapshot() as snapshot:
             question = parse_question(snapshot, asked, by, selection or Selection())
             hosts = question.readers.hosts
-            plan = RollupPlan(hosts, aligned_to_rollups(hosts, asked))
+            plan = RollupPlan.of_slices(hosts, cut_into_slices(hosts, asked, cuts))
             report = _report(question, plan, prices, with_charts)
             if plan.is_outdated():
                 continue
@@ -119,15 +110,16 @@ def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: b
     readers, grouping, filters_owners = question.readers, question.grouping, question.filters_owners
     reader, period = readers.boards, plan.period
     doubtful_seconds = deduplication.replace_thinned_hours(plan, readers.hosts)
-    seen_boards = read_boards(
-        plan, reader, () if grouping.is_by_owner else grouping.tags, question.has_whole_gpu_rows
-    )
-    holders = _read_holders(question, plan, seen_boards, prices)
+    board_tags = [*(() if grouping.is_by_owner else grouping.tags), SLICE]
+    sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
+    seen_boards = whole_boards(sliced_boards)
+    holders = _read_holders(question, plan, sliced_boards, prices)
     found_events = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
     notes = [_TOO_MANY_EVENTS] if len(found_events) == MAX_EVENTS else []
     if filters_owners:
         uuids = {key[holders.tags.index("uuid")] for key in holders.amounts}
         seen_boards = [board for board in seen_boards if board.tag("uuid") in uuids]
+        sliced_boards = [board for board in sliced_boards if board.tag("uuid") in uuids]
         found_events = [each for each in found_events if each.tag("uuid") in uuids]
     if filters_owners or not reader.filters.keys().isdisjoint(GPU_TAGS):
         found_events += _host_events(question, period, seen_boards)
@@ -139,7 +131,8 @@ def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: b
     charged = (
         prices._replace(kwh=None, gpu_hour=None, gpu_hour_by_model={}) if lacks_points else prices
     )
-    table = usage.usage_table(grouping, holders, boards, charged, filters_owners)
+    sliced_boards = [board for board in sliced_boards if is_booked(board.fields.get("seconds"))]
+    table = usage.usage_table(grouping, holders, sliced_boards, charged, filters_owners)
     by_host = defaultdict(list)
     for board in boards:
         by_host[board.tag("host") or ""].append(board)
@@ -153,17 +146,15 @@ def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: b
         period,
         prices,
         table,
-        _coverage(boards, period),
-        {host: _coverage(group, period) for host, group in by_host.items()},
+        coverage_of(boards, period),
+        {host: coverage_of(group, period) for host, group in by_host.items()},
         events.faults(found_events),
         events.health_changes(found_events),
         rank_boards(reader, period, seen_boards, found_events),
         events.runs(found_events),
         _double_counted_hosts(plan, reader, len(boards)),
         notes,
-        _chart_data(
-            plan, reader, seen_boards if filters_owners else None, len(boards), len(by_host)
-        )
+        chart_data(plan, reader, seen_boards if filters_owners else None, len(boards), len(by_host))
         if with_charts
         else None,
         lacks_points=lacks_points,
@@ -173,7 +164,7 @@ def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: b
 def _read_holders(
     question: Question, plan: RollupPlan, boards: Sequence[Point], prices: Prices
 ) -> Holders:
-    tags = usage.holder_tags(question.grouping, boards, prices, question.filters_owners)
+    tags = [*usage.holder_tags(question.grouping, boards, prices, question.filters_owners), SLICE]
     if question.needs_record:
         return read_job_holders(plan, question, tags, boards)
     if question.has_whole_gpu_rows:
@@ -203,84 +194,6 @@ def _double_counted_hosts(plan: RollupPlan, reader: Reader, gpu_count: int) -> l
     return sorted({host for hosts in found for host in hosts})
 
 
-def why_empty(reader: Reader, period: Period) -> str:
-    """Returns the message for a query that found nothing: the likely cause, and what to try."""
-    return " ".join(filter(None, (_cause_of_no_data(reader, period), reader.remark)))
-
-
-def _cause_of_no_data(reader: Reader, period: Period) -> str:
-    if reader.filters.keys() - {"host"}:
-        hint = f" {_JOB_FILTER_HINT}" if "job_id" in reader.filters else ""
-        return (
-            f"Nothing that fits {Selection(reader.filters)} was recorded from {period} in"
-            f" {reader.place}. Check the filters, or try an earlier --since.{hint}"
-        )
-    if reader.extent(period):
-        return (
-            f"There are readings from {period}, but no ledger: gpumon record alone writes it,"
-            " from its second full sample on."
-        )
-    names = reader.series_names()
-    if reader.series in names:
-        if "host" in reader.filters:
-            hosts = ", ".join(map(repr, sorted(reader.filters["host"])))
-            return (
-                f"Nothing was recorded on the host {hosts} from {period} in {reader.place}."
-                " Check --hostname, or try an earlier --since."
-            )
-        return f"Nothing was recorded from {period} in {reader.place}. Try an earlier --since."
-    if not names:
-        return f"Nothing has been recorded in {reader.place}. Start gpumon record, or try --demo."
-    return (
-        f"There is no series {reader.series} in {reader.place}. It has"
-        f" {printable(', '.join(names[:10]))}: use --series_name, or --demo for one that ends so."
-    )
-
-
-def aligned_to_rollups(reader: Reader, period: Period) -> Period:
-    """Moves each end back to the start of its roll-up, so that adjoining periods add up."""
-    period = Period(*(_outside_dropped_hours(reader, time_ns) for time_ns in period))
-    first_bucket_ns, last_bucket_ns = (
-        HOUR if has_only_rollups(reader, t) else _bucket_ns(reader, t) for t in period
-    )
-    start_ns = period.start_ns - period.start_ns % (first_bucket_ns or 1)
-    end_ns = period.end_ns - period.end_ns % (last_bucket_ns or 1)
-    least_ns = HOUR if start_ns == end_ns and not start_ns % HOUR else first_bucket_ns
-    return Period(start_ns, max(end_ns, start_ns + least_ns))
-
-
-def _bucket_ns(reader: Reader, time_ns: int) -> int:
-    """Works like `Reader.bucket_ns`, but also knows the minutes that a history sent to a server.
-
-    The ledger has such a minute in its last nanosecond, and the job record at its own times.
-    """
-    if (bucket_ns := reader.bucket_ns(time_ns)) or not reader.keeps_nanoseconds:
-        return bucket_ns
-    end_ns = time_ns - time_ns % MINUTE + MINUTE
-    booked = {"booked": Reduce("count", "interval_seconds")}
-    return MINUTE if reader.reduce(GPU, booked, Period(end_ns - 1, end_ns), []) else 0
-
-
-def _outside_dropped_hours(reader: Reader, time_ns: int) -> int:
-    """Moves a time out of an hour that can be billed only whole, from its roll-ups."""
-    if not has_dropped_points(reader, time_ns):
-        return time_ns
-    start_ns = time_ns - time_ns % HOUR
-    # A time after the hour's last point, such as now, takes that hour in.
-    is_after = reader.extent(Period(start_ns, time_ns)) and not reader.extent(
-        Period(time_ns, start_ns + HOUR)
-    )
-    return start_ns + HOUR if is_after else start_ns
-
-
-def _coverage(boards: Sequence[Point], period: Period) -> Coverage:
-    seconds: defaultdict[GpuId, float] = defaultdict(float)
-    for board in boards:
-        seconds[gpu_id(board.tags)] += board.fields["seconds"]
-    shares = [min(1.0, recorded / period.seconds) for recorded in seconds.values()]
-    return Coverage(len(shares), 100 * sum(shares) / len(shares) if shares else 0.0)
-
-
 def _ledger_notes(boards: Sequence[Point], table: UsageTable, prices: Prices) -> Iterator[str]:
     if not boards:
         yield "There are no GPU-hours, because gpumon record did not book any GPU's time."
@@ -299,34 +212,3 @@ def _ledger_notes(boards: Sequence[Point], table: UsageTable, prices: Prices) ->
         yield "A user's group is their primary one, as this machine knows it today."
     if prices.are_set and table.total.cost is None:
         yield prices.why_unknown(board.tag("model") for board in boards)
-
-
-def _chart_data(
-    plan: RollupPlan,
-    reader: Reader,
-    only_boards: Sequence[Point] | None,
-    gpu_count: int,
-    host_count: int,
-) -> ChartData | None:
-    if only_boards is not None:
-        reader = reader.where({"uuid": [board.tag("uuid") or "" for board in only_boards]})
-    raw = extent = reader.extent(plan.period)
-    newest = agents.newest_agents(reader, plan.period)
-    min_step = max((a.fields.get("polling_interval_seconds", 1) for a in newest), default=1)
-    if host_count <= MAX_CHART_LINES:  # this query reads every agent point
-        min_step = max(min_step, agents.longest_interval(reader, plan.period))
-    if plan.rolled_up and plan.lacks_raw_start(raw):
-        extent = Period(plan.rolled_up.start_ns, (raw or plan.rolled_up).end_ns)
-        min_step = HOUR / SECOND
-    if not extent:
-        return None
-    step_ns = agents.step_for(reader, extent, CHART_BUCKETS, min_step)
-    by = (
-        ["host", "gpu"]
-        if gpu_count <= MAX_CHART_LINES
-        else ["host"]
-        if host_count <= MAX_CHART_LINES
-        else []
-    )
-    wanted = {name: Reduce("mean", name) for name in CHARTED_FIELDS}
-    return ChartData(extent, step_ns, plan.reduce(reader, GPU, wanted, by, step_ns))

@@ -8,6 +8,7 @@ from gpumon.model.catalogue import GPU, GPU_SUMS, PROCESS, SUMMED, SUMS, SUMS_OF
 from gpumon.model.periods import HOUR, HOUR_SECONDS, Period
 from gpumon.model.points import Fields, Point
 from gpumon.queries.dropped_hours import partly_dropped, raw_seconds
+from gpumon.queries.slices import SLICE, Slice, pieces_within, read_slices, slice_name, span_of
 from gpumon.storage.reader import Reader, Reduce, mergeable, merged
 
 # The tags that the users' roll-ups do not keep.
@@ -40,21 +41,27 @@ class RollupPlan:
 
     Raw points are read for the `edges`, which are the partial hours at both ends, and for the
     `gaps`. Within these, the hours in `replaced` are read from roll-ups after all. The reader may
-    be filtered by host, but by no other tag.
+    be filtered by host, but by no other tag. A read that is grouped by SLICE is cut into `slices`.
     """
 
-    def __init__(self, reader: Reader, period: Period) -> None:
+    def __init__(self, reader: Reader, period: Period, slices: Sequence[Slice] = ()) -> None:
         self._reader, self.period = reader, period
-        self._hours = Period(-(-period.start_ns // HOUR) * HOUR, _hour_start(period.end_ns))
+        whole = Slice(slice_name(period.start_ns), period)
+        self.slices = slices or [whole]
+        self._hours = _whole_hours(period)
         self._arrivals = self._count_arrivals()
+        self._unsliced, self._sliced = map(self._edges_and_hours, ([whole], self.slices))
+        self.edges = [edge.period for edge in self._unsliced[0]]
+        starts = (each.period.start_ns for each in self.slices[1:])
+        # The hours in which one slice ends and another begins. Their roll-ups are of no use.
+        self.split_hours = {hours_around(Period(t, t + 1)) for t in starts if t % HOUR}
         self.rolled_up: Period | None = None  # from the first hour with roll-ups to the last
-        self.edges, self.gaps = [period], []
+        self.gaps = list(self._find_gaps()) if self._arrivals else []
         self.replaced: list[Gap] = []
-        if self._arrivals:
-            start, end = self._hours
-            edges = (Period(period.start_ns, start), Period(end, period.end_ns))
-            self.edges = [edge for edge in edges if edge.seconds]
-            self.gaps = list(self._find_gaps())
+
+    @classmethod
+    def of_slices(cls, reader: Reader, slices: Sequence[Slice]) -> "RollupPlan":
+        return cls(reader, span_of(slices), slices)
 
     def possible_overlaps(self) -> Iterator[Gap]:
         """Yields the periods and hosts in which two daemons may have run at once."""
@@ -112,8 +119,10 @@ class RollupPlan:
         }
         additive = {name: each for name, each in of_rollups.items() if each.function == "sum"}
         rollups = SUMS_OF[measurement]
-        # Each read has a reader, a measurement, its reductions, a period and a sign.
-        reads = [(reader, measurement, wanted, edge, 1) for edge in self.edges]
+        by_slice, tags = SLICE in by, [tag for tag in by if tag != SLICE]
+        edges, hours = self._sliced if by_slice else self._unsliced
+        # Each read has a reader, a measurement, its reductions, its pieces of time and a sign.
+        reads = [(reader, measurement, wanted, edges, 1)]
         if self.rolled_up:
             reads_user_rollups = measurement == PROCESS and _DETAILED_TAGS.isdisjoint(
                 [*by, *reader.filters]
@@ -121,30 +130,45 @@ class RollupPlan:
             # Hosts share the series of the users' roll-ups. Only nanoseconds keep them apart.
             reads_user_rollups &= reader.keeps_nanoseconds
             reads.append(
-                (reader, USER_SUMS if reads_user_rollups else rollups, of_rollups, self._hours, 1)
+                (reader, USER_SUMS if reads_user_rollups else rollups, of_rollups, hours, 1)
             )
         for gap in self.gaps:
-            reads.append((gap.view(reader), measurement, wanted, gap.period, 1))
-            reads.append((gap.view(reader), rollups, additive, gap.period, -1))
+            pieces = pieces_within(hours, gap.period)
+            reads.append((gap.view(reader), measurement, wanted, pieces, 1))
+            reads.append((gap.view(reader), rollups, additive, pieces, -1))
         for hour in self.replaced:
             raw_additive = {name: wanted[name] for name in additive}
-            reads.append((hour.view(reader), rollups, of_rollups, hour.period, 1))
-            reads.append((hour.view(reader), measurement, raw_additive, hour.period, -1))
+            pieces = [pieces_within(self.slices, hour.period)[0]._replace(period=hour.period)]
+            reads.append((hour.view(reader), rollups, of_rollups, pieces, 1))
+            reads.append((hour.view(reader), measurement, raw_additive, pieces, -1))
         # All reads begin here, so that a server can work on several at once.
         begun = [
-            (view.parts(source, reductions, period, by, step_ns), sign)
-            for view, source, reductions, period, sign in reads
+            (read_slices(view, source, reductions, pieces, tags, step_ns), sign)
+            for view, source, reductions, pieces, sign in reads
         ]
         return (
             Point(
                 measurement,
-                tags,
-                fields if sign > 0 else {name: -value for name, value in fields.items()},
+                (*own_tags, (SLICE, name)) if by_slice else own_tags,
+                fields if sign > 0 else {field: -value for field, value in fields.items()},
                 time_ns if step_ns else self.period.start_ns,
             )
             for found, sign in begun
-            for _, tags, fields, time_ns in found
+            for name, (_, own_tags, fields, time_ns) in found
         )
+
+    def _edges_and_hours(self, slices: Sequence[Slice]) -> tuple[list[Slice], list[Slice]]:
+        """Divides the slices into what is read from raw points, and their whole hours."""
+        edges, hours = [], []
+        for name, period in slices:
+            whole = _whole_hours(period)
+            if self._arrivals and whole.seconds > 0:
+                hours.append(Slice(name, whole))
+                ends = Period(period.start_ns, whole.start_ns), Period(whole.end_ns, period.end_ns)
+                edges += [Slice(name, end) for end in ends if end.seconds]
+            else:
+                edges.append(Slice(name, period))
+        return edges, hours
 
     def _count_arrivals(self) -> list[Point]:
         return (
@@ -248,6 +272,10 @@ def has_dropped_points(reader: Reader, time_ns: int) -> bool:
         return False
     is_marked = bool(reader.reduce(SUMS, _ARRIVALS, hour, []))
     return is_marked and bool(partly_dropped(reader, hour, raw_seconds(reader, hour)))
+
+
+def _whole_hours(period: Period) -> Period:
+    return Period(-(-period.start_ns // HOUR) * HOUR, _hour_start(period.end_ns))
 
 
 def _hour_start(time_ns: int) -> int:

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.accounting.amounts import ROUNDING_SECONDS, Amounts, is_booked
+from gpumon.accounting.amounts import ROUNDING_SECONDS, Amounts, is_booked, total_of
 from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
-from gpumon.model.points import Fields, Point
+from gpumon.model.points import Fields, Point, Tags
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import JOB_TAGS, FilteredReaders
+from gpumon.queries.slices import SLICE
 from gpumon.storage.reader import Reader, Reduce
 
 MAX_FILTERED_GPUS = 64
@@ -50,9 +51,13 @@ class Holders(NamedTuple):
     tags: Sequence[str]
     amounts: dict[Key, Amounts]
     lacking_energy: Collection[Key] = ()  # the groups with a recorded part that has no energy
-    # The utilization and the peak of all holders, if the groups divide holders into their jobs.
-    overall_use: Amounts | None = None
+    # All holders' utilization and peak in each slice, if the groups divide holders into their jobs.
+    use_by_slice: Mapping[str | None, Amounts] | None = None
     has_time_without_record: bool = False
+
+    @property
+    def overall_use(self) -> Amounts | None:
+        return None if self.use_by_slice is None else total_of(self.use_by_slice.values())
 
 
 def read_boards(plan: RollupPlan, reader: Reader, by: Sequence[str], with_use: bool) -> list[Point]:
@@ -66,6 +71,21 @@ def read_boards(plan: RollupPlan, reader: Reader, by: Sequence[str], with_use: b
             use = _use_from_samples(board.fields | means.get(board.tags, {}))
             board.fields.update({name: board.fields.get(name, 0) + use[name] for name in use})
     return boards
+
+
+def whole_boards(sliced: Iterable[Point]) -> list[Point]:
+    """Adds up the slices of each board that `read_boards` has grouped by SLICE last."""
+    wanted = _BOARD_TOTALS | _USE_TOTALS
+    peaks = {name for name, each in wanted.items() if each.function == "max"}
+    boards: dict[Tags, Point] = {}
+    for board in sliced:
+        if whole := boards.get(tags := board.tags[:-1]):
+            for name, value in board.fields.items():
+                known = whole.fields.get(name, 0)
+                whole.fields[name] = max(known, value) if name in peaks else known + value
+        else:
+            boards[tags] = board._replace(tags=tags, fields=dict(board.fields))
+    return list(boards.values())
 
 
 def read_holders(
@@ -112,8 +132,8 @@ def read_holders_of_boards(
 
 
 def users_use(plan: RollupPlan, reader: Reader) -> Iterator[Point]:
-    """Yields each user's utilization and peak memory, in parts for `Amounts.add`."""
-    return plan.parts(reader.of_booked_jobs(), PROCESS, _USE_TOTALS, ["user"])
+    """Yields each user's utilization and peak memory in each slice, in parts for `Amounts.add`."""
+    return plan.parts(reader.of_booked_jobs(), PROCESS, _USE_TOTALS, ["user", SLICE])
 
 
 def held_amounts(board: Point) -> Amounts:

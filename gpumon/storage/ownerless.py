@@ -179,7 +179,7 @@ class OwnerlessReader(Reader):
         if measurement not in _VISIBLE_FIELDS:
             raise OwnersHidden
         self.refuse_hidden(tags)
-        source = self._reader.where(self.filters)
+        source = self._reader.where(self.filters).with_steps_from(self.step_origin_ns)
         if measurement == EVENT:
             return source.where({"kind": [kind.value for kind in _VISIBLE_EVENTS]})
         return source

@@ -102,6 +102,7 @@ class Reader(ABC):
         self.filters: Mapping[str, frozenset[str]] = {}  # the allowed values, by tag
         self.texts: Mapping[str, frozenset[str]] = {}  # the allowed texts, by field
         self.needs_unbooked_jobs = True
+        self.step_origin_ns = 0  # a time at which a step of `reduce` begins
         self.remark: str | None = None  # tells the user why data may be missing
         self.own_history: Reader | None = None  # has the runs of a user who cannot write here
         self.deadline: float | None = None  # in time.monotonic(); later reads fail
@@ -146,6 +147,15 @@ class Reader(ABC):
         view = copy.copy(self)
         view.needs_unbooked_jobs = False
         return view
+
+    def with_steps_from(self: View, time_ns: int) -> View:
+        """Returns a view in which a step begins at this time, such as a local midnight."""
+        view = copy.copy(self)
+        view.step_origin_ns = time_ns
+        return view
+
+    def _step_start_ns(self, time_ns: int, step_ns: int) -> int:
+        return time_ns - (time_ns - self.step_origin_ns) % step_ns
 
     def begin(self, read: Callable[[], Found]) -> Callable[[], Found]:
         """Returns a function that gives the result of `read`. A server may work on it meanwhile."""

@@ -20,9 +20,10 @@ from gpumon.queries.job import read_job
 from gpumon.queries.job_lookup import NoSuchJob
 from gpumon.queries.job_rows import JobRow
 from gpumon.queries.jobs import SORTS, list_jobs, parse_verdicts
+from gpumon.queries.no_data import NothingRecorded
 from gpumon.queries.no_hosts import why_no_hosts
 from gpumon.queries.presence import CLOCK_SKEW_NS
-from gpumon.queries.report import NothingRecorded, Report, build_report
+from gpumon.queries.report import Report, build_report
 from gpumon.sampling.self_check import descriptor_shortage
 from gpumon.storage.choice import open_reader
 from gpumon.storage.ownerless import OwnerlessReader

@@ -10,8 +10,9 @@ from gpumon.queries import parts
 from gpumon.queries.job import read_job
 from gpumon.queries.job_rows import job_row, merged_row
 from gpumon.queries.jobs import list_jobs
+from gpumon.queries.no_data import NothingRecorded
 from gpumon.queries.parts import read_parts
-from gpumon.queries.report import NothingRecorded, build_report
+from gpumon.queries.report import build_report
 from gpumon.queries.selection import Selection
 from tests.queries.eventful_host import SECONDS, booked, eventful_past
 from tests.stores import Store, at

@@ -12,7 +12,8 @@ from gpumon.jobs.stage import JobStage
 from gpumon.model.catalogue import EVENT, JOB_PART, JOB_PROGRESS
 from gpumon.model.errors import PartErrors, UsageError
 from gpumon.model.periods import Period
-from gpumon.queries.report import NothingRecorded, build_report
+from gpumon.queries.no_data import NothingRecorded
+from gpumon.queries.report import build_report
 from gpumon.queries.selection import Selection
 from gpumon.sampling.pipeline import Pipeline
 from gpumon.sampling.sampler import Tick

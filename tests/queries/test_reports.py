@@ -13,7 +13,8 @@ from gpumon.model.states import word
 from gpumon.queries import agents
 from gpumon.queries.fleet import read_fleet
 from gpumon.queries.grouping import GROUPINGS
-from gpumon.queries.report import NothingRecorded, build_report
+from gpumon.queries.no_data import NothingRecorded
+from gpumon.queries.report import build_report
 from gpumon.queries.usage import Usage
 from gpumon.views.json_shapes import as_json, report_shape
 from tests.stores import Store, agent, at, gpu, happening, held_hour, holder

@@ -14,7 +14,8 @@ from gpumon.model.catalogue import GPU, PROCESS, RAW
 from gpumon.model.errors import Failure
 from gpumon.model.periods import DAY, HOUR, Period
 from gpumon.queries.export import export
-from gpumon.queries.report import NothingRecorded, build_report
+from gpumon.queries.no_data import NothingRecorded
+from gpumon.queries.report import build_report
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
 from gpumon.sampling.sampler import Tick

@@ -13,7 +13,8 @@ from gpumon.model.catalogue import GPU, JOB, RAW
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.queries.job import read_job
 from gpumon.queries.jobs import list_jobs
-from gpumon.queries.report import NothingRecorded, build_report
+from gpumon.queries.no_data import NothingRecorded
+from gpumon.queries.report import build_report
 from gpumon.queries.selection import Selection
 from gpumon.storage.influx.server import Server
 from gpumon.storage.sqlite import deletion, tiers

@@ -134,7 +134,7 @@ class InfluxReader(Reader):
             f"{function}({quote_name(field)}::field) AS {quote_name(name)}"
             for name, (function, field) in wanted.items()
         ]
-        clause = _group_by(by, step_ns)
+        clause = _group_by(by, step_ns, self.step_origin_ns)
         is_narrowed = len(wanted) > 2 and self._may_narrow(measurement, period)
 
         def select(some_columns: list[str]) -> Iterator[Point]:
@@ -302,10 +302,11 @@ def _query_failure(server: Server, reply: Reply) -> Failure:
     return kind(server.read_refusal(reply, remedy), cause)
 
 
-def _group_by(tags: Sequence[str], step_ns: int = 0) -> str:
+def _group_by(tags: Sequence[str], step_ns: int = 0, origin_ns: int = 0) -> str:
     groups = [quote_name(tag) for tag in tags]
     if step_ns:
-        return f"GROUP BY {', '.join([*groups, f'time({step_ns}ns)'])} fill(none)"
+        steps = f"time({step_ns}ns, {origin_ns % step_ns}ns)"
+        return f"GROUP BY {', '.join([*groups, steps])} fill(none)"
     return f"GROUP BY {', '.join(groups)}" if groups else ""
 
 

@@ -36,12 +36,12 @@ class Windows(NamedTuple):
         return self._replace(number=half), later
 
 
-def windows(period: Period, step_ns: int = 0) -> Iterator[Windows]:
+def windows(period: Period, step_ns: int = 0, origin_ns: int = 0) -> Iterator[Windows]:
     """Yields windows that cover the period. With a step, the first and the last may be shorter."""
     start, end = (max(EARLIEST_MS, -(-time_ns // MILLISECOND)) for time_ns in period)
-    step = step_ns // MILLISECOND
-    first = min(end, -(-start // step) * step) if step else end
-    last = max(first, end - end % step) if step else end
+    step, origin = step_ns // MILLISECOND, origin_ns // MILLISECOND
+    first = min(end, start + (origin - start) % step) if step else end
+    last = max(first, end - (end - origin) % step) if step else end
     if first > start:
         yield Windows(start, first - start)
     if last > first:

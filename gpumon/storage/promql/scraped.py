@@ -160,7 +160,7 @@ class ScrapedReader(PromqlReader):
                 continue  # the exporter serves only running totals of this field
             for labels, start_ms, value in found:
                 start_ns = start_ms * MILLISECOND
-                time_ns = start_ns - start_ns % step_ns if step_ns else period.start_ns
+                time_ns = self._step_start_ns(start_ns, step_ns) if step_ns else period.start_ns
                 fields = {name: typed(measurement, field, value, function)}
                 yield Point(measurement, self._tags(labels, by), fields, time_ns)
 
@@ -171,7 +171,7 @@ class ScrapedReader(PromqlReader):
         groups = ",".join(map(self._label, by))
         total = f"{'sum' if function == 'count' else function} by ({groups})"
         read = partial(self._evaluate, lambda w: f"{total} ({function}_over_time({selector}{w}))")
-        for when in windows(period, step_ns) if selector else ():
+        for when in windows(period, step_ns, self.step_origin_ns) if selector else ():
             for labels, values in self._within_limits(read, when):
                 yield from ((labels, start_ms, value) for start_ms, value in values)
 
@@ -190,7 +190,7 @@ class ScrapedReader(PromqlReader):
                 self._evaluate, lambda window: f"{function}_over_time({selector}{window})"
             )
             found = defaultdict[Tags, list[_CounterValue]](list)
-            for when in windows(span, step):
+            for when in windows(span, step, self.step_origin_ns):
                 for labels, own in self._within_limits(read, when):
                     found[_counter_key(measurement, labels)] += (
                         _CounterValue(*at, labels) for at in own

@@ -158,12 +158,14 @@ class VictoriaReader(PromqlReader):
                 if each.function == function:
                     names[self._metric(measurement, each.field)].append(name)
             fields = {wanted[own[0]].field for own in names.values()}
-            for when in windows(self._settled(period), step_ns):
+            for when in windows(self._settled(period), step_ns, self.step_origin_ns):
                 for labels, values in self._within_limits(partial(read, function, fields), when):
                     own, tags = names[labels["__name__"]], self._tags(labels, by)
                     for start_ms, value in values:
                         start_ns = start_ms * MILLISECOND
-                        time_ns = start_ns - start_ns % step_ns if step_ns else period.start_ns
+                        time_ns = (
+                            self._step_start_ns(start_ns, step_ns) if step_ns else period.start_ns
+                        )
                         value = typed(measurement, wanted[own[0]].field, value, function)
                         yield Point(measurement, tags, dict.fromkeys(own, value), time_ns)
 

@@ -128,7 +128,9 @@ class HistoryReader(Reader):
         by: Sequence[str],
         step_ns: int,
     ) -> Iterator[Point]:
-        bucket = f"time_ns - time_ns % {step_ns}" if step_ns else str(period.start_ns)
+        bucket = str(period.start_ns)
+        if step_ns:
+            bucket = f"time_ns - (time_ns - {self.step_origin_ns % step_ns}) % {step_ns}"
         grouping = "GROUP BY series, 2" if step_ns else "GROUP BY series"
         for tier in tiers.tiers_of(measurement):
             present = self._columns(tier.table(measurement))

@@ -18,7 +18,8 @@ from gpumon.model.formats import (
 from gpumon.model.periods import SECOND, local_time
 from gpumon.model.points import Point, Tags
 from gpumon.queries.events import FaultRecord, RunRecord
-from gpumon.queries.report import ChartData, Report
+from gpumon.queries.report import Report
+from gpumon.queries.report_charts import ChartData
 from gpumon.views import report_text
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
