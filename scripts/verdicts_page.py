@@ -1,8 +1,9 @@
-"""Writes the tables of docs/verdicts.md from the modules in gpumon/jobs/findings/."""
+"""Writes the kinds and thresholds of docs/verdicts.md from the modules in gpumon/jobs/findings/."""
 
 import importlib
 import inspect
 import re
+import textwrap
 from pathlib import Path
 
 from gpumon.jobs import coverage, findings, gpu_trace, in_step, resource_limits, work
@@ -19,10 +20,11 @@ def kind_modules():
     }
 
 
-def kinds_table():
-    yield "| Kind | Title | When |\n|---|---|---|"
+def kinds_list():
+    yield "Findings are listed in this order:\n"
     for name, module in kind_modules().items():
-        yield f"| `{name}` | {module.KIND.title} | {' '.join(module.__doc__.split())} |"
+        item = f"- **{module.KIND.title}** (`{name}`). {' '.join(module.__doc__.split())}"
+        yield textwrap.fill(item, 120, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def thresholds_table():
@@ -37,9 +39,9 @@ def thresholds_table():
 
 
 def page():
-    """Returns the page with fresh tables. Each table replaces the table with the same header."""
+    """Returns the page with a fresh list and table. Each replaces the block below its header."""
     text = PAGE.read_text()
-    for header, *rows in (kinds_table(), thresholds_table()):
+    for header, *rows in (kinds_list(), thresholds_table()):
         before, _, rest = text.partition(header)
         after = rest.partition("\n\n")[2]
         text = before + "\n".join([header, *rows]) + "\n\n" + after

@@ -205,5 +205,5 @@ def test_the_manual_has_every_rule_and_every_xid_that_harms():
     assert [key for key in RULES if f"`{key}`" not in manual] == []
     for title, health in (("Faulty", 2), ("Degraded", 1)):
         row = next(line for line in manual.splitlines() if line.startswith(f"| {title} | Xid "))
-        listed = row.split("| Xid ")[1].split(";")[0].split(", ")
+        listed = row.split("| Xid ")[1].removesuffix(" |").split(", ")
         assert list(map(int, listed)) == sorted(c for c in XIDS if c and XIDS[c].health == health)
