@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gpumon.cli.help import READ_OPTIONS, Command
-from gpumon.cli.options import FILES, settings_from, settings_options
+from gpumon.cli.options import FILES, query_settings_from, settings_options
 from gpumon.cli.output import html_option, write_text
 from gpumon.config.settings import Settings
 from gpumon.model.errors import UsageError, log
@@ -35,7 +35,7 @@ def command(names: tuple[str, ...], as_json: bool, html: str | None, **options: 
 
     if as_json and html:
         raise UsageError("Give only one of --json and --html.")
-    settings, is_one = settings_from(options), len(names) == 1
+    settings, is_one = query_settings_from(options), len(names) == 1
     prints_notes = is_one and not as_json and not html  # a log's warnings are among its notes
     # A job's output folder is often named after the job's ID, so a folder is not taken for a log.
     logs = {
@@ -66,6 +66,7 @@ def _stored_jobs(settings: Settings, names: Sequence[str]) -> dict[str, "RunSumm
         settings,
         Period(now_ns - DAY, now_ns),
         lambda reader: {name: read_job(reader, name, now_ns, prices) for name in names},
+        names,
     )
     if simulated:
         log.warning("%s", simulated)

@@ -9,8 +9,8 @@ from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import (
     period_from,
     period_options,
+    query_settings_from,
     selection_from,
-    settings_from,
     settings_options,
 )
 from gpumon.cli.output import print_text, row_count
@@ -60,7 +60,7 @@ def command(
 
     if as_json and as_csv:
         raise UsageError("Give only one of --json and --csv.")
-    settings, period = settings_from(options), period_from(options)
+    settings, period = query_settings_from(options), period_from(options)
     prices = prices_of(settings)
     request = (
         period,

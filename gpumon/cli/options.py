@@ -78,6 +78,17 @@ def settings_from(
     return settings
 
 
+def query_settings_from(options: Mapping[str, Any]) -> Settings:
+    """Works like `settings_from`. The demo's lab brings its own prices, projects and budgets."""
+    from gpumon.commands.store import reads_lab
+
+    if not reads_lab(settings := settings_from(options)):
+        return settings
+    from gpumon.demo.files import with_lab_files
+
+    return click.get_current_context().with_resource(with_lab_files(settings))
+
+
 def period_options(function: Function) -> Function:
     """Adds --since, --until and the filters, which `period_from` and `selection_from` read."""
     options = [

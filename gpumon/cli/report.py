@@ -11,6 +11,7 @@ from gpumon.cli.options import (
     completes,
     period_from,
     period_options,
+    query_settings_from,
     selection_from,
     settings_from,
     settings_options,
@@ -62,7 +63,7 @@ def command(
     from gpumon.views import csv_tables, json_shapes, report_text
     from gpumon.views.terminal.report import report_view
 
-    settings = settings_from(options)
+    settings = query_settings_from(options)
     by = ",".join(filter(None, options["by"])) or "user"
     rows = options["rows"] or report_text.DEFAULT_ROWS
     period = period_from(options)

@@ -1,150 +1,194 @@
-"""A simulated lab for the demo's pages: four running hosts with a week of history."""
+"""The history of the demo's lab. A part of its past is simulated when it is first asked for.
+
+What the lab does follows from the time alone, so every command and page shows the same lab.
+"""
 
 import contextlib
+import itertools
+import logging
+import math
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from gpumon.config.settings import Settings
-from gpumon.demo.simulation import simulated_pipeline
-from gpumon.model.catalogue import AGENT, GPU
-from gpumon.model.claims import WaitingRun, queue_fields
-from gpumon.model.errors import Failure, WarnOnce
-from gpumon.model.events import EventKind, event
-from gpumon.model.periods import DAY, HOUR, HOUR_SECONDS, SECOND
-from gpumon.model.points import Labels, Point, valid_fields
-from gpumon.model.xids import xid_event
-from gpumon.sampling.pipeline import Sample, Stage
-from gpumon.sampling.sampler import Tick
-from gpumon.sampling.schedule import Depth
-from gpumon.sources.demo import H100_SERVER, DemoHardware, DemoSource, Job
+from gpumon.demo.daemon import LIVE_SECONDS, LabDaemon
+from gpumon.demo.files import with_lab_files
+from gpumon.demo.hosts import HOSTS, period_of_job
+from gpumon.jobs import tracker
+from gpumon.model.calendar import CalendarPeriod, local_day
+from gpumon.model.errors import Failure, WarnOnce, log
+from gpumon.model.periods import DAY, HOUR, MILLISECOND, MINUTE, SECOND, Period
+from gpumon.model.points import Labels
+from gpumon.storage.sqlite.reader import HistoryReader
 from gpumon.storage.sqlite.writer import HistoryWriter
 
-PAST_NS, PAST_SECONDS, LIVE_SECONDS = 7 * DAY, 900, 5
+BLOCK_NS = 2 * DAY  # no job runs across a multiple of this, so each block can be simulated alone
+LAST_DAYS_STEP_NS = 15 * MINUTE  # before the last day, there is one sample in each hour
+FIRST_PAGES_NS = 7 * DAY  # what the pages show when they are asked for no period
+COMPLETE_AFTER_SECONDS = 600
 HISTORY_LIMIT = 200_000_000
 
-_LEAK = Job(
-    4, "language", "python distill.py", (0,), 2, 0.92, 90, 0.04, 20 * HOUR_SECONDS, 0.2, 42.3
-)
-_SWEEP = Job(5, "student", "python sweep.py", (1,), 3.1, 0.7, 31, 0.1, 5 * HOUR_SECONDS, 0.4)
-_FOLD = Job(6, "proteins", "python fold.py", (0, 1), 33.5, 0.95, 61, 0.03, 14 * HOUR_SECONDS, 0.1)
-_POLICY = Job(7, "robotics", "python policy.py", (2,), 28, 0.9, 43, 0.05, 9 * HOUR_SECONDS, 0.1)
-_RENDER = Job(8, "vision", "python render.py", (0,), 14.8, 0.88, 53, 0.05, 24 * HOUR_SECONDS, 0.6)
+
+class _LabWriter(HistoryWriter):
+    """It rolls nothing up while older points may still come."""
+
+    is_complete = False
+
+    def tidy(self, now_ns: int, seconds: float = math.inf, trusts_clock: bool = True) -> None:
+        if self.is_complete:
+            super().tidy(now_ns, seconds, trusts_clock)
 
 
-class LabHost(NamedTuple):
-    name: str
-    gpus: int
-    hardware: DemoHardware
-    broken_gpu: str | None = None  # it falls off the bus some hours before the present
-    claimed_gpu: str | None = None
+class Lab:
+    """The lab has run since `first_ns`. There are also samples just before the times `edges_ns`."""
+
+    def __init__(
+        self, folder: Path, series: str, first_ns: int, edges_ns: Collection[int] = ()
+    ) -> None:
+        self._first_ns, self._edges_ns, self._now_ns = first_ns, edges_ns, time.time_ns()
+        # It is some hours ago, and the same for a whole day.
+        self._breaks_ns = (self._now_ns - 4 * HOUR) // DAY * DAY + 3 * HOUR
+        self._writers = [
+            _LabWriter(folder, Labels(series, (("host", host.name),)), HISTORY_LIMIT)
+            for host in HOSTS
+        ]
+        self._running: list[LabDaemon] = []
+        self._blocks: set[int] = set()
+        self._simulating, self._writing = threading.Lock(), threading.Lock()
+
+    def simulate(self, periods: Iterable[Period], job_names: Iterable[str] = ()) -> None:
+        """Stores what is still missing of the last day, of these periods and of these jobs."""
+        of_jobs = filter(None, (period_of_job(name, self._now_ns) for name in job_names))
+        last_day = Period(min(self._breaks_ns - HOUR, self._now_ns - DAY), self._now_ns + 1)
+        wanted = {block for each in (last_day, *periods, *of_jobs) for block in self._within(each)}
+        if wanted <= self._blocks:
+            return
+        with self._simulating:
+            missing = enumerate(sorted(wanted - self._blocks))
+            for _, group in itertools.groupby(missing, lambda item: item[1] - item[0]):
+                blocks = [block for _, block in group]
+                self._simulate(Period(blocks[0] * BLOCK_NS, (blocks[-1] + 1) * BLOCK_NS))
+                self._blocks.update(blocks)
+
+    def complete(self) -> None:
+        """Simulates the whole past. From then on, old points are rolled up as in any history."""
+        self.simulate([Period(self._first_ns, self._now_ns)])
+        for writer in self._writers:
+            writer.is_complete = True
+
+    def sample_now(self) -> None:
+        now_ns = time.time_ns()
+        for daemon, writer in zip(self._running, self._writers, strict=True):
+            with self._writing:
+                writer.store(daemon.sample(now_ns, LIVE_SECONDS))
+
+    def close(self) -> None:
+        with self._writing:
+            for writer in self._writers:
+                writer.close(0)
+
+    def _within(self, period: Period) -> range:
+        start_ns, end_ns = (
+            max(period.start_ns, self._first_ns),
+            min(period.end_ns, self._now_ns + 1),
+        )
+        return range(start_ns // BLOCK_NS, (end_ns - 1) // BLOCK_NS + 1)
+
+    def _simulate(self, period: Period) -> None:
+        times = self._sample_times(period)
+        for host, writer in zip(HOSTS, self._writers, strict=True):
+            daemon = LabDaemon(host, self._breaks_ns)
+            daemon.sample_without_jobs(period.start_ns - MILLISECOND)
+            points = [p for t in times for p in daemon.sample(t, self._step_ns(t) / SECOND)]
+            if period.end_ns > self._now_ns:
+                self._running.append(daemon)
+            else:
+                points += daemon.sample_without_jobs(period.end_ns + MINUTE)
+            with self._writing:
+                writer.store([p for p in points if period.start_ns <= p.time_ns < period.end_ns])
+
+    def _sample_times(self, period: Period) -> list[int]:
+        """A sample stands for the time before it, so it is taken just before its step ends."""
+        steps = range(period.start_ns, period.end_ns + 1, LAST_DAYS_STEP_NS)
+        ends = [end_ns for end_ns in steps if end_ns % self._step_ns(end_ns) == 0]
+        times = {end_ns - SECOND for end_ns in ends}
+        times |= {
+            edge_ns - MILLISECOND for edge_ns in self._edges_ns if edge_ns - SECOND not in times
+        }
+        return sorted(t for t in times if period.start_ns <= t < min(period.end_ns, self._now_ns))
+
+    def _step_ns(self, time_ns: int) -> int:
+        return LAST_DAYS_STEP_NS if time_ns > (self._now_ns - DAY) // HOUR * HOUR else HOUR
 
 
-def _hardware(model: str, memory_mib: int, watts: int, *jobs: Job) -> DemoHardware:
-    return DemoHardware(f"Simulated {model}", memory_mib, watts, jobs, None, None)
-
-
-LAB = (
-    LabHost("demo", 8, H100_SERVER._replace(xid_gpu=None)),
-    LabHost("node2", 4, _hardware("A100 40GB", 40_960, 400, _FOLD, _POLICY), broken_gpu="2"),
-    LabHost("node3", 4, _hardware("L40S", 46_068, 350, _LEAK, _SWEEP), claimed_gpu="3"),
-    LabHost("workstation", 2, _hardware("RTX 4090", 24_564, 450, _RENDER)),
-)
-
-
-class _LabAgentStage(Stage):
-    """Adds an agent point, and the ends of the runs that crash."""
-
-    def __init__(self) -> None:
-        self.interval: float = PAST_SECONDS
-
-    def process(self, sample: Sample) -> Sample:
-        readings = {"driver_up": 1, "polling_interval_seconds": self.interval}
-        fields = valid_fields(AGENT, readings | sample.agent_fields)
-        agent = Point(AGENT, (), fields, sample.tick.time_ns)
-        return sample._replace(points=[*sample.points, *_crashes(sample.points), agent])
-
-
-class _LabDaemon:
-    def __init__(self, host: LabHost, folder: Path, series: str, breaks_ns: int) -> None:
-        self._host, self._breaks_ns = host, breaks_ns
-        self._source = DemoSource(LAB.index(host), host.gpus, host.hardware)
-        self._agent = _LabAgentStage()
-        self._pipeline = simulated_pipeline(PAST_SECONDS, self._agent)
-        self._is_broken = False
-        self.history = HistoryWriter(folder, Labels(series, (("host", host.name),)), HISTORY_LIMIT)
-
-    def sample(self, time_ns: int, interval: float) -> list[Point]:
-        tick = Tick(time_ns, time_ns / SECOND, Depth.FULL)
-        readings = self._source.read(tick)
-        if self._host.broken_gpu and time_ns >= self._breaks_ns:
-            readings = self._with_fault(readings)
-        if interval == LIVE_SECONDS:
-            readings = [self._with_requests(point) for point in readings]
-        self._agent.interval = interval
-        sample = self._pipeline.process(tick, readings)
-        return [*sample.points, *sample.past]
-
-    def _with_requests(self, point: Point) -> Point:
-        """One run has claimed a GPU, and another waits for more GPUs than are free."""
-        if point.measurement != GPU or point.tag("gpu") != self._host.claimed_gpu:
-            return point
-        since = point.time_ns // HOUR * HOUR_SECONDS
-        queue = queue_fields([WaitingRun("speech", since, 4, None, 40.0)])
-        return point.with_fields({"claimed_since_seconds": since, "claimed_by": "robotics"} | queue)
-
-    def _with_fault(self, readings: list[Point]) -> list[Point]:
-        own = [point for point in readings if point.tag("gpu") == self._host.broken_gpu]
-        gpu = next(point for point in own if point.measurement == GPU)
-        xids = [] if self._is_broken else [xid_event(79, gpu.tags)._replace(time_ns=gpu.time_ns)]
-        self._is_broken = True
-        return [*xids, gpu._replace(fields={"up": 0}), *(p for p in readings if p not in own)]
+def _two_months_before(time_ns: int) -> int:
+    """Returns the start of the month before last. One more day covers every viewer's time zone."""
+    month = CalendarPeriod.containing("month", local_day(time_ns))
+    return month.before().before().period.start_ns - DAY
 
 
 @contextlib.contextmanager
-def demo_lab(settings: Settings) -> Iterator[Settings]:
-    """Gives the settings that read the lab's history, which is deleted afterwards."""
-    now_ns, step_ns, is_over = time.time_ns(), PAST_SECONDS * SECOND, threading.Event()
-    with tempfile.TemporaryDirectory(prefix="gpumon-") as name, contextlib.ExitStack() as stack:
-        folder, series = Path(name), settings.labels.series
-        daemons = [_LabDaemon(host, folder, series, now_ns - 5 * HOUR) for host in LAB]
-        past = range((now_ns - PAST_NS) // step_ns * step_ns, now_ns, step_ns)
-        for daemon in daemons:
-            stack.callback(daemon.history.close, 0)
-            points = [point for time_ns in past for point in daemon.sample(time_ns, PAST_SECONDS)]
-            daemon.history.store(points)
-        _sample_now(daemons)
-        thread = threading.Thread(target=_keep_running, args=[daemons, is_over], daemon=True)
+def _new_lab(
+    settings: Settings, first_ns: int, edges_ns: Collection[int] = ()
+) -> Iterator[tuple[Lab, Path]]:
+    with tempfile.TemporaryDirectory(prefix="gpumon-") as name:
+        lab = Lab(Path(name), settings.labels.series, first_ns, edges_ns)
+        log.addFilter(_is_not_about_a_job)
+        try:
+            yield lab, Path(name)
+        finally:
+            log.removeFilter(_is_not_about_a_job)
+            lab.close()
+
+
+def _is_not_about_a_job(record: logging.LogRecord) -> bool:
+    """A daemon warns of each hang, and the lab's past has many."""
+    return record.pathname != tracker.__file__
+
+
+@contextlib.contextmanager
+def lab_reader(
+    settings: Settings, period: Period, job_names: Iterable[str] = ()
+) -> Iterator[HistoryReader]:
+    """Gives a reader for one command. A period from before the lab's past has a past of its own."""
+    now_ns, first_ns = time.time_ns(), _two_months_before(time.time_ns())
+    jobs = [each for name in job_names if (each := period_of_job(name, now_ns))]
+    if (end_ns := min(each.end_ns for each in (period, *jobs))) <= first_ns + DAY:
+        first_ns = _two_months_before(end_ns - 1)
+    with _new_lab(settings, first_ns, [*period, now_ns]) as (lab, folder):
+        lab.simulate([period, *jobs])
+        with contextlib.closing(HistoryReader(folder, settings.labels.series)) as reader:
+            reader.place = "the demo's lab"
+            yield reader
+
+
+@contextlib.contextmanager
+def running_lab(settings: Settings) -> Iterator[tuple[Lab, Settings]]:
+    """Gives a lab that goes on recording, and the settings that read it."""
+    now_ns, is_over = time.time_ns(), threading.Event()
+    with contextlib.ExitStack() as stack:
+        lab, folder = stack.enter_context(_new_lab(settings, _two_months_before(now_ns)))
+        settings = stack.enter_context(with_lab_files(settings))
+        lab.simulate([Period(now_ns - FIRST_PAGES_NS, now_ns)])
+        lab.sample_now()
+        thread = threading.Thread(target=_keep_running, args=[lab, is_over], daemon=True)
         thread.start()
         stack.callback(thread.join)
         stack.callback(is_over.set)
-        yield replace(settings, host=None, database=None, state_dir=folder)
+        yield lab, replace(settings, host=None, database=None, state_dir=folder)
 
 
-def _keep_running(daemons: list[_LabDaemon], is_over: threading.Event) -> None:
-    problem = WarnOnce()
+def _keep_running(lab: Lab, is_over: threading.Event) -> None:
+    problem, completion = WarnOnce(), threading.Timer(COMPLETE_AFTER_SECONDS, lab.complete)
+    completion.daemon = True
+    completion.start()
     while not is_over.wait(LIVE_SECONDS - time.time() % LIVE_SECONDS):
         try:
-            _sample_now(daemons)
+            lab.sample_now()
         except Failure as error:
             problem.begin(str(error), error.cause)
-
-
-def _sample_now(daemons: list[_LabDaemon]) -> None:
-    now_ns = time.time_ns()
-    for daemon in daemons:
-        daemon.history.store(daemon.sample(now_ns, LIVE_SECONDS))
-
-
-def _crashes(points: list[Point]) -> Iterator[Point]:
-    """The job that leaks runs under gpumon run, and fails when its memory is full."""
-    for end in points:
-        if end.tag("kind") == EventKind.JOB_END and end.fields["command"] == _LEAK.command:
-            fields = {k: v for k, v in end.fields.items() if k not in ("message", "code")}
-            fields["run_id"] = f"run{fields['job_id']}"
-            message = f"{_LEAK.command} of {_LEAK.user} ended with status 1."
-            yield event(EventKind.RUN_END, message, (), 1, **fields)._replace(time_ns=end.time_ns)
+    completion.cancel()

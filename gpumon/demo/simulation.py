@@ -10,6 +10,7 @@ from gpumon.accounting.rollup_stage import RollupStage
 from gpumon.config.settings import Settings
 from gpumon.model.catalogue import EVENT
 from gpumon.model.errors import PartErrors
+from gpumon.model.events import EventKind
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Labels, Point
 from gpumon.recording.stages import deciding_stages
@@ -25,12 +26,12 @@ MAX_TICKS = 1000
 
 
 class _EventTimeStage(Stage):
-    """Moves events from the real clock's time to the simulated time."""
+    """Moves events from the real clock's time to the simulated time. A job's end has that."""
 
     def process(self, sample: Sample) -> Sample:
         points = [
             point._replace(time_ns=sample.tick.time_ns + number)
-            if point.measurement == EVENT
+            if point.measurement == EVENT and point.tag("kind") != EventKind.JOB_END
             else point
             for number, point in enumerate(sample.points)
         ]

@@ -6,41 +6,18 @@ from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU, HOST, PID
 from gpumon.model.formats import GIB, MIB
-from gpumon.model.periods import HOUR_SECONDS, SECOND
+from gpumon.model.periods import HOUR, SECOND
 from gpumon.model.points import Fields, Point, Tags, make_tags, valid_fields
 from gpumon.model.xids import xid_event
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
+from gpumon.sources.demo_jobs import JOBS, UNLISTED, Job
 from gpumon.sources.nvidia import throttling
 
 RESERVED = 479 * MIB
 IDLE_WATTS, LIMIT_WATTS, TOP_MHZ = 71, 700, 1980  # of an H100
-XID_PERIOD, RARE_SECONDS = 1200, 900
-
-
-class Job(NamedTuple):
-    digit: int  # the last digit of its job ID and container ID
-    user: str
-    command: str
-    gpus: tuple[int, ...]
-    memory_gib: float
-    load: float  # while it computes
-    step_seconds: float  # it computes, then pauses, in cycles of this length
-    pause_share: float
-    lifetime: float  # it then starts again under a new job id
-    gap_share: float = 0  # the part of each lifetime in which it does not run
-    leak_gib: float = 0  # over a lifetime
-
-    def memory_bytes(self, now: float) -> int:
-        return round((self.memory_gib + self.leak_gib * (now / self.lifetime % 1)) * GIB)
-
-
-JOBS = (
-    Job(0, "vision", "python pretrain.py", (0, 1, 2, 3), 68.4, 0.97, 180, 0.05, 8 * HOUR_SECONDS),
-    Job(1, "speech", "python finetune.py", (4,), 31.2, 0.85, 7, 0.55, 3 * HOUR_SECONDS),
-    Job(2, "student", "python ipykernel_launcher", (5,), 22.5, 0, 1, 1, 48 * HOUR_SECONDS),
-    Job(3, "serving", "python serve.py", (6,), 40.1, 0.45, 47, 0.3, HOUR_SECONDS, 0.25),
-)
+HANG_WATTS = 30  # above those of a GPU that is held and idle
+XID_PERIOD = 1200
 
 
 class DemoHardware(NamedTuple):
@@ -52,6 +29,7 @@ class DemoHardware(NamedTuple):
     jobs: tuple[Job, ...] = JOBS
     hot_gpu: int | None = 3
     xid_gpu: int | None = 4  # where a job has a bug
+    seed_seconds: int = 997  # each seed shifts the jobs' times by this much
 
 
 H100_SERVER = DemoHardware()
@@ -73,6 +51,7 @@ class DemoSource:
         self._joules = [0.0] * gpus
         self._throttled_seconds = [0.0] * gpus
         self._last: Tick | None = None
+        self.shows_cycles = True  # otherwise a job's load is its mean, and the same for an hour
 
     def open(self) -> None:
         pass
@@ -84,24 +63,31 @@ class DemoSource:
         if tick.depth is Depth.EVENTS:
             return []
         last, self._last = self._last or tick, tick
-        now = tick.time_ns / SECOND + self._seed * 997
+        now = tick.time_ns / SECOND + self._seed * self._hardware.seed_seconds
         elapsed = tick.monotonic - last.monotonic
-        noise = random.Random(tick.time_ns // 10**8 + self._seed)
+        noise = random.Random(tick.time_ns // (10**8 if self.shows_cycles else HOUR) + self._seed)
         points: list[Point] = []
         for index, tags in enumerate(self._tags):
             if index == self._hardware.xid_gpu and now % XID_PERIOD < elapsed:
                 points.insert(0, xid_event(31, tags)._replace(time_ns=tick.time_ns))
             job = _job_on(self._hardware.jobs, index % 8, now)
-            load = min(1.0, _load(job, now, elapsed) * noise.uniform(0.96, 1.04))
+            load = min(1.0, self._load(job, now) * noise.uniform(0.96, 1.04))
             values = self._readings(index, job, load, now, elapsed)
             if tick.depth is Depth.FULL:
                 values |= _details(job, values, self._throttled_seconds[index])
-                if job:
+                if values["processes"] and job:
                     points.append(_holding(job, index, tags, load, now, tick))
             elif not tick.reads_energy:
                 del values["energy_joules"]
             points.append(Point(GPU, tags, valid_fields(GPU, values), tick.time_ns))
         return [*points, Point(HOST, (), valid_fields(HOST, _host(noise)), tick.time_ns)]
+
+    def _load(self, job: Job | None, now: float) -> float:
+        if not job or job.hangs_at(now):
+            return 0
+        if not self.shows_cycles:
+            return job.load * (1 - job.pause_share)
+        return job.load if now % job.step_seconds >= job.pause_share * job.step_seconds else 0
 
     def _readings(
         self, index: int, job: Job | None, load: float, now: float, elapsed: float
@@ -111,15 +97,16 @@ class DemoSource:
         celsius = round(31 + index % 4 + 34 * warmth + 4 * load + 1.5 * math.sin(now / 90 + index))
         is_hot = index == hardware.hot_gpu and load > 0
         celsius += 15 * (index == hardware.hot_gpu)
-        watts = IDLE_WATTS + 45 * bool(job) + load * (470 if is_hot else 545)
+        spins = bool(job and job.hangs_at(now))
+        watts = IDLE_WATTS + 45 * bool(job) + HANG_WATTS * spins + load * (470 if is_hot else 545)
         watts *= hardware.limit_watts / LIMIT_WATTS
         self._joules[index] += watts * elapsed
         self._throttled_seconds[index] += elapsed * is_hot
         used = job.memory_bytes(now) if job else 0
-        reasons = throttling.SOFTWARE_THERMAL if is_hot else int(not load)
+        reasons = throttling.SOFTWARE_THERMAL if is_hot else int(not (load or spins))
         return {
             "up": 1,
-            "utilization_percent": round(100 * load),
+            "utilization_percent": 100 if spins else round(100 * load),
             "memory_utilization_percent": round(46 * load),
             "encoder_utilization_percent": 0,
             "decoder_utilization_percent": 0,
@@ -152,14 +139,7 @@ class DemoSource:
 
 
 def _job_on(jobs: tuple[Job, ...], index: int, now: float) -> Job | None:
-    running = (job for job in jobs if now % job.lifetime >= job.gap_share * job.lifetime)
-    return next((job for job in running if index in job.gpus), None)
-
-
-def _load(job: Job | None, now: float, elapsed: float) -> float:
-    if job and elapsed >= RARE_SECONDS:  # samples this far apart cannot show the cycles
-        return job.load * (1 - job.pause_share)
-    return job.load if job and now % job.step_seconds >= job.pause_share * job.step_seconds else 0
+    return next((job for job in jobs if index in job.gpus and job.runs_at(now)), None)
 
 
 def _details(job: Job | None, values: Fields, throttled_seconds: float) -> Fields:
@@ -169,7 +149,7 @@ def _details(job: Job | None, values: Fields, throttled_seconds: float) -> Field
         *("pcie_replays", "nvlink_crc_errors", "nvlink_replay_errors", "nvlink_recovery_errors"),
     )
     return dict.fromkeys(no_errors, 0) | {
-        "processes": int(bool(job)),
+        "processes": int(bool(job and job.kind != UNLISTED)),
         "pstate": 0,
         "graphics_clock_mhz": values["sm_clock_mhz"],
         "sm_clock_max_mhz": TOP_MHZ,
@@ -189,20 +169,18 @@ def _details(job: Job | None, values: Fields, throttled_seconds: float) -> Field
 
 
 def _holding(job: Job, index: int, tags: Tags, load: float, now: float, tick: Tick) -> Point:
-    number = int(now // job.lifetime) % 9000 * 10 + job.digit
-    owner = make_tags({"user": job.user, "command": job.command, "job_id": 100_000 + number})
-    started = tick.time_ns / SECOND - now % job.lifetime + job.gap_share * job.lifetime
-    mean_load = job.load * (1 - job.pause_share)
-    values = {
-        "pid": 5_000_000 + number * 10 + index,  # above any real PID
+    turn, mean_load = job.turn(now), job.load * (1 - job.pause_share)
+    started = tick.time_ns / SECOND - now + job.start(turn)
+    values = job.facts(turn) | {
+        "pid": 5_000_000 + turn % 900 * 1000 + job.number * 10 + index,  # above any real PID
         "memory_used_bytes": job.memory_bytes(now),
-        "utilization_percent": round(50 * (load + mean_load)),
+        "utilization_percent": 100 if job.hangs_at(now) else round(50 * (load + mean_load)),
         "cpu_percent": 780 if job.pause_share > 0.5 and job.load else round(140 * mean_load, 1),
         "cpu_load_percent": 99 if job.pause_share > 0.5 and job.load else None,
         "host_memory_bytes": 9 * GIB,
         "held_since_seconds": round(started),
     }
-    return Point(PID, tags + owner, valid_fields(PID, values), tick.time_ns)
+    return Point(PID, tags + job.owner(turn), valid_fields(PID, values), tick.time_ns)
 
 
 def _host(noise: random.Random) -> Fields:

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from gpumon.accounting.prices import prices_of
 from gpumon.config.settings import Settings
@@ -31,6 +31,9 @@ from gpumon.storage.reader import CannotAnswer, OwnersHidden, Reader
 from gpumon.web import errors, parameters
 from gpumon.web.cache import Cache
 
+if TYPE_CHECKING:
+    from gpumon.demo.lab import Lab
+
 # A result is cached for as long as its page waits between two refreshes.
 FLEET_SECONDS, OTHER_SECONDS = 5, 30
 FLEET_TIMEOUT, OTHER_TIMEOUT = 10, 30
@@ -50,7 +53,8 @@ class QueryService:
     reads them from the current request. If owners are hidden, no method can read them.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, lab: "Lab | None" = None) -> None:
+        self._lab = lab  # the demo simulates its past when it is asked for
         self.settings, self.prices = settings, prices_of(settings)
         self.shows_owners = not (settings.web_hide_owners or settings.no_owners)
         self._fleet_cache = Cache(FLEET_SECONDS, 1)
@@ -131,6 +135,8 @@ class QueryService:
 
     def _job(self, name: str) -> Timed[RunSummary]:
         key = ("job", name, viewer_zone.get())
+        if self._lab:
+            self._lab.simulate([], [name])
         return self._cached_read(
             key, lambda reader, now_ns: read_job(reader, name, now_ns, self.prices)
         )
@@ -146,6 +152,8 @@ class QueryService:
                     if not semaphore.acquire(timeout=seconds):
                         raise errors.too_busy()
                     stack.callback(semaphore.release)
+                if self._lab and period:
+                    self._lab.simulate([period])
                 return self._read(read, OTHER_TIMEOUT, period)
 
         return self._other_cache.get(key, read_when_free)

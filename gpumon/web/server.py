@@ -40,12 +40,13 @@ def serving(settings: Settings, option: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         # Listen first, so that a busy port is reported before the slow simulation of the demo.
         stack.callback(HttpServer(when_ready, settings.web, option, THREADS).close)
+        lab = None
         if settings.demo:
-            from gpumon.demo.lab import demo_lab
+            from gpumon.demo.lab import running_lab
 
-            log.info("Simulating a lab and its last week, which takes some seconds")
-            settings = stack.enter_context(demo_lab(settings))
-        queries = QueryService(settings)
+            log.info("Simulating a lab, which takes some seconds")
+            lab, settings = stack.enter_context(running_lab(settings))
+        queries = QueryService(settings, lab)
         if settings.notify:
             from gpumon.alerts.inputs import watch_fleet
 
