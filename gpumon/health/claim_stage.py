@@ -47,14 +47,17 @@ class ClaimStage(Stage):
         keys = {self._key_of(gpu.tags) for gpu in gpus}
         queue = [(request, run) for request, run in queue if not keys.isdisjoint(request.gpus)]
         first = next((gpu for gpu in gpus if gpu.fields["up"]), gpus[0]) if queue else None
+        requests = [(r.gpu_count, {*r.gpus}.difference(r.left_to_others)) for r, _ in queue]
 
         def marked(gpu: Point) -> Point:
             key = self._key_of(gpu.tags)
             fields = dict(claims.get(key, {}))
             if gpu is first:
                 fields |= queue_fields([run for _, run in queue])
-            if count := len([r for r, _ in queue if key in r.gpus and key not in r.left_to_others]):
-                fields["waiting_runs"] = count
+            if shares := [count / len(usable) for count, usable in requests if key in usable]:
+                fields["waiting_runs"] = len(shares)
+                if seconds := gpu.fields.get("interval_seconds"):
+                    fields["demand_waiting_seconds"] = sum(shares) * seconds
             return gpu.with_fields(fields) if fields else gpu
 
         points = [marked(p) if p.measurement == GPU else p for p in sample.points]

@@ -117,6 +117,7 @@ JOB_FACTS = _rows(
     ("job_run_name", TEXT, LABEL, NONE, "The `--name` of its `gpumon run`"),
     ("job_run_tags", TEXT, LABEL, NONE, "The tags of its `gpumon run`, as a JSON object"),
     ("job_waited_seconds", SECONDS, GAUGE, NONE, "How long its `gpumon run --free` waited for GPUs"),
+    ("job_queued_seconds", SECONDS, GAUGE, NONE, "How long it waited in Slurm, from when it became eligible to `job_launched_seconds`"),
 )
 
 # What is needed to measure a job's cores and RAM. These fields are never stored.

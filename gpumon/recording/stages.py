@@ -8,6 +8,7 @@ from gpumon.config.locks import fingerprint
 from gpumon.config.settings import Settings
 from gpumon.health.claim_stage import ClaimStage
 from gpumon.health.client import HealthClient
+from gpumon.health.demand_stage import DemandStage
 from gpumon.health.drain_stage import DrainStage, LeadersDrainStage
 from gpumon.health.network_stage import NetworkStage
 from gpumon.health.stage import HealthStage, NoHealthStage, PublishingHealthStage
@@ -60,7 +61,7 @@ def summary_stages(
     errors: PartErrors | None = None,
 ) -> list[Stage]:
     """Returns the stages that follow the ledger and health: states, jobs and hourly sums."""
-    stages = _state_stages(settings, is_leader=bool(name))
+    stages = [*_state_stages(settings, is_leader=bool(name)), DemandStage()]
     if not settings.no_owners:
         meters = DemoMeters() if settings.demo else ResourceMeters(errors or PartErrors())
         jobs = JobStage(settings, name, meters)

@@ -35,7 +35,7 @@ def fake_squeue(monkeypatch, script):
 
 
 def ask_slurm(monkeypatch):
-    details = "9 1700000000 0 OK cpu=32,mem=256G,node=1,billing=32"
+    details = "9 1700000000 0 N/A N/A OK cpu=32,mem=256G,node=1,billing=32"
     fake_squeue(monkeypatch, f'case "$4" in --format*) echo "9|9|a|u|n";; *) echo {details};; esac')
 
 
@@ -102,7 +102,8 @@ def test_a_run_keeps_its_request_while_the_driver_lists_its_ended_process(
     ],
 )
 def test_a_request_is_that_for_one_host(monkeypatch, columns, expected):
-    script = f'case "$4" in --format*) echo "9|9|a|u|n";; *) echo 9 1700000000 0 {columns};; esac'
+    details = f"9 1700000000 0 N/A N/A {columns}"
+    script = f'case "$4" in --format*) echo "9|9|a|u|n";; *) echo {details};; esac'
     fake_squeue(monkeypatch, script)
     slurm = SlurmJobs()
     slurm.describe("9")

@@ -59,7 +59,7 @@ def test_a_late_answer_of_slurm_reaches_a_known_process(proc, tmp_path):
     assert wait_for(lambda: resolve(owners, 50)[0].get("job_name")) == "real"
     assert resolve(owners, 50)[1]["job_array_id"] == "7_2"
     assert "job_restarts" not in resolve(owners, 50)[1]
-    (tmp_path / "answer").write_text("9      1700000000      2\n")
+    (tmp_path / "answer").write_text("9      1700000000      2  N/A  N/A\n")
     assert wait_for(lambda: resolve(owners, 50)[1].get("job_restarts")) == 2
     assert resolve(owners, 50)[1]["job_launched_seconds"] == 1_700_000_000
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -138,6 +139,34 @@ def test_slurm_gives_what_a_job_has_asked_for():
     assert request("--ntasks=2", "--mem-per-cpu=700M") == [2, 1400 * 2**20]
     assert request() == [1, 1000 * 2**20]
     assert request("--exclusive", "--mem=1G") == [0, 0]
+
+
+def test_a_wait_in_slurm_begins_when_nothing_but_the_lack_of_resources_keeps_the_job_back():
+    def submit(*options):
+        return slurm("sbatch", "--parsable", *options, "--wrap=sleep 60")
+
+    def start_of_wait(job_id):
+        wait_for(lambda: slurm("squeue", "--noheader", f"--jobs={job_id}", "-o%T") == "RUNNING")
+        jobs.describe(job_id)
+        launch = wait_for(lambda: jobs.launch(job_id))
+        return launch["job_launched_seconds"] - launch["job_queued_seconds"]
+
+    jobs, before = SlurmJobs(), int(time.time())
+    whole_node = submit("--exclusive")
+    start_of_wait(whole_node)
+    blocked, backdated, held_later = submit(), submit("--begin=2020-01-01"), submit()
+    submitted = int(time.time())
+    slurm("scontrol", "hold", held_later)
+    held, dependent = submit("--hold"), submit(f"--dependency=afterany:{whole_node}")
+    released = wait_for(lambda: (now := int(time.time())) > submitted + 3 and now)
+    slurm("scontrol", "release", f"{held},{held_later}")
+    slurm("scancel", whole_node)
+    for job_id in (blocked, backdated):
+        assert before <= start_of_wait(job_id) < released
+        slurm("scancel", job_id)
+    for job_id in (held_later, held, dependent):
+        assert start_of_wait(job_id) >= released
+        slurm("scancel", job_id)
 
 
 def test_the_health_check_drains_and_resumes_only_its_own(driver):

@@ -1,4 +1,4 @@
-"""Asks squeue, once for each Slurm job, for its user, name, account, start and request."""
+"""Asks squeue, once for each Slurm job, for its user, name, account, wait, start and request."""
 
 import math
 import os
@@ -21,7 +21,7 @@ ANSWER_SECONDS, RETRY_SECONDS = 20, 60
 MAX_AT_ONCE = 4  # so that a daemon that starts beside many jobs does not flood slurmctld
 REQUEST_FIELDS = ("job_request_cores", "job_request_ram_bytes")
 # Only the long form of the option has these. It cuts a column at 20 characters, unless told.
-_DETAILS = "JobID,StartTime,RestartCnt,OverSubscribe,tres-alloc:1000"
+_DETAILS = "JobID,StartTime,RestartCnt,SubmitTime,EligibleTime,OverSubscribe,tres-alloc:1000"
 _AMOUNT = re.compile(r"(?:^|,)(cpu|mem|node)=(\d{1,15}(?:\.\d+)?)([KMGTP]?)(?=,|$)")
 # Those of Google's images and DeepOps, of distributions, of AWS ParallelCluster, and of Bright.
 USUAL_FOLDERS = (
@@ -71,7 +71,7 @@ class SlurmJobs:
         return self._answers.get(job_id, {}) if self._squeue else None
 
     def launch(self, job_id: str) -> Fields | None:
-        """Returns a described job's start and request, or None until squeue is done."""
+        """Returns a described job's wait, start and request, or None until squeue is done."""
         return self._launches.get(job_id)
 
     def keep_only(self, job_ids: Collection[str | None]) -> None:
@@ -109,8 +109,11 @@ class SlurmJobs:
         launch: Fields = {}
         for line in _listing(squeue, job_id, f"--Format={_DETAILS}"):
             match line.split():
-                case [listed_id, start_time, restarts, *request] if listed_id == job_id:
-                    launch = launch_fields(start_time, restarts) | _request_fields(request)
+                case [listed_id, start, restarts, submit, eligible, *request] if (
+                    listed_id == job_id
+                ):
+                    launch = launch_fields(start, restarts) | _request_fields(request)
+                    launch |= _wait_fields(number(submit), number(eligible), number(start))
         self._launches[job_id] = launch
 
 
@@ -122,6 +125,16 @@ def launch_fields(start_time: str | None, restarts: str | None) -> Fields:
     fields = valid_fields(PID, {"job_launched_seconds": number(start_time) or None})
     count = number(restarts) or 0
     return fields | valid_fields(PID, {"job_restarts": count}) if fields or count else {}
+
+
+def _wait_fields(submit: int | None, eligible: int | None, start: int | None) -> Fields:
+    """A job becomes eligible when no hold, dependency or `--begin` keeps it back.
+
+    A `--begin` in the past makes it eligible before it was submitted.
+    """
+    if not (submit and eligible and start):
+        return {}
+    return valid_fields(PID, {"job_queued_seconds": max(0, start - max(submit, eligible))})
 
 
 def _request_fields(columns: Sequence[str]) -> Fields:
