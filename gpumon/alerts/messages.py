@@ -122,6 +122,8 @@ def run_message(summary: RunSummary, settings: Settings) -> Message:
             f" utilization {percent(total.utilization_percent)};"
             f" energy {energy(total.energy_joules, total.energy_estimated)}."
         )
+    if total.cost is not None:
+        lines.append(f"Cost: {summary.prices.money(total.cost)}.")
     lines.append(f"Verdict: {verdict.short}.")
     lines += [f"{each.heading}: {each.evidence} Try: {each.advice}" for each in verdict.findings]
     level: Level = "failure" if run.exit_status else "warning" if verdict.findings else "success"

@@ -10,7 +10,7 @@ import click
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import FILES, query_settings_from, settings_options
 from gpumon.cli.output import html_option, write_text
-from gpumon.config.settings import Settings
+from gpumon.config.settings import COST_OPTIONS, Settings
 from gpumon.model.errors import UsageError, log
 from gpumon.model.periods import DAY, Period
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @click.option("--columns", metavar="LIST", help="Of a LOG, as for --query-gpu: all, or OLD=NEW.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @html_option
-@settings_options("price", "gpu_hour_price", "demo", *READ_OPTIONS)
+@settings_options(*COST_OPTIONS, "demo", *READ_OPTIONS)
 def command(names: tuple[str, ...], as_json: bool, html: str | None, **options: Any) -> None:
     """Say what a job used on all its hosts, and what held it back. Several jobs are compared."""
     from gpumon.accounting.prices import prices_of

@@ -14,6 +14,7 @@ from gpumon.cli.options import (
     settings_options,
 )
 from gpumon.cli.output import print_text, row_count
+from gpumon.config.settings import COST_OPTIONS
 from gpumon.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ SORTS = ("start", "duration", "hours", "idle", "use", "energy", "cost")
 @click.option("--rows", metavar="N", type=row_count, default="25", help="Most rows, or all.")
 @click.option("--json", "as_json", is_flag=True, help="Print all as JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print all as CSV.")
-@settings_options("price", "gpu_hour_price", "demo", *READ_OPTIONS)
+@settings_options(*COST_OPTIONS, "demo", *READ_OPTIONS)
 def command(
     sort: str, verdicts: tuple[str, ...], rows: int, as_json: bool, as_csv: bool, **options: Any
 ) -> None:
@@ -77,7 +78,11 @@ def command(
 
     ((jobs, period), hint), simulated = ask(settings, period, jobs_and_hint)
     if as_json:
-        print_text(json_shapes.json_text(json_shapes.jobs_shape(jobs, period, settings.demo)))
+        print_text(
+            json_shapes.json_text(
+                json_shapes.jobs_shape(jobs, period, settings.demo, prices.currency)
+            )
+        )
         return
     if as_csv:
         print_text(csv_tables.jobs_csv(jobs, period))
@@ -85,4 +90,4 @@ def command(
     console = open_console()
     if simulated:
         console.print(simulated, style="yellow", highlight=False)
-    console.print(jobs_view(jobs, period, rows, prices.are_set, console.width, hint))
+    console.print(jobs_view(jobs, period, rows, prices, console.width, hint))

@@ -53,11 +53,15 @@ def settings_options(*names: str) -> Callable[[Function], Function]:
 
 
 def settings_from(
-    options: Mapping[str, Any], tags: list[str] | None = None, positional: Collection[str] = ()
+    options: Mapping[str, Any],
+    tags: list[str] | None = None,
+    positional: Collection[str] = (),
+    can_do_without: Collection[str] = (),
 ) -> Settings:
     """Loads the settings with these options as arguments, and starts logging to stderr.
 
     `positional` has the settings that the user gave as plain words, with no option's name.
+    A mistake in the setting of one of these options is refused, unless it is in `can_do_without`.
     """
 
     def argument_name(name: str) -> str:
@@ -70,6 +74,7 @@ def settings_from(
         raise UsageError(f"--tag: {error}.") from None
     given = {name: value for name, value in options.items() if name in OPTIONS}
     settings = load_settings(given, pairs, options.get("env_file"), argument_name)
+    settings.refuse_mistakes(*(name for name in given if name not in can_do_without))
     quiet_level = logging.WARNING if settings.quiet else logging.INFO
     log.setLevel(logging.DEBUG if settings.debug else quiet_level)
     for key, value in settings.tags if tags is not None else ():

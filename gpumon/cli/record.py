@@ -13,7 +13,7 @@ from gpumon.cli.options import settings_from, settings_options
 from gpumon.cli.server_word import refuse_unknown_command, refuse_user_without_password
 from gpumon.config.parsing import closest
 from gpumon.config.server_receivers import without_server_receivers
-from gpumon.config.settings import OPTIONS
+from gpumon.config.settings import EXTRA_OPTIONS, OPTIONS
 from gpumon.config.tags import names_secret
 from gpumon.model.errors import UsageError, log
 
@@ -186,10 +186,14 @@ def command(words: tuple[str, ...], tag: tuple[str, ...], **options: Any) -> Non
         if options[name] not in (None, word):
             raise UsageError(f"The {name} is given both as an argument and as --{name}. Drop one.")
         options[name] = word
-    settings = settings_from(options, list(tag), positional=POSITIONAL[: len(words)])
+    settings = settings_from(
+        options, list(tag), positional=POSITIONAL[: len(words)], can_do_without=EXTRA_OPTIONS
+    )
     if not context.obj:
         refuse_user_without_password(words, settings)
     settings = without_server_receivers(settings)
+    for mistake in settings.mistakes.values():
+        log.warning("%s Recording goes on without that setting.", mistake)
     for key in context.meta.get(_FREE_FORM_KEYS, []):
         if commands := ", ".join(_commands_with_option(key)):
             log.warning("--%s is an option of gpumon %s. Here it is a tag.", key, commands)

@@ -15,7 +15,7 @@ from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import FILES, settings_from, settings_options
 from gpumon.config import parsing
 from gpumon.config.origins import OriginKind
-from gpumon.config.settings import OPTIONS, Settings
+from gpumon.config.settings import COST_OPTIONS, EXTRA_OPTIONS, OPTIONS, Settings
 from gpumon.config.tags import merge_tags
 from gpumon.model.errors import UsageError, log
 from gpumon.model.points import MAX_TAG_LENGTH, printable
@@ -23,7 +23,7 @@ from gpumon.model.points import MAX_TAG_LENGTH, printable
 if TYPE_CHECKING:
     from gpumon.jobs.summary import RunSummary
 
-_SETTINGS = ("price", "gpu_hour_price", "gpus", "polling_interval", "no_owners", "notify", "quiet")
+_SETTINGS = (*COST_OPTIONS, "gpus", "polling_interval", "no_owners", "notify", "quiet")
 
 
 def _longest_wait(text: str) -> float:
@@ -138,16 +138,23 @@ def _load_settings(options: Mapping[str, Any]) -> tuple[Settings, bool]:
     except ValueError as error:
         raise UsageError(f"--{name}: {error}.") from None
     try:
-        settings, should_store = settings_from(options, list(options["tag"])), True
+        settings = settings_from(options, list(options["tag"]), can_do_without=EXTRA_OPTIONS)
+        should_store = True
     except Exception as error:
         log.warning("%s The command runs all the same, but is not stored.", error)
         settings, should_store = Settings(**given), False
         with contextlib.suppress(UsageError):  # a daemon can still bill the run under these tags
             settings = dataclasses.replace(settings, tags=merge_tags(None, tags, "--{}".format))
     log.setLevel(logging.DEBUG if settings.debug else logging.WARNING)
+    if settings.is_argument("prices"):  # show a mistake now, and not after a long run
+        from gpumon.accounting.prices import prices_of
+
+        prices_of(settings)
     if settings.comes_from("notify", OriginKind.MACHINE_FILE):
         # These are the admin's receivers for faults. They do not want each user's runs.
         settings = dataclasses.replace(settings, notify=())
+    elif mistake := settings.mistakes.get("notify"):
+        log.warning("%s The command runs all the same, but sends no message.", mistake)
     if not settings.is_argument("scrape"):
         # GPUMON_SCRAPE is the daemon's. That server's tokens are not the work of every run.
         settings = dataclasses.replace(settings, scrape=None)

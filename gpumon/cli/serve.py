@@ -28,7 +28,9 @@ def command(listener: str | None, **options: Any) -> None:
     from gpumon.sampling.self_check import CHECK_SECONDS, SelfCheck
     from gpumon.web.server import serving
 
-    settings = settings_from(options | {"web": listener or None}, positional=["web"])
+    settings = settings_from(
+        options | {"web": listener or None}, positional=["web"], can_do_without=BILLING_OPTIONS
+    )
     address = settings.web or DEFAULT_LISTENER
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

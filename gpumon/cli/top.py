@@ -13,6 +13,7 @@ from gpumon.cli.free_options import free_options, refuse_without_free
 from gpumon.cli.help import READ_OPTIONS, Command
 from gpumon.cli.options import settings_from, settings_options
 from gpumon.config import parsing
+from gpumon.config.settings import COST_OPTIONS
 from gpumon.model.errors import Failure, UsageError, log
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def _duration(text: str) -> float:
     metavar="DURATION",
     help="List only the silent hosts that wrote within this time. Default: all but the retired.",
 )
-@settings_options("gpus", "demo", "no_owners", "price", "gpu_hour_price", *READ_OPTIONS)
+@settings_options("gpus", "demo", "no_owners", *COST_OPTIONS, *READ_OPTIONS)
 def command(
     once: bool,
     as_json: bool,
@@ -69,7 +70,9 @@ def command(
     from gpumon.views.terminal.console import UNLIMITED_COLUMNS, open_console
 
     refuse_without_free(free, model=model, min_memory=min_memory)
-    settings = replace(settings_from(options), polling_interval=LOCAL_REFRESH_SECONDS)
+    settings = replace(
+        settings_from(options, can_do_without=COST_OPTIONS), polling_interval=LOCAL_REFRESH_SECONDS
+    )
     if not settings.debug:
         log.setLevel(logging.ERROR)  # the table shows what the warnings would say
     names_a_server = options["host"] or options["database"]

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from gpumon.commands.doctor_billing import check_billing_files, has_billing_files
 from gpumon.commands.doctor_messages import check_messages, has_messages
 from gpumon.commands.doctor_slurm import check_slurm, has_slurm
 from gpumon.commands.doctor_store import check_store
@@ -34,6 +35,7 @@ def run_checks(settings: Settings, sends_test: bool = False) -> dict[str, Iterat
     return {
         "Driver and GPUs": check_gpus(settings),
         "Settings": check_settings(settings),
+        **({"Billing": check_billing_files(settings)} if has_billing_files(settings) else {}),
         "Storage": check_store(settings),
         "Daemon": check_daemon(settings),
         **({"Slurm": check_slurm()} if has_slurm() else {}),
@@ -114,7 +116,9 @@ def check_settings(settings: Settings) -> Iterator[Check]:
     if endpoint:
         shown |= {"host": endpoint.url, "database": endpoint.database}
     for name, value in shown.items():
-        if name in settings.origins or value not in (None, False, ()):
+        if name in settings.mistakes:
+            yield Check(PROBLEM, settings.mistakes[name])
+        elif name in settings.origins or value not in (None, False, ()):
             value = "(hidden)" if name in SECRETS else value
             origin = "argument" if settings.is_argument(name) else settings.origins.get(name)
             yield Check(OK, f"{name} = {value}  [{origin or 'default'}]")

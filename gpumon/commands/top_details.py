@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from gpumon.accounting.prices import prices_of
+from gpumon.accounting.prices import prices_or_problem
 from gpumon.config.settings import Settings
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.periods import HOUR, MINUTE, SECOND, Period
@@ -74,7 +74,7 @@ def _job_sections(
     if not row.job_id:
         return [view.no_job_section(_UNKNOWN_JOB)]
     with contextlib.suppress(NoSuchJob):
-        summary = read_job(reader, row.job_id, now_ns, prices_of(settings))
+        summary = read_job(reader, row.job_id, now_ns, prices_or_problem(settings))
         run = summary.run
         end_seconds = run.start_ns / SECOND + run.duration_seconds
         # An earlier job may have had the same ID.

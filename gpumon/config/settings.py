@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import SplitResult, quote, unquote
 
 from gpumon.config import envfile, parsing
-from gpumon.config.origins import Origin, OriginKind, origin_sentence
+from gpumon.config.origins import Origin, OriginKind, RawSettings, origin_sentence
 from gpumon.config.reading import read_raw_settings
 from gpumon.config.shared import system_path
 from gpumon.config.tags import merge_tags
@@ -160,6 +160,13 @@ class Settings:
     password_hint: str | None = None  # advice on quoting, for when the password is refused
     service_folder: Path | None = None  # the state folder of this machine's own daemon
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of each setting that was given
+    mistakes: Mapping[str, str] = field(default_factory=dict)  # why each extra was left out
+
+    def refuse_mistakes(self, *names: str) -> None:
+        """Raises UsageError if one of these settings was left out for its wrong value."""
+        for name in names:
+            if name in self.mistakes:
+                raise UsageError(self.mistakes[name])
 
     @property
     def labels(self) -> Labels:
@@ -279,6 +286,13 @@ OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in fields(Setti
 COST_OPTIONS = ("price", "gpu_hour_price", "prices", "currency")
 PRICE_OPTIONS = (*COST_OPTIONS, "co2_grams_per_kwh", "pue")
 BILLING_OPTIONS = (*PRICE_OPTIONS, "projects", "budgets")
+FILE_OPTIONS = ("prices", "projects", "budgets")
+# Recording needs none of these. A wrong value in the environment or in a file is left out, and
+# stops only what needs that setting.
+EXTRA_OPTIONS = (
+    *BILLING_OPTIONS,
+    *("notify", "alert_rules", "web", "web_url", "prometheus", "visdom", "scrape"),
+)
 SECRETS = ("password", "token", "web_password", "notify")
 
 
@@ -294,11 +308,7 @@ def load_settings(
     name of a setting into the name that the user types.
     """
     raw = read_raw_settings([*OPTIONS, "tag"], arguments, env_file, argument_name)
-    values = {
-        name: origin.parse(OPTIONS[name].parse, text)
-        for name, (text, origin) in raw.items()
-        if name in OPTIONS
-    }
+    values, mistakes = _parse_values(raw)
     service_folder = system_path(SERVICE_FOLDER)
     if "state_dir" in raw and raw["state_dir"].origin.kind is OriginKind.MACHINE_FILE:
         # This is the service's folder. Each user keeps a state folder of their own.
@@ -310,10 +320,25 @@ def load_settings(
         service_folder=service_folder,
         password_hint=envfile.quoting_hint(raw["password"].origin) if "password" in raw else None,
         origins={name: origin for name, (_, origin) in raw.items()},
+        mistakes=mistakes,
     )
     _check_combinations(settings)
     _check_login(settings)
     return settings
+
+
+def _parse_values(raw: RawSettings) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the settings' values, and a message for each wrong one of EXTRA_OPTIONS."""
+    values, mistakes = {}, {}
+    for name, (text, origin) in raw.items():
+        try:
+            if name in OPTIONS:
+                values[name] = origin.parse(OPTIONS[name].parse, text)
+        except UsageError as error:
+            if name not in EXTRA_OPTIONS or origin.kind is OriginKind.ARGUMENT:
+                raise
+            mistakes[name] = str(error)
+    return values, mistakes
 
 
 def _check_combinations(settings: Settings) -> None:

@@ -84,6 +84,7 @@ class GpuTrace:
         self.joules: float | None = None
         self.is_energy_estimated = False
         self.booked: Amounts | None = None  # the job's share, by the ledger
+        self.booked_until: dict[int, Amounts] = {}  # of that, before the times of new prices
         self._interval = interval
         self.longest_stall = (0.0, 0.0)  # the length and start of the longest idle time after work
         self.pauses = 0  # the number of idle times after work

@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from gpumon.accounting.amounts import job_total
-from gpumon.accounting.prices import Prices
+from gpumon.accounting.prices import Prices, Use
 from gpumon.jobs.details import Details
 from gpumon.jobs.endings import Ending
 from gpumon.jobs.gpu_trace import JOB_MEMORY, SMS, TENSOR, TOTAL_MEMORY, USE, GpuTrace, total_of
@@ -14,6 +14,7 @@ from gpumon.jobs.timeline import Bucket, none_if_nan
 from gpumon.jobs.trace import Trace
 from gpumon.jobs.verdict import JobContext, Verdict, judge
 from gpumon.model.gpus import Gpu
+from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Tags
 from gpumon.sources.processes.oom import OomKills
 
@@ -36,6 +37,10 @@ class Run(NamedTuple):
     is_running: bool = False
     is_in_step: bool = True  # see `identity.is_in_step`
     waited_seconds: float | None = None  # for its GPUs; only a run with --free has it
+
+    @property
+    def period(self) -> Period:
+        return Period(self.start_ns, self.start_ns + round(self.duration_seconds * SECOND))
 
 
 class RunFigures(NamedTuple):
@@ -86,20 +91,25 @@ def summarise(
     run: Run, trace: Trace, visible: Collection[Gpu] | None, prices: Prices
 ) -> RunSummary:
     """`visible` has the GPUs that the job was allowed to use. None means all GPUs."""
-    gpus = trace.gpus(visible)
-    rows = [(gpu, _figures([gpu], prices)) for gpu in gpus]
+    gpus, prices = trace.gpus(visible), prices.within(run.period)
+    rows = [(gpu, _figures([gpu], run.period, prices)) for gpu in gpus]
     ending = Ending(run.exit_status, run.signal, run.oom_kills)
     verdict = judge(trace, visible, JobContext(ending, run.command, run.is_in_step))
     if prices.are_set and any(figures.cost is None for _, figures in rows):
-        verdict.notes.append(prices.why_unknown(gpu.gpu.model for gpu in gpus))
+        verdict.notes.append(why_no_cost(gpus, prices))
     details = Details(resources=trace.resources)
-    return RunSummary(run, rows, _figures(gpus, prices), verdict, prices, details)
+    return RunSummary(run, rows, _figures(gpus, run.period, prices), verdict, prices, details)
 
 
-def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
+def why_no_cost(gpus: Sequence[GpuTrace], prices: Prices) -> str:
+    lacks_energy = any(gpu.amounts.joules is None for gpu in gpus)
+    return prices.why_unknown((gpu.gpu.model for gpu in gpus), lacks_energy)
+
+
+def _figures(gpus: Sequence[GpuTrace], period: Period, prices: Prices) -> RunFigures:
     total, amounts = total_of(gpus), [gpu.amounts for gpu in gpus]
     share, boards = job_total(amounts), [gpu.board_amounts for gpu in gpus]
-    billed = [(gpu.amounts.seconds or 0, gpu.amounts.joules, gpu.gpu.model) for gpu in gpus]
+    billed = [Use(gpu.gpu.model, period, gpu.amounts, gpu.booked_until) for gpu in gpus]
     return RunFigures(
         held_seconds=share.seconds or 0.0,
         utilization_percent=none_if_nan(total.mean(USE)),
@@ -114,7 +124,7 @@ def _figures(gpus: Sequence[GpuTrace], prices: Prices) -> RunFigures:
         power_watts=none_if_nan(total.mean("power_watts")),
         energy_joules=share.joules,
         energy_estimated=any(gpu.is_energy_estimated for gpu in gpus),
-        cost=prices.cost(billed) if gpus else None,
+        cost=prices.cost_over(billed) if gpus else None,
         idle_seconds=share.idle,
         board_held_seconds=_sum_if_all_known([board.seconds for board in boards]),
         board_energy_joules=_sum_if_all_known([board.joules for board in boards]),

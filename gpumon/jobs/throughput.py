@@ -13,7 +13,7 @@ class Slowdown(NamedTuple):
 
 
 class GpuUse(NamedTuple):
-    """A run's share of its GPUs of one model, in the form that `Prices.cost` takes."""
+    """A run's share of its GPUs of one model, in the form that `Rates.cost` takes."""
 
     seconds: float
     joules: float | None

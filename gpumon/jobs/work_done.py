@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gpumon.accounting.amounts import Amounts, is_booked, job_total
-from gpumon.accounting.prices import Prices
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.throughput import GpuUse, Throughput
 from gpumon.jobs.throughput_sums import sum_of_ranks, work_at_once
@@ -22,19 +21,17 @@ def with_throughput(summary: RunSummary, counted: Throughput) -> RunSummary:
     # all hosts. This host's energy would be too little for those.
     is_comparable = not counted.ranks < len(summary.gpus) < counted.world_size
     counted = counted._replace(uses=_uses(summary) if is_comparable else ())
-    return summary.with_details(throughput=_priced(counted, summary.prices))
+    return summary.with_details(throughput=_with_totals(counted, [summary.total.cost]))
 
 
-def throughput_of_runs(
-    runs: Sequence[Throughput], covers_all_hosts: bool, prices: Prices
-) -> Throughput | None:
-    """Returns the throughput of a job, from that of its runs."""
+def throughput_of_runs(runs: Sequence[Throughput], covers_all_hosts: bool) -> Throughput | None:
+    """Returns the throughput of a job, from that of its runs, each with its cost."""
     if not runs or work_at_once([run for run in runs if not run.steps]):
         return None  # runs that scrape at the same time may have read the same server
     total = sum_of_ranks([runs]) if runs[1:] else runs[0]
     is_comparable = covers_all_hosts and all(run.uses for run in runs)
     uses = tuple(use for run in runs for use in run.uses) if is_comparable else ()
-    return _priced(total._replace(uses=uses, runs=len(runs)), prices)
+    return _with_totals(total._replace(uses=uses, runs=len(runs)), [run.cost for run in runs])
 
 
 def _merged(training: Throughput, server: Throughput) -> Throughput:
@@ -60,7 +57,7 @@ def _uses(summary: RunSummary) -> tuple[GpuUse, ...]:
     )
 
 
-def _priced(counted: Throughput, prices: Prices) -> Throughput:
+def _with_totals(counted: Throughput, costs: Sequence[float | None]) -> Throughput:
     total = job_total(Amounts(use.seconds, joules=use.joules) for use in counted.uses)
-    cost = prices.cost(counted.uses) if counted.uses else None
+    cost = sum(filter(None, costs), 0.0) if counted.uses and None not in costs else None
     return counted._replace(joules=total.joules, cost=cost)

@@ -14,7 +14,7 @@ def cut_into_slices(reader: Reader, asked: Period, cuts: Iterable[int]) -> list[
     """Cuts the period at these times. Each slice has the ends that a report of it would have."""
     start_ns, end_ns = aligned_to_rollups(reader, asked)
     inside = sorted({cut for cut in cuts if asked.start_ns < cut < asked.end_ns})
-    moved = (min(end_ns, max(start_ns, _aligned_time(reader, cut))) for cut in inside)
+    moved = (min(end_ns, max(start_ns, aligned_time(reader, cut))) for cut in inside)
     periods = (Period(*ends) for ends in pairwise([start_ns, *sorted(moved), end_ns]))
     names = map(slice_name, [asked.start_ns, *inside])
     slices = [Slice(name, own) for name, own in zip(names, periods, strict=True) if own.seconds]
@@ -31,7 +31,7 @@ def aligned_to_rollups(reader: Reader, period: Period) -> Period:
     return Period(start_ns, max(end_ns, start_ns + least_ns))
 
 
-def _aligned_time(reader: Reader, time_ns: int) -> int:
+def aligned_time(reader: Reader, time_ns: int) -> int:
     if not time_ns % HOUR:
         return time_ns
     time_ns = _outside_dropped_hours(reader, time_ns)

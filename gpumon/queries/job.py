@@ -17,11 +17,12 @@ from gpumon.model.gpus import gpu_id
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point, Tags
 from gpumon.queries.deduplication import drops_points_before
-from gpumon.queries.job_amounts import give_amounts, with_listed_totals
+from gpumon.queries.job_amounts import give_amounts, give_amounts_until, with_listed_totals
 from gpumon.queries.job_details import with_stored_details
 from gpumon.queries.job_faults import read_faults
 from gpumon.queries.job_lookup import NEWEST, find_job
 from gpumon.queries.job_part import JobPart
+from gpumon.queries.job_prices import prepare_pricing
 from gpumon.queries.job_resources import read_resources
 from gpumon.queries.job_rows import (
     RUNNING,
@@ -50,6 +51,7 @@ RUN_SLACK_SECONDS = 30  # a job may be this much longer than its run and still b
 def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSummary:
     """`name` is any ID of the job, its name, or `last`. Raises NoSuchJob."""
     parts, others = find_job(reader, name, now_ns)
+    prices = prepare_pricing(reader, parts, prices)
     row = job_row(parts, prices, now_ns)
     end_ns = max(now_ns, row.start_ns) if row.state == RUNNING else job_span(parts)[1]
     period = Period(row.start_ns, end_ns + 1)
@@ -57,6 +59,7 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
     samples = read_samples(reader, parts, period, step_ns)
     cap_memory(parts, samples)
     trace = _trace(parts, samples, period, step_ns)
+    give_amounts_until(trace.gpus(), parts, prices.change_times(period))
     trace.add_events(read_faults(reader, parts, period))
     run_end = _end_of_only_run(parts, row, period)
     trace.resources = read_resources(reader, parts, run_end)

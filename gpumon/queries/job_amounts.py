@@ -26,9 +26,24 @@ def give_amounts(
         _divide_totals(gpus, counted, entries)
         return
     for gpu in gpus:
-        host, uuid = gpu.gpu.id.host, gpu.gpu.uuid
-        total = job_total(p.amounts for p in counted if p.uuid == uuid and host in (None, p.host))
+        total = job_total(part.amounts for part in _parts_on(gpu, counted))
         gpu.booked = Amounts(total.seconds or 0, total.idle, total.joules)
+
+
+def give_amounts_until(
+    gpus: Sequence[GpuTrace], parts: Sequence[JobPart], times_ns: Iterable[int]
+) -> None:
+    """Gives each GPU what the job had used of it before each time, where the record tells that."""
+    counted = counted_parts(parts)
+    for time_ns in times_ns if all(part.uuid for part in counted) else ():
+        for gpu in gpus:
+            amounts = [part.amounts_until(time_ns) for part in _parts_on(gpu, counted)]
+            if None not in amounts:
+                gpu.booked_until[time_ns] = job_total(filter(None, amounts))
+
+
+def _parts_on(gpu: GpuTrace, parts: Sequence[JobPart]) -> list[JobPart]:
+    return [p for p in parts if p.uuid == gpu.gpu.uuid and gpu.gpu.id.host in (None, p.host)]
 
 
 def with_listed_totals(total: RunFigures, row: JobRow) -> RunFigures:

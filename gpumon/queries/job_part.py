@@ -2,10 +2,12 @@
 
 import json
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from gpumon.accounting.amounts import Amounts
+from gpumon.accounting.prices import Use
 from gpumon.jobs.identity import SCHEDULER
 from gpumon.jobs.parts import (
     AMOUNT_FIELDS,
@@ -16,9 +18,10 @@ from gpumon.jobs.parts import (
 )
 from gpumon.jobs.stored_verdict import verdict_codes
 from gpumon.model.catalogue import OWNER_TAGS
-from gpumon.model.periods import SECOND
+from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Fields, Point, Tags, make_tags
 
+_NO_TIMES: Mapping[int, Amounts] = {}  # all parts share it, to save memory
 _PART_TAGS = ("part_slot", "part_snapshot", "part_has_tags")
 
 
@@ -52,6 +55,28 @@ class JobPart:
     ends_hour: bool = False  # its newest snapshot is of the kind HOUR_END
     waited_seconds: float | None = None
     run: Point | None = None  # the event of a `gpumon run`, if it was made from that
+    # `prepare_pricing` sets these two, if prices change.
+    until: Mapping[int, Amounts] = field(default_factory=lambda: _NO_TIMES)  # used before each time
+    period: Period | None = None  # of `in_period`
+
+    def amounts_until(self, time_ns: int) -> Amounts | None:
+        if time_ns <= self.start_ns:
+            return Amounts()
+        return self.amounts if time_ns > self.end_ns else self.until.get(time_ns)
+
+    @property
+    def whole_use(self) -> Use:
+        return Use(self.model, Period(self.start_ns, self.end_ns + 1), self.amounts, self.until)
+
+    @property
+    def use_in_period(self) -> Use:
+        whole, amounts = self.whole_use, self.in_period or Amounts()
+        if not self.period:
+            return whole._replace(amounts=amounts)
+        starts, ends = zip(whole.period, self.period, strict=True)
+        before = self.amounts_until(self.period.start_ns)
+        until = {time_ns: each.minus(before) for time_ns, each in self.until.items() if before}
+        return Use(self.model, Period(max(starts), min(ends)), amounts, until)
 
     @property
     def is_of_daemon(self) -> bool:

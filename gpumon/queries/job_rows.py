@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumon.accounting.allocations import NO_PROCESS
-from gpumon.accounting.amounts import Amounts, job_total
+from gpumon.accounting.amounts import job_total
 from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.jobs.findings import uneven_hosts
 from gpumon.jobs.identity import RUN, SCHEDULER
@@ -89,7 +89,7 @@ def job_row(parts: Sequence[JobPart], prices: Prices, now_ns: int) -> JobRow:
 
 def _row_of_one_part(part: JobPart, prices: Prices) -> JobRow:
     """Most jobs have ended, and are one part of a daemon. This is three times as fast for them."""
-    get, whole = dict(part.owner).get, figures([part], [part.amounts], prices)
+    get, whole = dict(part.owner).get, figures([part], prices)
     name = part.run_name or get("job_name") or get("pod_name")
     return JobRow(
         part.array_id or part.id,
@@ -103,7 +103,7 @@ def _row_of_one_part(part: JobPart, prices: Prices) -> JobRow:
         part.start_ns,
         (part.end_ns - part.start_ns) / SECOND,
         whole,
-        whole if part.in_period is part.amounts else figures([part], [part.in_period], prices),
+        whole if part.in_period is part.amounts else figures([part], prices, in_period=True),
         part.amounts.peak_bytes or None,
         None,
         part.verdict_codes,
@@ -117,7 +117,7 @@ def merged_row(parts: Sequence[JobPart], prices: Prices, now_ns: int) -> JobRow:
     runs_first = [*runs, *sorted(seen, key=lambda part: -(part.amounts.peak_bytes or 0))]
     statuses = [run.run.fields["code"] for run in runs if run.run and run.ending == PartEnding.LEFT]
     start_ns, end_ns = job_span(parts)
-    whole = figures(counted, [part.amounts for part in counted], prices)
+    whole = figures(counted, prices)
     is_inside = all(part.in_period is part.amounts for part in counted)
     return JobRow(
         id=_first(part.array_id for part in runs_first) or parts[0].id,
@@ -131,28 +131,27 @@ def merged_row(parts: Sequence[JobPart], prices: Prices, now_ns: int) -> JobRow:
         start_ns=start_ns,
         duration_seconds=(end_ns - start_ns) / SECOND,
         whole=whole,
-        in_period=whole if is_inside else figures(counted, [p.in_period for p in counted], prices),
+        in_period=whole if is_inside else figures(counted, prices, in_period=True),
         peak_memory_bytes=max(part.amounts.peak_bytes or 0 for part in parts) or None,
         exit_status=max(statuses, default=None),
         verdict_codes=job_verdict_codes(parts),
     )
 
 
-def figures(
-    parts: Sequence[JobPart], amounts: Sequence[Amounts | None], prices: Prices
-) -> JobFigures:
+def figures(parts: Sequence[JobPart], prices: Prices, in_period: bool = False) -> JobFigures:
     """Adds up and prices the amounts of the parts. All is unknown if one part's amounts are."""
+    amounts = [part.in_period if in_period else part.amounts for part in parts]
     known = [each for each in amounts if each]
     if not known or len(known) < len(amounts):
         return JobFigures()
     total = known[0] if len(known) == 1 else job_total(known)
-    uses = ((a.seconds or 0, a.joules, part.model) for part, a in zip(parts, known, strict=True))
+    uses = (part.use_in_period if in_period else part.whole_use for part in parts)
     return JobFigures(
         (total.seconds or 0) / HOUR_SECONDS,
         None if total.idle is None else max(0, total.idle) / HOUR_SECONDS,
         total.utilization_percent,
         None if total.joules is None else total.joules / JOULES_PER_KWH,
-        prices.cost(uses),
+        prices.cost_over(uses),
     )
 
 

@@ -17,6 +17,7 @@ from gpumon.model.points import printable
 from gpumon.queries.alignment import aligned_to_rollups
 from gpumon.queries.job_events import released_parts, run_parts
 from gpumon.queries.job_part import JobPart
+from gpumon.queries.job_prices import prepare_pricing
 from gpumon.queries.job_rows import ID_REUSE_NS, RUNNING, JobRow, into_jobs, job_row
 from gpumon.queries.parts import find_jobs, parts_of_jobs, read_parts, whole_or_unknown
 from gpumon.queries.selection import Selection, stored_tag, unix_group
@@ -56,6 +57,7 @@ def list_jobs(
         of_events = store.begin(lambda: list(_event_parts(store, period, now_ns)))
         parts = [*_recorded_parts(store, period, now_ns), *of_events()]
         is_selected = _filter(store, selection, parts)
+        prices = prepare_pricing(store, parts, prices, period)
     rows, jobs = [], into_jobs(parts)
     del parts, of_events  # each job's parts are freed as soon as it has its row
     for job, later in pairwise(chain(jobs, [None])):  # the jobs of one ID come in a row

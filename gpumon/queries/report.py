@@ -90,7 +90,8 @@ def build_report(
     selection: Selection | None = None,
 ) -> Report:
     """Builds the report, and starts again if roll-ups arrive while it reads."""
-    cuts: list[int] = []  # the times at which a new slice begins
+    prices = prices.within(asked)
+    cuts = prices.change_times(asked)  # the times at which a new slice begins
     for _ in range(MAX_ATTEMPTS):
         # Without a snapshot, the holders' totals could be newer than the boards' totals.
         with reader.snapshot() as snapshot:
@@ -128,9 +129,7 @@ def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: b
     if not boards and not found_events:
         raise NothingRecorded(why_empty(question.as_filters(), period))
     lacks_points = doubtful_seconds > MAX_DOUBT * sum(board.fields["seconds"] for board in boards)
-    charged = (
-        prices._replace(kwh=None, gpu_hour=None, gpu_hour_by_model={}) if lacks_points else prices
-    )
+    charged = prices.without_costs() if lacks_points else prices
     sliced_boards = [board for board in sliced_boards if is_booked(board.fields.get("seconds"))]
     table = usage.usage_table(grouping, holders, sliced_boards, charged, filters_owners)
     by_host = defaultdict(list)

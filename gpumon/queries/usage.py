@@ -10,6 +10,7 @@ from gpumon.accounting.prices import JOULES_PER_KWH, Prices
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.model.points import Point
 from gpumon.queries.grouping import Grouping
+from gpumon.queries.slices import SLICE, slice_start_ns
 from gpumon.queries.totals import Holders, Key, held_amounts
 
 MIN_MISSING_SHARE = 1e-6  # a smaller share of the held time is a rounding error
@@ -45,8 +46,8 @@ def holder_tags(
     grouping: Grouping, boards: Sequence[Point], prices: Prices, filters_owners: bool
 ) -> list[str]:
     """Returns the grouping's tags, and the model and the UUID if the report depends on them."""
-    lacks_energy = prices.kwh is not None and any("joules" not in b.fields for b in boards)
-    needed = {"model": bool(prices.gpu_hour_by_model), "uuid": lacks_energy or filters_owners}
+    lacks_energy = prices.charges_energy and any("joules" not in b.fields for b in boards)
+    needed = {"model": prices.differ_by_model, "uuid": lacks_energy or filters_owners}
     return list(dict.fromkeys([*grouping.tags, *(tag for tag in needed if needed[tag])]))
 
 
@@ -62,18 +63,20 @@ def usage_table(
     It empties `found` as it goes, so that a report of many jobs needs less memory.
     """
     tags, holders = found.tags, found.amounts
-    model_index = tags.index("model") if prices.gpu_hour_by_model else None
+    model_index = tags.index("model") if prices.differ_by_model else None
+    slice_index = tags.index(SLICE) if prices.changes else None
 
-    def model_of(values: Key) -> str | None:
-        return None if model_index is None else values[model_index]
+    def basis_of(values: Key) -> Basis:
+        time_ns = 0 if slice_index is None else slice_start_ns(values[slice_index])
+        return time_ns, None if model_index is None else values[model_index]
 
     has_whole_gpu_rows = not (grouping.is_by_owner or filters_owners)
     by_row: defaultdict[Key, list[tuple[Key, Amounts]]] = defaultdict(list)
-    by_model: defaultdict[str | None, Amounts] = defaultdict(Amounts)
+    by_basis: defaultdict[Basis, Amounts] = defaultdict(Amounts)
     while holders:
         values, totals = holder = holders.popitem()
         by_row[grouping.key(dict(zip(tags, values, strict=True)))].append(holder)
-        by_model[model_of(values)].include(totals)
+        by_basis[basis_of(values)].include(totals)
     boards_by_row = defaultdict(list)
     for board in boards if has_whole_gpu_rows else ():
         boards_by_row[key := grouping.key(dict(board.tags))].append(board)
@@ -81,7 +84,7 @@ def usage_table(
     held, jobs_lacking_energy = {}, []
     while by_row:
         key, own = by_row.popitem()
-        row = _usage([(model_of(values), totals) for values, totals in own], prices)
+        row = _usage([(basis_of(values), totals) for values, totals in own], prices)
         if has_whole_gpu_rows:
             row = _with_board_figures(row, boards_by_row[key])
         if grouping.shows_main_command:
@@ -93,20 +96,20 @@ def usage_table(
     if not has_whole_gpu_rows:  # hosts and GPUs stay sorted by name
         order.sort(key=lambda key: -round(held[key].gpu_hours, 9))
     held = {key: held[key] for key in order}
-    overall = _usage(list(by_model.items()), prices)
+    overall = _usage(list(by_basis.items()), prices)
     if use := found.overall_use:
         overall = overall._replace(
             utilization_percent=use.utilization_percent, peak_memory_bytes=use.peak_bytes
         )
     all_held = usage_sum(held.values(), source=overall)
     for key in jobs_lacking_energy:  # as in `job_total`. The totals have the known part
-        cost = held[key].cost if prices.kwh is None else None
+        cost = None if prices.charges_energy else held[key].cost
         held[key] = held[key]._replace(energy_kwh=None, co2_kg=None, cost=cost)
     if filters_owners:
         return UsageTable(grouping, False, held, all_held, None, None, all_held)
-    missing = _missing_holder_parts(boards, by_model, model_index is not None)
-    unheld = _usage(_board_parts("unheld", boards), prices)
-    unattributed = _usage(_board_parts("unattributed", boards) + missing, prices)
+    missing = _missing_holder_parts(boards, by_basis, prices)
+    unheld = _usage(_board_parts("unheld", boards, prices), prices)
+    unattributed = _usage(_board_parts("unattributed", boards, prices) + missing, prices)
     total = usage_sum([all_held, unheld, unattributed], source=overall)
     total = _with_board_figures(total, boards) if has_whole_gpu_rows else total
     shown = unattributed if unattributed.gpu_hours else None
@@ -126,7 +129,8 @@ def usage_sum(rows: Iterable[Usage], source: Usage | None = None) -> Usage:
     return source._replace(**sums)  # type: ignore[arg-type]
 
 
-Parts = list[tuple[str | None, Amounts]]  # each part with its GPU model, on which the price depends
+Basis = tuple[int, str | None]  # the time and the GPU model, as far as the price depends on them
+Parts = list[tuple[Basis, Amounts]]
 
 
 def _usage(parts: Parts, prices: Prices) -> Usage:
@@ -138,7 +142,7 @@ def _usage(parts: Parts, prices: Prices) -> Usage:
         merged.utilization_percent,
         merged.peak_bytes,
         kwh,
-        prices.cost((totals.seconds or 0, totals.joules, model) for model, totals in parts),
+        prices.cost_at((*basis, totals) for basis, totals in parts),
         prices.co2_kg(kwh),
     )
 
@@ -146,7 +150,7 @@ def _usage(parts: Parts, prices: Prices) -> Usage:
 def _with_board_figures(row: Usage, boards: Sequence[Point]) -> Usage:
     """Gives a row the utilization, the peak memory and the unheld amounts of whole boards."""
     merged = total_of(Amounts().add(board.fields) for board in boards)
-    unheld = _usage(_board_parts("unheld", boards), Prices())
+    unheld = _usage(_board_parts("unheld", boards, Prices()), Prices())
     if not row.gpu_hours:  # no one held these GPUs
         row = row._replace(idle_gpu_hours=0, energy_kwh=None if merged.joules is None else 0)
     return row._replace(
@@ -157,11 +161,16 @@ def _with_board_figures(row: Usage, boards: Sequence[Point]) -> Usage:
     )
 
 
-def _board_parts(name: str, boards: Sequence[Point]) -> Parts:
+def _basis_of_board(board: Point, prices: Prices) -> Basis:
+    time_ns = slice_start_ns(board.tag(SLICE)) if prices.changes else 0
+    return time_ns, board.tag("model") if prices.differ_by_model else None
+
+
+def _board_parts(name: str, boards: Sequence[Point], prices: Prices) -> Parts:
     """Returns each board's "unheld" or "unattributed" time and energy."""
     return [
         (
-            b.tag("model"),
+            _basis_of_board(b, prices),
             Amounts(max(0, b.fields.get(name, 0)), joules=b.fields.get(f"{name}_joules")),
         )
         for b in boards
@@ -169,19 +178,19 @@ def _board_parts(name: str, boards: Sequence[Point]) -> Parts:
 
 
 def _missing_holder_parts(
-    boards: Sequence[Point], holders: dict[str | None, Amounts], by_model: bool
+    boards: Sequence[Point], holders: dict[Basis, Amounts], prices: Prices
 ) -> Parts:
     """Returns the time that the boards booked as held, but that no holder's point has."""
-    held: defaultdict[str | None, Amounts] = defaultdict(Amounts)
+    held: defaultdict[Basis, Amounts] = defaultdict(Amounts)
     for board in boards:
-        held[board.tag("model") if by_model else None].include(held_amounts(board))
+        held[_basis_of_board(board, prices)].include(held_amounts(board))
     missing = []
-    for model, booked in held.items():
-        found = holders.get(model, Amounts())
+    for basis, booked in held.items():
+        found = holders.get(basis, Amounts())
         seconds = (booked.seconds or 0) - (found.seconds or 0)
         if seconds > MIN_MISSING_SHARE * (1000 + (booked.seconds or 0)):
             joules = None if booked.joules is None else max(0, booked.joules - (found.joules or 0))
-            missing.append((model, Amounts(seconds, joules=joules)))
+            missing.append((basis, Amounts(seconds, joules=joules)))
     return missing
 
 

@@ -1,6 +1,7 @@
 """Makes the table that compares jobs, for the terminal and the pages."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpumon.jobs.profile.wording import main_place, where
@@ -12,7 +13,6 @@ from gpumon.model.formats import (
     duration,
     energy,
     gib,
-    money,
     percent,
     ram_size,
     short_model,
@@ -20,7 +20,7 @@ from gpumon.model.formats import (
 from gpumon.model.periods import TimeForm, local_time
 from gpumon.model.resources import Resources
 from gpumon.views.job_wording import how_it_ended
-from gpumon.views.throughput import three_digits
+from gpumon.views.throughput import small_cost, three_digits
 
 LEAST_CHANGE = 0.05  # a smaller change is not pointed out
 _KEY = (
@@ -96,21 +96,22 @@ def _totals(job: RunSummary) -> dict[str, _Figure]:
         "GPU time": _Figure(0 if has_no_gpu else total.held_seconds or None, duration),
         "Idle GPU time": _Figure(total.idle_seconds, duration),
         "Energy": _Figure(total.energy_joules, lambda each: energy(each, total.energy_estimated)),
-        "Cost": _Figure(total.cost, money),
+        "Cost": _Figure(total.cost, job.prices.money),
     }
 
 
 def _work(job: RunSummary) -> dict[str, _Figure]:
     work = job.details.throughput or Throughput()
+    cost_text = partial(small_cost, currency=job.prices.currency)
     return {
         "Steps": _Figure(work.steps, "{:,}".format),
         "Seconds a step": _Figure(work.seconds_per_step, three_digits),
         "Joules a step": _Figure(work.joules_per_step, three_digits),
-        "Cost a step": _Figure(work.cost_per_step, three_digits),
+        "Cost a step": _Figure(work.cost_per_step, cost_text),
         "Samples a second": _Figure(work.samples_per_second, three_digits),
         "Tokens a second": _Figure(work.tokens_per_second, three_digits),
         "Joules a token": _Figure(work.joules_per_token, three_digits),
-        "Cost of 1M tokens": _Figure(work.cost_per_million_tokens, three_digits),
+        "Cost of 1M tokens": _Figure(work.cost_per_million_tokens, cost_text),
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from gpumon.accounting.prices import Prices
 from gpumon.jobs.endings import signal_name
 from gpumon.jobs.summary import Run, RunFigures, RunSummary
 from gpumon.model.formats import (
@@ -10,7 +11,6 @@ from gpumon.model.formats import (
     duration,
     energy,
     gib,
-    money,
     percent,
     short_duration,
     short_model,
@@ -23,7 +23,7 @@ GPU_HEADER = ("GPU", "Model", "Held", "Use (p10-p90)", "SMs", "Tensor", "Peak Gi
 NUMBER_COLUMNS = ("GPUs", "Time", "GPU h", "Use", "Idle h", "kWh", "Cost")
 
 
-def job_cells(jobs: Sequence[JobRow], with_cost: bool) -> list[list[str]]:
+def job_cells(jobs: Sequence[JobRow], prices: Prices) -> list[list[str]]:
     """Returns the list of jobs as rows of text. The first row is the header."""
 
     def largest(name: str) -> float:
@@ -42,7 +42,7 @@ def job_cells(jobs: Sequence[JobRow], with_cost: bool) -> list[list[str]]:
         "Use": lambda job: percent(job.in_period.utilization_percent),
         "Idle h": lambda job: amount(job.in_period.idle_gpu_hours, idle),
         "kWh": lambda job: amount(job.in_period.energy_kwh, energy),
-        **({"Cost": lambda job: money(job.in_period.cost, cost)} if with_cost else {}),
+        **({"Cost": lambda job: prices.money(job.in_period.cost, cost)} if prices.are_set else {}),
         "Verdict": _verdict_cell,
     }
     return [list(columns), *([cell(job) or UNKNOWN for cell in columns.values()] for job in jobs)]

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpumon.model.formats import amount, counted, gib, money, percent, share, short_model
+from gpumon.model.formats import amount, counted, gib, percent, share, short_model
 from gpumon.model.points import printable
 from gpumon.model.states import Health, word
 from gpumon.queries.events import FaultRecord, RunRecord
@@ -43,7 +43,7 @@ def usage_cells(report: Report, max_rows: int = DEFAULT_ROWS) -> UsageCells:
     if report.prices.co2_grams_per_kwh is not None:
         columns["kg CO2"] = lambda row: amount(row.co2_kg, total.co2_kg)
     if report.prices.are_set:
-        columns["Cost"] = lambda row: money(row.cost, total.cost)
+        columns["Cost"] = lambda row: report.prices.money(row.cost, total.cost)
 
     titles = [_title(name) for name in table.grouping.parts]
 
@@ -133,8 +133,8 @@ def invoice_text(report: Report) -> str | None:
     if not report.prices.are_set or table.all_held.cost is None:
         return None
     rest = {"Unheld": table.unheld, "Unattributed": table.unattributed}
-    return f"To invoice: {money(table.all_held.cost, table.total.cost)}." + "".join(
-        f" {name} time cost {money(usage.cost, table.total.cost)}."
+    return f"To invoice: {report.prices.money(table.all_held.cost, table.total.cost)}." + "".join(
+        f" {name} time cost {report.prices.money(usage.cost, table.total.cost)}."
         for name, usage in rest.items()
         if usage and usage.cost is not None
     )
@@ -142,7 +142,7 @@ def invoice_text(report: Report) -> str | None:
 
 def rate_notes(report: Report) -> Iterator[str]:
     prices = report.prices
-    if prices.are_set and not report.lacks_points:
+    if any(rates.are_set for rates in prices.all_rates) and not report.lacks_points:
         yield f"Cost is {printable(str(prices))}."
     if prices.co2_grams_per_kwh is not None:
         yield f"CO2 is {prices.co2_grams_per_kwh:g} g per kWh, at a PUE of {prices.pue:g}."

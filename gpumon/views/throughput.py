@@ -5,14 +5,18 @@ from collections.abc import Iterator
 
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.throughput import Throughput
-from gpumon.model.formats import counted, duration
+from gpumon.model.formats import counted, duration, with_currency
 from gpumon.views.section import Section
 
 
 def throughput_section(summary: RunSummary) -> Section | None:
     if not (work := summary.details.throughput):
         return None
-    return Section("Throughput", [*_figures(work), *_warnings(work)], remarks=[*_coverage(work)])
+    return Section(
+        "Throughput",
+        [*_figures(work, summary.prices.currency), *_warnings(work)],
+        remarks=[*_coverage(work)],
+    )
 
 
 def three_digits(value: float) -> str:
@@ -20,12 +24,17 @@ def three_digits(value: float) -> str:
     return f"{value:,.{max(0, 2 - math.floor(math.log10(value)))}f}" if value > 0 else "0"
 
 
-def _figures(work: Throughput) -> Iterator[str]:
+def small_cost(cost: float, currency: str | None) -> str:
+    return with_currency(three_digits(cost), currency)
+
+
+def _figures(work: Throughput, currency: str | None) -> Iterator[str]:
+    cost = f"a cost of {with_currency('{}', currency)}"
     if work.steps:
         steps = counted(work.steps, "step") + (f" on {work.ranks} ranks" if work.ranks > 1 else "")
         each = [(work.seconds_per_step, "{} s each")]
         if not work.tokens:
-            each += [(work.joules_per_step, "{} J each"), (work.cost_per_step, "a cost of {} each")]
+            each += [(work.joules_per_step, "{} J each"), (work.cost_per_step, f"{cost} each")]
         yield _line(steps, *each)
     if work.samples:
         yield _line(counted(work.samples, "sample"), (work.samples_per_second, "{} a second"))
@@ -37,12 +46,14 @@ def _figures(work: Throughput) -> Iterator[str]:
             tokens,
             (work.tokens_per_second, "{} a second"),
             (work.joules_per_token, "{} J each"),
-            (work.cost_per_million_tokens, "a cost of {} for a million"),
+            (work.cost_per_million_tokens, f"{cost} for a million"),
         )
 
 
 def _line(subject: str, *figures: tuple[float | None, str]) -> str:
-    known = [words.format(three_digits(value)) for value, words in figures if value is not None]
+    known = [
+        words.replace("{}", three_digits(value)) for value, words in figures if value is not None
+    ]
     return f"{subject}: {', '.join(known)}." if known else f"{subject}."
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from gpumon.jobs.summary import RunSummary
-from gpumon.model.formats import counted, duration, energy, money, short_model
+from gpumon.jobs.summary import RunSummary, why_no_cost
+from gpumon.model.formats import counted, duration, energy, short_model
 from gpumon.model.periods import SECOND, local_time
 from gpumon.model.points import printable
 from gpumon.model.process_rows import ProcessRow
@@ -87,7 +87,7 @@ def printable_section(section: Section) -> Section:
 def _cost_sentences(summary: RunSummary) -> Iterator[str]:
     total, prices = summary.total, summary.prices
     if total.cost is not None:
-        yield f"{money(total.cost)}, at {prices}."
+        yield f"{prices.money(total.cost)}, at {prices}."
     used = [f"{duration(total.held_seconds)} of GPU time"]
     if total.idle_seconds:
         used.append(f"{duration(total.idle_seconds)} of it idle")
@@ -97,7 +97,7 @@ def _cost_sentences(summary: RunSummary) -> Iterator[str]:
     if not prices.are_set:
         yield "For the cost in money, set GPUMON_PRICE or GPUMON_GPU_HOUR_PRICE."
     elif total.cost is None:
-        yield prices.why_unknown(trace.gpu.model for trace, _ in summary.gpus)
+        yield why_no_cost([trace for trace, _ in summary.gpus], prices)
 
 
 def _fault_sentence(fault: FaultRecord) -> str:

@@ -50,7 +50,7 @@ def blueprint(queries: QueryService) -> Blueprint:
         (rows, count, period), _ = queries.jobs()
         if count > len(rows):
             raise too_many_rows(count, "jobs")
-        return _json(json_shapes.jobs_shape(rows, period, is_simulated))
+        return _json(json_shapes.jobs_shape(rows, period, is_simulated, queries.prices.currency))
 
     @routes.get("/job/<name>")
     def job(name: str) -> Response:

@@ -42,7 +42,7 @@ def _host(queries: QueryService) -> Values:
 
 def _jobs(queries: QueryService) -> Values:
     (rows, count, period), time_ns = queries.jobs()
-    return jobs.jobs_values(rows[: _row_limit()], count, period, queries.prices.are_set), time_ns
+    return jobs.jobs_values(rows[: _row_limit()], count, period, queries.prices), time_ns
 
 
 def _job(queries: QueryService) -> Values:

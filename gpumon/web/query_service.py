@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from gpumon.accounting.prices import prices_of
+from gpumon.accounting.prices import Prices, prices_or_problem
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
 from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of
@@ -55,13 +55,22 @@ class QueryService:
 
     def __init__(self, settings: Settings, lab: "Lab | None" = None) -> None:
         self._lab = lab  # the demo simulates its past when it is asked for
-        self.settings, self.prices = settings, prices_of(settings)
+        self.settings = settings
         self.shows_owners = not (settings.web_hide_owners or settings.no_owners)
         self._fleet_cache = Cache(FLEET_SECONDS, 1)
         self._other_cache = Cache(OTHER_SECONDS, MAX_CACHED)
         self._pending = threading.Semaphore(MAX_PENDING)
         self._running = threading.Semaphore(MAX_RUNNING)
-        self._store_problem = WarnOnce()
+        self._store_problem, self._price_problem = WarnOnce(), WarnOnce()
+
+    @property
+    def prices(self) -> Prices:
+        """Follows the edits of the prices' file. Only the log names a mistake, with its path."""
+        if not (prices := prices_or_problem(self.settings)).problem:
+            self._price_problem.end("The pages show costs again.")
+            return prices
+        self._price_problem.begin(f"{prices.problem} The pages show no costs.", prices.problem)
+        return Prices(problem="The prices have a mistake, which the log of these pages names.")
 
     def hosts(self) -> Timed[list[HostNow]]:
         """Returns all hosts that are not retired. The list may be empty."""

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpumon.accounting.prices import Prices
 from gpumon.jobs.throughput import GpuUse, Throughput
 from gpumon.jobs.throughput_sums import sum_of_ranks
 from gpumon.jobs.work_done import throughput_of_runs, with_throughput
@@ -39,27 +38,27 @@ def test_known_ranks_need_not_overlap():
 
 
 def test_the_runs_on_two_hosts_are_one_training():
-    runs = [part(late, 100, ranks=8, world_size=16, uses=USES) for late in (0, 0.01)]
-    job = throughput_of_runs(runs, True, Prices(gpu_hour=3))
+    runs = [part(late, 100, ranks=8, world_size=16, uses=USES, cost=3) for late in (0, 0.01)]
+    job = throughput_of_runs(runs, True)
     assert (job.steps, job.tokens, job.ranks, job.world_size) == (100, 2000, 16, 16)
     assert job.tokens_per_second == pytest.approx(10, rel=0.001)
     assert (job.joules_per_token, job.cost_per_million_tokens) == pytest.approx((2, 3000))
 
 
 def test_a_host_that_counted_nothing_makes_the_energy_of_a_token_unknown():
-    job = throughput_of_runs([part(0, 100, uses=USES)], False, Prices(gpu_hour=3))
+    job = throughput_of_runs([part(0, 100, uses=USES, cost=3)], False)
     assert (job.tokens, job.joules_per_token, job.cost) == (1000, None, None)
 
 
 def test_a_run_with_unknown_tokens_is_not_hidden_by_a_sum():
     spoilt = sum_of_ranks([[part(0, 100, left_out_tokens=2)]])
-    assert throughput_of_runs([spoilt, part(500, 900)], True, Prices()).tokens is None
+    assert throughput_of_runs([spoilt, part(500, 900)], True).tokens is None
 
 
 @pytest.mark.parametrize(("second_start", "tokens"), [(30, None), (100, 14)])
 def test_runs_that_may_have_scraped_one_server_are_not_added(second_start, tokens):
     runs = [Throughput(tokens=7, start_time=start, seconds=60) for start in (1, second_start)]
-    job = throughput_of_runs(runs, True, Prices())
+    job = throughput_of_runs(runs, True)
     assert (job and job.tokens) == tokens
 
 

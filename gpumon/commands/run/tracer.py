@@ -2,16 +2,19 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from gpumon.accounting.amounts import Amounts
+from gpumon.commands.run.midnights import Midnights
 from gpumon.commands.run.parts import RunParts
 from gpumon.commands.run.share import RunShare
 from gpumon.config.settings import Settings
 from gpumon.health.client import HealthClient
 from gpumon.jobs.trace import Trace
 from gpumon.model.gpus import gpu_id
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point
 from gpumon.recording.gpu_numbers import GpuNumberStage
 from gpumon.recording.recorder import Recorder
@@ -35,6 +38,7 @@ class Tracer(Output):
         self._tree = ProcessTree(os.getpid())
         self._trace = Trace(user_name(os.getuid()), interval, Owners().sees_host)
         self._share, self._parts = RunShare(run_id, interval), parts
+        self._midnights = Midnights(time.time_ns() - SECOND)  # the run began a moment ago
         self.on_sample: Callable[[float, list[Point], JobState], None] = lambda *_: None
         self.observed: Callable[[], Fields] = dict
         self._recorder: Recorder | None = None
@@ -56,6 +60,7 @@ class Tracer(Output):
                 if job:
                     self._trace.observed = self.observed()
                     self._trace.add(tick.monotonic - self._started_at, points, job)
+                    self._midnights.pass_to(tick.time_ns, self._share.totals)
                     self._parts.add(tick, self._share.add(tick, points, job.pids))
                     self.on_sample(tick.monotonic - self._started_at, points, job)
 
@@ -66,10 +71,12 @@ class Tracer(Output):
         with self._lock:
             self._is_stopped = True
         self._parts.add_last(self._share.finish())
+        self._midnights.pass_to(time.time_ns(), self._share.totals)
         totals = {gpu_id(tags): amounts for tags, amounts in self._share.totals.items()}
         for gpu in self._trace.gpus():
             if gpu.is_attributed:
                 gpu.booked = totals.get(gpu.gpu.id, Amounts())
+                gpu.booked_until = self._midnights.of(gpu.gpu.id)
                 if not gpu.booked.seconds:  # it was too brief, or too small to be a holder
                     gpu.booked = Amounts(0.0, 0.0, 0.0)
         return self._trace

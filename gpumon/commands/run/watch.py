@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from gpumon.accounting.prices import prices_of
+from gpumon.accounting.prices import prices_or_problem
 from gpumon.commands.run.failures import warn_on_failure
 from gpumon.commands.run.long_texts import with_long_texts
 from gpumon.commands.run.observers import Observers
@@ -62,7 +62,7 @@ class Watch:
             opener.join(max(0, deadline - time.monotonic()))
         trace = self._tracer.stop()
         self._observers.stop(trace)
-        prices = prices_of(self._settings)
+        prices = prices_or_problem(self._settings)
         run = run._replace(user=self._names.get("user"))
         return self._observers.add_to(summarise(run, trace, self._visible, prices))
 

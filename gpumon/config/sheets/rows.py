@@ -54,10 +54,13 @@ class Row(NamedTuple):
         """Refuses an amount in another currency than that of the costs."""
         unit = self.unit(name)
         if currency and is_currency(unit) and not may_be_same(unit, currency):
-            raise self.error(
-                f"this amount is in {unit}, but costs are in {currency}. gpumon converts no"
-                " currencies: write all amounts in one."
-            )
+            raise self.wrong_currency(unit, currency)
+
+    def wrong_currency(self, found: str, currency: str) -> UsageError:
+        return self.error(
+            f"this amount is in {found}, but costs are in {currency}. gpumon converts no"
+            " currencies: write all amounts in one."
+        )
 
     def day(self, name: str) -> date | None:
         """A month or a year means its first day."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gpumon.accounting.prices import Prices
 from gpumon.model.formats import counted
 from gpumon.model.periods import Period
 from gpumon.queries.job_rows import JobRow
@@ -22,10 +23,10 @@ _SORTS = {
 
 
 def jobs_values(
-    jobs: Sequence[JobRow], count: int, period: Period, with_cost: bool
+    jobs: Sequence[JobRow], count: int, period: Period, prices: Prices
 ) -> dict[str, Any]:
     """`jobs` are the jobs to show, and `count` is the number of all jobs in the period."""
-    header, *rows = job_cells(jobs, with_cost)
+    header, *rows = job_cells(jobs, prices)
     return {
         "title": counted(count, "job"),
         "subtitle": str(period),

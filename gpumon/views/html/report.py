@@ -10,7 +10,6 @@ from gpumon.model.formats import (
     UNKNOWN,
     amount,
     counted,
-    money,
     percent,
     share,
     short_duration,
@@ -87,8 +86,10 @@ def _figures(report: Report) -> Iterator[Figure]:
     if total.co2_kg is not None:
         yield Figure("CO2", f"{amount(total.co2_kg)} kg", f"at a PUE of {report.prices.pue:g}")
     if (cost := report.usage.all_held.cost) is not None:
-        with_unheld = f"{money(total.cost)} with unheld time" if report.usage.unheld else ""
-        yield Figure("To invoice", money(cost), with_unheld)
+        with_unheld = (
+            f"{report.prices.money(total.cost)} with unheld time" if report.usage.unheld else ""
+        )
+        yield Figure("To invoice", report.prices.money(cost), with_unheld)
     faults = sum(len(fault.times_ns) for fault in report.faults)
     harmless = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
     if report.knows_faults:

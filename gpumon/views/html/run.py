@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gpumon.jobs.gpu_trace import GpuTrace
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.timeline import none_if_nan
-from gpumon.model.formats import GIB, counted, duration, energy, gib, money, percent
+from gpumon.model.formats import GIB, counted, duration, energy, gib, percent
 from gpumon.model.gpus import gpu_names
 from gpumon.model.periods import SECOND, Period
 from gpumon.views import job_wording
@@ -107,7 +107,7 @@ def _figures(summary: RunSummary) -> Iterator[Figure]:
         power = f"{total.power_watts:.0f} W per GPU" if total.power_watts else ""
         yield Figure("Energy", energy(total.energy_joules, total.energy_estimated), power)
     if total.cost is not None:
-        yield Figure("Cost", money(total.cost), str(summary.prices))
+        yield Figure("Cost", summary.prices.money(total.cost), str(summary.prices))
 
 
 def _drawing(summary: RunSummary) -> Drawing:

@@ -43,6 +43,7 @@ def run_shape(summary: RunSummary) -> Shape:
         "signal": run.signal,
         "gpus": gpus,
         "total": _figures_shape(summary.total),
+        "currency": summary.prices.currency,
         "throughput": throughput_shape(summary.details.throughput),
         **profile_shapes(summary.details.profile),
         "resources": resources_shape(summary.details.resources),
@@ -60,12 +61,15 @@ def comparison_shape(jobs: Sequence[RunSummary]) -> Shape:
     return {"version": FORMAT_VERSION, "jobs": [*map(run_shape, jobs)]}
 
 
-def jobs_shape(jobs: Sequence[JobRow], period: Period, is_simulated: bool) -> Shape:
+def jobs_shape(
+    jobs: Sequence[JobRow], period: Period, is_simulated: bool, currency: str | None = None
+) -> Shape:
     return {
         "version": FORMAT_VERSION,
         "simulated": is_simulated,
         "since": iso_time(period.start_ns),
         "until": iso_time(period.end_ns),
+        "currency": currency,
         "jobs": map(job_shape, jobs),
     }
 

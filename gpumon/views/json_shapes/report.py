@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from gpumon.accounting.prices import Prices
+from gpumon.accounting.rates import Rates
 from gpumon.model.periods import iso_time
 from gpumon.queries.events import RunRecord
 from gpumon.queries.health import BoardRank
@@ -22,6 +23,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "by": report.usage.grouping.by,
         "filters": str(report.selection),
         "prices": _prices_shape(report.prices),
+        "currency": report.prices.currency,
         "rows": row_shapes(report),
         "held": _usage_shape(report.usage.all_held),
         "total": _usage_shape(report.usage.total),
@@ -80,11 +82,21 @@ def _usage_shape(usage: Usage) -> Shape:
 
 def _prices_shape(prices: Prices) -> Shape:
     return {
-        "kwh": prices.kwh,
-        "gpu_hour": prices.gpu_hour,
-        "gpu_hour_by_model": prices.gpu_hour_by_model,
+        **_rates_shape(prices.first_rates),
+        "changes": [
+            {"since": iso_time(change.time_ns), **_rates_shape(change.rates)}
+            for change in prices.changes
+        ],
         "co2_grams_per_kwh": prices.co2_grams_per_kwh,
         "pue": prices.pue,
+    }
+
+
+def _rates_shape(rates: Rates) -> Shape:
+    return {
+        "kwh": rates.kwh,
+        "gpu_hour": rates.gpu_hour,
+        "gpu_hour_by_model": rates.gpu_hour_by_model,
     }
 
 

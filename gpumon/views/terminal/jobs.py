@@ -7,6 +7,7 @@ from rich.console import Group
 from rich.table import Column, Table
 from rich.text import Text
 
+from gpumon.accounting.prices import Prices
 from gpumon.model.formats import counted
 from gpumon.model.periods import Period
 from gpumon.model.points import printable
@@ -21,7 +22,7 @@ def jobs_view(
     jobs: Sequence[JobRow],
     period: Period,
     max_rows: int,
-    with_cost: bool,
+    prices: Prices,
     width: int,
     why_empty: str | None = None,
 ) -> Group:
@@ -29,7 +30,7 @@ def jobs_view(
     if not jobs:
         advice = "No job that fits held a GPU. Check the filters, or try an earlier --since."
         return Group(title, Text(why_empty or advice))
-    header, *rows = job_cells(jobs[:max_rows], with_cost)
+    header, *rows = job_cells(jobs[:max_rows], prices)
     left_out = [name for name, least in _LEAST_WIDTHS.items() if width < least]
     shown = [column for column, name in enumerate(header) if name not in left_out]
     header, *rows = ([row[column] for column in shown] for row in (header, *rows))

@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gpumon.jobs.summary import RunSummary
-from gpumon.model.formats import duration, money
+from gpumon.model.formats import duration
 from gpumon.model.points import printable
 from gpumon.views.job_sections import detail_sections
 from gpumon.views.job_wording import GPU_HEADER, gpu_rows, how_it_ended, run_details, total_row
@@ -26,7 +26,7 @@ def run_text(summary: RunSummary) -> Group:
     if summary.gpus:
         parts.append(_indented(_table(summary)))
     if (cost := summary.total.cost) is not None:
-        parts.append(_indented(Text(f"Cost: {money(cost)} ({summary.prices})")))
+        parts.append(_indented(Text(f"Cost: {summary.prices.money(cost)} ({summary.prices})")))
     for section in detail_sections(summary):
         parts += section_parts(section)
     colour = "yellow" if verdict.findings else "green" if verdict.outcome == "nothing_found" else ""

@@ -1,0 +1,55 @@
+"""Checks the files of prices, projects and budgets."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gpumon.accounting.prices import prices_of
+from gpumon.config.origins import OriginKind
+from gpumon.config.settings import FILE_OPTIONS, Settings
+from gpumon.model.checks import NOTE, OK, PROBLEM, Check
+from gpumon.model.errors import UsageError
+
+# The services run as users of their own, with ProtectHome and PrivateTmp.
+_HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
+
+
+def has_billing_files(settings: Settings) -> bool:
+    return any(getattr(settings, name) for name in FILE_OPTIONS)
+
+
+def check_billing_files(settings: Settings) -> Iterator[Check]:
+    for name, describe in _READERS.items():
+        if not (path := getattr(settings, name)):
+            continue
+        try:
+            yield describe(settings, path)
+        except UsageError as error:
+            yield Check(PROBLEM, str(error))
+            continue
+        if settings.comes_from(name, OriginKind.MACHINE_FILE) and not is_open_to_all(path):
+            yield Check(
+                NOTE,
+                f"The services and other users may be unable to read {path}. Put it in"
+                " /etc/gpumon, with mode 644.",
+            )
+
+
+def is_open_to_all(path: Path) -> bool:
+    path = path.resolve()
+    if any(map(path.is_relative_to, _HIDDEN_FROM_SERVICES)):
+        return False
+    return bool(os.stat(path).st_mode & 0o004) and all(
+        os.stat(folder).st_mode & 0o001 for folder in path.parents
+    )
+
+
+def _check_prices(settings: Settings, path: Path) -> Check:
+    prices = prices_of(settings)
+    if not (rates := prices.at(time.time_ns())).are_set:
+        return Check(NOTE, f"{path} has no price for today, so today's costs are not known.")
+    return Check(OK, f"{path}: today's cost is {rates.text(prices.currency)}.")
+
+
+_READERS: dict[str, Callable[[Settings, Path], Check]] = {"prices": _check_prices}
