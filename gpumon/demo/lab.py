@@ -102,7 +102,7 @@ class Lab:
         times = self._sample_times(period)
         for host, writer in zip(HOSTS, self._writers, strict=True):
             daemon = LabDaemon(host, self._breaks_ns)
-            daemon.sample_without_jobs(period.start_ns - MILLISECOND)
+            daemon.sample_without_jobs(period.start_ns - SECOND)
             points = [p for t in times for p in daemon.sample(t, self._step_ns(t) / SECOND)]
             if period.end_ns > self._now_ns:
                 self._running.append(daemon)

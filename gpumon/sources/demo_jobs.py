@@ -88,7 +88,7 @@ class Job(NamedTuple):
             return {"run_id": self.id(turn), "job_run_tags": tags, "job_waited_seconds": waited}
         if self.kind == PROGRAM:
             return {"job_program_id": self.id(turn)}
-        return {}
+        return {"job_queued_seconds": waited} if self.kind == SLURM else {}
 
     def _is_by_day(self, turn: int) -> bool:
         middle = time.localtime((self.start(turn) + self.end(turn)) / 2)
