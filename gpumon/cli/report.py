@@ -31,6 +31,9 @@ from gpumon.model.errors import UsageError, log
     shell_complete=completes("user", "job", "gpu", "host", "group", "account"),
     help="user, job, gpu, host, group, account or any tag; several as A,B. Default: user.",
 )
+@click.option(
+    "--demand", is_flag=True, help="Say whether more GPUs would help. Default period: 28 days."
+)
 @click.option("--rows", metavar="N", type=row_count, help="Most rows to show, or all. Default: 25.")
 @click.option("--columns", metavar="LIST", help="Of a LOG, as for --query-gpu: all, or OLD=NEW.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -44,6 +47,8 @@ def command(
     if as_json + as_csv + (html is not None) > 1:
         raise UsageError("Give only one of --json, --csv and --html.")
     if log_file is not None:
+        if options["demand"]:
+            raise UsageError("--demand reads the store, and not a LOG. Leave the LOG out.")
         if html or any(options[name] for name in (*PERIOD_OPTIONS, "by")):
             raise UsageError(
                 "A LOG is summarised whole, by GPU. Leave out --since, --until, --by, --html and"
@@ -56,6 +61,11 @@ def command(
         return
     if options["columns"]:
         raise UsageError("--columns describes a LOG. Name one.")
+    if options["demand"]:
+        from gpumon.cli.demand import show_demand
+
+        show_demand(options, as_json, as_csv, html)
+        return
 
     from gpumon.accounting.prices import prices_of
     from gpumon.commands.store import ask

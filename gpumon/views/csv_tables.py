@@ -42,7 +42,7 @@ def report_csv(report: Report) -> Iterator[str]:
         "points_missing": int(report.lacks_points),
     }
     columns = ["kind", *name_keys(report), *_REPORT_COLUMNS]
-    return _csv_lines(columns, (row | common for row in row_shapes(report)))
+    return csv_lines(columns, (row | common for row in row_shapes(report)))
 
 
 def jobs_csv(jobs: Iterable[JobRow], period: Period) -> Iterator[str]:
@@ -54,7 +54,7 @@ def jobs_csv(jobs: Iterable[JobRow], period: Period) -> Iterator[str]:
         shape |= {f"in_period_{name}": value for name, value in shape["in_period"].items()}
         return shape | common | {"format_version": FORMAT_VERSION}
 
-    return _csv_lines(_JOB_COLUMNS, map(row, jobs))
+    return csv_lines(_JOB_COLUMNS, map(row, jobs))
 
 
 def export_csv(export: Export) -> Iterator[str]:
@@ -65,7 +65,7 @@ def export_csv(export: Export) -> Iterator[str]:
         {"time": iso_time(point.time_ns), **point.fields, **dict(point.tags), **version}
         for point in export.points
     )
-    return _csv_lines(["time", *export.tags, *fields, *version], rows)
+    return csv_lines(["time", *export.tags, *fields, *version], rows)
 
 
 def log_csv(summary: LogSummary) -> str:
@@ -74,7 +74,7 @@ def log_csv(summary: LogSummary) -> str:
         for gpu in summary.gpus
         for name, values in gpu.readings.items()
     )
-    return "".join(_csv_lines(_LOG_COLUMNS, rows))
+    return "".join(csv_lines(_LOG_COLUMNS, rows))
 
 
 class _EchoFile:
@@ -84,7 +84,7 @@ class _EchoFile:
         return line
 
 
-def _csv_lines(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+def csv_lines(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
     writer = csv.writer(_EchoFile(), lineterminator="\n")
     yield writer.writerow(map(spreadsheet_safe, columns))
     for row in rows:

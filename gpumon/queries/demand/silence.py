@@ -1,0 +1,62 @@
+"""Finds the GPU time that is missing from an hour, because GPUs were down or their host silent."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from gpumon.model.catalogue import GPU_SUMS, PRESENCE
+from gpumon.model.periods import HOUR, Period
+from gpumon.model.points import Point
+from gpumon.queries.demand.hours import ModelHour, Sums, read_booked
+from gpumon.queries.presence import CLOCK_SKEW_NS, expected_hosts
+from gpumon.queries.rollups import RollupPlan
+from gpumon.queries.selection import FilteredReaders
+from gpumon.storage.reader import Reader, Reduce
+
+
+def silent_seconds(
+    plan: RollupPlan, readers: FilteredReaders, sums: Sums, boards: Sequence[Point], now_ns: int
+) -> dict[ModelHour, float]:
+    """An hour should have as many GPUs as any hour before it, not counting retired hosts."""
+    retired = _hosts_retired_since(readers.hosts, plan.period.start_ns, now_ns)
+    of_retired = read_booked(plan, readers.boards.where({"host": retired})) if retired else {}
+    absent = _down_throughout(boards) + _silent_throughout(readers, plan.period, boards, now_ns)
+    most_gpus: defaultdict[str, int] = defaultdict(int)
+    silent = {}
+    for key, amounts in sums.items():
+        gpus = (amounts["booked"] - of_retired.get(key, 0)) / amounts["seconds"]
+        most_gpus[key.model] = max(most_gpus[key.model], round(gpus))
+        silent[key] = (max(0, most_gpus[key.model] - gpus) + absent[key.model]) * amounts["seconds"]
+    return silent
+
+
+def _hosts_retired_since(reader: Reader, start_ns: int, now_ns: int) -> set[str]:
+    wanted = {"retired": Reduce("max", "presence_retired_seconds")}
+    period = Period(start_ns, now_ns + CLOCK_SKEW_NS)
+    return {mark.tag("host") or "" for mark in reader.reduce(PRESENCE, wanted, period, ["host"])}
+
+
+def _down_throughout(boards: Sequence[Point]) -> Counter[str]:
+    booked = {(each.tag("host"), each.tag("gpu")) for each in boards if "booked" in each.fields}
+    hosts = {host for host, _ in booked}  # on other hosts, only a run or the library has recorded
+    return Counter(
+        board.tag("model") or ""
+        for board in boards
+        if board.tag("host") in hosts
+        and (board.tag("host"), board.tag("gpu")) not in booked
+        and not board.fields.get("use_readings")
+    )
+
+
+def _silent_throughout(
+    readers: FilteredReaders, period: Period, boards: Sequence[Point], now_ns: int
+) -> Counter[str]:
+    """Counts the GPUs of the hosts that were last heard from before the period, by their model."""
+    counts: Counter[str] = Counter()
+    seen = {board.tag("host") for board in boards}
+    for host, heard_ns in expected_hosts(readers.hosts, now_ns).items():
+        if heard_ns < period.start_ns and host not in seen:
+            view, wanted = readers.boards.where({"host": [host]}), Reduce("max", "interval_seconds")
+            last_hours = Period(heard_ns - 3 * HOUR, period.start_ns)
+            gpus = view.reduce(GPU_SUMS, {"booked": wanted}, last_hours, ["model", "gpu"])
+            counts.update(gpu.tag("model") or "" for gpu in gpus)
+    return counts
