@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
+from gpumon.model.cause_fields import CAUSE_FIELDS
 from gpumon.model.points import Fields
 
 ROUNDING_SECONDS = 1e-6  # what rounding can leave when an amount is added and subtracted again
@@ -14,7 +16,9 @@ LEDGER_FIELDS = {
     "utilized": "utilized_seconds",
     "use_known": "utilization_known_seconds",
     "peak_bytes": "memory_used_bytes",
+    **{name: name for name in CAUSE_FIELDS},
 }
+_causes_of, _NO_CAUSES = attrgetter(*CAUSE_FIELDS), (None,) * len(CAUSE_FIELDS)
 
 
 @dataclass(slots=True)
@@ -27,6 +31,16 @@ class Amounts:
     utilized: float | None = None  # seconds, each multiplied by its utilization
     use_known: float | None = None  # seconds in which utilization was known
     peak_bytes: int | None = None
+    # What the daemon has booked to each cause. Only a report's causes read these.
+    cause_work_seconds: float | None = None
+    cause_work_joules: float | None = None
+    cause_waiting_seconds: float | None = None
+    cause_waiting_joules: float | None = None
+    cause_hung_seconds: float | None = None
+    cause_hung_joules: float | None = None
+    cause_idle_seconds: float | None = None
+    cause_idle_joules: float | None = None
+    cause_hung_idle_seconds: float | None = None
 
     @property
     def utilization_percent(self) -> float | None:
@@ -56,6 +70,10 @@ class Amounts:
             self.use_known = (self.use_known or 0) + other.use_known
         if other.peak_bytes is not None:
             self.peak_bytes = max(self.peak_bytes or 0, other.peak_bytes)
+        if (causes := _causes_of(other)) != _NO_CAUSES:
+            for name, value in zip(CAUSE_FIELDS, causes, strict=True):
+                if value is not None:
+                    setattr(self, name, (getattr(self, name) or 0) + value)
         return self
 
     def minus(self, other: "Amounts") -> "Amounts":

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpumon.sources.processes.oom import OomKills
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_CRASH_SIGNALS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
 class Ending(NamedTuple):
@@ -31,6 +32,15 @@ class Ending(NamedTuple):
     @property
     def was_asked_to_stop(self) -> bool:
         return self.likely_signal in _STOP_SIGNALS
+
+    @property
+    def is_known_failure(self) -> bool:
+        """Whether it failed by itself. A person or a time limit may have sent any other signal."""
+        if not self.has_failed or self.was_asked_to_stop:
+            return False
+        if self.likely_signal == signal.SIGKILL:
+            return bool(self.oom_kills.in_cgroup or self.oom_kills.on_machine)
+        return self.likely_signal in (None, *_CRASH_SIGNALS)
 
 
 def signal_name(number: int) -> str:

@@ -61,6 +61,13 @@ class HangDetector:
         return frozen if frozen and frozen.seconds >= rule.HANG_SECONDS else self._spin
 
     @property
+    def suspected_seconds(self) -> float:
+        """For how long the samples have looked as if the job might hang, or 0."""
+        if not (self._spin or self._possible or self._frozen.current):
+            return 0
+        return max(h.seconds for h in (self._spin, self._possible, self._frozen.current) if h)
+
+    @property
     def hangs(self) -> Hangs:
         spins = (self._spin, self._longest, self._longest_possible, dict(self._spin_seconds))
         return Hangs(*spins, self._frozen.current, self._frozen.longest)

@@ -17,6 +17,7 @@ from gpumon.accounting.holders import job_ids
 from gpumon.jobs.record import JobRecord
 from gpumon.jobs.stored_resources import MAX_ID
 from gpumon.model.catalogue import GPU_TAGS, JOB_FACTS, JOB_PART, JOB_PROGRESS
+from gpumon.model.cause_fields import CAUSE_FIELDS
 from gpumon.model.gpus import gpu_tags
 from gpumon.model.periods import HOUR, SECOND
 from gpumon.model.points import Fields, Point, Tags, valid_fields
@@ -36,6 +37,7 @@ AMOUNT_FIELDS = {
     "utilized": "part_utilized_seconds",
     "use_known": "part_utilization_known_seconds",
     "peak_bytes": "part_peak_memory_bytes",
+    **{name: f"part_{name}" for name in CAUSE_FIELDS},
 }
 _ENTRY_LABELS = (*JOB_FACTS, "run_id", "job_array_id", "job_command")
 

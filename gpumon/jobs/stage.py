@@ -24,6 +24,7 @@ class JobStage(Stage):
         return sample._replace(
             points=tracker.with_hangs(sample.points) + events,
             past=[*sample.past, *tracker.due_progress(tick)],
+            job_holders=tracker.entries,
         )
 
     def id_of(self, key: JobKey) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpumon.config.settings import Settings
 from gpumon.config.state_files import StateFiles
+from gpumon.jobs.cause_meter import CauseMeter, Spin
 from gpumon.jobs.fault_holders import has_hit, knows_holders
 from gpumon.jobs.findings.hang import hang_finding, is_hang
 from gpumon.jobs.gpu_sample import GpuSample, gpu_samples
@@ -47,6 +48,7 @@ class _OpenJob:
         self.trace: Trace | None = None  # None after a restart, until a sample shows the job
         self.judged_ns: int | None = None  # the time of the last sample that its verdict covers
         self.judge_at_ns = record.seen_ns  # from this time on, it is due to be judged
+        self.causes = CauseMeter()
 
 
 class JobTracker:
@@ -114,6 +116,11 @@ class JobTracker:
         if events:
             self._progress_at = -math.inf
         return events
+
+    @property
+    def entries(self) -> list[Point]:
+        """The entries that the newest full sample has booked, with their causes."""
+        return [entry for entry, _ in self._entries]
 
     def id_of(self, key: JobKey) -> str:
         """Returns a job's ID. It differs from the key's name if the daemon has made it up."""
@@ -211,10 +218,12 @@ class JobTracker:
         record.add(own, tick.time_ns)
         if self._meters:
             record.measurement = self._meters.follow(key, own)
-        self._entries += [(entry, record) for entry in own]
         events = [record.event(EventKind.JOB_START, "started")] if is_new else []
-        if hang := _follow_hang(job, self._add_to_trace(key, job, own, samples)):
+        trace = self._add_to_trace(key, job, own, samples)
+        if hang := _follow_hang(job, trace):
             events.append(hang)
+        with_causes = job.causes.book(tick.monotonic, own, _spin(record, trace))
+        self._entries += [(entry, record) for entry in with_causes]
         if since := record.hang_since_seconds:
             self._hangs |= {entry.tags: since for entry in own}
         return events
@@ -302,6 +311,17 @@ def _follow_hang(job: _OpenJob, trace: Trace) -> Point | None:
     return event
 
 
+def _spin(record: JobRecord, trace: Trace) -> Spin | None:
+    if not (suspected_seconds := trace.hang_detector.suspected_seconds):
+        return None
+    hang = trace.hang_detector.current
+    return Spin(
+        hang.seconds if hang and record.hang_since_seconds else 0,
+        suspected_seconds,
+        bool(hang) and trace.is_of_server(record.labels.get("command", "")),
+    )
+
+
 def _judge(key: JobKey, job: _OpenJob) -> None:
     """Renews the job's verdict if it has new samples, and sets when to judge it again."""
     record = job.record
@@ -314,6 +334,7 @@ def _judge(key: JobKey, job: _OpenJob) -> None:
     job.trace.resources = record.measurement.resources if record.measurement else None
     in_step = is_in_step(key.kind, command, len(record.pids))
     verdict = judge_briefly(job.trace, JobContext(command=command, is_in_step=in_step))
+    job.causes.set_findings(verdict.findings)
     if verdict.outcome == "no_gpu":  # the job came and went between two full samples
         verdict = verdict._replace(outcome="too_short")
     # After a restart, the saved verdict stands until there are enough samples for a new verdict.

@@ -2,6 +2,7 @@
 
 # fmt: off
 # ruff: noqa: E501
+from gpumon.model.cause_fields import CAUSE_FIELDS, PART_CAUSE_FIELDS
 from gpumon.model.gpu_fields import GPU_FIELDS, MIG_FIELDS, USE_FIELDS
 from gpumon.model.metric import (
     AMOUNT,
@@ -107,7 +108,7 @@ _PROCESS = _rows(
     ("energy_delta_joules", JOULES, AMOUNT, MEAN, "The owner's share of the board's energy"),
     ("idle_since_seconds", EPOCH, GAUGE, MEAN, "Since when gpumon has seen the owner idle; absent while it is busy"),
     ("hang_since_seconds", EPOCH, GAUGE, MEAN, "When its job began to hang; absent until that has lasted 5 minutes"),
-) | SERVER_HOLDER_FIELDS | USE_FIELDS
+) | SERVER_HOLDER_FIELDS | USE_FIELDS | CAUSE_FIELDS
 
 # What a single process says of its job. Only the job's record stores these fields.
 JOB_FACTS = _rows(
@@ -190,7 +191,7 @@ _JOB_PROGRESS = _rows(
     ("part_utilized_seconds", SECONDS, COUNTER, NONE, "Its time, with each second multiplied by its utilization"),
     ("part_utilization_known_seconds", SECONDS, COUNTER, NONE, "The time in which its utilization was known"),
     ("part_peak_memory_bytes", BYTES, GAUGE, NONE, "Its peak GPU memory so far"),
-) | RESOURCE_FIELDS
+) | PART_CAUSE_FIELDS | RESOURCE_FIELDS
 
 _JOB_PART = {name: row._replace(written=ONCE) for name, row in _JOB_PROGRESS.items()} | JOB_FACTS | _rows(
     ONCE,
@@ -231,6 +232,7 @@ _EVENT = _rows(
     ("fault_holder_count", COUNT, GAUGE, NONE, "A GPU's fault: how many jobs held the GPU; absent if that is not known"),
     ("job_waited_seconds", SECONDS, GAUGE, NONE, "`run_start`, `run_end`: how long `--free` waited for GPUs"),
     ("run_signal", COUNT, GAUGE, NONE, "`run_end`: the signal that ended it"),
+    ("run_has_failed", FLAG, GAUGE, NONE, "`run_end`: 1 if it is [known to have failed](causes.md#failed-jobs), and 0 if it succeeded or was stopped"),
     ("run_verdict", TEXT, LABEL, NONE, "`run_end`: the outcome, findings and notes, as JSON"),
     ("run_details", TEXT, LABEL, NONE, "`run_end`: its cores and RAM, its steps and tokens, and its profile, as JSON"),
 )

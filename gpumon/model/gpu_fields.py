@@ -6,6 +6,7 @@ read in sources/nvidia/, or decided by a stage.
 
 # fmt: off
 # ruff: noqa: E501
+from gpumon.model.cause_fields import CAUSE_FIELDS, SERVICE_FIELDS
 from gpumon.model.demand_fields import DEMAND_FIELDS
 from gpumon.model.metric import (
     AMOUNT,
@@ -187,7 +188,7 @@ GPU_FIELDS = _rows(
     ("unheld_energy_delta_joules", JOULES, AMOUNT, MEAN, "Energy in unheld time"),
     ("unattributed_seconds", SECONDS, AMOUNT, MEAN, "Time in which processes could not be listed, the GPU was in use with no process listed, or the size of a held MIG instance could not be read"),
     ("unattributed_energy_delta_joules", JOULES, AMOUNT, MEAN, "Energy in unattributed time"),
-) | USE_FIELDS | DEMAND_FIELDS
+) | USE_FIELDS | CAUSE_FIELDS | SERVICE_FIELDS | DEMAND_FIELDS
 
 MIG_FIELDS = _rows(
     TICK,

@@ -1,6 +1,7 @@
 """The lists of stages. Each kind of recording takes one of them."""
 
 from gpumon.accounting.allocations import AllocationStage
+from gpumon.accounting.cause_stage import CauseStage
 from gpumon.accounting.rollup_copy import RollupCopy
 from gpumon.accounting.rollup_stage import RollupStage
 from gpumon.accounting.stages import FullSampleHoldersStage, HolderStage, LedgerStage
@@ -60,12 +61,13 @@ def summary_stages(
     list_now: ListNow | None = None,
     errors: PartErrors | None = None,
 ) -> list[Stage]:
-    """Returns the stages that follow the ledger and health: states, jobs and hourly sums."""
+    """Returns the stages after the ledger and health: states, jobs, causes and hourly sums."""
     stages = [*_state_stages(settings, is_leader=bool(name)), DemandStage()]
     if not settings.no_owners:
         meters = DemoMeters() if settings.demo else ResourceMeters(errors or PartErrors())
         jobs = JobStage(settings, name, meters)
         stages += [FaultHolderStage(listings, jobs.id_of, list_now), jobs]
+    stages.append(CauseStage(with_jobs=not settings.no_owners))
     return [*stages, RollupStage(RollupCopy(settings.state_folder, name) if name else None)]
 
 
