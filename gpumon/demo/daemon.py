@@ -89,8 +89,8 @@ class LabDaemon:
             job = next(j for j in self._host.hardware.jobs if j.command == end.fields["command"])
             status = job.exit_status or int(self._is_broken)
             fields = {k: v for k, v in end.fields.items() if k not in ("message", "code")}
-            facts = job.facts(job.turn(end.time_ns / SECOND))
-            fields |= {name: facts[name] for name in ("run_id", "job_waited_seconds")}
+            waited = job.waited_seconds(job.turn(end.time_ns / SECOND))
+            fields |= {"run_id": fields["job_id"], "job_waited_seconds": waited}
             message = f"{job.command} of {job.user} ended with status {status}."
             ended = event(EventKind.RUN_END, message, (), status, **fields)
             yield ended._replace(time_ns=end.time_ns)

@@ -170,15 +170,15 @@ def _details(job: Job | None, values: Fields, throttled_seconds: float) -> Field
 
 def _holding(job: Job, index: int, tags: Tags, load: float, now: float, tick: Tick) -> Point:
     turn, mean_load = job.turn(now), job.load * (1 - job.pause_share)
-    started = tick.time_ns / SECOND - now + job.start(turn)
-    values = job.facts(turn) | {
+    started = round(tick.time_ns / SECOND - now + job.start(turn))
+    values = job.facts(turn, started) | {
         "pid": 5_000_000 + turn % 900 * 1000 + job.number * 10 + index,  # above any real PID
         "memory_used_bytes": job.memory_bytes(now),
         "utilization_percent": 100 if job.hangs_at(now) else round(50 * (load + mean_load)),
         "cpu_percent": 780 if job.pause_share > 0.5 and job.load else round(140 * mean_load, 1),
         "cpu_load_percent": 99 if job.pause_share > 0.5 and job.load else None,
         "host_memory_bytes": 9 * GIB,
-        "held_since_seconds": round(started),
+        "held_since_seconds": started,
     }
     return Point(PID, tags + job.owner(turn), valid_fields(PID, values), tick.time_ns)
 

@@ -79,16 +79,23 @@ class Job(NamedTuple):
             tags[PROJECT_TAG] = self.project or ""
         return make_tags(tags)
 
-    def facts(self, turn: int) -> Fields:
-        """Returns the fields in which its processes tell of it."""
+    def waited_seconds(self, turn: int) -> int:
         longest = self.longest_wait_minutes if self._is_by_day(turn) else 0.5
-        waited = round(longest * MINUTE_SECONDS * _spread(3 * turn + self.number))
-        if self.kind == RUN:
-            tags = json.dumps({"project": self.project}) if self.project else None
-            return {"run_id": self.id(turn), "job_run_tags": tags, "job_waited_seconds": waited}
-        if self.kind == PROGRAM:
-            return {"job_program_id": self.id(turn)}
-        return {"job_queued_seconds": waited} if self.kind == SLURM else {}
+        return round(longest * MINUTE_SECONDS * _spread(3 * turn + self.number))
+
+    def facts(self, turn: int, started: int) -> Fields:
+        """Returns the fields in which its processes tell of it."""
+        waited = self.waited_seconds(turn)
+        if self.kind == SLURM:
+            return {"job_launched_seconds": started, "job_queued_seconds": waited}
+        if self.kind == RUN:  # a run is launched before its wait
+            return {
+                "run_id": self.id(turn),
+                "job_run_tags": json.dumps({"project": self.project}),
+                "job_launched_seconds": started - waited,
+                "job_waited_seconds": waited,
+            }
+        return {"job_program_id": self.id(turn)} if self.kind == PROGRAM else {}
 
     def _is_by_day(self, turn: int) -> bool:
         middle = time.localtime((self.start(turn) + self.end(turn)) / 2)
