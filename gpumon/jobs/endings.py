@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpumon.sources.processes.oom import OomKills
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _CRASH_SIGNALS = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 
 
@@ -31,7 +31,7 @@ class Ending(NamedTuple):
 
     @property
     def was_asked_to_stop(self) -> bool:
-        return self.likely_signal in _STOP_SIGNALS
+        return self.likely_signal in STOP_SIGNALS
 
     @property
     def is_known_failure(self) -> bool:

@@ -37,6 +37,11 @@ class Run(NamedTuple):
     is_running: bool = False
     is_in_step: bool = True  # see `identity.is_in_step`
     waited_seconds: float | None = None  # for its GPUs; only a run with --free has it
+    got_stop_signal: bool = False  # `gpumon run` passed one on, whatever the status then was
+
+    @property
+    def ending(self) -> Ending:
+        return Ending(self.exit_status, self.signal, self.oom_kills)
 
     @property
     def period(self) -> Period:
@@ -93,8 +98,7 @@ def summarise(
     """`visible` has the GPUs that the job was allowed to use. None means all GPUs."""
     gpus, prices = trace.gpus(visible), prices.within(run.period)
     rows = [(gpu, _figures([gpu], run.period, prices)) for gpu in gpus]
-    ending = Ending(run.exit_status, run.signal, run.oom_kills)
-    verdict = judge(trace, visible, JobContext(ending, run.command, run.is_in_step))
+    verdict = judge(trace, visible, JobContext(run.ending, run.command, run.is_in_step))
     if prices.are_set and any(figures.cost is None for _, figures in rows):
         verdict.notes.append(why_no_cost(gpus, prices))
     details = Details(resources=trace.resources)

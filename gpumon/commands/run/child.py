@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from gpumon.jobs.endings import STOP_SIGNALS
+
 # SIGTTIN and SIGTTOU are not passed on, because the terminal sends them to the whole job.
 PASSED_ON = signal.valid_signals() - {
     *(signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGTTIN, signal.SIGTTOU)
@@ -38,6 +40,7 @@ class Child:
         self._group_signals = _GroupSignals()
         self._was_interrupted = self._was_asked_to_stop = self._is_stopped = False
         self.killed_by: int | None = None
+        self.got_stop_signal = False  # a launcher that gets one may still exit with status 1
 
     def wait(self) -> int:
         """Passes signals on until the command ends, and returns its status as a shell gives it."""
@@ -69,6 +72,7 @@ class Child:
             return  # this signal is about gpumon's own pipe, file or CPU time
         is_from_terminal = is_from_kernel and number in _FROM_THE_TERMINAL
         self._was_interrupted |= is_from_terminal and number in (signal.SIGINT, signal.SIGQUIT)
+        self.got_stop_signal |= number in STOP_SIGNALS
         if number in (signal.SIGTSTP, signal.SIGCONT):
             self._was_asked_to_stop = number == signal.SIGTSTP
         reached_group = self._group_signals.has_received(number) or is_from_terminal

@@ -56,7 +56,9 @@ def run_watched(
         seconds = time.monotonic() - since
         with warn_on_failure("The summary"):
             run = run._replace(duration_seconds=seconds, exit_status=status, signal=child.killed_by)
-            run = run._replace(oom_kills=count_oom_kills().since(oom_kills))
+            run = run._replace(
+                oom_kills=count_oom_kills().since(oom_kills), got_stop_signal=child.got_stop_signal
+            )
             summary = watch.summary(run)
             show(summary)
         with warn_on_failure("Storing the run"):

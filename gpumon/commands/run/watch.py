@@ -114,6 +114,7 @@ class Watch:
             job_held_seconds=total.held_seconds,
             job_idle_seconds=total.idle_seconds,
             run_signal=run.signal,
+            run_has_failed=run.ending.is_known_failure and not run.got_stop_signal,
             duration_seconds=run.duration_seconds,
             run_energy_joules=total.energy_joules,
             run_utilization_percent=total.utilization_percent,

@@ -1,10 +1,11 @@
 """Running totals of what a scrape would miss: the ledger's intervals, and Xids."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from gpumon.model.catalogue import EVENT, GPU, PROCESS
+from gpumon.model.cause_fields import CAUSE_FIELDS, SERVICE_FIELDS
 from gpumon.model.events import EventKind
 from gpumon.model.exposition import TOTALS
 from gpumon.model.gpus import gpu_tags
@@ -38,6 +39,8 @@ class RunningTotals:
                 self.last_xids = self.last_xids | {gpu_tags(tags): fields["code"]}
             elif measurement in (GPU, PROCESS) and (names := fields.keys() & TOTALS[measurement]):
                 old = self.booked.get((measurement, tags), RunningTotal(time_ns, time_ns, {}))
+                if not old.amounts:
+                    old = old._replace(amounts=_first_amounts(measurement, names))
                 amounts = old.amounts | {
                     name: old.amounts.get(name, 0) + fields[name] for name in names
                 }
@@ -45,3 +48,10 @@ class RunningTotals:
         if changes:
             kept = {k: t for k, t in self.booked.items() if time_ns - t.seen_ns < KEEP_NS}
             self.booked = kept | changes
+
+
+def _first_amounts(measurement: str, names: Collection[str]) -> Fields:
+    """The causes' counters begin at 0, since a reader misses a late counter's first value."""
+    causes = (*CAUSE_FIELDS, *(SERVICE_FIELDS if measurement == GPU else ()))
+    has_energy = "energy_delta_joules" in names
+    return {name: 0.0 for name in causes if has_energy or not name.endswith("_joules")}
