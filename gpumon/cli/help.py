@@ -10,7 +10,7 @@ READ_OPTIONS = (
     *("host", "username", "password", "token", "database", "port", "ca_cert", "proxy"),
     *("series_name", "state_dir"),
 )
-PERIOD_OPTIONS = ("since", "until", "users", "job", "only_gpus", "only_host", "where")
+PERIOD_OPTIONS = ("period", "since", "until", "users", "job", "only_gpus", "only_host", "where")
 OTHER_OPTIONS = "Options"  # the title for the options that are in no other group
 GROUPS = {
     OTHER_OPTIONS: (),

@@ -95,13 +95,19 @@ def query_settings_from(options: Mapping[str, Any]) -> Settings:
 
 
 def period_options(function: Function) -> Function:
-    """Adds --since, --until and the filters, which `period_from` and `selection_from` read."""
+    """Adds the options of the period and the filters. See `period_from` and `selection_from`."""
     options = [
+        click.option(
+            "--period",
+            metavar="TEXT",
+            shell_complete=completes("today", "yesterday"),
+            help="A whole day, week, month or year: yesterday, 'last month', 2026-W45, 2026-11.",
+        ),
         click.option(
             "--since",
             metavar="WHEN",
             shell_complete=completes("today", "yesterday", "monday"),
-            help="Like 7d, monday, 'last month', 2026-05 or 2026-05-01. Default: 24h.",
+            help="In place of --period. Like 7d, monday or 2026-05-01T14:30. Default: 24h.",
         ),
         click.option(
             "--until",
@@ -120,7 +126,7 @@ def period_options(function: Function) -> Function:
 
 
 def period_from(options: Mapping[str, Any]) -> Period:
-    return parse_period(options["since"], options["until"], time.time_ns())
+    return parse_period(options["since"], options["until"], time.time_ns(), options["period"])
 
 
 def selection_from(options: Mapping[str, Any]) -> "Selection":

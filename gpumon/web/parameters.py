@@ -14,7 +14,7 @@ from gpumon.web.errors import bad_request
 
 MAX_DAYS = 400
 MAX_LENGTH, MAX_VALUES = 300, 50
-FILTERS = ("since", "until", "user", "job", "gpus", "hostname", "where")
+FILTERS = ("period", "since", "until", "user", "job", "gpus", "hostname", "where")
 
 
 def texts(name: str) -> list[str]:
@@ -57,7 +57,7 @@ def number(name: str, default: float, maximum: int) -> float:
 
 def period() -> Period:
     try:
-        requested = parse_period(text("since"), text("until"), time.time_ns())
+        requested = parse_period(text("since"), text("until"), time.time_ns(), text("period"))
     except UsageError as error:
         raise bad_request(str(error)) from None
     if requested.end_ns - requested.start_ns > MAX_DAYS * DAY:

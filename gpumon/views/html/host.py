@@ -18,6 +18,7 @@ from gpumon.views.html.fleet import by_numbers
 from gpumon.views.html.health import event_rows
 from gpumon.views.html.links import Link, nearby_periods, owner_address
 from gpumon.views.html.report import reading_charts
+from gpumon.views.period_text import period_text
 
 MIN_THROTTLED_SHARE = 0.02
 # The CSS class and the text for each of THROTTLE_FIELDS.
@@ -44,7 +45,7 @@ def host_values(history: HostPast) -> dict[str, Any]:
     ports = time_charts(_port_charts(history), start, end, (), step)
     return {
         "title": history.name,
-        "subtitle": str(history.period),
+        "subtitle": period_text(history.period),
         "period": history.period,
         "nearby_periods": list(nearby_periods(history.period)),
         "drawing": time_charts(

@@ -9,6 +9,7 @@ from gpumon.model.periods import Period
 from gpumon.queries.job_rows import JobRow
 from gpumon.views.html.links import job_address
 from gpumon.views.job_wording import NUMBER_COLUMNS, job_cells, period_note
+from gpumon.views.period_text import period_text
 
 # The key of `--sort` for each column that can be sorted.
 _SORTS = {
@@ -29,7 +30,7 @@ def jobs_values(
     header, *rows = job_cells(jobs, prices)
     return {
         "title": counted(count, "job"),
-        "subtitle": str(period),
+        "subtitle": period_text(period),
         "period": period,
         "count": count,
         "period_note": period_note(jobs),

@@ -37,7 +37,8 @@ class Address(NamedTuple):
 
     def during(self, period: Period) -> "Address":
         """Sets the period in UTC, so that the link means the same in any zone and on any day."""
-        return self.but(since=url_time(period.start_ns), until=url_time(period.end_ns + SECOND - 1))
+        since, until = url_time(period.start_ns), url_time(period.end_ns + SECOND - 1)
+        return self.but(period=None, since=since, until=until)
 
 
 class Link(NamedTuple):

@@ -22,6 +22,7 @@ from gpumon.queries.report_charts import ChartData
 from gpumon.views import report_text
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
+from gpumon.views.period_text import period_text
 
 # The field, the title, the unit, the field's divisor, and the lowest top of the axis.
 _CHARTS = (
@@ -52,7 +53,7 @@ def report_values(
     notes += [report_text.coverage_text(report), *report.notes]
     return dict(  # noqa: C408
         title="GPU use",
-        subtitle=f"{report.period} · {report_text.scope_text(report)}",
+        subtitle=f"{period_text(report.period)} · {report_text.scope_text(report)}",
         report=report,
         simulated_note=simulated_note,
         double_count=report_text.double_count_warning(report),

@@ -13,6 +13,7 @@ from gpumon.model.periods import Period
 from gpumon.model.points import printable
 from gpumon.queries.job_rows import JobRow
 from gpumon.views.job_wording import NUMBER_COLUMNS, job_cells, period_note
+from gpumon.views.period_text import period_text
 
 # A narrower terminal leaves the column out.
 _LEAST_WIDTHS = {"Start": 138, "Hosts": 118, "kWh": 118, "GPU h": 100}
@@ -26,7 +27,7 @@ def jobs_view(
     width: int,
     why_empty: str | None = None,
 ) -> Group:
-    title = Text.assemble((counted(len(jobs), "job"), "bold"), f", {period}")
+    title = Text.assemble((counted(len(jobs), "job"), "bold"), f", {period_text(period)}")
     if not jobs:
         advice = "No job that fits held a GPU. Check the filters, or try an earlier --since."
         return Group(title, Text(why_empty or advice))

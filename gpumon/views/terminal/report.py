@@ -11,6 +11,7 @@ from rich.text import Text
 from gpumon.model.periods import local_time
 from gpumon.model.states import Health
 from gpumon.queries.report import POINTS_MISSING, Report
+from gpumon.views.period_text import period_text
 from gpumon.views.report_text import (
     DEFAULT_ROWS,
     UsageCells,
@@ -38,7 +39,7 @@ def report_view(report: Report, simulated_note: str | None, rows: int = DEFAULT_
 def _sections(
     report: Report, simulated_note: str | None, cells: UsageCells
 ) -> Iterator[RenderableType]:
-    yield Text.assemble(("GPU use", "bold"), f", {report.period}")
+    yield Text.assemble(("GPU use", "bold"), f", {period_text(report.period)}")
     if simulated_note:
         yield Text(simulated_note, "yellow")
     if report.hosts:

@@ -150,10 +150,17 @@ function zoom(plot, ...fractions) {
   const [start, end] = fractions.map((fraction) => timeAt(plot, fraction)).sort((a, b) => a - b);
   const text = (seconds) => new Date(1000 * seconds).toISOString().replace(/\.\d+/, "");
   const address = new URL(location.href);
+  address.searchParams.delete("period");
   address.searchParams.set("since", text(start));
   address.searchParams.set("until", text(Math.max(end, start + MIN_ZOOM_SECONDS)));
   location.assign(address);
 }
+
+// A period is given either whole or by its ends, so typing one form empties the other.
+document.addEventListener("input", ({ target }) => {
+  const others = { period: ["since", "until"], since: ["period"], until: ["period"] }[target.name];
+  for (const name of others ?? []) target.form.elements[name].value = "";
+});
 
 document.addEventListener("pointerdown", (event) => {
   const plot = event.target.closest(".plot");
