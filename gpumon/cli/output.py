@@ -50,7 +50,7 @@ def write_text(text: str, path: str = STDOUT) -> None:
 def print_view(view: "RenderableType") -> None:
     from gpumon.views.terminal.console import open_console
 
-    open_console().print(view)
+    open_console().print(view, crop=False)  # a line that is too wide must not lose its numbers
 
 
 def row_count(text: str) -> int:

@@ -18,6 +18,7 @@ from gpumon.cli.options import (
 )
 from gpumon.cli.output import html_option, print_text, print_view, row_count, write_text
 from gpumon.config.settings import BILLING_OPTIONS
+from gpumon.model.calendar import EVERY
 from gpumon.model.errors import UsageError, log
 
 
@@ -34,6 +35,12 @@ from gpumon.model.errors import UsageError, log
 @click.option(
     "--demand", is_flag=True, help="Say whether more GPUs would help. Default period: 28 days."
 )
+@click.option(
+    "--every",
+    type=click.Choice(EVERY, case_sensitive=False),
+    metavar="STEP",
+    help="Rows for each hour, day, week or month.",
+)
 @click.option("--rows", metavar="N", type=row_count, help="Most rows to show, or all. Default: 25.")
 @click.option("--columns", metavar="LIST", help="Of a LOG, as for --query-gpu: all, or OLD=NEW.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -49,10 +56,10 @@ def command(
     if log_file is not None:
         if options["demand"]:
             raise UsageError("--demand reads the store, and not a LOG. Leave the LOG out.")
-        if html or any(options[name] for name in (*PERIOD_OPTIONS, "by")):
+        if html or any(options[name] for name in (*PERIOD_OPTIONS, "by", "every")):
             raise UsageError(
-                "A LOG is summarised whole, by GPU. Leave out --since, --until, --by, --html and"
-                " the filters."
+                "A LOG is summarised whole, by GPU. Leave out --period, --since, --until, --by,"
+                " --every, --html and the filters."
             )
         if (as_json or as_csv) and not Path(log_file).exists():
             raise UsageError(f"There is no log {log_file!r}. To save a report, write > FILE.")
@@ -72,13 +79,16 @@ def command(
     from gpumon.queries.report import POINTS_MISSING, build_report
     from gpumon.views import csv_tables, json_shapes, report_text
     from gpumon.views.terminal.report import report_view
+    from gpumon.views.usage_cells import DEFAULT_ROWS
 
     settings = query_settings_from(options)
     by = ",".join(filter(None, options["by"])) or "user"
-    rows = options["rows"] or report_text.DEFAULT_ROWS
+    rows = options["rows"] or DEFAULT_ROWS
     period = period_from(options)
     request = (period, by, prices_of(settings), bool(html), selection_from(options))
-    report, simulated_note = ask(settings, period, lambda reader: build_report(reader, *request))
+    report, simulated_note = ask(
+        settings, period, lambda reader: build_report(reader, *request, every=options["every"])
+    )
     if not (as_json or as_csv or html):
         print_view(report_view(report, simulated_note, rows))
         return

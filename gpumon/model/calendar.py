@@ -1,11 +1,13 @@
 """The days, weeks, months, quarters and years of the local calendar. A week begins on Monday."""
 
 from datetime import date, datetime, timedelta
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from gpumon.model.periods import SECOND, Period, epoch_seconds, local_datetime
 
 Unit = Literal["day", "week", "month", "quarter", "year"]
+Every = Literal["hour", "day", "week", "month"]  # the steps into which a report is divided
+EVERY: tuple[Every, ...] = get_args(Every)
 _DAYS = {"day": 1, "week": 7}
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 # These stay English in every locale, like the sentences around them.
@@ -67,6 +69,11 @@ def day_start_ns(day: date) -> int:
 
 def local_day(time_ns: int) -> date:
     return local_datetime(time_ns // SECOND).date()
+
+
+def local_iso_time(time_ns: int) -> str:
+    """Works like `iso_time`, but with the local offset, so that the text has the local date."""
+    return local_datetime(time_ns // 1000 / 1e6).isoformat(timespec="microseconds")
 
 
 def day_text(day: date) -> str:

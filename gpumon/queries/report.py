@@ -1,11 +1,12 @@
 """Gathers what `gpumon report` shows."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gpumon.accounting.amounts import is_booked
 from gpumon.accounting.prices import Prices
+from gpumon.model.calendar import Every
 from gpumon.model.catalogue import GPU_TAGS
 from gpumon.model.errors import Failure
 from gpumon.model.events import FAULT_KINDS, RUN_KINDS, EventKind
@@ -13,8 +14,15 @@ from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.queries import agents, deduplication, events, usage
 from gpumon.queries.alignment import cut_into_slices
-from gpumon.queries.coverage import Coverage, coverage_of
+from gpumon.queries.coverage import (
+    Coverage,
+    coverage_by_host,
+    overall_coverage,
+    silence_note,
+    silent_hosts,
+)
 from gpumon.queries.events import FaultRecord, RunRecord
+from gpumon.queries.every import PeriodUsage, period_tables, periods_of, with_sums_of
 from gpumon.queries.grouping import UNIX_GROUP
 from gpumon.queries.health import BoardRank, rank_boards
 from gpumon.queries.job_holders import read_job_holders
@@ -23,13 +31,12 @@ from gpumon.queries.question import Question, parse_question
 from gpumon.queries.report_charts import ChartData, chart_data
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
-from gpumon.queries.slices import SLICE
+from gpumon.queries.slices import SLICE, has_moved
 from gpumon.queries.totals import (
     Holders,
     read_boards,
     read_holders,
     read_holders_of_boards,
-    whole_boards,
 )
 from gpumon.queries.usage import UsageTable
 from gpumon.storage.reader import Reader
@@ -41,6 +48,7 @@ MAX_DOUBT = 0.001  # the share of the GPU-hours that may be missing from an invo
 _END_KINDS = (EventKind.GPU_RECOVERED, EventKind.DRIVER_UP)
 _REPORTED_KINDS = (*FAULT_KINDS, *_END_KINDS, *RUN_KINDS, EventKind.HEALTH_CHANGED)
 _PERIOD_MOVED = "The period was moved to whole minutes or hours, where it is rolled up."
+_CUTS_MOVED = "Where only hourly sums are left, a day begins with a stored hour, not at midnight."
 _TOO_MANY_EVENTS = f"Only the newest {MAX_EVENTS:,} events were read."
 _NO_RECORD = (
     "Some time has no job record, as with an earlier release or --no_owners. There, a program or a"
@@ -79,6 +87,13 @@ class Report(NamedTuple):
     selection: Selection = Selection()
     knows_faults: bool = True  # False if the store keeps no events
     lacks_points: bool = False  # the store has dropped ledger points, so no cost is given
+    every: Every | None = None
+    periods: Sequence[PeriodUsage] = ()  # those hours, days, weeks or months that have data
+
+    @property
+    def tables(self) -> Sequence[PeriodUsage]:
+        """The tables whose rows are shown: one for each period of `every`, or the whole one."""
+        return self.periods if self.every else [PeriodUsage(self.period, self.usage)]
 
 
 def build_report(
@@ -88,39 +103,53 @@ def build_report(
     prices: Prices,
     with_charts: bool = False,
     selection: Selection | None = None,
+    *,
+    every: Every | None = None,
 ) -> Report:
     """Builds the report, and starts again if roll-ups arrive while it reads."""
     prices = prices.within(asked)
-    cuts = prices.change_times(asked)  # the times at which a new slice begins
+    periods = periods_of(asked, every)
+    # A new slice begins at each of these times.
+    cuts = [*prices.change_times(asked), *(period.start_ns for period in periods)]
     for _ in range(MAX_ATTEMPTS):
         # Without a snapshot, the holders' totals could be newer than the boards' totals.
         with reader.snapshot() as snapshot:
             question = parse_question(snapshot, asked, by, selection or Selection())
             hosts = question.readers.hosts
             plan = RollupPlan.of_slices(hosts, cut_into_slices(hosts, asked, cuts))
-            report = _report(question, plan, prices, with_charts)
+            report = _report(question, plan, prices, with_charts, periods)
             if plan.is_outdated():
                 continue
         if plan.period != asked:
             report.notes.insert(0, _PERIOD_MOVED)
-        return report._replace(selection=selection or Selection(), knows_faults=reader.keeps_events)
+        if any(map(has_moved, plan.slices[1:])):
+            report.notes.insert(0, _CUTS_MOVED)
+        return report._replace(
+            selection=selection or Selection(), knows_faults=reader.keeps_events, every=every
+        )
     raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
 
 
-def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: bool) -> Report:
+def _report(
+    question: Question,
+    plan: RollupPlan,
+    prices: Prices,
+    with_charts: bool,
+    periods: Sequence[Period],
+) -> Report:
     readers, grouping, filters_owners = question.readers, question.grouping, question.filters_owners
     reader, period = readers.boards, plan.period
     doubtful_seconds = deduplication.replace_thinned_hours(plan, readers.hosts)
-    board_tags = [*(() if grouping.is_by_owner else grouping.tags), SLICE]
-    sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
-    seen_boards = whole_boards(sliced_boards)
-    holders = _read_holders(question, plan, sliced_boards, prices)
+    board_tags = () if grouping.is_by_owner else grouping.tags
+    seen_boards, sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
+    silent = silent_hosts(readers, seen_boards, period)
+    holders = _read_holders(question, plan, seen_boards, sliced_boards, prices)
     found_events = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
     notes = [_TOO_MANY_EVENTS] if len(found_events) == MAX_EVENTS else []
     if filters_owners:
         uuids = {key[holders.tags.index("uuid")] for key in holders.amounts}
         seen_boards = [board for board in seen_boards if board.tag("uuid") in uuids]
-        sliced_boards = [board for board in sliced_boards if board.tag("uuid") in uuids]
+        sliced_boards = []
         found_events = [each for each in found_events if each.tag("uuid") in uuids]
     if filters_owners or not reader.filters.keys().isdisjoint(GPU_TAGS):
         found_events += _host_events(question, period, seen_boards)
@@ -131,10 +160,14 @@ def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: b
     lacks_points = doubtful_seconds > MAX_DOUBT * sum(board.fields["seconds"] for board in boards)
     charged = prices.without_costs() if lacks_points else prices
     sliced_boards = [board for board in sliced_boards if is_booked(board.fields.get("seconds"))]
-    table = usage.usage_table(grouping, holders, sliced_boards, charged, filters_owners)
-    by_host = defaultdict(list)
-    for board in boards:
-        by_host[board.tag("host") or ""].append(board)
+    table_of = partial(usage.usage_table, grouping, prices=charged, filters_owners=filters_owners)
+    tables = period_tables(periods, holders, sliced_boards, table_of)
+    table = with_sums_of(table_of(holders, sliced_boards), tables)
+    # No one knows whether the chosen owners held a GPU of a silent host.
+    hosts = coverage_by_host(boards, silent if boards and not filters_owners else {}, period)
+    host_count = len({board.tag("host") for board in boards})
+    if silent:
+        notes.insert(0, silence_note(silent))
     notes[:0] = [*_ledger_notes(boards, table, charged), *filter(None, [reader.remark])]
     if holders.has_time_without_record:
         notes.append(_NO_RECORD)
@@ -145,29 +178,35 @@ def _report(question: Question, plan: RollupPlan, prices: Prices, with_charts: b
         period,
         prices,
         table,
-        coverage_of(boards, period),
-        {host: coverage_of(group, period) for host, group in by_host.items()},
+        overall_coverage(hosts),
+        hosts,
         events.faults(found_events),
         events.health_changes(found_events),
         rank_boards(reader, period, seen_boards, found_events),
         events.runs(found_events),
         _double_counted_hosts(plan, reader, len(boards)),
         notes,
-        chart_data(plan, reader, seen_boards if filters_owners else None, len(boards), len(by_host))
+        chart_data(plan, reader, seen_boards if filters_owners else None, len(boards), host_count)
         if with_charts
         else None,
         lacks_points=lacks_points,
+        periods=tables,
     )
 
 
 def _read_holders(
-    question: Question, plan: RollupPlan, boards: Sequence[Point], prices: Prices
+    question: Question,
+    plan: RollupPlan,
+    boards: Sequence[Point],
+    sliced_boards: Sequence[Point],
+    prices: Prices,
 ) -> Holders:
     tags = [*usage.holder_tags(question.grouping, boards, prices, question.filters_owners), SLICE]
     if question.needs_record:
         return read_job_holders(plan, question, tags, boards)
     if question.has_whole_gpu_rows:
-        return Holders(tags, read_holders_of_boards(plan, question.readers.holders, tags, boards))
+        reader = question.readers.holders
+        return Holders(tags, read_holders_of_boards(plan, reader, tags, sliced_boards))
     return Holders(tags, read_holders(plan, question.readers, tags))
 
 

@@ -27,6 +27,10 @@ def slice_start_ns(name: str | None) -> int:
     return int(name)
 
 
+def has_moved(own: Slice) -> bool:
+    return own.period.start_ns != slice_start_ns(own.name)
+
+
 def pieces_within(slices: Iterable[Slice], period: Period) -> list[Slice]:
     """Returns the piece of each slice that lies in this period."""
     return [

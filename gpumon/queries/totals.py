@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.amounts import ROUNDING_SECONDS, Amounts, is_booked, total_of
 from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
+from gpumon.model.errors import UsageError
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import JOB_TAGS, FilteredReaders
@@ -14,6 +15,7 @@ from gpumon.queries.slices import SLICE
 from gpumon.storage.reader import Reader, Reduce
 
 MAX_FILTERED_GPUS = 64
+MAX_SLICES_BY_BOARD, MAX_BOARD_SLICES = 40, 1_000_000
 # A smaller difference between two totals of one time comes from rounding in the store.
 TOLERANCE_SECONDS, TOLERANCE_SHARE = 1e-3, 1e-9
 # Holders can be grouped by these names too. No stored tag begins with "_".
@@ -40,6 +42,7 @@ _BOARD_TOTALS = {
     "health": Reduce("max", "health"),
 }
 _BOARD_TIMES = {"seconds": _BOARD_TOTALS["seconds"], "use_known": _USE_TOTALS["use_known"]}
+_FROM_SAMPLES = "from_samples"  # some utilization of this board is a mean of its samples
 _SAMPLED_USE = {"sampled_use": Reduce("mean", "utilization_percent")}
 
 Key = tuple[str | None, ...]  # the values of some tags
@@ -60,21 +63,46 @@ class Holders(NamedTuple):
         return None if self.use_by_slice is None else total_of(self.use_by_slice.values())
 
 
-def read_boards(plan: RollupPlan, reader: Reader, by: Sequence[str], with_use: bool) -> list[Point]:
-    """Returns a point for each board, with _BOARD_TOTALS and, if `with_use`, with _USE_TOTALS."""
+def read_boards(
+    plan: RollupPlan, reader: Reader, by: Sequence[str], with_use: bool
+) -> tuple[list[Point], list[Point]]:
+    """Returns a point for each board, and the same totals by SLICE.
+
+    They have _BOARD_TOTALS and, if `with_use`, _USE_TOTALS. If the slices are many, one of their
+    points can stand for all boards that have the same model and the same tags of `by`.
+    """
     tags = list(dict.fromkeys(["host", *GPU_TAGS, *by]))
+    if len(plan.slices) <= MAX_SLICES_BY_BOARD:
+        sliced = _read_board_totals(plan, reader, [*tags, SLICE], with_use)
+        return _whole_boards(sliced), sliced
+    boards = _read_board_totals(plan, reader, tags, with_use)
+    if len(boards) * len(plan.slices) > MAX_BOARD_SLICES:
+        raise UsageError(
+            f"{len(boards):,} GPUs in {len(plan.slices):,} steps are too many: their product can be"
+            f" at most {MAX_BOARD_SLICES:,}. Ask for a shorter period, longer steps or one host."
+        )
+    lacks_energy = any("joules" not in board.fields for board in boards)
+    if not lacks_energy and not any(board.fields.get(_FROM_SAMPLES) for board in boards):
+        tags = list(dict.fromkeys(["model", *by]))
+    return boards, _read_board_totals(plan, reader, [*tags, SLICE], with_use)
+
+
+def _read_board_totals(
+    plan: RollupPlan, reader: Reader, tags: Sequence[str], with_use: bool
+) -> list[Point]:
     boards = plan.reduce(reader, GPU, _BOARD_TOTALS | (_USE_TOTALS if with_use else {}), tags)
-    if with_use and (uuids := _uuids_lacking_use(boards)):
+    if with_use and "uuid" in tags and (uuids := _uuids_lacking_use(boards)):
         sampled = plan.reduce(_narrowed_to(reader, uuids), GPU, _SAMPLED_USE, tags)
         means = {point.tags: point.fields for point in sampled}
         for board in boards:
             use = _use_from_samples(board.fields | means.get(board.tags, {}))
             board.fields.update({name: board.fields.get(name, 0) + use[name] for name in use})
+            board.fields[_FROM_SAMPLES] = int(bool(use))
     return boards
 
 
-def whole_boards(sliced: Iterable[Point]) -> list[Point]:
-    """Adds up the slices of each board that `read_boards` has grouped by SLICE last."""
+def _whole_boards(sliced: Iterable[Point]) -> list[Point]:
+    """Adds up the slices of each board. SLICE must be their last tag."""
     wanted = _BOARD_TOTALS | _USE_TOTALS
     peaks = {name for name, each in wanted.items() if each.function == "max"}
     boards: dict[Tags, Point] = {}

@@ -14,7 +14,7 @@ from gpumon.queries.report import Report
 from gpumon.views.json_shapes import FORMAT_VERSION
 from gpumon.views.json_shapes.jobs import job_shape
 from gpumon.views.json_shapes.log import gpu_identity_shape, statistics_shape
-from gpumon.views.json_shapes.report import name_keys, row_shapes
+from gpumon.views.json_shapes.report import PERIOD_KEYS, name_keys, row_shapes
 
 # These follow `kind` and the columns that name a row.
 _REPORT_COLUMNS = (
@@ -41,7 +41,7 @@ def report_csv(report: Report) -> Iterator[str]:
         "format_version": FORMAT_VERSION,
         "points_missing": int(report.lacks_points),
     }
-    columns = ["kind", *name_keys(report), *_REPORT_COLUMNS]
+    columns = ["kind", *(PERIOD_KEYS if report.every else ()), *name_keys(report), *_REPORT_COLUMNS]
     return csv_lines(columns, (row | common for row in row_shapes(report)))
 
 

@@ -11,6 +11,7 @@ from gpumon.queries.demand import Demand, ModelDemand
 from gpumon.queries.demand.conclusion import MIN_KNOWN_HOURS, Conclusion, Shortage
 from gpumon.queries.demand.hours import SHORT_PERCENT
 from gpumon.queries.demand.jobs import LONG_WAIT_MINUTES, RUN, SLURM, Memory, Waits
+from gpumon.views.period_text import period_text
 
 TITLE = "Demand for GPUs"
 WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -41,7 +42,8 @@ def model_title(model: ModelDemand) -> str:
 
 def scope_text(demand: Demand) -> str:
     filters = str(demand.selection)
-    return f"{demand.period}, only {filters}" if filters else str(demand.period)
+    period = period_text(demand.period)
+    return f"{period}, only {filters}" if filters else period
 
 
 def grids(model: ModelDemand) -> Iterator[Grid]:

@@ -2,8 +2,17 @@
 
 from datetime import date
 
-from gpumon.model.calendar import MONTH_NAMES, day_start_ns, day_text, local_day
-from gpumon.model.periods import MINUTE_SECONDS, Period, TimeForm, local_time
+from gpumon.model.calendar import (
+    MONTH_NAMES,
+    CalendarPeriod,
+    Every,
+    day_start_ns,
+    day_text,
+    local_day,
+)
+from gpumon.model.periods import HOUR_SECONDS, MINUTE_SECONDS, Period, TimeForm, local_time
+
+PART_MARK = "*"
 
 
 def period_text(period: Period) -> str:
@@ -24,6 +33,17 @@ def period_text(period: Period) -> str:
     start = f"the start of {day_text(first)}" if has_first else f"{day_text(first)} at {start}"
     end = f"the end of {day_text(last)}" if has_last else f"{day_text(last)} at {end}"
     return f"from {start} to {end} ({zone})"
+
+
+def period_label(period: Period, every: Every) -> str:
+    """Names a row's period by its start. It ends in PART_MARK if it is not a whole one."""
+    if every == "hour":
+        label = local_time(period.start_ns, TimeForm.DATE_MINUTE_ZONE)
+        return label if period.seconds == HOUR_SECONDS else label + PART_MARK
+    first = local_day(period.start_ns)
+    whole = CalendarPeriod.containing(every, first)
+    label = whole.code if every == "month" else first.isoformat()
+    return label if period == whole.period else label + PART_MARK
 
 
 def _is_day_start(time_ns: int) -> bool:

@@ -23,6 +23,7 @@ from gpumon.views import report_text
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
 from gpumon.views.period_text import period_text
+from gpumon.views.usage_cells import ALL_ROWS_HINT, DEFAULT_ROWS, usage_cells
 
 # The field, the title, the unit, the field's divisor, and the lowest top of the axis.
 _CHARTS = (
@@ -33,23 +34,17 @@ _CHARTS = (
 )
 
 
-def report_page(
-    report: Report, simulated_note: str | None, rows: int = report_text.DEFAULT_ROWS
-) -> str:
-    return render(
-        "report.html", **report_values(report, simulated_note, rows, report_text.ALL_ROWS_HINT)
-    )
+def report_page(report: Report, simulated_note: str | None, rows: int = DEFAULT_ROWS) -> str:
+    return render("report.html", **report_values(report, simulated_note, rows, ALL_ROWS_HINT))
 
 
 def report_values(
     report: Report, simulated_note: str | None, rows: int, all_rows_hint: str
 ) -> dict[str, Any]:
-    table, charts = report.usage, report.charts
-    cells = report_text.usage_cells(report, rows)
-    notes = [
-        report_text.more_rows_note(report, cells, all_rows_hint),
-        *report_text.rate_notes(report),
-    ]
+    charts = report.charts
+    cells = usage_cells(report, rows, all_rows_hint)
+    most_hours = max((each.total.gpu_hours for _, each in report.tables), default=0)
+    notes = [*cells.notes, *report_text.rate_notes(report)]
     notes += [report_text.coverage_text(report), *report.notes]
     return dict(  # noqa: C408
         title="GPU use",
@@ -60,7 +55,7 @@ def report_values(
         figures=list(_figures(report)),
         grouping=report_text.grouping_text(report),
         usage=cells,
-        shares=[100 * hours / (table.total.gpu_hours or 1) for hours in cells.hours],
+        shares=[100 * row.gpu_hours / (most_hours or 1) for row in cells.rows],
         notes=[note for note in notes if note],
         drawing=charts and _drawing(report, charts),
         step=charts and short_duration(charts.step_ns / SECOND),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpumon.accounting.prices import Prices
 from gpumon.accounting.rates import Rates
+from gpumon.model.calendar import local_iso_time
 from gpumon.model.periods import iso_time
 from gpumon.queries.events import RunRecord
 from gpumon.queries.health import BoardRank
@@ -11,6 +12,8 @@ from gpumon.queries.report import Report
 from gpumon.queries.usage import Usage
 from gpumon.views.json_shapes.encoding import FORMAT_VERSION, Shape
 from gpumon.views.json_shapes.health import fault_shape, health_change_shape
+
+PERIOD_KEYS = ("period_start", "period_end")  # a row has these with --every
 
 
 def report_shape(report: Report, is_simulated: bool) -> Shape:
@@ -21,6 +24,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "since": iso_time(report.period.start_ns),
         "until": iso_time(report.period.end_ns),
         "by": report.usage.grouping.by,
+        "every": report.every,
         "filters": str(report.selection),
         "prices": _prices_shape(report.prices),
         "currency": report.prices.currency,
@@ -49,6 +53,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
 def name_keys(report: Report) -> list[str]:
     """Returns the keys that name a row. A tag gets the prefix `tag_` if a row has its name."""
     taken = {*_usage_shape(report.usage.total), "kind", "series", "since", "until"}
+    taken.update(PERIOD_KEYS if report.every else ())
     keys: list[str] = []
     for key, _ in report.usage.grouping.columns:
         while key in taken or key in keys:
@@ -58,12 +63,16 @@ def name_keys(report: Report) -> list[str]:
 
 
 def row_shapes(report: Report) -> Iterator[Shape]:
-    table, keys = report.usage, name_keys(report)
-    for names, usage in table.held.items():
-        yield {"kind": "held", **dict(zip(keys, names, strict=False)), **_usage_shape(usage)}
-    for kind, rest in (("unheld", table.unheld), ("unattributed", table.unattributed)):
-        if rest:
-            yield {"kind": kind, **dict.fromkeys(keys), **_usage_shape(rest)}
+    keys = name_keys(report)
+    for period, table in report.tables:
+        ends = zip(PERIOD_KEYS, map(local_iso_time, period), strict=True)
+        when = dict(ends) if report.every else {}
+        for names, usage in table.held.items():
+            named = dict(zip(keys, names, strict=False))
+            yield {"kind": "held", **when, **named, **_usage_shape(usage)}
+        for kind, rest in (("unheld", table.unheld), ("unattributed", table.unattributed)):
+            if rest:
+                yield {"kind": kind, **when, **dict.fromkeys(keys), **_usage_shape(rest)}
 
 
 def _usage_shape(usage: Usage) -> Shape:

@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Column, Table
 from rich.text import Text
 
 from gpumon.model.periods import local_time
@@ -13,20 +11,18 @@ from gpumon.model.states import Health
 from gpumon.queries.report import POINTS_MISSING, Report
 from gpumon.views.period_text import period_text
 from gpumon.views.report_text import (
-    DEFAULT_ROWS,
-    UsageCells,
     board_place,
     board_problems,
     coverage_text,
     double_count_warning,
     fault_place,
     invoice_text,
-    more_rows_note,
     rate_notes,
     run_outcome,
     scope_text,
-    usage_cells,
 )
+from gpumon.views.terminal.usage_table import usage_table
+from gpumon.views.usage_cells import DEFAULT_ROWS, UsageCells, usage_cells
 
 MAX_LISTED = 10
 HEALTH_COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAULTY: "red"}
@@ -44,11 +40,11 @@ def _sections(
         yield Text(simulated_note, "yellow")
     if report.hosts:
         yield Text(f"{scope_text(report)}. {coverage_text(report)}")
-        yield _usage_table(cells)
+        yield usage_table(cells)
         yield from (Text(line, "bold") for line in [invoice_text(report)] if line)
     if warning := double_count_warning(report):
         yield Text(warning, "bold red")
-    notes = (more_rows_note(report, cells), *rate_notes(report), *report.notes)
+    notes = (*cells.notes, *rate_notes(report), *report.notes)
     yield from (
         Text(note, "bold red" if note == POINTS_MISSING else "dim") for note in notes if note
     )
@@ -89,20 +85,3 @@ def _indented(text: Text) -> Padding:
 def _unlisted_count(count: int) -> Iterator[Text]:
     if count > MAX_LISTED:
         yield Text(f"  and {count - MAX_LISTED:,} more: --json lists all", "dim")
-
-
-def _usage_table(cells: UsageCells) -> Table:
-    columns = list(zip(cells.header, cells.total, strict=True))
-    names, numbers = columns[: cells.name_count], columns[cells.name_count :]
-    table = Table(
-        *(Column(Text(title), Text(total), overflow="fold") for title, total in names),
-        *(Column(title, Text(total), justify="right", no_wrap=True) for title, total in numbers),
-        box=box.SIMPLE,
-        show_footer=True,
-        padding=(0, 1, 0, 0),
-        pad_edge=False,
-    )
-    for rows, style in ((cells.held, None), (cells.rest, "dim")):
-        for row in rows:
-            table.add_row(*map(Text, row), style=style)
-    return table
