@@ -36,7 +36,12 @@ services:
     command: [serve, "0.0.0.0:9836", --web_open, --demo]
     ports: !override
       - 127.0.0.1:${DEMO_WEB_PORT:-9837}:9836
+    volumes: !override
+      - web:/var/lib/gpumon
     tmpfs: [/tmp]  # for its simulated week
     environment:
       GPUMON_WEB_URL: http://127.0.0.1:${DEMO_WEB_PORT:-9837}
       GPUMON_NOTIFY: ""
+      GPUMON_PRICES: ""
+      GPUMON_PROJECTS: ""
+      GPUMON_BUDGETS: ""

@@ -135,6 +135,8 @@ services:
       - ${WEB_ADDRESS:-127.0.0.1}:${WEB_PORT:-9836}:9836
     volumes:
       - web:/var/lib/gpumon  # which messages it has sent
+      # So billing/prices.csv names one file here and on the host. A mounted file would miss edits.
+      - ./billing:/billing:ro
     read_only: true
     cap_drop: [ALL]
     # WEB_ADDRESS decides who can reach it.
@@ -154,6 +156,11 @@ services:
       GPUMON_ALERT_RULES:
       GPUMON_PRICE:
       GPUMON_GPU_HOUR_PRICE:
+      GPUMON_CURRENCY:
+      GPUMON_PRICES:
+      GPUMON_PROJECTS:
+      GPUMON_BUDGETS:
+      TZ:
     depends_on:
       influxdb: { condition: service_healthy }
     healthcheck:

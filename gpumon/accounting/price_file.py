@@ -77,8 +77,13 @@ def _prices_in(row: Row) -> Iterator[Price]:
         raise row.error("its last day is before its first day. Correct one of them.")
     if (model := row.text("model")).lower() in _ANY_MODEL:
         model = OTHER_MODELS
-    if model.startswith("#") or model_words(model).isspace():
+    if model_words(model).isspace():
         raise row.error(f"{model!r} is not a GPU's model. Write it like H100, or leave it empty.")
+    if hourly is None and model != OTHER_MODELS and model.lower() not in _ENERGY_WORDS:
+        raise row.error(
+            f"{model} has no {_HOURLY}. Give one, or leave the model empty: the price of a kWh"
+            " holds for all models."
+        )
     if hourly is not None and model.lower() in _ENERGY_WORDS:
         raise row.error(f"a price of {model} needs a column of its own. Name that {_ENERGY}.")
     if hourly is not None:

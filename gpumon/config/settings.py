@@ -333,12 +333,20 @@ def _parse_values(raw: RawSettings) -> tuple[dict[str, Any], dict[str, str]]:
     for name, (text, origin) in raw.items():
         try:
             if name in OPTIONS:
-                values[name] = origin.parse(OPTIONS[name].parse, text)
+                is_shared = name in FILE_OPTIONS and origin.kind is OriginKind.MACHINE_FILE
+                values[name] = origin.parse(_whole_path if is_shared else OPTIONS[name].parse, text)
         except UsageError as error:
             if name not in EXTRA_OPTIONS or origin.kind is OriginKind.ARGUMENT:
                 raise
             mistakes[name] = str(error)
     return values, mistakes
+
+
+def _whole_path(text: str) -> Path:
+    """Users and services have different working folders and home folders."""
+    if not os.path.isabs(text):
+        raise ValueError(f"{text!r} is not a whole path; write it like /etc/gpumon/NAME.csv")
+    return parsing.path(text)
 
 
 def _check_combinations(settings: Settings) -> None:

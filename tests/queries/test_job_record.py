@@ -1,10 +1,12 @@
 """Whatever happens to the daemons, a job's totals are the sums of its entries in the ledger."""
 
 import random
+from datetime import date
 
 import pytest
 
-from gpumon.accounting.prices import Prices
+from gpumon.accounting.prices import PriceChange, Prices
+from gpumon.accounting.rates import Rates
 from gpumon.model.periods import DAY, HOUR, MINUTE, Period
 from gpumon.queries import parts
 from gpumon.queries.job import read_job
@@ -17,7 +19,12 @@ from gpumon.queries.selection import Selection
 from tests.queries.eventful_host import SECONDS, booked, eventful_past
 from tests.stores import Store, at
 
-PRICES = Prices(None, 360, {"H100": 3600})
+FACTORS = {0: 1, at(3600): 3, at(3 * 3600): 0.5}  # of the prices from each time on
+CHANGES = [
+    PriceChange(time_ns, date.min, Rates(None, 360 * factor, {"H100": 3600 * factor}))
+    for time_ns, factor in FACTORS.items()
+]
+PRICES = Prices(changes=tuple(CHANGES))
 ALWAYS = Period(at(0) - DAY, at(0) + 2 * DAY)
 NOW_NS = ALWAYS.end_ns + DAY
 
@@ -39,9 +46,13 @@ def expected(entries):
     def total(name):
         return sum(entry.fields.get(name, 0) for entry in entries)
 
-    on_t4 = sum(entry.fields["held_seconds"] for entry in entries if "T4" in entry.tag("model"))
+    def cost_of(entry):
+        factor = [factor for start_ns, factor in FACTORS.items() if start_ns <= entry.time_ns][-1]
+        return entry.fields["held_seconds"] * factor * (0.1 if "T4" in entry.tag("model") else 1)
+
+    on_t4 = any("T4" in entry.tag("model") for entry in entries if entry.fields["held_seconds"])
     kwh = None if on_t4 else total("energy_delta_joules") / 3.6e6
-    cost = total("held_seconds") - 0.9 * on_t4
+    cost = sum(map(cost_of, entries))
     return pytest.approx([total("held_seconds") / 3600, total("idle_seconds") / 3600, kwh, cost])
 
 

@@ -25,7 +25,7 @@ from gpumon.commands.setup.steps import (
     write_file,
 )
 from gpumon.config import server_receivers
-from gpumon.config.settings import OPTIONS, PRICE_OPTIONS, Settings
+from gpumon.config.settings import BILLING_OPTIONS, OPTIONS, Settings
 from gpumon.config.shared import MACHINE_FILE, SERVICE_FILE, system_path
 from gpumon.model.errors import Failure, UsageError
 from gpumon.model.periods import HOUR, Period
@@ -46,7 +46,7 @@ _EARLIER_KEYS = _keys("port", "token", "proxy", "retention_duration") | {
     *("INFLUXDB_DB", "INFLUXDB_USER", "INFLUXDB_USER_PASSWORD", "IP_OR_URL")
 }
 _SERIES_KEY = "GPUMON_SERIES_NAME"
-_KEYS_FOR_USERS = _keys(*PRICE_OPTIONS, "hostname", "state_dir")
+_KEYS_FOR_USERS = _keys(*BILLING_OPTIONS, "hostname", "state_dir")
 _PAGES_KEYS = _keys("web", "web_password", "notify")
 
 

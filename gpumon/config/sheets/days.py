@@ -5,11 +5,9 @@ import re
 from collections.abc import Iterable
 from datetime import date, timedelta
 
+from gpumon.model.calendar import MONTH_NAMES
+
 _REMEDY = "Write it like 2026-11-30"
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june", "july", "august", "september"),
-    *("october", "november", "december"),
-)
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ")
 _MIDNIGHT = re.compile(r"[t ](0?0:00(:00([.,]0+)?)?|12:00(:00)? ?am)$")
@@ -70,7 +68,9 @@ class Days:
 
 def _with_month_name(text: str) -> list[int]:
     words, numbers = re.findall(r"[^\W\d]{3,}", text), re.findall(r"\d+", text)
-    months = [n for n, name in enumerate(_MONTHS, 1) if words and name.startswith(words[0])]
+    months = [
+        n for n, name in enumerate(MONTH_NAMES, 1) if words and name.lower().startswith(words[0])
+    ]
     if len(words) != 1 or not months:
         return []
     if len(numbers) == 2:

@@ -10,7 +10,14 @@ from gpumon.config.parsing import closest
 from gpumon.config.sheets.columns import Column, Headings, Kind, is_note
 from gpumon.config.sheets.days import Days
 from gpumon.config.sheets.numbers import Numbers, digits_and_unit
-from gpumon.config.sheets.rows import MAX_CELL_LENGTH, NO_VALUE, Row, Sheet, line_error
+from gpumon.config.sheets.rows import (
+    MAX_CELL_LENGTH,
+    NO_VALUE,
+    SPREADSHEET_ERROR,
+    Row,
+    Sheet,
+    line_error,
+)
 from gpumon.config.sheets.text import SEPARATORS, Line, read_text, split_lines
 from gpumon.model.errors import UsageError
 
@@ -22,6 +29,11 @@ class _Header(NamedTuple):
     line: Line
     separator: str
     columns: dict[int, Column]  # by the index of the cell
+
+    @property
+    def rank(self) -> tuple[int, bool]:
+        """A title such as "Prices" may name a column too, but it has only one cell."""
+        return len({column.name for column in self.columns.values()}), self.line.filled > 1
 
 
 def read_sheet(path: Path, columns: Sequence[Column]) -> list[Row]:
@@ -73,10 +85,7 @@ def _find_header(path: Path, text: str, columns: Sequence[Column]) -> _Header:
         raise UsageError(
             f"{path} has no header. Begin it with a line that names {_names(columns)}."
         )
-    return max(
-        found,
-        key=lambda header: (len(set(map(id, header.columns.values()))), header.line.filled > 1),
-    )
+    return max(found, key=lambda header: header.rank)
 
 
 def _check_header(path: Path, header: _Header, columns: Sequence[Column]) -> None:
@@ -152,14 +161,12 @@ def _check_other_columns(
             )
 
 
-def _looks_like(column: Column, heading: str, cells: Sequence[str]) -> bool:
+def _looks_like(column: Column, heading: str, cells: list[str]) -> bool:
     if closest(heading[:MAX_CELL_LENGTH], [column.name, *column.synonyms]):
         return True
-    is_count = (
-        list(cells) == [str(n) for n in range(int(cells[0] != "0"), len(cells) + 1)][: len(cells)]
-    )
     if column.is_numeric:
-        return not is_count and all(map(digits_and_unit, cells))
+        numbers_the_rows = cells == [str(number + 1) for number in range(len(cells))]
+        return not numbers_the_rows and all(map(digits_and_unit, cells))
     return column.kind is Kind.DAY and all(map(_is_date, cells))
 
 
@@ -172,10 +179,7 @@ def _is_date(cell: str) -> bool:
 
 def _is_comment(line: Line) -> bool:
     """A comment begins with #. An error of a spreadsheet, such as #REF!, is not one."""
-    first = line.cells[0]
-    return first.startswith("#") and not (
-        first.endswith(("!", "?", "#", "N/A")) and first == first.upper() and line.filled > 1
-    )
+    return line.cells[0].startswith("#") and not SPREADSHEET_ERROR.fullmatch(line.cells[0])
 
 
 def _cell(line: Line, index: int) -> str:

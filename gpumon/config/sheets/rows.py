@@ -1,5 +1,6 @@
 """One line of a file, whose cells are read by the names of their columns."""
 
+import re
 from collections.abc import Callable, Mapping
 from datetime import date
 from pathlib import Path
@@ -14,6 +15,8 @@ from gpumon.model.errors import UsageError
 Value = TypeVar("Value")
 MAX_CELL_LENGTH = 200
 NO_VALUE = ("", "-", "\u2013", "\u2014", "n/a")  # in a column of numbers or dates
+SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#{5,}")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
 class Sheet(NamedTuple):
@@ -39,6 +42,10 @@ class Row(NamedTuple):
     def text(self, name: str) -> str:
         if "\ufffd" in (cell := self.cells.get(name, "")):
             raise self.error(f'{cell!r} is not UTF-8 text. Save the file as "CSV UTF-8".')
+        if SPREADSHEET_ERROR.fullmatch(cell):
+            raise self.error(f"{cell!r} is an error of the spreadsheet. Correct that cell.")
+        if _CONTROL.search(cell):
+            raise self.error(f"{cell!r} has a control character. Type it again.")
         return cell
 
     def number(self, name: str) -> float | None:
