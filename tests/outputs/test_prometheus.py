@@ -99,11 +99,14 @@ def test_ledger_intervals_become_totals_that_outlast_their_holder():
     left = Point(PROCESS, (*TAGS, ("user", "vision")), {"held_seconds": 2.0}, 0)
     with exporting() as serve:
         serve([gpu(up=1, energy_delta_joules=5.0), left])
-        assert values(serve([gpu(up=1, energy_delta_joules=4.0)])) == {
-            "lab_up": 1,
-            "lab_booked_energy_joules_total": 9,
-            "lab_process_booked_held_seconds_total": 2,
-        }
+        served = values(serve([gpu(up=1, energy_delta_joules=4.0)]))
+    assert {name: value for name, value in served.items() if value} == {
+        "lab_up": 1,
+        "lab_booked_energy_joules_total": 9,
+        "lab_process_booked_held_seconds_total": 2,
+    }
+    assert served["lab_process_booked_cause_hung_seconds_total"] == 0
+    assert "lab_process_booked_cause_hung_joules_total" not in served
 
 
 def test_any_name_becomes_legal_and_values_stay_text():
