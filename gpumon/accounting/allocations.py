@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from gpumon.accounting.holders import HIDDEN, without_empty_listings
-from gpumon.model.catalogue import GPU, GROUP_TAG, PROCESS, PROJECT_TAG
+from gpumon.model.catalogue import GPU, GROUP_TAG, NO_SCHEDULER_PROJECT, PROCESS, PROJECT_TAG
 from gpumon.model.errors import PartErrors, WarnOnce
 from gpumon.model.gpus import by_gpu, gpu_id
 from gpumon.model.job_ids import short_job_id
@@ -105,7 +105,8 @@ class AllocationStage(Stage):
         if not (answer := self._slurm.describe(job)):
             return {}
         group, _ = self._groups.look_up(answer["user"])
-        return answer | {GROUP_TAG: group or "", PROJECT_TAG: answer["job_account"]}
+        project = answer["job_account"] or ("" if group else NO_SCHEDULER_PROJECT)
+        return answer | {GROUP_TAG: group or "", PROJECT_TAG: project}
 
     def _read(self) -> JobsByGpu:
         jobs = {}

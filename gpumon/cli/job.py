@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @click.option("--columns", metavar="LIST", help="Of a LOG, as for --query-gpu: all, or OLD=NEW.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @html_option
-@settings_options(*COST_OPTIONS, "demo", *READ_OPTIONS)
+@settings_options(*COST_OPTIONS, "projects", "demo", *READ_OPTIONS)
 def command(names: tuple[str, ...], as_json: bool, html: str | None, **options: Any) -> None:
     """Say what a job used on all its hosts, and what held it back. Several jobs are compared."""
     from gpumon.accounting.prices import prices_of
@@ -56,16 +56,17 @@ def command(names: tuple[str, ...], as_json: bool, html: str | None, **options: 
 
 def _stored_jobs(settings: Settings, names: Sequence[str]) -> dict[str, "RunSummary"]:
     from gpumon.accounting.prices import prices_of
+    from gpumon.accounting.projects import read_projects
     from gpumon.commands.store import ask
     from gpumon.queries.job import read_job
 
     if not names:
         return {}
-    prices, now_ns = prices_of(settings), time.time_ns()
+    prices, projects, now_ns = prices_of(settings), read_projects(settings.projects), time.time_ns()
     jobs, simulated = ask(
         settings,
         Period(now_ns - DAY, now_ns),
-        lambda reader: {name: read_job(reader, name, now_ns, prices) for name in names},
+        lambda reader: {name: read_job(reader, name, now_ns, prices, projects) for name in names},
         names,
     )
     if simulated:

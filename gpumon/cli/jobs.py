@@ -43,7 +43,7 @@ SORTS = ("start", "duration", "hours", "idle", "use", "energy", "cost")
 @click.option("--rows", metavar="N", type=row_count, default="25", help="Most rows, or all.")
 @click.option("--json", "as_json", is_flag=True, help="Print all as JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print all as CSV.")
-@settings_options(*COST_OPTIONS, "demo", *READ_OPTIONS)
+@settings_options(*COST_OPTIONS, "projects", "demo", *READ_OPTIONS)
 def command(
     sort: str, verdicts: tuple[str, ...], rows: int, as_json: bool, as_csv: bool, **options: Any
 ) -> None:
@@ -52,6 +52,7 @@ def command(
     Who wasted the most this week? gpumon jobs --since monday --sort idle
     """
     from gpumon.accounting.prices import prices_of
+    from gpumon.accounting.projects import read_projects
     from gpumon.commands.store import ask
     from gpumon.queries.jobs import list_jobs, parse_verdicts
     from gpumon.queries.no_data import why_empty
@@ -70,6 +71,7 @@ def command(
         prices,
         sort,
         parse_verdicts(verdicts),
+        read_projects(settings.projects),
     )
 
     def jobs_and_hint(reader: "Reader") -> tuple["JobList", str | None]:

@@ -37,6 +37,7 @@ class Run(NamedTuple):
     is_running: bool = False
     is_in_step: bool = True  # see `identity.is_in_step`
     waited_seconds: float | None = None  # for its GPUs; only a run with --free has it
+    project: str | None = None  # at its start. It is known only for a stored job
     got_stop_signal: bool = False  # `gpumon run` passed one on, whatever the status then was
 
     @property

@@ -19,7 +19,7 @@ from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.queries.no_data import why_empty
 from gpumon.queries.rollups import RollupPlan, has_only_rollups
-from gpumon.queries.selection import Selection, filtered_readers
+from gpumon.queries.selection import Selection, billed_group, filtered_readers
 from gpumon.storage.reader import Reader
 
 _NEVER_ROLLED_UP = (EVENT, GPU_SUMS, PROCESS_SUMS, USER_SUMS, SUMS)
@@ -48,6 +48,8 @@ def export(reader: Reader, measurement: str, period: Period, selection: Selectio
     # The tag `GPU` is a copy of `gpu`, which is stored for gpu_monitor's dashboards.
     tags = ["host", *(tag for tag in stored if tag not in ("host", "GPU", *own_tags)), *own_tags]
     points = readers.holders.points(measurement, tags, period)
+    if (groups := readers.groups) is not None:
+        points = (point for point in points if billed_group(dict(point.tags)) in groups)
     extent = readers.hosts.extent(period)
     lacks_raw_start = measurement not in _NEVER_ROLLED_UP and bool(
         (extent and reader.bucket_ns(extent.start_ns))

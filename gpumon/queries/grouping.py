@@ -6,8 +6,10 @@ from typing import NamedTuple
 from gpumon.model.catalogue import GPU, GPU_SUMS, OWNER_TAGS
 from gpumon.model.errors import UsageError
 from gpumon.model.points import printable
+from gpumon.queries.derived import GROUP_KEY, PROJECT_KEY, DerivedNames
+from gpumon.queries.projects import PROJECT
 from gpumon.queries.run_tags import RunTags
-from gpumon.queries.selection import GROUP, unix_group
+from gpumon.queries.selection import GROUP
 from gpumon.queries.totals import JOB_ID, JOB_NUMBER, Key
 from gpumon.storage.reader import Reader
 
@@ -19,7 +21,7 @@ class Column(NamedTuple):
     tag: str  # from which the value is made
 
 
-UNIX_GROUP = Column(GROUP, "user")
+_DERIVED = {GROUP_KEY: GROUP, PROJECT_KEY: PROJECT}
 _JOB, _COMMAND = Column("job", JOB_ID), Column("command", "command")
 GROUPINGS = {
     "user": (Column("user", "user"),),
@@ -40,7 +42,7 @@ class Grouping:
         self._column_tags = [column.tag for column in self.columns]
         self.tags = self._column_tags + [JOB_NUMBER] * self.is_by_job
         self.run_tags = [tag for tag in self.tags if run_tags.change_grouping(tag)]
-        self.is_by_owner = bool(self.run_tags) or any(tag in OWNER_TAGS for tag in self.tags)
+        self.is_by_owner = bool(self.run_tags) or not {*OWNER_TAGS, *_DERIVED}.isdisjoint(self.tags)
         # A job is one row, whatever commands it runs. The row shows the main command.
         self.shows_main_command = self.is_by_job and "command" not in parts
 
@@ -49,19 +51,14 @@ class Grouping:
         if self.shows_main_command and tags[JOB_ID]:
             tags = {**tags, "command": None}
         key = tuple(map(tags.get, self._column_tags))
-        if UNIX_GROUP in self.columns:
-            key = _replaced(key, self.columns.index(UNIX_GROUP), unix_group(tags.get("user")))
         return (*key, number) if (number := tags.get(JOB_NUMBER)) else key
 
     def with_command(self, key: Key, command: str | None) -> Key:
-        return _replaced(key, self.columns.index(_COMMAND), command)
+        index = self.columns.index(_COMMAND)
+        return (*key[:index], command, *key[index + 1 :])
 
 
-def _replaced(key: Key, index: int, value: str | None) -> Key:
-    return (*key[:index], value, *key[index + 1 :])
-
-
-def parse_grouping(reader: Reader, by: str, run_tags: RunTags) -> Grouping:
+def parse_grouping(reader: Reader, by: str, run_tags: RunTags, derived: DerivedNames) -> Grouping:
     """Takes names that are separated by commas. A name that is given twice counts once."""
     names = [name for each in by.split(",") if (name := each.strip())]
     reader.refuse_hidden(names)
@@ -69,10 +66,10 @@ def parse_grouping(reader: Reader, by: str, run_tags: RunTags) -> Grouping:
         names = [by]  # a tag of the user's can have a comma in its name
     if not names:
         raise UsageError(f"--by {printable(by)}: name a grouping, such as user or job.")
-    return Grouping(dict(_part(name, run_tags) for name in names), run_tags)
+    return Grouping(dict(_part(name, derived) for name in names), run_tags)
 
 
-def _part(name: str, run_tags: RunTags) -> tuple[str, Sequence[Column]]:
+def _part(name: str, derived: DerivedNames) -> tuple[str, Sequence[Column]]:
     """Returns a grouping's name in the output, and its columns."""
     if name.lower() in GROUPINGS:
         return name.lower(), GROUPINGS[name.lower()]
@@ -80,7 +77,6 @@ def _part(name: str, run_tags: RunTags) -> tuple[str, Sequence[Column]]:
         raise UsageError(
             f"--by {name}: time is booked by whole GPUs and their owners. Try --by job."
         )
-    if (tag := run_tags.tag_for(name, f"--by {printable(name)}")) is None:
-        return GROUP, [UNIX_GROUP]
-    name = name if tag == "job_account" else tag
+    tag = derived.tag_for(name, f"--by {printable(name)}")
+    name = name if tag == "job_account" else _DERIVED.get(tag, tag)
     return name, [Column(name, tag)]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from gpumon.accounting.prices import Prices
+from gpumon.accounting.projects import NO_PROJECTS, Projects
 from gpumon.jobs.identity import RUN, is_in_step
 from gpumon.jobs.parts import PartEnding
 from gpumon.jobs.stored_verdict import parse_verdict
@@ -37,6 +38,7 @@ from gpumon.queries.job_samples import own_period, read_samples, step_of
 from gpumon.queries.own_holders import cap_memory, own_holders, shares_holders
 from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.sources.system import user_name
+from gpumon.queries.projects import ProjectRule, job_tags
 from gpumon.storage.reader import Reader
 
 NO_READINGS = "No readings of its GPUs are stored."
@@ -48,7 +50,7 @@ _SHARED_HOLDER = (
 RUN_SLACK_SECONDS = 30  # a job may be this much longer than its run and still be only that run
 
 
-def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSummary:
+def read_job(reader: Reader, name: str, now_ns: int, prices: Prices, projects: Projects = NO_PROJECTS) -> RunSummary:
     """`name` is any ID of the job, its name, or `last`. Raises NoSuchJob."""
     parts, others = find_job(reader, name, now_ns)
     prices = prepare_pricing(reader, parts, prices)
@@ -63,7 +65,8 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices) -> RunSumma
     trace.add_events(read_faults(reader, parts, period))
     run_end = _end_of_only_run(parts, row, period)
     trace.resources = read_resources(reader, parts, run_end)
-    summary = summarise(_run(parts, row, period), trace, None if trace.has_readings else (), prices)
+    project = ProjectRule(reader, period, projects).of(job_tags(parts), period.start_ns)
+    summary = summarise(_run(parts, row, period)._replace(project=project), trace, None if trace.has_readings else (), prices)
     listed, use = with_listed_totals(summary.total, row), row.whole.utilization_percent
     lack: str | None = NO_READINGS
     if row.state == RUNNING and drops_points_before(reader.where({"host": row.hosts}), now_ns):

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from gpumon.accounting.amounts import Amounts, is_booked
 from gpumon.jobs.identity import PROGRAM, RUN
+from gpumon.jobs.parts import FIRST
+from gpumon.model.catalogue import JOB_PART
 from gpumon.model.points import Point
 from gpumon.queries.grouping import Grouping
 from gpumon.queries.job_part import JobPart
@@ -30,6 +32,9 @@ from gpumon.queries.totals import (
     tagged_job,
     users_use,
 )
+from gpumon.storage.reader import Reduce
+
+MAX_PARTS_READ_WHOLE = 3000
 
 Named = dict[str, str | None]  # the values of some tags, by name
 
@@ -43,17 +48,23 @@ def read_job_holders(
     plan: RollupPlan, question: Question, by: Sequence[str], boards: Sequence[Point]
 ) -> Holders:
     """Returns the holders' totals by the tags in `by`. `boards` must have been read before."""
-    readers, grouping, query, _ = question
+    readers, grouping, query = question.readers, question.grouping, question.record
+    only_runs = _reads_only_tagged_runs(question, plan)
+    record = readers.boards.where({"part_has_tags": ["1"]} if only_runs else {})
     # The parts are asked for first, so that they are decoded while the server reads the rest.
-    recorded, use = read_parts(readers.boards, plan.period), users_use(plan, readers.holders)
-    slices = PartSlices(readers.boards, plan.slices)
+    recorded, use = read_parts(record, plan.period), users_use(plan, readers.holders)
+    slices = PartSlices(record, plan.slices)
     parts = list(filter(_is_in_ledger, recorded))
     users: defaultdict[Key, Amounts] = defaultdict(Amounts)
     use_by_slice: defaultdict[str | None, Amounts] = defaultdict(Amounts)
     for each in use:
         users[each.tag("user"), each.tag(SLICE)].add(each.fields)
         use_by_slice[each.tag(SLICE)].add(each.fields)
-    hosts = _hosts_with_remainder(parts, boards)
+    if only_runs:
+        parts = [part for part in parts if _has_tags_that_count(part, question)]
+        hosts = {board.tag("host") or "" for board in boards}
+    else:
+        hosts = _hosts_with_remainder(parts, boards)
     remainder = _Remainder(plan, question, by, boards, hosts)
     totals = _Totals(query, by, None if query.is_filter else use_by_slice)
     for part, job in _with_jobs(parts, query, grouping):
@@ -69,7 +80,29 @@ def read_job_holders(
                 totals.add(tags | {SLICE: name}, amounts, is_recorded=True)
     for tags, amounts in remainder.take():
         totals.add(tags, amounts, is_recorded=False)
-    return totals.holders._replace(has_time_without_record=bool(hosts))
+    return totals.holders._replace(has_time_without_record=bool(hosts) and not only_runs)
+
+
+def _reads_only_tagged_runs(question: Question, plan: RollupPlan) -> bool:
+    """With many jobs, that is much faster. But what is left beside such a run has no utilization.
+
+    So it is not done for a report that a release up to 0.3 could have made.
+    """
+    if question.grouping.is_by_job or question.record.job is not None:
+        return False
+    begun = question.readers.boards.where({"part_snapshot": [FIRST]})
+    counts = begun.parts(JOB_PART, {"parts": Reduce("count", "part_id")}, plan.period, [])
+    if sum(each.fields.get("parts", 0) for each in counts) <= MAX_PARTS_READ_WHOLE:
+        return False
+    return question.derived.has_project or question.derived.rule.has_only_new_data
+
+
+def _has_tags_that_count(part: JobPart, question: Question) -> bool:
+    names = {name for name, _ in part.run_tags if name in question.record.run_tags}
+    rule = question.derived.rule
+    if question.derived.has_project and rule.scheduler_project(dict(part.owner)):
+        names.discard(rule.tag)
+    return bool(names)
 
 
 class _Remainder:

@@ -47,6 +47,7 @@ class JobRow(NamedTuple):
     exit_status: int | None
     verdict_codes: tuple[str, ...]
     is_id_reused: bool = False  # a later job has the same ID
+    project: str | None = None  # only `list_jobs` gives it
 
     @property
     def reference(self) -> str:

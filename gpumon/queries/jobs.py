@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.amounts import Amounts
 from gpumon.accounting.prices import Prices
+from gpumon.accounting.projects import NO_PROJECTS, Projects
 from gpumon.jobs.findings import kinds
 from gpumon.jobs.identity import SCHEDULER
 from gpumon.jobs.parts import FIRST, LAST
@@ -20,7 +21,8 @@ from gpumon.queries.job_part import JobPart
 from gpumon.queries.job_prices import prepare_pricing
 from gpumon.queries.job_rows import ID_REUSE_NS, RUNNING, JobRow, into_jobs, job_row
 from gpumon.queries.parts import find_jobs, parts_of_jobs, read_parts, whole_or_unknown
-from gpumon.queries.selection import Selection, stored_tag, unix_group
+from gpumon.queries.projects import PROJECT, ProjectRule, job_tags
+from gpumon.queries.selection import Selection, billed_group, stored_tag
 from gpumon.storage.reader import Reader
 
 SORTS: dict[str, Callable[[JobRow], float | None]] = {
@@ -48,23 +50,32 @@ def list_jobs(
     prices: Prices,
     sort: str,
     verdicts: Collection[str] = (),
+    projects: Projects = NO_PROJECTS,
 ) -> JobList:
     """Returns each job that ran at any time in the period, with all that it used and the part
     that it used in the period. With `verdicts`, a job must have one of these codes.
+
+    A job's project is that of its first moment in the period. A filter takes any that it had then.
     """
+    tags = dict(selection.tags)
+    wanted_projects = tags.pop(PROJECT, None)
     with reader.snapshot() as store:
         period = aligned_to_rollups(store, period)
         of_events = store.begin(lambda: list(_event_parts(store, period, now_ns)))
         parts = [*_recorded_parts(store, period, now_ns), *of_events()]
-        is_selected = _filter(store, selection, parts)
+        is_selected = _filter(store, selection._replace(tags=tags), parts)
         prices = prepare_pricing(store, parts, prices, period)
+    rule = ProjectRule(reader, period, projects)
     rows, jobs = [], into_jobs(parts)
     del parts, of_events  # each job's parts are freed as soon as it has its row
     for job, later in pairwise(chain(jobs, [None])):  # the jobs of one ID come in a row
         if job and any(map(is_selected, job)):
             row = job_row(job, prices, now_ns)
-            if later and later[0].id == job[0].id:
-                row = row._replace(is_id_reused=True)
+            own = rule.all_of(job_tags(job), _time_in(period, row))
+            if wanted_projects is not None and not any(each in wanted_projects for each in own):
+                continue
+            is_id_reused = later is not None and later[0].id == job[0].id
+            row = row._replace(is_id_reused=is_id_reused, project=own[0])
             if _ran_in(period, job, row) and (not verdicts or _has_verdict(row, verdicts)):
                 rows.append(row)
     value_of = SORTS[sort]
@@ -87,6 +98,11 @@ def _has_verdict(job: JobRow, codes: Collection[str]) -> bool:
     # The outcome `failed` is only for a failure with no finding, but users mean every failure.
     is_failure = "failed" in codes and bool(job.exit_status)
     return is_failure or any(code in codes for code in job.verdict_codes)
+
+
+def _time_in(period: Period, job: JobRow) -> Period:
+    end_ns = job.start_ns + round(job.duration_seconds * SECOND)
+    return Period(max(period.start_ns, job.start_ns), min(period.end_ns, end_ns))
 
 
 def _ran_in(period: Period, parts: Sequence[JobPart], row: JobRow) -> bool:
@@ -174,7 +190,7 @@ def _filter(
             "host": [part.host],
             "model": [part.model],
             "gpu": gpus,
-            **({None: [unix_group(part.label("user"))]} if None in wanted else {}),
+            **({None: [billed_group(dict(part.owner))]} if None in wanted else {}),
         }
         return (
             all(not {*values}.isdisjoint(known.get(tag, ())) for tag, values in wanted.items())

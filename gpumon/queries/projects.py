@@ -30,7 +30,7 @@ from gpumon.storage.reader import Reader, Reduce
 
 PROJECT = "project"
 _NEW_TAGS = (GROUP_TAG, PROJECT_TAG)
-_NAMELESS_USERS = ("unknown", "hidden")  # they have neither of the new tags in any release
+NAMELESS_USERS = ("unknown", "hidden")  # they have neither of the new tags in any release
 _HELD = {"seconds": Reduce("sum", "held_seconds")}
 
 Named = Mapping[str, str | None]  # the values of some tags
@@ -40,20 +40,21 @@ class ProjectRule:
     """The projects in one period of one store. Nothing is read until a method needs it."""
 
     def __init__(self, reader: Reader, period: Period, projects: Projects = NO_PROJECTS) -> None:
-        self._reader, self._period, self.projects = reader, period, projects
+        self._reader = reader.without_filter("host")  # a filter must not change a project
+        self._period, self.projects = period, projects
 
     def of(self, tags: Named, time_ns: int) -> str | None:
         """Takes the `source_tags` of a holder, in which a run's tag has replaced the daemon's."""
-        own = self._scheduler_project(tags) or tags.get(self.tag)
+        own = self.scheduler_project(tags) or tags.get(self.tag)
         return own or self.projects.of(tags.get("user"), time_ns)
 
     def of_part(self, part: JobPart, time_ns: int) -> str | None:
         return self.of(job_tags([part]), time_ns)
 
-    def all_of(self, tags: Named, period: Period) -> set[str | None]:
-        """Returns each project that a holder with these tags has had in the period."""
+    def all_of(self, tags: Named, period: Period) -> list[str | None]:
+        """Returns each project that a holder with these tags had in the period, oldest first."""
         changes = self.projects.changes(period, tags.get("user") or "")
-        return {self.of(tags, time_ns) for time_ns in (period.start_ns, *changes)}
+        return [self.of(tags, time_ns) for time_ns in (period.start_ns, *changes)]
 
     @cached_property
     def tag(self) -> str:
@@ -70,11 +71,11 @@ class ProjectRule:
             return False
         start_ns, end_ns = hours_around(self._period)
         inner = self._user_sums(Period(start_ns + HOUR, end_ns - HOUR))
-        if any(map(self._scheduler_project, inner)):  # this is much faster than the exact answer
+        if any(map(self.scheduler_project, inner)):  # this is much faster than the exact answer
             return True
         plan = RollupPlan(self._reader, aligned_to_rollups(self._reader, self._period))
         holders = _named(plan.parts(self._reader, PROCESS, _HELD, self._scheduler_tags))
-        return any(map(self._scheduler_project, holders))
+        return any(map(self.scheduler_project, holders))
 
     @cached_property
     def has_only_new_data(self) -> bool:
@@ -82,7 +83,7 @@ class ProjectRule:
         holders = self._user_sums(hours_around(self._period))
         return bool(holders) and not any(map(_is_released, holders))
 
-    def _scheduler_project(self, tags: Named) -> str | None:
+    def scheduler_project(self, tags: Named) -> str | None:
         if confirmed := tags.get(PROJECT_TAG):
             return None if confirmed == NO_SCHEDULER_PROJECT else confirmed
         released = tags.get("job_account") or tags.get("pod_namespace")
@@ -151,7 +152,7 @@ def _project_tags(tags: Tags) -> Tags:
 
 
 def _is_released(holder: Named) -> bool:
-    return holder.keys().isdisjoint(_NEW_TAGS) and holder.get("user") not in _NAMELESS_USERS
+    return holder.keys().isdisjoint(_NEW_TAGS) and holder.get("user") not in NAMELESS_USERS
 
 
 def _named(points: Iterable[Point]) -> list[Named]:

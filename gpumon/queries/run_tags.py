@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from gpumon.jobs.parts import CHANGE, FIRST, RUN_SLOT
-from gpumon.model.catalogue import JOB_PART
+from gpumon.model.catalogue import GROUP_TAG, JOB_PART, PROJECT_TAG
 from gpumon.model.periods import Period
 from gpumon.queries.job_part import parse_run_tags
 from gpumon.queries.part_search import hours_before
@@ -14,7 +14,8 @@ from gpumon.queries.rollups import hours_around
 from gpumon.queries.selection import is_own_tag, stored_tag
 from gpumon.storage.reader import Reader
 
-_FIELDS = ("job_run_tags", "part_id", "part_ending")
+_LABELS = ("job_run_tags", GROUP_TAG, PROJECT_TAG)
+_FIELDS = (*_LABELS, "part_id", "part_ending")
 
 
 class Override(NamedTuple):
@@ -23,6 +24,7 @@ class Override(NamedTuple):
     tag: str
     runs_value: str
     daemons_value: str | None
+    is_released: bool  # a release up to 0.3 stored it
 
 
 class RunTags:
@@ -71,13 +73,14 @@ def read_overrides(reader: Reader, period: Period) -> set[Override]:
     ended = {each.fields.get("part_id") for each in before if "part_ending" in each.fields}
     snapshots = chain(
         (each for each in before if each.fields.get("part_id") not in ended),
-        tagged.where({"part_snapshot": [FIRST, CHANGE]}).rows(JOB_PART, tags, _FIELDS[:1], period),
+        tagged.where({"part_snapshot": [FIRST, CHANGE]}).rows(JOB_PART, tags, _LABELS, period),
     )
     overrides = set()
-    for series, text in {(each.tags, each.fields.get("job_run_tags")) for each in snapshots}:
+    labelled = {(each.tags, *map(each.fields.get, _LABELS)) for each in snapshots}
+    for series, text, group, project in labelled:
         if not (daemons := dict(series)).get("part_slot", "").startswith(RUN_SLOT):
             overrides |= {
-                Override(tag, value, daemons.get(tag))
+                Override(tag, value, daemons.get(tag), not (group or project))
                 for tag, value in parse_run_tags(text)
                 if is_own_tag(tag) and value != daemons.get(tag)
             }

@@ -1,18 +1,17 @@
 """Parses the filters that commands take, and applies them to a reader."""
 
-import grp
-import pwd
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from gpumon.config import parsing
-from gpumon.model.catalogue import AGENT, GPU, GPU_SUMS, OWNER_TAGS, PROCESS, PROCESS_SUMS
+from gpumon.model.catalogue import AGENT, GPU, GPU_SUMS, GROUP_TAG, OWNER_TAGS, PROCESS, PROCESS_SUMS
 from gpumon.model.errors import UsageError
 from gpumon.model.exposition import legal_name
 from gpumon.model.periods import Period
 from gpumon.model.points import printable
+from gpumon.sources.system import primary_group
 from gpumon.storage.reader import Reader
 
 JOB_TAGS = ("job_id", "pod", "container")
@@ -58,6 +57,8 @@ class FilteredReaders(NamedTuple):
     hosts: Reader  # filtered by host
     boards: Reader  # also by GPU, and by the user's own tags
     holders: Reader  # also by owner and job
+    # With a filter by group, `holders` has all the time of each user who was ever in one of them.
+    groups: Collection[str] | None = None
 
     @property
     def filters_owners(self) -> bool:
@@ -67,11 +68,12 @@ class FilteredReaders(NamedTuple):
 def filtered_readers(reader: Reader, selection: Selection, period: Period) -> FilteredReaders:
     board_filters: dict[str, Collection[str]] = {}
     owner_filters: dict[str, Collection[str]] = {}
+    groups = None
     for name, values in selection.tags.items():
         tag = stored_tag(reader, name, f"--where {printable(name)}")
         if tag is None:
-            users = _tag_values(reader, (PROCESS, PROCESS_SUMS), "user", period)
-            tag, values = "user", [user for user in users if unix_group(user) in values]
+            groups = {*values} & {*(values if groups is None else groups)}
+            tag, values = "user", _members(reader, groups, period)
         filters = owner_filters if tag in OWNER_TAGS else board_filters
         filters[tag] = {*values} & {*filters.get(tag, values)}
     hosts = reader.where({tag: board_filters[tag] for tag in ["host"] if tag in board_filters})
@@ -80,7 +82,7 @@ def filtered_readers(reader: Reader, selection: Selection, period: Period) -> Fi
     if selection.job is not None:
         tag = job_tag(holders, selection.job, period) or "job_id"
         holders = holders.where({tag: [selection.job]})
-    return FilteredReaders(hosts, boards, holders)
+    return FilteredReaders(hosts, boards, holders, groups)
 
 
 def is_own_tag(tag: str) -> bool:
@@ -114,6 +116,7 @@ def stored_tag(reader: Reader, name: str, option: str, run_tags: Iterable[str] =
         if tag == name:
             return tag
         known.append(tag)
+    known += [] if reader.hides("job") else ["project"]
     choices = printable(", ".join(sorted({*known})))
     raise UsageError(f"{option}: no such tag is stored. Give one of: {choices}.")
 
@@ -121,14 +124,13 @@ def stored_tag(reader: Reader, name: str, option: str, run_tags: Iterable[str] =
 @lru_cache(maxsize=4096)
 def unix_group(user: str | None) -> str | None:
     """Returns the user's primary group, as this machine knows it."""
-    try:
-        group_id = pwd.getpwnam(user or "").pw_gid
-    except KeyError:
-        return None
-    try:
-        return printable(grp.getgrgid(group_id).gr_name)
-    except KeyError:
-        return str(group_id)
+    group = primary_group(user or "")
+    return group and printable(group)
+
+
+def billed_group(tags: Mapping[str, str | None]) -> str | None:
+    """Returns the group that was stored with a holder. Without one, today's must do."""
+    return tags.get(GROUP_TAG) or unix_group(tags.get("user"))
 
 
 def job_tag(reader: Reader, job: str, period: Period) -> str | None:
@@ -137,6 +139,14 @@ def job_tag(reader: Reader, job: str, period: Period) -> str | None:
         if _tag_values(reader.where({tag: [job]}), (PROCESS, PROCESS_SUMS), tag, period):
             return tag
     return None
+
+
+def _members(reader: Reader, groups: Collection[str], period: Period) -> set[str]:
+    users, billed = (
+        _tag_values(view, (PROCESS, PROCESS_SUMS), "user", period)
+        for view in (reader, reader.where({GROUP_TAG: groups}))
+    )
+    return billed | {user for user in users if unix_group(user) in groups}
 
 
 def _filtered_by_gpus(reader: Reader, gpus: Collection[str], period: Period) -> Reader:

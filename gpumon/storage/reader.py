@@ -127,6 +127,12 @@ class Reader(ABC):
             view.filters[tag] = self.filters.get(tag, wanted) & wanted
         return view
 
+    def without_filter(self: View, tag: str) -> View:
+        """Returns a view that takes any value of this tag."""
+        view = copy.copy(self)
+        view.filters = {name: values for name, values in self.filters.items() if name != tag}
+        return view
+
     def having(self, field: str, *texts: str) -> "Reader":
         """Returns a view of the raw points that have one of these texts in this field."""
         view = copy.copy(self)

@@ -74,6 +74,8 @@ def how_it_ended(run: Run) -> str:
 def run_details(run: Run) -> str:
     """Returns the run's ID, name, user, host, start, wait and tags in one line."""
     parts = [f"ID {run.id}", run.name, run.user, run.account and f"account {run.account}"]
+    if run.project not in (None, run.account, dict(run.tags).get("project")):
+        parts.append(f"project {run.project}")
     parts += [run.host and f"on {run.host}", f"from {local_time(run.start_ns)}"]
     if run.waited_seconds:
         parts.append(f"after a wait of {duration(run.waited_seconds)}")

@@ -19,6 +19,7 @@ from gpumon.sampling.pipeline import Pipeline
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.storage.ownerless import OwnerlessReader
+from gpumon.storage.reader import OwnersHidden
 from gpumon.views.json_shapes import as_json, report_shape
 from tests.queries.eventful_host import Job, readings
 from tests.stores import Store, at
@@ -201,5 +202,5 @@ def test_hidden_owners_hide_the_runs_tags(tmp_path):
     with pytest.raises(UsageError) as refusal:
         report(store, "team", hides_owners=True)
     assert "project" not in str(refusal.value)
-    with pytest.raises(UsageError):
+    with pytest.raises(OwnersHidden):
         report(store, "project", hides_owners=True)

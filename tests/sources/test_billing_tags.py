@@ -18,6 +18,7 @@ from tests.ticks import tick_at
 
 ME = pwd.getpwuid(os.getuid())
 MY_GROUP = grp.getgrgid(ME.pw_gid).gr_name
+NO_PROJECT = {PROJECT_TAG: NO_SCHEDULER_PROJECT}
 IN_JOB = "0::/system.slice/slurmstepd.scope/job_9/step_0"
 IN_OWN_SERVICE = "0::/user.slice/user-7.slice/user@7.service/slurmstepd.scope/job_9"
 
@@ -58,7 +59,7 @@ def test_only_a_known_user_has_a_group_and_no_owners_stores_none(proc):
     proc.add(51)
     owners = Owners(proc.root)
     assert wait_for(lambda: resolve(owners, 50)[0].get(GROUP_TAG)) == MY_GROUP
-    assert resolve(owners, 51)[0].keys() == {"user", "command"}
+    assert resolve(owners, 51)[0] == {"user": "61234", "command": "job", **NO_PROJECT}
     points = owners.resolve([Point(PID, GPU_0, {"pid": 50}, 0)], {GPU_0}, tick_at(0))
     (hidden,) = by_owner(points, anonymous=True)
     assert dict(hidden.tags).keys() == {"gpu", "user", "command"}
@@ -69,7 +70,7 @@ def test_a_slow_directory_delays_only_the_group(proc, monkeypatch):
     monkeypatch.setattr(groups, "primary_group", lambda _: may_answer.wait() and "optics")
     proc.add(50, uid=ME.pw_uid)
     owners = Owners(proc.root)
-    assert resolve(owners, 50)[0] == {"user": ME.pw_name, "command": "job"}
+    assert resolve(owners, 50)[0] == {"user": ME.pw_name, "command": "job", **NO_PROJECT}
     may_answer.set()
     assert wait_for(lambda: resolve(owners, 50)[0].get(GROUP_TAG)) == "optics"
 

@@ -176,7 +176,8 @@ def test_in_a_container_a_namesake_is_not_charged_and_used_memory_is_not_free(
 def test_job_container_and_pod_come_from_the_cgroup(tmp_path, cgroup, expected):
     proc = Proc(tmp_path)
     proc.add(50, cgroup=cgroup)
-    assert resolve(Owners(proc.root), 50)[0] == {"user": "61234", "command": "job"} | expected
+    owner = {"user": "61234", "command": "job", PROJECT_TAG: "(none)"}
+    assert resolve(Owners(proc.root), 50)[0] == owner | expected
 
 
 def test_a_job_id_is_found_in_the_step_daemons_title(tmp_path):

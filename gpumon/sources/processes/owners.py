@@ -91,9 +91,8 @@ class _Process:
         self.fixed_fields = self._own_fields | dict(array_id) | launch
 
     def set_group(self, group: str | None) -> None:
-        if group != self.group:
-            self.group = group
-            self.set_names(self.job_names, self.pod_names, self.launch)
+        self.group = group
+        self.set_names(self.job_names, self.pod_names, self.launch)
 
     def _scheduler_project(self) -> str | None:
         """Returns squeue's account or the pod's namespace, and never what the environment says."""
@@ -104,7 +103,8 @@ class _Process:
         )
         if account and is_confirmed:
             return account
-        return dict(self.pod_names).get("pod_namespace") or (account and NO_SCHEDULER_PROJECT)
+        none = NO_SCHEDULER_PROJECT if account or not self.group else None
+        return dict(self.pod_names).get("pod_namespace", none)
 
     def _fields_at_first_sight(self, boot_seconds: float) -> Fields:
         environment, membership = self.environment, self.membership
