@@ -85,7 +85,7 @@ def _line(row: Row) -> _Line:
 
 
 def _in_a_row(lines: list[_Line]) -> list[_Line]:
-    """Sorts one user's lines. If the file has no last days, each line ends where the next begins."""
+    """Sorts one user's lines. In a file with no last days, each ends where the next begins."""
     lines = sorted(lines, key=lambda line: line.first_day)
     for index, (line, later) in enumerate(pairwise(lines)):
         if not line.row.has("until") and line.first_day < later.first_day:

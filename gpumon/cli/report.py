@@ -29,8 +29,8 @@ from gpumon.model.errors import UsageError, log
     "--by",
     metavar="WHAT",
     multiple=True,
-    shell_complete=completes("user", "job", "gpu", "host", "group", "account"),
-    help="user, job, gpu, host, group, account or any tag; several as A,B. Default: user.",
+    shell_complete=completes("user", "project", "job", "gpu", "host", "group", "account"),
+    help="user, project, job, gpu, host, group, account or a tag; several as A,B. Default: user.",
 )
 @click.option(
     "--demand", is_flag=True, help="Say whether more GPUs would help. Default period: 28 days."
@@ -75,6 +75,7 @@ def command(
         return
 
     from gpumon.accounting.prices import prices_of
+    from gpumon.accounting.projects import read_projects
     from gpumon.commands.store import ask
     from gpumon.queries.report import POINTS_MISSING, build_report
     from gpumon.views import csv_tables, json_shapes, report_text
@@ -86,8 +87,11 @@ def command(
     rows = options["rows"] or DEFAULT_ROWS
     period = period_from(options)
     request = (period, by, prices_of(settings), bool(html), selection_from(options))
+    every, projects = options["every"], read_projects(settings.projects)
     report, simulated_note = ask(
-        settings, period, lambda reader: build_report(reader, *request, every=options["every"])
+        settings,
+        period,
+        lambda reader: build_report(reader, *request, every=every, projects=projects),
     )
     if not (as_json or as_csv or html):
         print_view(report_view(report, simulated_note, rows))

@@ -72,12 +72,16 @@ class DerivedNames:
                 continue
             if GROUP_KEY in keys and not tags[GROUP_TAG] and tags["user"] not in NAMELESS_USERS:
                 self.notes.add(_TODAYS_GROUP)
-            if (total := groups.setdefault(key := tuple(map(tags.get, by)), amounts)) is not amounts:
+            if (
+                total := groups.setdefault(key := tuple(map(tags.get, by)), amounts)
+            ) is not amounts:
                 total.include(amounts)
             if values in found.lacking_energy:
                 lacking_energy.add(key)
         use = None if self.filters else found.use_by_slice
-        return found._replace(tags=by, amounts=groups, lacking_energy=lacking_energy, use_by_slice=use)
+        return found._replace(
+            tags=by, amounts=groups, lacking_energy=lacking_energy, use_by_slice=use
+        )
 
     def _sources(self, name: str) -> Sequence[str]:
         if name == PROJECT_KEY:

@@ -36,9 +36,9 @@ from gpumon.queries.job_rows import (
 )
 from gpumon.queries.job_samples import own_period, read_samples, step_of
 from gpumon.queries.own_holders import cap_memory, own_holders, shares_holders
+from gpumon.queries.projects import ProjectRule, job_tags
 from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.sources.system import user_name
-from gpumon.queries.projects import ProjectRule, job_tags
 from gpumon.storage.reader import Reader
 
 NO_READINGS = "No readings of its GPUs are stored."
@@ -50,7 +50,9 @@ _SHARED_HOLDER = (
 RUN_SLACK_SECONDS = 30  # a job may be this much longer than its run and still be only that run
 
 
-def read_job(reader: Reader, name: str, now_ns: int, prices: Prices, projects: Projects = NO_PROJECTS) -> RunSummary:
+def read_job(
+    reader: Reader, name: str, now_ns: int, prices: Prices, projects: Projects = NO_PROJECTS
+) -> RunSummary:
     """`name` is any ID of the job, its name, or `last`. Raises NoSuchJob."""
     parts, others = find_job(reader, name, now_ns)
     prices = prepare_pricing(reader, parts, prices)
@@ -66,7 +68,12 @@ def read_job(reader: Reader, name: str, now_ns: int, prices: Prices, projects: P
     run_end = _end_of_only_run(parts, row, period)
     trace.resources = read_resources(reader, parts, run_end)
     project = ProjectRule(reader, period, projects).of(job_tags(parts), period.start_ns)
-    summary = summarise(_run(parts, row, period)._replace(project=project), trace, None if trace.has_readings else (), prices)
+    summary = summarise(
+        _run(parts, row, period)._replace(project=project),
+        trace,
+        None if trace.has_readings else (),
+        prices,
+    )
     listed, use = with_listed_totals(summary.total, row), row.whole.utilization_percent
     lack: str | None = NO_READINGS
     if row.state == RUNNING and drops_points_before(reader.where({"host": row.hosts}), now_ns):

@@ -185,7 +185,8 @@ class _Record:
 
     def _add_hours_progress(self, parts: Mapping[PartKey, JobPart], period: Period) -> None:
         fields = _PROGRESS_FIELDS
-        view = self._reader.without_texts().without_filter("part_has_tags")  # only snapshots have it
+        # Only snapshots have the labels and this tag.
+        view = self._reader.without_texts().without_filter("part_has_tags")
         view = view.where({"host": {host for host, _ in parts}})
         newest = view.newest(JOB_PROGRESS, fields, period, _SLOT_TAGS)
         updated = _take_progress(parts, newest)

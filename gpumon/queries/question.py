@@ -56,7 +56,9 @@ class Question(NamedTuple):
         return self.readers.holders.where({**self.record.filters, **derived, **job})
 
 
-def parse_question(reader: Reader, period: Period, by: str, selection: Selection, projects: Projects = NO_PROJECTS) -> Question:
+def parse_question(
+    reader: Reader, period: Period, by: str, selection: Selection, projects: Projects = NO_PROJECTS
+) -> Question:
     run_tags = RunTags(reader, period)
     derived = DerivedNames(reader, ProjectRule(reader, period, projects), run_tags)
     grouping = parse_grouping(reader, by, run_tags, derived)
@@ -85,4 +87,6 @@ def parse_question(reader: Reader, period: Period, by: str, selection: Selection
     record = RecordQuery(heeded, changed, job)
     needs_record = bool(record.run_tags) or job is not None
     needs_record = needs_record or (grouping.is_by_job and has_record(reader))
-    return Question(FilteredReaders(hosts, boards, holders), grouping, record, needs_record, derived)
+    return Question(
+        FilteredReaders(hosts, boards, holders), grouping, record, needs_record, derived
+    )

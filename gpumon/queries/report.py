@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.amounts import is_booked
 from gpumon.accounting.prices import Prices
+from gpumon.accounting.projects import NO_PROJECTS, Projects
 from gpumon.model.calendar import Every
 from gpumon.model.catalogue import GPU_TAGS
 from gpumon.model.errors import Failure
@@ -23,7 +24,6 @@ from gpumon.queries.coverage import (
 )
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.every import PeriodUsage, period_tables, periods_of, with_sums_of
-from gpumon.queries.grouping import UNIX_GROUP
 from gpumon.queries.health import BoardRank, rank_boards
 from gpumon.queries.job_holders import read_job_holders
 from gpumon.queries.no_data import NothingRecorded, why_empty
@@ -105,6 +105,7 @@ def build_report(
     selection: Selection | None = None,
     *,
     every: Every | None = None,
+    projects: Projects = NO_PROJECTS,
 ) -> Report:
     """Builds the report, and starts again if roll-ups arrive while it reads."""
     prices = prices.within(asked)
@@ -114,9 +115,11 @@ def build_report(
     for _ in range(MAX_ATTEMPTS):
         # Without a snapshot, the holders' totals could be newer than the boards' totals.
         with reader.snapshot() as snapshot:
-            question = parse_question(snapshot, asked, by, selection or Selection())
+            question = parse_question(snapshot, asked, by, selection or Selection(), projects)
             hosts = question.readers.hosts
-            plan = RollupPlan.of_slices(hosts, cut_into_slices(hosts, asked, cuts))
+            plan = RollupPlan.of_slices(
+                hosts, cut_into_slices(hosts, asked, [*cuts, *question.derived.cuts(asked)])
+            )
             report = _report(question, plan, prices, with_charts, periods)
             if plan.is_outdated():
                 continue
@@ -168,7 +171,11 @@ def _report(
     host_count = len({board.tag("host") for board in boards})
     if silent:
         notes.insert(0, silence_note(silent))
-    notes[:0] = [*_ledger_notes(boards, table, charged), *filter(None, [reader.remark])]
+    notes[:0] = [
+        *_ledger_notes(boards, table, charged),
+        *sorted(question.derived.notes),
+        *filter(None, [reader.remark]),
+    ]
     if holders.has_time_without_record:
         notes.append(_NO_RECORD)
     if doubtful_seconds:
@@ -202,12 +209,14 @@ def _read_holders(
     prices: Prices,
 ) -> Holders:
     tags = [*usage.holder_tags(question.grouping, boards, prices, question.filters_owners), SLICE]
+    sources, readers = question.derived.source_tags(tags), question.readers
     if question.needs_record:
-        return read_job_holders(plan, question, tags, boards)
-    if question.has_whole_gpu_rows:
-        reader = question.readers.holders
-        return Holders(tags, read_holders_of_boards(plan, reader, tags, sliced_boards))
-    return Holders(tags, read_holders(plan, question.readers, tags))
+        found = read_job_holders(plan, question, sources, boards)
+    elif question.has_whole_gpu_rows:
+        found = Holders(tags, read_holders_of_boards(plan, readers.holders, tags, sliced_boards))
+    else:
+        found = Holders(sources, read_holders(plan, readers, sources))
+    return question.derived.regroup(found, tags)
 
 
 def _host_events(question: Question, period: Period, boards: Sequence[Point]) -> Iterator[Point]:
@@ -246,7 +255,5 @@ def _ledger_notes(boards: Sequence[Point], table: UsageTable, prices: Prices) ->
         )
     if table.has_missing_holders:
         yield _MISSING_HOLDERS
-    if UNIX_GROUP in table.grouping.columns:
-        yield "A user's group is their primary one, as this machine knows it today."
     if prices.are_set and table.total.cost is None:
         yield prices.why_unknown(board.tag("model") for board in boards)

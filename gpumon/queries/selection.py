@@ -6,7 +6,15 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from gpumon.config import parsing
-from gpumon.model.catalogue import AGENT, GPU, GPU_SUMS, GROUP_TAG, OWNER_TAGS, PROCESS, PROCESS_SUMS
+from gpumon.model.catalogue import (
+    AGENT,
+    GPU,
+    GPU_SUMS,
+    GROUP_TAG,
+    OWNER_TAGS,
+    PROCESS,
+    PROCESS_SUMS,
+)
 from gpumon.model.errors import UsageError
 from gpumon.model.exposition import legal_name
 from gpumon.model.periods import Period

@@ -27,7 +27,7 @@ _JOB_COLUMNS = (
     *("duration_seconds", "gpu_hours", "idle_gpu_hours", "utilization_percent"),
     *("peak_memory_bytes", "energy_kwh", "cost", "exit_status", "verdict", "verdict_codes"),
     *(f"in_period_{name}" for name in ("gpu_hours", "idle_gpu_hours", "energy_kwh", "cost")),
-    *("since", "until", "format_version"),
+    *("since", "until", "format_version", "project"),
 )
 _LOG_COLUMNS = ("host", "gpu", "id", "model", "reading", "samples", "min", "mean", "max")
 
