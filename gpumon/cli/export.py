@@ -1,6 +1,5 @@
 """gpumon export."""
 
-import contextlib
 from typing import Any
 
 import click
@@ -29,10 +28,10 @@ from gpumon.model.catalogue import GPU, STORED
 @settings_options("demo", *READ_OPTIONS)
 def command(measurement: str, **options: Any) -> None:
     """Print the raw points of a period, oldest first, as CSV in gpumon's log format."""
+    from gpumon.commands.store import opened_store
     from gpumon.queries.export import export
-    from gpumon.storage.choice import open_reader
     from gpumon.views.csv_tables import export_csv
 
     settings, period = settings_from(options), period_from(options)
-    with contextlib.closing(open_reader(settings, period=period)) as reader:
+    with opened_store(settings, period) as (reader, _):
         print_text(export_csv(export(reader, measurement, period, selection_from(options))))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from gpumon.config.demo_settings import without_real_lab
 from gpumon.config.logging import log_to_stderr
 from gpumon.config.parsing import tag_pairs
 from gpumon.config.periods import parse_period
@@ -74,9 +75,11 @@ def settings_from(
         raise UsageError(f"--tag: {error}.") from None
     given = {name: value for name, value in options.items() if name in OPTIONS}
     settings = load_settings(given, pairs, options.get("env_file"), argument_name)
-    settings.refuse_mistakes(*(name for name in given if name not in can_do_without))
     quiet_level = logging.WARNING if settings.quiet else logging.INFO
     log.setLevel(logging.DEBUG if settings.debug else quiet_level)
+    if "demo" in options:
+        settings = without_real_lab(settings)
+    settings.refuse_mistakes(*(name for name in given if name not in can_do_without))
     for key, value in settings.tags if tags is not None else ():
         if "://" in value:
             log.warning("The tag %s holds a URL, which all who read the points will see.", key)

@@ -6,6 +6,7 @@ from gpumon.queries.fleet import HostNow, only_gpus
 from gpumon.queries.health import with_silence_reason
 from gpumon.views import json_shapes
 from gpumon.views.json_shapes import Shape
+from gpumon.views.json_shapes.demand import demand_shape
 from gpumon.web import parameters
 from gpumon.web.errors import HttpError, bad_request, not_found
 from gpumon.web.query_service import QueryService, too_many_rows
@@ -41,8 +42,14 @@ def blueprint(queries: QueryService) -> Blueprint:
 
     @routes.get("/report")
     def report() -> Response:
-        parameters.reject_unknown(*parameters.FILTERS, "by")
-        return _json(json_shapes.report_shape(queries.report()[0], is_simulated))
+        parameters.reject_unknown(*parameters.FILTERS, "by", "every")
+        report, _ = queries.report(with_charts=False)
+        return _json(json_shapes.report_shape(report, is_simulated))
+
+    @routes.get("/demand")
+    def demand() -> Response:
+        parameters.reject_unknown(*parameters.PERIOD, *parameters.BOARD_FILTERS)
+        return _json(demand_shape(queries.demand()[0], is_simulated))
 
     @routes.get("/jobs")
     def jobs() -> Response:
@@ -50,7 +57,9 @@ def blueprint(queries: QueryService) -> Blueprint:
         (rows, count, period), _ = queries.jobs()
         if count > len(rows):
             raise too_many_rows(count, "jobs")
-        return _json(json_shapes.jobs_shape(rows, period, is_simulated, queries.prices.currency))
+        return _json(
+            json_shapes.jobs_shape(rows, period, is_simulated, queries.files.prices().currency)
+        )
 
     @routes.get("/job/<name>")
     def job(name: str) -> Response:

@@ -11,7 +11,9 @@ class HttpError(Failure):
 
     def __init__(self, status: HTTPStatus, title: str, text: str) -> None:
         # Errors shared with the commands name an option. Here that option is a URL parameter.
-        super().__init__(re.sub(r"--(since|until|by|where|gpus|hostname)\b", r'"\1"', text))
+        super().__init__(
+            re.sub(r"--(period|since|until|every|by|where|gpus|hostname)\b", r'"\1"', text)
+        )
         self.status, self.title = status, title
 
 

@@ -4,24 +4,22 @@ import time
 from collections.abc import Callable
 from datetime import tzinfo
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from flask import Blueprint, Response, request
 
 from gpumon.model.periods import TimeForm, local_time, viewer_zone
 from gpumon.queries.fleet import HostNow
-from gpumon.views import csv_tables
-from gpumon.views.html import fleet, health, host, jobs, report, run
+from gpumon.views.html import fleet, health, host, jobs, run
 from gpumon.views.html.links import Address
 from gpumon.views.html.page import render_served
-from gpumon.web import parameters
+from gpumon.web import parameters, usage
 from gpumon.web.cache import Cache
-from gpumon.web.errors import HttpError
-from gpumon.web.query_service import FLEET_SECONDS, MAX_ROWS, OTHER_SECONDS, QueryService
+from gpumon.web.errors import HttpError, owners_hidden
+from gpumon.web.query_service import FLEET_SECONDS, OTHER_SECONDS, QueryService
 
 RENDERED_SECONDS, MAX_RENDERED = 1.0, 20
-DEFAULT_ROWS = 100
 
 Values = tuple[dict[str, Any], int]  # a template's values, and the time at which they were read
 
@@ -42,18 +40,15 @@ def _host(queries: QueryService) -> Values:
 
 def _jobs(queries: QueryService) -> Values:
     (rows, count, period), time_ns = queries.jobs()
-    return jobs.jobs_values(rows[: _row_limit()], count, period, queries.prices), time_ns
+    return jobs.jobs_values(
+        rows[: parameters.row_limit()], count, period, queries.files.prices()
+    ), time_ns
 
 
 def _job(queries: QueryService) -> Values:
     names = [*parameters.texts("id"), *parameters.texts("other")] or [parameters.required("id")]
     jobs, time_ns = queries.named_jobs(names)
     return run.comparison_values(jobs) if jobs[1:] else run.served_job_values(*jobs), time_ns
-
-
-def _usage(queries: QueryService) -> Values:
-    usage, time_ns = queries.report()
-    return report.report_values(usage, None, _row_limit(), "The CSV file has all rows."), time_ns
 
 
 def _health(queries: QueryService) -> Values:
@@ -72,15 +67,21 @@ def _board(queries: QueryService) -> Values:
     return health.board_values(board, time_ns), time_ns
 
 
-# For each path: the page's title when it shows an error, and the function that reads its values.
-PAGES: dict[str, tuple[str, Callable[[QueryService], Values]]] = {
-    "": ("Fleet", _fleet),
-    "host": ("Host", _host),
-    "jobs": ("Jobs", _jobs),
-    "job": ("Job", _job),
-    "usage": ("Usage", _usage),
-    "health": ("Health", _health),
-    "board": ("Board", _board),
+class Page(NamedTuple):
+    title: str  # for when it shows an error
+    values_of: Callable[[QueryService], Values]
+    parameters: tuple[str, ...] = ()  # besides `zone`
+    needs_owners: bool = False
+
+
+PAGES = {
+    "": Page("Fleet", _fleet, ("model", "free_gib", "free")),
+    "host": Page("Host", _host, ("name", *parameters.PERIOD)),
+    "jobs": Page("Jobs", _jobs, (*parameters.FILTERS, "verdict", "sort", "rows"), True),
+    "job": Page("Job", _job, ("id", "other"), True),
+    "usage": Page("Usage", usage.usage_values, (*parameters.USAGE, "wait")),
+    "health": Page("Health", _health),
+    "board": Page("Board", _board, ("uuid",)),
 }
 
 
@@ -100,10 +101,7 @@ def blueprint(queries: QueryService) -> Blueprint:
 
     @routes.get("/usage.csv")
     def usage_csv() -> Response:
-        usage, _ = queries.report()
-        name = f"gpu-use-{local_time(usage.period.start_ns, TimeForm.DATE)}.csv"
-        headers = {"Content-Disposition": f"attachment; filename={name}"}
-        return Response("".join(csv_tables.report_csv(usage)), 200, headers, "text/csv")
+        return usage.usage_csv(queries)
 
     @routes.get("/static/style.css")
     def shared_style() -> Response:
@@ -119,21 +117,28 @@ def blueprint(queries: QueryService) -> Blueprint:
 
 def _render(queries: QueryService, path: str) -> tuple[str, int]:
     """Returns the page's HTML and its HTTP status. An HttpError is shown within the page."""
-    title, values_of = PAGES[path]
+    page = PAGES[path]
+    known = (*page.parameters, "zone")
     try:
-        (values, time_ns), error = values_of(queries), None
+        if page.needs_owners and not queries.shows_owners:
+            raise owners_hidden()
+        parameters.reject_unknown(*known)
+        (values, time_ns), error = page.values_of(queries), None
     except HttpError as raised:
-        values, time_ns, error = {"title": title, "subtitle": ""}, time.time_ns(), raised
+        values, time_ns, error = {"title": page.title, "subtitle": ""}, time.time_ns(), raised
     refresh = FLEET_SECONDS if path in ("", "health") or error else OTHER_SECONDS
     # A final page cannot change, so the browser does not refresh it.
     is_final = bool(request.args.get("until")) or path == "usage" or values.get("is_final")
     if error:
         is_final = error.status in (400, 403)
+    given = request.args.items(multi=True)
+    query = tuple((name, value) for name, value in given if value and name in known)
     text = render_served(
         f"site/{path or 'fleet'}.html",
         **values,
         error=error,
-        here=Address(path, tuple(item for item in request.args.items(multi=True) if item[1])),
+        has_unknown_parameter=not request.args.keys() <= {*known},
+        here=Address(path, query).but(wait=None),
         refresh=None if is_final else refresh,
         as_of=local_time(time_ns, TimeForm.CLOCK_SECOND_ZONE),
         zone=viewer_zone.get(),
@@ -141,10 +146,6 @@ def _render(queries: QueryService, path: str) -> tuple[str, int]:
         shows_owners=queries.shows_owners,
     )
     return text, error.status if error else 200
-
-
-def _row_limit() -> int:
-    return max(1, round(parameters.number("rows", DEFAULT_ROWS, MAX_ROWS)))
 
 
 def _zone() -> tzinfo | None:

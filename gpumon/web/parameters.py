@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Collection
+from typing import TypeVar
 
 from flask import request
 
@@ -14,7 +15,13 @@ from gpumon.web.errors import bad_request
 
 MAX_DAYS = 400
 MAX_LENGTH, MAX_VALUES = 300, 50
-FILTERS = ("period", "since", "until", "user", "job", "gpus", "hostname", "where")
+DEFAULT_ROWS, MAX_ROWS = 100, 5000
+PERIOD = ("period", "since", "until")
+BOARD_FILTERS = ("gpus", "hostname", "where")
+FILTERS = (*PERIOD, "user", "project", "job", *BOARD_FILTERS)
+USAGE = (*FILTERS, "by", "every", "rows")
+
+Choice = TypeVar("Choice", bound=str)
 
 
 def texts(name: str) -> list[str]:
@@ -40,9 +47,15 @@ def required(name: str) -> str:
 
 def choice(name: str, choices: Collection[str]) -> str:
     """Returns the value, which must be one of `choices`. The first choice is the default."""
-    if (value := (text(name) or next(iter(choices))).lower()) not in choices:
+    return optional_choice(name, choices) or next(iter(choices))
+
+
+def optional_choice(name: str, choices: Collection[Choice]) -> Choice | None:
+    given = text(name)
+    found = next((each for each in choices if given and given.lower() == each), None)
+    if given and not found:
         raise bad_request(f'"{name}": give one of {", ".join(choices)}.')
-    return value
+    return found
 
 
 def number(name: str, default: float, maximum: int) -> float:
@@ -55,9 +68,22 @@ def number(name: str, default: float, maximum: int) -> float:
     return value
 
 
-def period() -> Period:
+def row_limit() -> int:
+    return max(1, round(number("rows", DEFAULT_ROWS, MAX_ROWS)))
+
+
+def now_ns() -> int:
+    """Returns the time from which a period is counted. A page gives its own to its CSV file."""
+    given, present_ns = text("as_of"), time.time_ns()
+    if given and not (given.isascii() and given.isdigit() and int(given) <= present_ns):
+        raise bad_request('"as_of": give a past time in nanoseconds since 1970.')
+    return int(given or present_ns)
+
+
+def period(time_ns: int | None = None, default_since: str | None = None) -> Period:
+    since = text("since") if any(map(text, PERIOD)) else default_since
     try:
-        requested = parse_period(text("since"), text("until"), time.time_ns(), text("period"))
+        requested = parse_period(since, text("until"), time_ns or now_ns(), text("period"))
     except UsageError as error:
         raise bad_request(str(error)) from None
     if requested.end_ns - requested.start_ns > MAX_DAYS * DAY:
@@ -68,10 +94,9 @@ def period() -> Period:
 
 
 def selection() -> Selection:
+    where = [*texts("where"), *(f"project={name}" for name in texts("project"))]
     try:
-        return parse_selection(
-            texts("user"), text("job"), text("gpus"), text("hostname"), texts("where")
-        )
+        return parse_selection(texts("user"), text("job"), text("gpus"), text("hostname"), where)
     except UsageError as error:
         raise bad_request(str(error)) from None
 
@@ -80,6 +105,7 @@ def reject_unknown(*known: str) -> None:
     """Rejects any other parameter: ignoring a misspelt filter would give a wrong answer."""
     if unknown := sorted(request.args.keys() - {*known}):
         choices = ", ".join(known) or "none"
+        hint = " To filter by an account or a tag, write where=NAME=VALUE." * ("where" in known)
         raise bad_request(
-            f"There is no parameter {unknown[0][:50]!r}. This route takes: {choices}."
+            f"There is no parameter {unknown[0][:50]!r}. This address takes: {choices}.{hint}"
         )

@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from gpumon.accounting.prices import Prices, prices_or_problem
+from gpumon.config.periods import parse_period
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
+from gpumon.model.calendar import EVERY
 from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of
 from gpumon.model.periods import DAY, Period, viewer_zone
 from gpumon.model.points import Point
 from gpumon.queries.board import BoardReport, current_board_report, full_board_report
+from gpumon.queries.demand import DEFAULT_SINCE, Demand, read_demand
 from gpumon.queries.fleet import HostNow, read_expected_fleet
 from gpumon.queries.health import read_problem_events
 from gpumon.queries.host import HostPast, read_host
@@ -24,12 +26,15 @@ from gpumon.queries.no_data import NothingRecorded
 from gpumon.queries.no_hosts import why_no_hosts
 from gpumon.queries.presence import CLOCK_SKEW_NS
 from gpumon.queries.report import Report, build_report
+from gpumon.queries.selection import Selection
 from gpumon.sampling.self_check import descriptor_shortage
 from gpumon.storage.choice import open_reader
 from gpumon.storage.ownerless import OwnerlessReader
 from gpumon.storage.reader import CannotAnswer, OwnersHidden, Reader
 from gpumon.web import errors, parameters
 from gpumon.web.cache import Cache
+from gpumon.web.files import BillingFiles
+from gpumon.web.parameters import MAX_ROWS
 
 if TYPE_CHECKING:
     from gpumon.demo.lab import Lab
@@ -39,7 +44,6 @@ FLEET_SECONDS, OTHER_SECONDS = 5, 30
 FLEET_TIMEOUT, OTHER_TIMEOUT = 10, 30
 MAX_RUNNING, MAX_PENDING, MAX_CACHED = 2, 10, 40
 MAX_COMPARED = 20
-MAX_ROWS = 5000
 PROBLEM_EVENTS_NS = 7 * DAY
 
 Result = TypeVar("Result")
@@ -55,22 +59,14 @@ class QueryService:
 
     def __init__(self, settings: Settings, lab: "Lab | None" = None) -> None:
         self._lab = lab  # the demo simulates its past when it is asked for
-        self.settings = settings
+        self.settings, self.files = settings, BillingFiles(settings)
         self.shows_owners = not (settings.web_hide_owners or settings.no_owners)
         self._fleet_cache = Cache(FLEET_SECONDS, 1)
         self._other_cache = Cache(OTHER_SECONDS, MAX_CACHED)
         self._pending = threading.Semaphore(MAX_PENDING)
         self._running = threading.Semaphore(MAX_RUNNING)
-        self._store_problem, self._price_problem = WarnOnce(), WarnOnce()
-
-    @property
-    def prices(self) -> Prices:
-        """Follows the edits of the prices' file. Only the log names a mistake, with its path."""
-        if not (prices := prices_or_problem(self.settings)).problem:
-            self._price_problem.end("The pages show costs again.")
-            return prices
-        self._price_problem.begin(f"{prices.problem} The pages show no costs.", prices.problem)
-        return Prices(problem="The prices have a mistake, which the log of these pages names.")
+        self.background_slot = threading.Semaphore()  # for queries that no request waits for
+        self._store_problem = WarnOnce()
 
     def hosts(self) -> Timed[list[HostNow]]:
         """Returns all hosts that are not retired. The list may be empty."""
@@ -109,17 +105,40 @@ class QueryService:
             period,
         )
 
-    def report(self) -> Timed[Report]:
-        period, selection = parameters.period(), parameters.selection()
+    def report(self, with_charts: bool) -> Timed[Report]:
+        """The time is that from which the period was counted."""
+        time_ns = parameters.now_ns()
+        period, selection = parameters.period(time_ns), parameters.selection()
         by = ",".join(parameters.texts("by")) or ("user" if self.shows_owners else "host")
+        every = parameters.optional_choice("every", EVERY)
 
-        def read(reader: Reader, _: int) -> Report:
-            report = build_report(reader, period, by, self.prices, True, selection)
-            if len(report.usage.held) > MAX_ROWS:
-                raise too_many_rows(len(report.usage.held), "report")
-            return report
+        def read(reader: Reader, _: int) -> Timed[Report]:
+            request = (period, by, self.files.prices(), with_charts, selection)
+            report = build_report(reader, *request, every=every)
+            if (rows := sum(len(table.held) for _, table in report.tables)) > MAX_ROWS:
+                raise too_many_rows(rows, "report")
+            return report, time_ns
 
-        return self._cached_read(("report", by, _filter_key()), read, period)
+        key = ("report", by, every, with_charts, parameters.text("as_of"), _filter_key())
+        return self._cached_read(key, read, period)[0]
+
+    def demand(self) -> Timed[Demand]:
+        period = parameters.period(default_since=DEFAULT_SINCE)
+        return self._demand(period, parameters.selection(), _filter_key())
+
+    def recent_demand(self) -> Timed[Demand]:
+        """Works like `demand`, for at least four weeks, and with no filter but by host and GPU."""
+        asked, selection = parameters.period(), parameters.selection()
+        least = parse_period(DEFAULT_SINCE, None, asked.end_ns)
+        period = asked._replace(start_ns=min(asked.start_ns, least.start_ns))
+        tags = {tag: values for tag, values in selection.tags.items() if tag in ("host", "model")}
+        key = (_filter_key(parameters.PERIOD), repr(tags), selection.gpus, "recent")
+        return self._demand(period, Selection(tags, None, selection.gpus), key)
+
+    def _demand(self, period: Period, selection: Selection, key: Hashable) -> Timed[Demand]:
+        return self._cached_read(
+            ("demand", key), lambda reader, _: read_demand(reader, period, selection), period
+        )
 
     def jobs(self) -> Timed[tuple[list[JobRow], int, Period]]:
         """Returns the first MAX_ROWS jobs, the number of all jobs, and the period."""
@@ -127,7 +146,7 @@ class QueryService:
         sort, verdicts = parameters.choice("sort", SORTS), tuple(parameters.texts("verdict"))
 
         def read(reader: Reader, now_ns: int) -> tuple[list[JobRow], int, Period]:
-            request = (selection, self.prices, sort, parse_verdicts(verdicts))
+            request = (selection, self.files.prices(), sort, parse_verdicts(verdicts))
             jobs, listed_period = list_jobs(reader, period, now_ns, *request)
             return jobs[:MAX_ROWS], len(jobs), listed_period
 
@@ -147,7 +166,7 @@ class QueryService:
         if self._lab:
             self._lab.simulate([], [name])
         return self._cached_read(
-            key, lambda reader, now_ns: read_job(reader, name, now_ns, self.prices)
+            key, lambda reader, now_ns: read_job(reader, name, now_ns, self.files.prices())
         )
 
     def _cached_read(
@@ -208,6 +227,6 @@ def too_many_rows(count: int, command: str) -> errors.HttpError:
     )
 
 
-def _filter_key() -> Hashable:
+def _filter_key(names: Sequence[str] = parameters.FILTERS) -> Hashable:
     """Returns the filters as typed, so that "since=7d" has the same cache key a moment later."""
-    return viewer_zone.get(), *(tuple(parameters.texts(name)) for name in parameters.FILTERS)
+    return viewer_zone.get(), *(tuple(parameters.texts(name)) for name in names)

@@ -20,17 +20,36 @@ async function refresh() {
   if (document.hidden) return;
   const lateTimer = setTimeout(showOfflineWarning, LATE_MS);
   try {
-    const address = location.origin + location.pathname + location.search; // fetch rejects a login
-    const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
-    const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    if (reply.status === 429 || !page.querySelector("main.gpumon")) throw new Error("no page");
-    show(page);
+    show(await fetchPage(location));
     offline.hidden = true;
   } catch {
     showOfflineWarning();
   }
   clearTimeout(lateTimer);
   schedule();
+  loadPendingParts();
+}
+
+async function fetchPage({ origin, pathname, search }) {
+  const address = origin + pathname + search; // fetch rejects a login
+  const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  if (reply.status === 429 || !page.querySelector("main.gpumon")) throw new Error("no page");
+  return page;
+}
+
+// The server sends a page without its slow parts. A link stands in for each of them.
+async function loadPendingParts() {
+  for (const link of document.querySelectorAll("a.pending")) {
+    const id = link.hash.slice(1);
+    link.textContent = "This part is loading.";
+    try {
+      const fresh = (await fetchPage(link)).getElementById(id);
+      document.getElementById(id).replaceChildren(...fresh.childNodes);
+    } catch {
+      link.textContent = "This part could not be loaded. Try again.";
+    }
+  }
 }
 
 function showOfflineWarning() {
@@ -162,6 +181,15 @@ document.addEventListener("input", ({ target }) => {
   for (const name of others ?? []) target.form.elements[name].value = "";
 });
 
+// The CSV file follows the fields as they are now, and counts its period from the page's time.
+function updateCsvLink() {
+  const link = document.getElementById("csv");
+  if (!link) return;
+  const fields = [...new FormData(document.getElementById("filters"))].filter(([, text]) => text);
+  link.search = new URLSearchParams([...fields, ["as_of", new URL(link).searchParams.get("as_of")]]);
+}
+for (const kind of ["input", "click"]) document.addEventListener(kind, updateCsvLink);
+
 document.addEventListener("pointerdown", (event) => {
   const plot = event.target.closest(".plot");
   if (!plot) return clearCursor();
@@ -209,5 +237,9 @@ const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const hadZone = document.cookie.split("; ").includes(`gpumon_zone=${zone}`);
 document.cookie = `gpumon_zone=${zone}; max-age=31536000; samesite=lax`;
 // Without the cookie, the server wrote the page in its own time zone.
-if (hadZone) schedule();
-else refresh();
+if (hadZone) {
+  schedule();
+  loadPendingParts();
+} else {
+  refresh();
+}
