@@ -33,7 +33,10 @@ from gpumon.storage.sqlite.writer import HistoryWriter
 
 LABELS = load_settings({"demo": True}).labels
 MONTH = ("--demo", "--since=30d")
-FORMS = (["--json"], ["--json", "--by=gpu"], ["--json", "--by=job"], ["--html"])
+FORMS = (
+    *(["--json"], ["--json", "--by=gpu"], ["--json", "--by=job"], ["--html"]),
+    *(["--every=week"], ["--every=day", "--by=job"], ["--csv", "--every=hour"]),
+)
 SAMPLE_NS = 2 * HOUR
 YEAR_NS = 365 * DAY
 AGES = {
@@ -131,7 +134,7 @@ def time_reports(*store, server=None, forms=FORMS):
         assert status == 0
         assert b"just now" not in output, "the store was found empty"
         print(
-            f"report {' '.join(form):16} {time.monotonic() - began:5.1f} s,"
+            f"report {' '.join(form):22} {time.monotonic() - began:5.1f} s,"
             f" {used.ru_utime + used.ru_stime:4.1f} s of CPU, {used.ru_maxrss / 1024:3.0f} MiB;"
             f" the server's CPU: {cpu_seconds(server) - spent:.1f} s"
         )

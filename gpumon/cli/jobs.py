@@ -49,7 +49,7 @@ def command(
 ) -> None:
     """List the jobs and runs of a period, those still running too.
 
-    Who wasted the most this week? gpumon jobs --since monday --sort idle
+    Who wasted the most this week? gpumon jobs --period "this week" --sort idle
     """
     from gpumon.accounting.prices import prices_of
     from gpumon.accounting.projects import read_projects

@@ -178,3 +178,14 @@ def test_the_view_of_booked_jobs_gives_the_same_totals(store, job_ids):
     with store.reader() as reader:
         (total,) = reader.of_booked_jobs().reduce(PROCESS, wanted, Period(at(0), at(50)), ["user"])
     assert total.fields == {name: sum(each.fields[name] for each in inside) for name in wanted}
+
+
+def test_steps_can_begin_at_a_local_midnight(store):
+    midnight = at(7 * 3600)
+    times = (midnight, midnight + DAY - HOUR, midnight + DAY, midnight + 2 * DAY + HOUR)
+    store.write([holder(time_ns, held_seconds=2**n) for n, time_ns in enumerate(times)])
+    with store.reader() as reader:
+        period = Period(midnight, midnight + 3 * DAY)
+        days = reader.with_steps_from(midnight).reduce(PROCESS, HELD, period, [], DAY)
+    found = [(day.time_ns - midnight, day.fields["seconds"]) for day in days]
+    assert found == [(0, 1 + 2), (DAY, 4), (2 * DAY, 8)]
