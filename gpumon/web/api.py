@@ -54,6 +54,7 @@ def blueprint(queries: QueryService) -> Blueprint:
     @routes.get("/jobs")
     def jobs() -> Response:
         parameters.reject_unknown(*parameters.FILTERS, "sort", "verdict")
+        queries.files.projects(is_needed=True)  # each job has the key `project`
         (rows, count, period), _ = queries.jobs()
         if count > len(rows):
             raise too_many_rows(count, "jobs")

@@ -30,6 +30,10 @@ def owners_hidden() -> HttpError:
     return HttpError(HTTPStatus.FORBIDDEN, "Owners are hidden", text)
 
 
+def bad_file(text: str) -> HttpError:
+    return HttpError(HTTPStatus.CONFLICT, "A file of these pages has a mistake", text)
+
+
 def too_busy() -> HttpError:
     text = "Too many other queries are running. Try again in a moment."
     return HttpError(HTTPStatus.TOO_MANY_REQUESTS, "Busy", text)

@@ -1,15 +1,19 @@
 """The files of prices, projects and budgets, as the pages read them."""
 
 from gpumon.accounting.prices import Prices, prices_or_problem
+from gpumon.accounting.projects import NO_PROJECTS, Projects, read_projects
 from gpumon.config.settings import FILE_OPTIONS, Settings
-from gpumon.model.errors import WarnOnce
+from gpumon.config.sheets import WatchedFile
+from gpumon.model.errors import UsageError, WarnOnce
+from gpumon.web.errors import bad_file
 
 
 class BillingFiles:
     """Follows the files' edits. A visitor sees a mistake with the file's name, but no folder."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, shows_owners: bool) -> None:
+        self._settings, self._shows_owners = settings, shows_owners
+        self._projects = settings.projects and WatchedFile(settings.projects, read_projects)
         self._logged = {name: WarnOnce() for name in FILE_OPTIONS}
 
     def prices(self) -> Prices:
@@ -17,9 +21,19 @@ class BillingFiles:
         problem = self.noted("prices", prices.problem)
         return Prices(problem=problem) if problem else prices
 
+    def projects(self, is_needed: bool) -> Projects:
+        """An answer that depends on the projects is refused while their file has a mistake."""
+        projects, problem = self._projects_or_problem()
+        if problem and is_needed:
+            raise bad_file(problem)
+        return projects
+
     def problems(self) -> dict[str, str]:
-        """Returns the mistakes that a report would not show, by their titles."""
-        found = {"No costs are shown": self.prices().problem}
+        """Returns the mistakes in the prices and the projects, each under what it causes."""
+        found = {
+            "No costs are shown": self.prices().problem,
+            "Nothing can be shown by project": self._projects_or_problem()[1],
+        }
         return {title: text for title, text in found.items() if text}
 
     def noted(self, name: str, problem: str | None) -> str | None:
@@ -33,3 +47,13 @@ class BillingFiles:
         for path in filter(None, (getattr(self._settings, each) for each in FILE_OPTIONS)):
             problem = problem.replace(str(path), path.name)
         return problem
+
+    def _projects_or_problem(self) -> tuple[Projects, str | None]:
+        if not self._shows_owners:  # the file names users, and so may its mistake
+            return NO_PROJECTS, None
+        try:
+            self._settings.refuse_mistakes("projects")
+            projects = self._projects.current() if self._projects else NO_PROJECTS
+        except UsageError as error:
+            return NO_PROJECTS, self.noted("projects", str(error))
+        return projects, self.noted("projects", None)

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from gpumon.config.periods import parse_period
@@ -59,8 +59,9 @@ class QueryService:
 
     def __init__(self, settings: Settings, lab: "Lab | None" = None) -> None:
         self._lab = lab  # the demo simulates its past when it is asked for
-        self.settings, self.files = settings, BillingFiles(settings)
+        self.settings = settings
         self.shows_owners = not (settings.web_hide_owners or settings.no_owners)
+        self.files = BillingFiles(settings, self.shows_owners)
         self._fleet_cache = Cache(FLEET_SECONDS, 1)
         self._other_cache = Cache(OTHER_SECONDS, MAX_CACHED)
         self._pending = threading.Semaphore(MAX_PENDING)
@@ -114,7 +115,8 @@ class QueryService:
 
         def read(reader: Reader, _: int) -> Timed[Report]:
             request = (period, by, self.files.prices(), with_charts, selection)
-            report = build_report(reader, *request, every=every)
+            projects = self.files.projects(_has_project([*by.split(","), *selection.tags]))
+            report = build_report(reader, *request, every=every, projects=projects)
             if (rows := sum(len(table.held) for _, table in report.tables)) > MAX_ROWS:
                 raise too_many_rows(rows, "report")
             return report, time_ns
@@ -147,7 +149,8 @@ class QueryService:
 
         def read(reader: Reader, now_ns: int) -> tuple[list[JobRow], int, Period]:
             request = (selection, self.files.prices(), sort, parse_verdicts(verdicts))
-            jobs, listed_period = list_jobs(reader, period, now_ns, *request)
+            projects = self.files.projects(_has_project(selection.tags))
+            jobs, listed_period = list_jobs(reader, period, now_ns, *request, projects=projects)
             return jobs[:MAX_ROWS], len(jobs), listed_period
 
         return self._cached_read(("jobs", sort, verdicts, _filter_key()), read, period)
@@ -165,9 +168,8 @@ class QueryService:
         key = ("job", name, viewer_zone.get())
         if self._lab:
             self._lab.simulate([], [name])
-        return self._cached_read(
-            key, lambda reader, now_ns: read_job(reader, name, now_ns, self.files.prices())
-        )
+        files = (self.files.prices(), self.files.projects(is_needed=False))
+        return self._cached_read(key, lambda reader, now_ns: read_job(reader, name, now_ns, *files))
 
     def _cached_read(
         self, key: Hashable, read: Callable[[Reader, int], Result], period: Period | None = None
@@ -225,6 +227,10 @@ def too_many_rows(count: int, command: str) -> errors.HttpError:
         f"The answer has {count:,} rows, and at most {MAX_ROWS:,} are served. Ask for a shorter"
         f" period, add a filter, or use gpumon {command}."
     )
+
+
+def _has_project(names: Iterable[str]) -> bool:
+    return "project" in (name.strip().lower() for name in names)
 
 
 def _filter_key(names: Sequence[str] = parameters.FILTERS) -> Hashable:
