@@ -65,6 +65,7 @@ def blueprint(queries: QueryService) -> Blueprint:
     @routes.get("/job/<name>")
     def job(name: str) -> Response:
         parameters.reject_unknown("other")
+        queries.files.projects(is_needed=True)
         jobs, _ = queries.named_jobs([name, *parameters.texts("other")])
         shape = json_shapes.comparison_shape(jobs) if jobs[1:] else json_shapes.run_shape(*jobs)
         return _json(shape)

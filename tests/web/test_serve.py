@@ -118,7 +118,7 @@ def test_times_are_those_of_the_viewers_zone(tmp_path):
     client, path = client_of(store), "/host?name=node1&since=2026-01-01T09:00&until=2026-01-02"
     client.set_cookie("gpumon_zone", "Asia/Tokyo")
     page = client.get(path).text
-    assert "2026-01-01 09:00 to 2026-01-02 00:00 JST" in page
+    assert "1 January 2026, from 09:00 to midnight (JST)" in page
     assert "since=2026-01-01T00:00:00Z&amp;until=2026-01-01T15:00:00Z" in page
     assert client.get(f"{path}&zone=Europe/Berlin").status_code == 404
     assert (
