@@ -6,6 +6,7 @@ from datetime import date, timedelta
 from enum import Enum
 from typing import Literal, NamedTuple
 
+from gpumon.accounting.prices import Prices
 from gpumon.model.calendar import CalendarPeriod, Unit, day_start_ns, local_day
 from gpumon.model.periods import DAY
 
@@ -13,6 +14,7 @@ BudgetUnit = Literal["gpu_hours", "money"]
 WARNING_PERCENT = 80
 RATE_DAYS = 7  # whole weeks, so that a weekend weighs as much as it will in the future
 MAX_FORECAST_DAYS = 3650
+NO_PRICES = "A budget in money needs prices. Give --prices or --gpu_hour_price."
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _ROUNDING = 1e-9  # of a sum, as a share of it
 
@@ -87,6 +89,7 @@ class Balance(NamedTuple):
     runs_out_on: date | None = None  # in the past or in the future
     coverage_percent: float | None = None  # of its period so far
     recorded_from: date | None = None  # set if the data begins later than the period
+    is_counted_twice: bool = False  # two daemons have booked the same GPU
     is_name_recorded: bool = True  # False if no one of this name has used a GPU lately
     similar_name: str | None = None
 
@@ -109,9 +112,11 @@ class Balances(NamedTuple):
     """The budgets of a file at one time, the one that runs out first in front."""
 
     time_ns: int
+    prices: Prices
     rows: list[Balance]
     ended_count: int = 0  # the budgets that are left out, because they ended earlier
-    why_cost_unknown: str | None = None
+    why_unknown: str | None = None  # why some of them have no amount
+    is_beside_filters: bool = False  # they are shown in a report that has filters
     problem: str | None = None  # why there are no rows, if the file cannot be read
 
 

@@ -23,26 +23,33 @@ class Notice(NamedTuple):
 
 
 class NoticeSender(Dispatcher):
-    """`find_notices` takes the keys that were sent, and returns the notices that hold now.
+    """`find_notices` takes the keys that were sent and the time. It returns the notices that hold.
 
+    The pause between two checks doubles, up to `max_pause` seconds.
     The scope is the store. So a daemon and `serve` with one state folder share a lock and a state.
     """
 
     def __init__(
         self,
         settings: Settings,
-        find_notices: Callable[[Collection[str]], Iterable[Notice]],
-        interval: float,
+        find_notices: Callable[[Collection[str], int], Iterable[Notice]],
+        first_pause: float,
+        max_pause: float,
     ) -> None:
         self._find_notices = find_notices
+        self._pause, self._max_pause, self._due_at = first_pause, max_pause, 0.0
         self._sent: Mapping[str, int] = {}
         scope = Scope(SENDER, settings.labels.series, settings.endpoint, version_1=SENDER)
-        super().__init__(settings, scope, interval)
+        super().__init__(settings, scope, first_pause)
 
     def _check(self) -> None:
+        if time.monotonic() < self._due_at:
+            return
+        self._due_at = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, self._max_pause)
         now_ns = time.time_ns()
         sent = {key: until_ns for key, until_ns in self._sent.items() if until_ns > now_ns}
-        notices = {notice.key: notice for notice in self._find_notices(sent.keys())}
+        notices = {notice.key: notice for notice in self._find_notices(sent.keys(), now_ns)}
         new = [each.message for key, each in notices.items() if each.message and key not in sent]
         with self._state_lock:
             self._sent = sent | {key: each.remembered_until_ns for key, each in notices.items()}

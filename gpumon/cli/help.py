@@ -26,7 +26,7 @@ GROUPS = {
     ),
     "Other outputs": ("csv", "prometheus", "dcgm_names", "visdom"),
     "Web pages": ("web", "web_password", "web_open", "web_hide_owners", "web_url"),
-    "Notifications": ("notify", "alert_rules"),
+    "Notifications": ("notify", "alert_rules", "weekly_digest"),
     "General": ("env_file", "quiet", "debug"),
 }
 

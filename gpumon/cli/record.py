@@ -23,7 +23,7 @@ _TAGS_HERE = ("price", "gpu_hour_price", "co2_grams_per_kwh", "pue", "profile")
 _SETTINGS = [name for name in OPTIONS if name not in (*_TAGS_HERE, "debug")]
 _OWN_OPTIONS = (*_SETTINGS, "tag", "debug", "env_file", "help", "version")
 # Users have had tags that look like a later option, such as --project, and those stay tags.
-_LATER_OPTIONS = ("scrape", "prices", "currency", "projects", "budgets")
+_LATER_OPTIONS = ("scrape", "prices", "currency", "projects", "budgets", "weekly_digest")
 _GUARDED_OPTIONS = [name for name in _OWN_OPTIONS if name not in _LATER_OPTIONS]
 # Words that users type for an option, and never mean as a tag. `closest` would not find them.
 _SYNONYMS = {

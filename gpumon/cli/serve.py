@@ -12,16 +12,17 @@ from gpumon.cli.options import settings_from, settings_options
 from gpumon.config.settings import BILLING_OPTIONS
 from gpumon.model.errors import Failure
 
-_WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url", "notify", "alert_rules")
+_WEB_OPTIONS = ("web_password", "web_open", "web_hide_owners", "web_url")
+_MESSAGE_OPTIONS = ("notify", "alert_rules", "weekly_digest")
 
 
 @click.command(cls=Command)
 @click.argument("listener", required=False, metavar="[[ADDRESS:]PORT]")
-@settings_options(*_WEB_OPTIONS, *BILLING_OPTIONS, "demo", *READ_OPTIONS)
+@settings_options(*_WEB_OPTIONS, *_MESSAGE_OPTIONS, *BILLING_OPTIONS, "demo", *READ_OPTIONS)
 def command(listener: str | None, **options: Any) -> None:
     """Serve read-only web pages and a JSON API, by default on 127.0.0.1:9836.
 
-    With --notify, also send alerts for every host in the store.
+    With --notify, also send alerts for every host in the store, and messages about budgets.
     """
     from gpumon.config.exposure import DEFAULT_LISTENER
     from gpumon.daemon.log_thread import exit_if_output_is_stuck, logging_in_background

@@ -5,11 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gpumon.accounting.prices import prices_of
+from gpumon.accounting.budget_file import read_budgets
+from gpumon.accounting.budgets import NO_PRICES
+from gpumon.accounting.prices import prices_of, prices_or_problem
 from gpumon.config.origins import OriginKind
 from gpumon.config.settings import FILE_OPTIONS, Settings
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.errors import UsageError
+from gpumon.model.formats import counted
 
 # The services run as users of their own, with ProtectHome and PrivateTmp.
 _HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
@@ -52,4 +55,15 @@ def _check_prices(settings: Settings, path: Path) -> Check:
     return Check(OK, f"{path}: today's cost is {rates.text(prices.currency)}.")
 
 
-_READERS: dict[str, Callable[[Settings, Path], Check]] = {"prices": _check_prices}
+def _check_budgets(settings: Settings, path: Path) -> Check:
+    prices = prices_or_problem(settings)
+    budgets = read_budgets(path, prices.currency)
+    if not prices.are_set and any(budget.unit == "money" for budget in budgets):
+        return Check(PROBLEM, f"{path}: {NO_PRICES}")
+    return Check(OK, f"{path} has {counted(len(budgets), 'budget')}.")
+
+
+_READERS: dict[str, Callable[[Settings, Path], Check]] = {
+    "prices": _check_prices,
+    "budgets": _check_budgets,
+}

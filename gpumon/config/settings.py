@@ -133,6 +133,9 @@ class Settings:
     alert_rules: tuple[tuple[str, float | None], ...] = _option(
         (), parsing.rule_changes, "LIST", "Like held-but-idle=3h,gpu-degraded=off."
     )
+    weekly_digest: bool = _option(
+        False, parsing.flag, None, "With --notify, send a digest of last week each Monday."
+    )
     price: float | None = _option(None, parsing.price, "NUMBER", "Price of one kWh.")
     gpu_hour_price: tuple[tuple[str, float], ...] | None = _option(
         None, parsing.hourly_prices, "PRICES", "Price of one GPU-hour: 2, or H100=2.5,other=1."
@@ -291,7 +294,7 @@ FILE_OPTIONS = ("prices", "projects", "budgets")
 # stops only what needs that setting.
 EXTRA_OPTIONS = (
     *BILLING_OPTIONS,
-    *("notify", "alert_rules", "web", "web_url", "prometheus", "visdom", "scrape"),
+    *("notify", "alert_rules", "weekly_digest", "web", "web_url", "prometheus", "visdom", "scrape"),
 )
 SECRETS = ("password", "token", "web_password", "notify")
 
@@ -364,6 +367,9 @@ def _check_combinations(settings: Settings) -> None:
         )
     if settings.is_argument("dcgm_names") and not settings.prometheus:
         raise UsageError("--dcgm_names adds to --prometheus. Give that too, as in 0.0.0.0:9400.")
+    if settings.is_argument("weekly_digest") and not settings.notify:
+        remedy = settings.mistakes.get("notify") or "Give --notify, or GPUMON_NOTIFY."
+        raise UsageError(f"--weekly_digest has no one to send to. {remedy}")
 
 
 def _check_login(settings: Settings) -> None:

@@ -34,6 +34,10 @@ def open_outputs(settings: Settings) -> list[Output]:
 
         with settings.naming_origin("notify"):
             outputs.append(MachineAlerts(settings))
+    if settings.notify and (settings.budgets or settings.weekly_digest):
+        from gpumon.daemon.notices import Notices
+
+        outputs.append(Notices(settings, is_daemon=True))
     if settings.web:
         from gpumon.daemon.pages_process import PagesProcess
 

@@ -1,15 +1,13 @@
 """Serves the pages of --web from a child process, so that they never hold the daemon's GIL."""
 
 import contextlib
-import os
 import pickle
 import subprocess
-import sys
 import threading
-from dataclasses import replace
 
 from gpumon.config.exposure import refuse_unguarded_pages
 from gpumon.config.settings import Settings
+from gpumon.daemon.children import settings_for_child, start_module
 from gpumon.model.errors import WarnOnce, cause_of, log
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Output, Tick
@@ -26,12 +24,7 @@ class PagesProcess(Output):
 
     def __init__(self, settings: Settings) -> None:
         refuse_unguarded_pages(settings)
-        self._settings = replace(
-            settings,
-            state_dir=settings.state_folder.absolute(),
-            ca_cert=settings.ca_cert and settings.ca_cert.absolute(),
-            notify=(),
-        )
+        self._settings = settings_for_child(settings, is_daemon=True)
         self._child: subprocess.Popen[bytes] | None = None
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="gpumon-pages", daemon=True)
@@ -60,17 +53,7 @@ class PagesProcess(Output):
 
     def _run_child(self) -> int:
         """Runs the child to its end, logs its output, and returns its exit status."""
-        # The child must import the same modules as this process, and none from the working folder.
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
-        self._child = child = subprocess.Popen(
-            [sys.executable, "-m", "gpumon.web"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd="/",
-            env=os.environ | {"PYTHONPATH": path},
-            start_new_session=True,  # so that Ctrl-C reaches only the daemon
-        )
+        self._child = child = start_module("gpumon.web", subprocess.STDOUT)
         assert child.stdin and child.stdout
         with contextlib.suppress(BrokenPipeError), child:
             pickle.dump(self._settings, child.stdin)

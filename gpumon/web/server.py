@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,11 +12,13 @@ from flask import Flask
 from gpumon.config.exposure import refuse_unguarded_pages
 from gpumon.config.settings import Settings
 from gpumon.model.errors import log
+from gpumon.model.periods import DAY, Period
 from gpumon.outputs.http_server import HttpServer
 from gpumon.web import api, guard, pages
 from gpumon.web.query_service import QueryService
 
 THREADS = 32
+DIGEST_PAST_NS = 22 * DAY  # this week, last week, and the week that it is compared with
 
 
 def application(queries: QueryService) -> Flask:
@@ -54,6 +57,12 @@ def serving(settings: Settings, option: str) -> Iterator[None]:
             unhidden = replace(settings, web_hide_owners=False, no_owners=False)
             fleet = queries if queries.shows_owners else QueryService(unhidden)
             stack.callback(watch_fleet(settings, lambda: fleet.hosts()[0]).close)
+        if settings.notify and (settings.budgets or settings.weekly_digest):
+            from gpumon.daemon.notices import Notices
+
+            if lab:
+                lab.simulate([Period(time.time_ns() - DIGEST_PAST_NS, time.time_ns())])
+            stack.callback(Notices(settings, is_daemon=False).close)
         ready.put(application(queries))
         own_url = replace(settings, web_url=None).pages_url
         source = f" (served from {own_url})" if settings.web_url else ""

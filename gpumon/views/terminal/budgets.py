@@ -1,0 +1,35 @@
+"""The budgets for the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from gpumon.accounting.budgets import Balance, Balances
+from gpumon.views import budget_text
+
+_COLOURS = {"bad": "red", "warn": "yellow"}
+
+
+def budgets_view(balances: Balances, max_rows: int, simulated_note: str | None = None) -> Group:
+    lines: list[RenderableType] = [Text(budget_text.budgets_title(balances), "bold")]
+    lines += [Text(simulated_note, "yellow")] if simulated_note else []
+    for balance in balances.rows[:max_rows]:
+        lines += _lines(balance, balances)
+    lines += (Text(remark, "dim") for remark in budget_text.remarks(balances, max_rows))
+    return Group(*lines)
+
+
+def _lines(balance: Balance, balances: Balances) -> Iterator[RenderableType]:
+    outlook = f"{budget_text.budget_label(balance.budget)} {budget_text.outlook_text(balance)}."
+    yield _indented(Text(outlook, _COLOURS.get(budget_text.level(balance), "")), 2)
+    yield _indented(Text(budget_text.use_sentence(balance, balances.prices)))
+    if rate := budget_text.rate_sentence(balance, balances.prices):
+        yield _indented(Text(rate))
+    yield _indented(Text(f"Period: {budget_text.period_text(balance)}.", "dim"))
+    yield from (_indented(Text(each, "yellow")) for each in budget_text.cautions(balance, balances))
+
+
+def _indented(text: Text, width: int = 4) -> Padding:
+    return Padding(text, (0, 0, 0, width), expand=False)
