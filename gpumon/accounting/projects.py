@@ -1,5 +1,6 @@
 """The file of `--projects`: which project each user works for, and on which days."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
@@ -28,17 +29,17 @@ class Assignment(NamedTuple):
 
 
 class Projects(NamedTuple):
-    by_user: Mapping[str, Sequence[Assignment]] = {}  # the names are in lower case
+    by_user: Mapping[str, Sequence[Assignment]] = {}  # by `_folded` name
 
     def of(self, user: str | None, time_ns: int) -> str | None:
-        for (start_ns, end_ns), project in self.by_user.get((user or "").lower(), ()):
+        for (start_ns, end_ns), project in self.by_user.get(_folded(user or ""), ()):
             if start_ns <= time_ns < end_ns:
                 return project
         return None
 
     def changes(self, period: Period, user: str | None = None) -> list[int]:
         """Returns the times inside the period at which a line begins or ends."""
-        lines = self.by_user.values() if user is None else [self.by_user.get(user.lower(), ())]
+        lines = self.by_user.values() if user is None else [self.by_user.get(_folded(user), ())]
         times = {time_ns for own in lines for each in own for time_ns in each.period}
         return sorted(t for t in times if period.start_ns < t < period.end_ns)
 
@@ -59,11 +60,11 @@ def read_projects(path: Path | None) -> Projects:
     lines, spellings = defaultdict(list), dict[str, str]()
     for row in read_sheet(path, _COLUMNS):
         lines[_user(row)].append(_line(row))
-        spellings.setdefault(row.text("project").lower(), printable(row.text("project")))
+        spellings.setdefault(_folded(row.text("project")), printable(row.text("project")))
 
     def assignment(line: _Line) -> Assignment:
         days = (line.first_day, line.last_day + timedelta(1))
-        project = spellings[line.row.text("project").lower()]
+        project = spellings[_folded(line.row.text("project"))]
         return Assignment(Period(*map(day_start_ns, days)), project or None)
 
     return Projects({user: [*map(assignment, _in_a_row(own))] for user, own in lines.items()})
@@ -74,7 +75,12 @@ def _user(row: Row) -> str:
         raise row.error("it has no user. Write the login name, or remove the line.")
     if "," in user or ";" in user:
         raise row.error(f"{user!r} is not one login name. Give each user a line.")
-    return user.lower()
+    return _folded(user)
+
+
+def _folded(name: str) -> str:
+    """Returns what all ways to type a name share."""
+    return unicodedata.normalize("NFKC", name).lower()
 
 
 def _line(row: Row) -> _Line:

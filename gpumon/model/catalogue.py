@@ -52,9 +52,11 @@ PID = "pid"  # one process on one GPU. These points are added up into PROCESS po
 GPU_TAGS = ("gpu", "uuid", "model")
 POD_TAGS = ("pod_name", "pod_namespace", "container_name")
 GROUP_TAG = "user_primary_group"
-# The account or namespace that the user cannot have forged. Releases up to 0.3 did not store it.
+# The account or namespace that the user cannot have forged. Earlier releases did not store it.
 PROJECT_TAG = "job_scheduler_project"
-NO_SCHEDULER_PROJECT = "(none)"  # its value beside an account that the scheduler has not confirmed
+# Its value beside an unconfirmed account, and for a holder with no group. So each holder with a user
+# has one of these two tags, unless an earlier release stored it.
+NO_SCHEDULER_PROJECT = "(none)"
 OWNER_TAGS = ("user", "command", "job_id", "container", "pod", "job_name", "job_account", *POD_TAGS, GROUP_TAG, PROJECT_TAG)
 TAGS = {
     GPU: GPU_TAGS,

@@ -1,7 +1,7 @@
 """Decides the project of a holder or a job. No other place does.
 
 It is the first of: the scheduler's account or the namespace, the run's tag, the daemon's tag, and
-the projects file. Releases up to 0.3 reported the tag alone. So where their data has such a tag,
+the projects file. Earlier releases reported the tag alone. So where their data has such a tag,
 their accounts and namespaces are no projects, and their reports keep their rows.
 """
 
@@ -48,9 +48,6 @@ class ProjectRule:
         own = self.scheduler_project(tags) or tags.get(self.tag)
         return own or self.projects.of(tags.get("user"), time_ns)
 
-    def of_part(self, part: JobPart, time_ns: int) -> str | None:
-        return self.of(job_tags([part]), time_ns)
-
     def all_of(self, tags: Named, period: Period) -> list[str | None]:
         """Returns each project that a holder with these tags had in the period, oldest first."""
         changes = self.projects.changes(period, tags.get("user") or "")
@@ -79,7 +76,7 @@ class ProjectRule:
 
     @cached_property
     def has_only_new_data(self) -> bool:
-        """Whether the period's hourly sums show that no release up to 0.3 recorded in it."""
+        """Whether the period's hourly sums show that no earlier release recorded in it."""
         holders = self._user_sums(hours_around(self._period))
         return bool(holders) and not any(map(_is_released, holders))
 

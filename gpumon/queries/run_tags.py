@@ -24,7 +24,7 @@ class Override(NamedTuple):
     tag: str
     runs_value: str
     daemons_value: str | None
-    is_released: bool  # a release up to 0.3 stored it
+    is_released: bool  # a release that knew no projects stored it
 
 
 class RunTags:

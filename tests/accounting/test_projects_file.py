@@ -28,7 +28,7 @@ def test_the_last_day_is_included():
 def test_a_spreadsheets_spelling_does_not_matter():
     projects = read(
         *("Our projects;;", "", "Login;Grant;Valid until", "Vision;Atlas;31.12.9999"),
-        *(";;", "speech ;ATLAS;", "audio;;"),
+        *(";;", "\uff53peech ;ATLAS;", "audio;;"),
     )
     users = ("vision", "Speech", "audio", "other", None)
     assert [projects.of(user, 10**18) for user in users] == ["Atlas", "Atlas", None, None, None]

@@ -48,9 +48,9 @@ class Script:
         self._end.touch()
 
     @contextlib.contextmanager
-    def running(self, job_id=None):
+    def running(self, job_id=None, variable="PBS_JOBID"):
         """Runs it without gpumon. With an ID it is a job of PBS, which gpumon need not ask."""
-        names = {"PBS_JOBID": job_id, "PBS_JOBNAME": "tuning", "PBS_ACCOUNT": "physics"}
+        names = {variable: job_id, "PBS_JOBNAME": "tuning", "PBS_ACCOUNT": "physics"}
         environment = {"PATH": os.environ["PATH"]} | (names if job_id else {})
         process = Running(self.command, self._pid.with_suffix(".log"), environment)
         try:
