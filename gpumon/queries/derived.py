@@ -1,9 +1,9 @@
-"""The names of a holder that no single tag has: its project and its group.
+"""The names of a holder that no single tag has: its project, its group and its cause.
 
 A report reads the tags that they are made from, and then groups and filters by them.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from gpumon.accounting.amounts import Amounts
@@ -14,7 +14,7 @@ from gpumon.queries.projects import NAMELESS_USERS, PROJECT, ProjectRule
 from gpumon.queries.run_tags import RunTags
 from gpumon.queries.selection import billed_group
 from gpumon.queries.slices import SLICE, slice_start_ns
-from gpumon.queries.totals import Holders, Key
+from gpumon.queries.totals import CAUSE, Holders, Key
 from gpumon.storage.reader import OwnersHidden, Reader
 
 # Holders can be grouped by these names, as by tags.
@@ -36,6 +36,8 @@ class DerivedNames:
         While only the users' tag gives projects, it is grouped by like any other tag. So a
         daemon's projects keep the unheld time of their GPUs.
         """
+        if name.lower() in ("cause", "causes"):  # a user's tag of such a name keeps its meaning
+            return self._own_tag(name, option) or CAUSE
         if name.lower() != PROJECT:
             return self._run_tags.tag_for(name, option) or GROUP_KEY
         tag = None if name == PROJECT and self._has_other_projects else self._own_tag(name, option)
@@ -64,10 +66,7 @@ class DerivedNames:
         while found.amounts:
             values, amounts = found.amounts.popitem()
             tags = dict(zip(found.tags, values, strict=True))
-            if PROJECT_KEY in keys:
-                tags[PROJECT_KEY] = self.rule.of(tags, slice_start_ns(tags[SLICE]))
-            if GROUP_KEY in keys:
-                tags[GROUP_KEY] = billed_group(tags)
+            tags |= {name: self._value(name, tags) for name in keys}
             if not all(tags[name] in wanted for name, wanted in self.filters.items()):
                 continue
             if GROUP_KEY in keys and not tags[GROUP_TAG] and tags["user"] not in NAMELESS_USERS:
@@ -82,6 +81,15 @@ class DerivedNames:
         return found._replace(
             tags=by, amounts=groups, lacking_energy=lacking_energy, use_by_slice=use
         )
+
+    def selects(self, tags: Mapping[str, str | None]) -> bool:
+        """Tells whether the filters select a holder that has these `source_tags`."""
+        return all(self._value(name, tags) in wanted for name, wanted in self.filters.items())
+
+    def _value(self, name: str, tags: Mapping[str, str | None]) -> str | None:
+        if name == GROUP_KEY:
+            return billed_group(tags)
+        return self.rule.of(tags, slice_start_ns(tags[SLICE]))
 
     def _sources(self, name: str) -> Sequence[str]:
         if name == PROJECT_KEY:

@@ -10,7 +10,7 @@ from gpumon.queries.derived import GROUP_KEY, PROJECT_KEY, DerivedNames
 from gpumon.queries.projects import PROJECT
 from gpumon.queries.run_tags import RunTags
 from gpumon.queries.selection import GROUP
-from gpumon.queries.totals import JOB_ID, JOB_NUMBER, Key
+from gpumon.queries.totals import CAUSE, JOB_ID, JOB_NUMBER, Key
 from gpumon.storage.reader import Reader
 
 
@@ -21,7 +21,7 @@ class Column(NamedTuple):
     tag: str  # from which the value is made
 
 
-_DERIVED = {GROUP_KEY: GROUP, PROJECT_KEY: PROJECT}
+_DERIVED = {GROUP_KEY: GROUP, PROJECT_KEY: PROJECT, CAUSE: "cause"}
 _JOB, _COMMAND = Column("job", JOB_ID), Column("command", "command")
 GROUPINGS = {
     "user": (Column("user", "user"),),
@@ -34,15 +34,21 @@ GROUPINGS = {
 class Grouping:
     """How a report groups its rows. A row's key begins with a value for each of `columns`."""
 
-    def __init__(self, parts: Mapping[str, Sequence[Column]], run_tags: RunTags) -> None:
+    def __init__(self, parts: Mapping[str, Sequence[Column]], run_tags: RunTags | None) -> None:
         self.parts = parts  # the columns of each name in --by
         self.by = ",".join(parts)
         self.columns = list(dict.fromkeys(column for each in parts.values() for column in each))
         self.is_by_job = _JOB in self.columns
         self._column_tags = [column.tag for column in self.columns]
-        self.tags = self._column_tags + [JOB_NUMBER] * self.is_by_job
-        self.run_tags = [tag for tag in self.tags if run_tags.change_grouping(tag)]
-        self.is_by_owner = bool(self.run_tags) or not {*OWNER_TAGS, *_DERIVED}.isdisjoint(self.tags)
+        self.cause_index = self._column_tags.index(CAUSE) if CAUSE in self._column_tags else None
+        # What is read. Time is divided among the causes afterwards.
+        self.tags = [t for t in self._column_tags if t != CAUSE] + [JOB_NUMBER] * self.is_by_job
+        self.run_tags = [tag for tag in self.tags if run_tags and run_tags.change_grouping(tag)]
+        self.is_by_owner = bool(self.run_tags) or not {
+            *OWNER_TAGS,
+            GROUP_KEY,
+            PROJECT_KEY,
+        }.isdisjoint(self.tags)
         # A job is one row, whatever commands it runs. The row shows the main command.
         self.shows_main_command = self.is_by_job and "command" not in parts
 
@@ -56,6 +62,9 @@ class Grouping:
     def with_command(self, key: Key, command: str | None) -> Key:
         index = self.columns.index(_COMMAND)
         return (*key[:index], command, *key[index + 1 :])
+
+
+BY_CAUSE = Grouping({"cause": [Column("cause", CAUSE)]}, None)
 
 
 def parse_grouping(reader: Reader, by: str, run_tags: RunTags, derived: DerivedNames) -> Grouping:

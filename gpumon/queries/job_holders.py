@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.accounting.amounts import Amounts, is_booked
+from gpumon.accounting.amounts import Amounts
 from gpumon.jobs.identity import PROGRAM, RUN
 from gpumon.jobs.parts import FIRST
 from gpumon.model.catalogue import JOB_PART
@@ -17,11 +17,12 @@ from gpumon.queries.grouping import Grouping
 from gpumon.queries.job_part import JobPart
 from gpumon.queries.job_rows import into_jobs, job_command
 from gpumon.queries.part_slices import PartSlices
-from gpumon.queries.parts import read_parts
+from gpumon.queries.parts import PartKey, read_parts
 from gpumon.queries.question import Question, RecordQuery
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.slices import SLICE
 from gpumon.queries.totals import (
+    HAS_FAILED,
     JOB_ID,
     JOB_NUMBER,
     Holders,
@@ -45,7 +46,11 @@ class _Job(NamedTuple):
 
 
 def read_job_holders(
-    plan: RollupPlan, question: Question, by: Sequence[str], boards: Sequence[Point]
+    plan: RollupPlan,
+    question: Question,
+    by: Sequence[str],
+    boards: Sequence[Point],
+    failed: Mapping[PartKey, JobPart],
 ) -> Holders:
     """Returns the holders' totals by the tags in `by`. `boards` must have been read before."""
     readers, grouping, query = question.readers, question.grouping, question.record
@@ -53,8 +58,8 @@ def read_job_holders(
     record = readers.boards.where({"part_has_tags": ["1"]} if only_runs else {})
     # The parts are asked for first, so that they are decoded while the server reads the rest.
     recorded, use = read_parts(record, plan.period), users_use(plan, readers.holders)
-    slices = PartSlices(record, plan.slices)
-    parts = list(filter(_is_in_ledger, recorded))
+    slices = PartSlices(readers.boards if failed else record, plan.slices)
+    parts = [part for part in recorded if part.is_in_ledger]
     users: defaultdict[Key, Amounts] = defaultdict(Amounts)
     use_by_slice: defaultdict[str | None, Amounts] = defaultdict(Amounts)
     for each in use:
@@ -62,6 +67,7 @@ def read_job_holders(
         use_by_slice[each.tag(SLICE)].add(each.fields)
     if only_runs:
         parts = [part for part in parts if _has_tags_that_count(part, question)]
+        parts = [*({(p.host, p.number or 0): p for p in parts} | dict(failed)).values()]
         hosts = {board.tag("host") or "" for board in boards}
     else:
         hosts = _hosts_with_remainder(parts, boards)
@@ -73,6 +79,8 @@ def read_job_holders(
             continue
         user = tags.get("user")
         tags |= {tag: value for tag, value in part.run_tags if tag in query.run_tags} | job.names
+        if failed and (part.host, part.number) in failed:
+            tags[HAS_FAILED] = "1"
         for name, amounts in slices.of(part):
             _cap_peak(amounts, users[user, name].peak_bytes)
             remainder.subtract(part, name, job, amounts)
@@ -173,11 +181,6 @@ def _fits(tags: Named, filters: Mapping[str, Collection[str]]) -> bool:
     return not filters or all(tags.get(tag) in values for tag, values in filters.items())
 
 
-def _is_in_ledger(part: JobPart) -> bool:
-    is_booked_now = part.in_period is not None and is_booked(part.in_period.seconds)
-    return is_booked_now and part.is_of_daemon and part.uuid is not None
-
-
 def _hosts_with_remainder(parts: Sequence[JobPart], boards: Sequence[Point]) -> set[str]:
     """Returns the hosts whose boards were held for longer than their parts say."""
     held: defaultdict[str, float] = defaultdict(float)
@@ -230,6 +233,5 @@ def _difference(ledger: Amounts, recorded: Amounts | None) -> Amounts | None:
     if not exceeds(ledger.seconds or 0, recorded.seconds or 0):
         return None
     rest = ledger.minus(recorded)
-    return Amounts(
-        rest.seconds, rest.idle and max(0, rest.idle), rest.joules and max(0, rest.joules)
-    )
+    rest.utilized = rest.use_known = rest.peak_bytes = None
+    return Amounts(**{name: max(0, value) for name, value in rest.fields().items()})

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from gpumon.accounting.amounts import Amounts
+from gpumon.accounting.amounts import Amounts, is_booked
 from gpumon.accounting.prices import Use
 from gpumon.jobs.identity import SCHEDULER
 from gpumon.jobs.parts import (
@@ -81,6 +81,12 @@ class JobPart:
     @property
     def is_of_daemon(self) -> bool:
         return not (self.run or self.slot.startswith(RUN_SLOT))
+
+    @property
+    def is_in_ledger(self) -> bool:
+        """Whether it is a piece of the ledger's entries of the period."""
+        is_booked_now = self.in_period is not None and is_booked(self.in_period.seconds)
+        return is_booked_now and self.is_of_daemon and self.uuid is not None
 
     @property
     def is_carried_over(self) -> bool:

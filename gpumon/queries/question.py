@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from gpumon.accounting.projects import NO_PROJECTS, Projects
+from gpumon.model.causes import Cause, parse_causes
 from gpumon.model.periods import Period
 from gpumon.model.points import printable
 from gpumon.queries.derived import GROUP_KEY, PROJECT_KEY, DerivedNames
@@ -18,6 +19,7 @@ from gpumon.queries.selection import (
     is_own_tag,
     job_tag,
 )
+from gpumon.queries.totals import CAUSE
 from gpumon.storage.reader import Reader
 
 
@@ -39,6 +41,11 @@ class Question(NamedTuple):
     record: RecordQuery
     needs_record: bool
     derived: DerivedNames
+    causes: Collection[Cause]  # all, unless it is filtered by cause
+
+    @property
+    def is_about_causes(self) -> bool:
+        return self.grouping.cause_index is not None or len(self.causes) < len(Cause)
 
     @property
     def filters_owners(self) -> bool:
@@ -64,9 +71,12 @@ def parse_question(
     grouping = parse_grouping(reader, by, run_tags, derived)
     defined: dict[str, Collection[str]] = {}
     own: dict[str, Collection[str]] = {}
+    causes = set(Cause)
     for name, values in selection.tags.items():
         if (tag := derived.tag_for(name, f"--where {printable(name)}")) == PROJECT_KEY:
             derived.filters[tag] = {*values} & {*derived.filters.get(tag, values)}
+        elif tag == CAUSE:
+            causes &= parse_causes(values)
         elif is_own_tag(tag):
             own[tag] = {*values} & {*own.get(tag, values)}
         else:
@@ -88,5 +98,5 @@ def parse_question(
     needs_record = bool(record.run_tags) or job is not None
     needs_record = needs_record or (grouping.is_by_job and has_record(reader))
     return Question(
-        FilteredReaders(hosts, boards, holders), grouping, record, needs_record, derived
+        FilteredReaders(hosts, boards, holders), grouping, record, needs_record, derived, causes
     )

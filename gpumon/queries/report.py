@@ -15,6 +15,9 @@ from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.queries import agents, deduplication, events, usage
 from gpumon.queries.alignment import cut_into_slices
+from gpumon.queries.causes.reading import CauseReading
+from gpumon.queries.causes.summary import Causes
+from gpumon.queries.causes.table import cause_table
 from gpumon.queries.coverage import (
     Coverage,
     coverage_by_host,
@@ -33,6 +36,7 @@ from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
 from gpumon.queries.slices import SLICE, has_moved
 from gpumon.queries.totals import (
+    HAS_FAILED,
     Holders,
     read_boards,
     read_holders,
@@ -84,6 +88,7 @@ class Report(NamedTuple):
     double_counted_hosts: list[str]
     notes: list[str]
     charts: ChartData | None
+    causes: Causes
     selection: Selection = Selection()
     knows_faults: bool = True  # False if the store keeps no events
     lacks_points: bool = False  # the store has dropped ledger points, so no cost is given
@@ -146,7 +151,8 @@ def _report(
     board_tags = () if grouping.is_by_owner else grouping.tags
     seen_boards, sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
     silent = silent_hosts(readers, seen_boards, period)
-    holders = _read_holders(question, plan, seen_boards, sliced_boards, prices)
+    causes = CauseReading(question, plan, prices, seen_boards)
+    holders = _read_holders(question, plan, seen_boards, sliced_boards, prices, causes)
     found_events = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
     notes = [_TOO_MANY_EVENTS] if len(found_events) == MAX_EVENTS else []
     if filters_owners:
@@ -164,6 +170,10 @@ def _report(
     charged = prices.without_costs() if lacks_points else prices
     sliced_boards = [board for board in sliced_boards if is_booked(board.fields.get("seconds"))]
     table_of = partial(usage.usage_table, grouping, prices=charged, filters_owners=filters_owners)
+    divided = causes.divided(holders, sliced_boards)
+    if question.is_about_causes:
+        holders = divided
+        table_of = partial(cause_table, grouping, prices=charged, wanted=question.causes)
     tables = period_tables(periods, holders, sliced_boards, table_of)
     table = with_sums_of(table_of(holders, sliced_boards), tables)
     # No one knows whether the chosen owners held a GPU of a silent host.
@@ -196,6 +206,7 @@ def _report(
         chart_data(plan, reader, seen_boards if filters_owners else None, len(boards), host_count)
         if with_charts
         else None,
+        causes.summary(divided, sliced_boards, charged, periods),
         lacks_points=lacks_points,
         periods=tables,
     )
@@ -207,15 +218,18 @@ def _read_holders(
     boards: Sequence[Point],
     sliced_boards: Sequence[Point],
     prices: Prices,
+    causes: CauseReading,
 ) -> Holders:
     tags = [*usage.holder_tags(question.grouping, boards, prices, question.filters_owners), SLICE]
+    tags += [HAS_FAILED] if causes.reads_holders else []
     sources, readers = question.derived.source_tags(tags), question.readers
     if question.needs_record:
-        found = read_job_holders(plan, question, sources, boards)
+        failed = causes.failed_parts if causes.reads_holders else {}
+        found = read_job_holders(plan, question, sources, boards, failed)
     elif question.has_whole_gpu_rows:
         found = Holders(tags, read_holders_of_boards(plan, readers.holders, tags, sliced_boards))
     else:
-        found = Holders(sources, read_holders(plan, readers, sources))
+        found = causes.with_failures_apart(Holders(sources, read_holders(plan, readers, sources)))
     return question.derived.regroup(found, tags)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gpumon.accounting.amounts import ROUNDING_SECONDS, Amounts, is_booked, total_of
 from gpumon.model.catalogue import GPU, GPU_TAGS, OWNER_TAGS, PROCESS
+from gpumon.model.cause_fields import CAUSE_FIELDS, SERVICE_FIELDS
 from gpumon.model.errors import UsageError
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.queries.rollups import RollupPlan
@@ -21,6 +22,10 @@ TOLERANCE_SECONDS, TOLERANCE_SHARE = 1e-3, 1e-9
 # Holders can be grouped by these names too. No stored tag begins with "_".
 JOB_ID = "_job"
 JOB_NUMBER = "_job_number"  # it tells a job from an earlier job with the same ID
+CAUSE = "_cause"
+# It is "1" for the time of failed jobs. Holders that are grouped by it have their causes' amounts.
+HAS_FAILED = "_has_failed"
+_CAUSE_TOTALS = {name: Reduce("sum", name) for name in CAUSE_FIELDS}
 _USE_TOTALS = {
     "utilized": Reduce("sum", "utilized_seconds"),
     "use_known": Reduce("sum", "utilization_known_seconds"),
@@ -40,6 +45,8 @@ _BOARD_TOTALS = {
     "unattributed": Reduce("sum", "unattributed_seconds"),
     "unattributed_joules": Reduce("sum", "unattributed_energy_delta_joules"),
     "health": Reduce("max", "health"),
+    **_CAUSE_TOTALS,
+    **{name: Reduce("sum", name) for name in SERVICE_FIELDS},
 }
 _BOARD_TIMES = {"seconds": _BOARD_TOTALS["seconds"], "use_known": _USE_TOTALS["use_known"]}
 _FROM_SAMPLES = "from_samples"  # some utilization of this board is a mean of its samples
@@ -122,6 +129,7 @@ def read_holders(
     """Returns the holders' totals, grouped by the values of the tags in `by`."""
     groups: defaultdict[Key, Amounts] = defaultdict(Amounts)
     reader, wanted = readers.holders, _HOLDER_TOTALS | _USE_TOTALS
+    wanted |= _CAUSE_TOTALS if HAS_FAILED in by else {}
     _add(groups, plan.parts(reader.of_booked_jobs(), PROCESS, wanted, _stored_tags(by)), by)
     lacks_use = any(_seconds_without_use(totals.fields()) for totals in groups.values())
     if lacks_use and (
@@ -131,7 +139,7 @@ def read_holders(
         every_tag = list(dict.fromkeys(["host", *GPU_TAGS, *OWNER_TAGS, *_stored_tags(by)]))
         for holder in plan.reduce(_narrowed_to(reader, uuids), PROCESS, wanted, every_tag):
             if holder.tag("uuid") in uuids:
-                groups[_key_of(holder, by)].add(_use_from_samples(holder.fields))
+                groups[key_of(holder, by)].add(_use_from_samples(holder.fields))
     return {key: totals for key, totals in groups.items() if is_booked(totals.seconds)}
 
 
@@ -149,7 +157,7 @@ def read_holders_of_boards(
     held: defaultdict[Key, Amounts] = defaultdict(Amounts)
     for board in boards:
         if is_booked((amounts := held_amounts(board)).seconds):
-            held[_key_of(board, by)].include(amounts)
+            held[key_of(board, by)].include(amounts)
     seconds = ((groups[key].seconds or 0, held[key].seconds or 0) for key in {*groups, *held})
     if any(exceeds(max(pair), min(pair)) for pair in seconds):
         _add(groups, plan.parts(reader, PROCESS, {"joules": _HOLDER_TOTALS["joules"]}, by), by)
@@ -185,16 +193,16 @@ def tagged_job(tags: Mapping[str, str | None]) -> str | None:
 
 def _add(groups: defaultdict[Key, Amounts], parts: Iterable[Point], by: Sequence[str]) -> None:
     for part in parts:
-        groups[_key_of(part, by)].add(part.fields)
+        groups[key_of(part, by)].add(part.fields)
 
 
 def _stored_tags(by: Sequence[str]) -> list[str]:
     """Returns the ledger's tags from which the values of `by` are made."""
-    made_from = {JOB_ID: JOB_TAGS, JOB_NUMBER: ()}
+    made_from = {JOB_ID: JOB_TAGS, JOB_NUMBER: (), HAS_FAILED: ()}
     return list(dict.fromkeys(tag for name in by for tag in made_from.get(name, [name])))
 
 
-def _key_of(point: Point, by: Sequence[str]) -> Key:
+def key_of(point: Point, by: Sequence[str]) -> Key:
     tags = dict(point.tags)
     if job := tagged_job(tags):
         tags[JOB_ID] = job

@@ -1,7 +1,7 @@
 """Who used what: the ledger's totals, grouped into rows that add up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpumon.accounting.amounts import Amounts, total_of
@@ -13,6 +13,7 @@ from gpumon.queries.grouping import Grouping
 from gpumon.queries.slices import SLICE, slice_start_ns
 from gpumon.queries.totals import Holders, Key, held_amounts
 
+HELD, UNHELD, UNATTRIBUTED = "held", "unheld", "unattributed"  # the kinds of row
 MIN_MISSING_SHARE = 1e-6  # a smaller share of the held time is a rounding error
 
 
@@ -40,6 +41,21 @@ class UsageTable(NamedTuple):
     unattributed: Usage | None  # None if there was no such time
     total: Usage
     has_missing_holders: bool = False
+    # In a table by cause, these rows stand for `unheld` and `unattributed`, by kind and key.
+    divided_rest: Mapping[tuple[str, Key], Usage] | None = None
+
+    @property
+    def rest(self) -> Mapping[tuple[str, Key], Usage]:
+        """The rows of the time that has no holder. The key of an undivided row is empty."""
+        if self.divided_rest is not None:
+            return self.divided_rest
+        rows = ((UNHELD, self.unheld), (UNATTRIBUTED, self.unattributed))
+        return {(kind, ()): row for kind, row in rows if row}
+
+    @property
+    def rows(self) -> Iterator[tuple[str, Key, Usage]]:
+        yield from ((HELD, key, row) for key, row in self.held.items())
+        yield from ((kind, key, row) for (kind, key), row in self.rest.items())
 
 
 def holder_tags(
@@ -63,13 +79,7 @@ def usage_table(
     It empties `found` as it goes, so that a report of many jobs needs less memory.
     """
     tags, holders = found.tags, found.amounts
-    model_index = tags.index("model") if prices.differ_by_model else None
-    slice_index = tags.index(SLICE) if prices.changes else None
-
-    def basis_of(values: Key) -> Basis:
-        time_ns = 0 if slice_index is None else slice_start_ns(values[slice_index])
-        return time_ns, None if model_index is None else values[model_index]
-
+    basis_of = _basis_of_holders(tags, prices)
     has_whole_gpu_rows = not (grouping.is_by_owner or filters_owners)
     by_row: defaultdict[Key, list[tuple[Key, Amounts]]] = defaultdict(list)
     by_basis: defaultdict[Basis, Amounts] = defaultdict(Amounts)
@@ -84,7 +94,7 @@ def usage_table(
     held, jobs_lacking_energy = {}, []
     while by_row:
         key, own = by_row.popitem()
-        row = _usage([(basis_of(values), totals) for values, totals in own], prices)
+        row = usage_of([(basis_of(values), totals) for values, totals in own], prices)
         if has_whole_gpu_rows:
             row = _with_board_figures(row, boards_by_row[key])
         if grouping.shows_main_command:
@@ -92,11 +102,11 @@ def usage_table(
         held[key] = row
         if grouping.is_by_job and any(values in found.lacking_energy for values, _ in own):
             jobs_lacking_energy.append(key)
-    order = sorted(held, key=_name_order)
+    order = sorted(held, key=name_order)
     if not has_whole_gpu_rows:  # hosts and GPUs stay sorted by name
         order.sort(key=lambda key: -round(held[key].gpu_hours, 9))
     held = {key: held[key] for key in order}
-    overall = _usage(list(by_basis.items()), prices)
+    overall = usage_of(list(by_basis.items()), prices)
     if use := found.overall_use:
         overall = overall._replace(
             utilization_percent=use.utilization_percent, peak_memory_bytes=use.peak_bytes
@@ -107,9 +117,9 @@ def usage_table(
         held[key] = held[key]._replace(energy_kwh=None, co2_kg=None, cost=cost)
     if filters_owners:
         return UsageTable(grouping, False, held, all_held, None, None, all_held)
-    missing = _missing_holder_parts(boards, by_basis, prices)
-    unheld = _usage(_board_parts("unheld", boards, prices), prices)
-    unattributed = _usage(_board_parts("unattributed", boards, prices) + missing, prices)
+    missing = missing_holder_parts(boards, by_basis, prices)
+    unheld = usage_of(board_parts("unheld", boards, prices), prices)
+    unattributed = usage_of(board_parts("unattributed", boards, prices) + missing, prices)
     total = usage_sum([all_held, unheld, unattributed], source=overall)
     total = _with_board_figures(total, boards) if has_whole_gpu_rows else total
     shown = unattributed if unattributed.gpu_hours else None
@@ -133,7 +143,7 @@ Basis = tuple[int, str | None]  # the time and the GPU model, as far as the pric
 Parts = list[tuple[Basis, Amounts]]
 
 
-def _usage(parts: Parts, prices: Prices) -> Usage:
+def usage_of(parts: Parts, prices: Prices) -> Usage:
     merged = parts[0][1] if len(parts) == 1 else total_of(totals for _, totals in parts)
     kwh = None if merged.joules is None else merged.joules / JOULES_PER_KWH
     return Usage(
@@ -150,7 +160,7 @@ def _usage(parts: Parts, prices: Prices) -> Usage:
 def _with_board_figures(row: Usage, boards: Sequence[Point]) -> Usage:
     """Gives a row the utilization, the peak memory and the unheld amounts of whole boards."""
     merged = total_of(Amounts().add(board.fields) for board in boards)
-    unheld = _usage(_board_parts("unheld", boards, Prices()), Prices())
+    unheld = usage_of(board_parts("unheld", boards, Prices()), Prices())
     if not row.gpu_hours:  # no one held these GPUs
         row = row._replace(idle_gpu_hours=0, energy_kwh=None if merged.joules is None else 0)
     return row._replace(
@@ -161,12 +171,31 @@ def _with_board_figures(row: Usage, boards: Sequence[Point]) -> Usage:
     )
 
 
+def totals_by_basis(found: Holders, prices: Prices) -> dict[Basis, Amounts]:
+    totals: defaultdict[Basis, Amounts] = defaultdict(Amounts)
+    basis_of = _basis_of_holders(found.tags, prices)
+    for values, amounts in found.amounts.items():
+        totals[basis_of(values)].include(amounts)
+    return totals
+
+
+def _basis_of_holders(tags: Sequence[str], prices: Prices) -> Callable[[Key], Basis]:
+    model_index = tags.index("model") if prices.differ_by_model else None
+    slice_index = tags.index(SLICE) if prices.changes else None
+
+    def basis_of(values: Key) -> Basis:
+        time_ns = 0 if slice_index is None else slice_start_ns(values[slice_index])
+        return time_ns, None if model_index is None else values[model_index]
+
+    return basis_of
+
+
 def _basis_of_board(board: Point, prices: Prices) -> Basis:
     time_ns = slice_start_ns(board.tag(SLICE)) if prices.changes else 0
     return time_ns, board.tag("model") if prices.differ_by_model else None
 
 
-def _board_parts(name: str, boards: Sequence[Point], prices: Prices) -> Parts:
+def board_parts(name: str, boards: Sequence[Point], prices: Prices) -> Parts:
     """Returns each board's "unheld" or "unattributed" time and energy."""
     return [
         (
@@ -177,7 +206,7 @@ def _board_parts(name: str, boards: Sequence[Point], prices: Prices) -> Parts:
     ]
 
 
-def _missing_holder_parts(
+def missing_holder_parts(
     boards: Sequence[Point], holders: dict[Basis, Amounts], prices: Prices
 ) -> Parts:
     """Returns the time that the boards booked as held, but that no holder's point has."""
@@ -204,5 +233,5 @@ def _main_command(holders: Sequence[tuple[Key, Amounts]], command_index: int) ->
     return min(seconds, key=lambda command: (-round(seconds[command], 3), command or ""))
 
 
-def _name_order(key: Key) -> str:
+def name_order(key: Key) -> str:
     return "\0".join([part.zfill(4) if part and part.isdigit() else part or "" for part in key])
