@@ -29,8 +29,8 @@ from gpumon.model.errors import UsageError, log
     "--by",
     metavar="WHAT",
     multiple=True,
-    shell_complete=completes("user", "project", "job", "gpu", "host", "group", "account"),
-    help="user, project, job, gpu, host, group, account or a tag; several as A,B. Default: user.",
+    shell_complete=completes("user", "project", "cause", "job", "gpu", "host", "group", "account"),
+    help="user, project, cause, job, gpu, host, group, account, a tag; or A,B. Default: user.",
 )
 @click.option(
     "--demand", is_flag=True, help="Say whether more GPUs would help. Default period: 28 days."

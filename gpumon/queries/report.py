@@ -94,6 +94,7 @@ class Report(NamedTuple):
     lacks_points: bool = False  # the store has dropped ledger points, so no cost is given
     every: Every | None = None
     periods: Sequence[PeriodUsage] = ()  # those hours, days, weeks or months that have data
+    is_about_causes: bool = False  # it is grouped or filtered by cause
 
     @property
     def tables(self) -> Sequence[PeriodUsage]:
@@ -209,6 +210,7 @@ def _report(
         causes.summary(divided, sliced_boards, charged, periods),
         lacks_points=lacks_points,
         periods=tables,
+        is_about_causes=question.is_about_causes,
     )
 
 

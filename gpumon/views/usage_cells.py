@@ -4,10 +4,11 @@ import heapq
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from gpumon.model.causes import Cause
 from gpumon.model.formats import amount, gib, percent, short_model
 from gpumon.model.points import printable
 from gpumon.queries.report import Report
-from gpumon.queries.totals import Key
+from gpumon.queries.totals import CAUSE, Key
 from gpumon.queries.usage import Usage, UsageTable, usage_sum
 from gpumon.views.period_text import PART_MARK, period_label
 
@@ -72,13 +73,16 @@ def _named_rows(
         largest = set(heapq.nlargest(max_rows, held, key=lambda key: table.held[key].gpu_hours))
         held = {key: row for key, row in table.held.items() if key in largest}
         merged = [row for key, row in table.held.items() if key not in largest]
-    yield from ((_row_names(report, key), usage, True) for key, usage in held.items())
-    others = {
-        f"({len(merged):,} more)": usage_sum(merged) if merged else None,
-        "(unheld)": table.unheld,
-        "(unattributed)": table.unattributed,
-    }
-    yield from (([name], usage, False) for name, usage in others.items() if usage)
+    yield from ((row_names(report, key), usage, True) for key, usage in held.items())
+    rest = table.rest
+    kept = set(heapq.nlargest(max(2, max_rows), rest, key=lambda row: rest[row].gpu_hours))
+    if merged := merged + [usage for row, usage in rest.items() if row not in kept]:
+        yield [f"({len(merged):,} more)"], usage_sum(merged), False
+    for kind, key in (row for row in rest if row in kept):
+        names = row_names(report, key, f"({kind})") if key else [f"({kind})"]
+        if table.grouping.cause_index is None and f"({kind})" not in names:
+            names[-1] += f" ({kind})"
+        yield names, rest[kind, key], False
 
 
 def _is_too_long(table: UsageTable, max_rows: int) -> bool:
@@ -99,6 +103,8 @@ def _number_columns(report: Report) -> dict[str, Callable[[Usage], str]]:
         "Peak GiB": lambda row: gib(row.peak_memory_bytes),
         "kWh": lambda row: amount(row.energy_kwh, kwh),
     }
+    if report.is_about_causes:  # these readings are not divided among the causes
+        del columns["Idle h"], columns["Use"], columns["Peak GiB"]
     if report.usage.has_whole_gpu_rows:
         columns["Unheld kWh"] = lambda row: amount(row.unheld_energy_kwh, kwh)
     if report.prices.co2_grams_per_kwh is not None:
@@ -113,7 +119,7 @@ def _title(name: str) -> str:
     return name.upper() if name in ("gpu", "uuid") else name[0].upper() + name[1:]
 
 
-def _row_names(report: Report, key: Key) -> list[str]:
+def row_names(report: Report, key: Key, missing: str = "(none)") -> list[str]:
     """Returns a text for each grouping. A GPU or a job omits what another grouping shows."""
     grouping, texts = report.usage.grouping, []
     values = dict(zip(grouping.columns, key, strict=False))
@@ -128,5 +134,7 @@ def _row_names(report: Report, key: Key) -> list[str]:
                 "gpu": shown["gpu"],
                 "model": short_model(shown.get("model") or ""),
             }
-        texts.append(" ".join(filter(None, shown.values())) or "(none)")
+        if columns[0].tag == CAUSE:
+            shown = {name: Cause(values[columns[0]]).words}
+        texts.append(" ".join(filter(None, shown.values())) or missing)
     return texts

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gpumon.model.causes import Cause
 from gpumon.model.formats import amount, share
 from gpumon.queries.report import Report
+from gpumon.queries.totals import Key
 from gpumon.queries.usage import HELD
 from gpumon.views import cause_text
 from gpumon.views.html.links import job_address
@@ -62,8 +63,8 @@ def _hours_by_row(report: Report) -> list[tuple[str, Hours]]:
     place = [columns[0] for columns in grouping.parts.values()].index(grouping.columns[index])
     bars: list[tuple[str, Hours]] = []
     for period, table in report.tables if most > 0 else ():
-        rows = defaultdict[object, dict[Cause, float]](dict)
-        first_keys = {}
+        rows = defaultdict[Key | None, dict[Cause, float]](dict)
+        first_keys: dict[Key | None, Key] = {}
         for kind, key, usage in table.rows:
             has_name = kind == HELD or not grouping.is_by_owner
             name = (*key[:index], *key[index + 1 :]) if has_name else None

@@ -10,6 +10,7 @@ from gpumon.queries.events import RunRecord
 from gpumon.queries.health import BoardRank
 from gpumon.queries.report import Report
 from gpumon.queries.usage import Usage
+from gpumon.views.json_shapes.causes import causes_shape
 from gpumon.views.json_shapes.encoding import FORMAT_VERSION, Shape
 from gpumon.views.json_shapes.health import fault_shape, health_change_shape
 
@@ -31,6 +32,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "rows": row_shapes(report),
         "held": _usage_shape(report.usage.all_held),
         "total": _usage_shape(report.usage.total),
+        **causes_shape(report.causes),
         "points_missing": report.lacks_points,
         "coverage": {"gpus": report.coverage.gpus, "percent": report.coverage.percent},
         "hosts": [
@@ -67,12 +69,9 @@ def row_shapes(report: Report) -> Iterator[Shape]:
     for period, table in report.tables:
         ends = zip(PERIOD_KEYS, map(local_iso_time, period), strict=True)
         when = dict(ends) if report.every else {}
-        for names, usage in table.held.items():
-            named = dict(zip(keys, names, strict=False))
-            yield {"kind": "held", **when, **named, **_usage_shape(usage)}
-        for kind, rest in (("unheld", table.unheld), ("unattributed", table.unattributed)):
-            if rest:
-                yield {"kind": kind, **when, **dict.fromkeys(keys), **_usage_shape(rest)}
+        for kind, names, usage in table.rows:
+            named = dict(zip(keys, names, strict=False)) if names else dict.fromkeys(keys)
+            yield {"kind": kind, **when, **named, **_usage_shape(usage)}
 
 
 def _usage_shape(usage: Usage) -> Shape:

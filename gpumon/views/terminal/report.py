@@ -21,6 +21,7 @@ from gpumon.views.report_text import (
     run_outcome,
     scope_text,
 )
+from gpumon.views.terminal.causes import cause_sections
 from gpumon.views.terminal.usage_table import usage_table
 from gpumon.views.usage_cells import DEFAULT_ROWS, UsageCells, usage_cells
 
@@ -48,6 +49,7 @@ def _sections(
     yield from (
         Text(note, "bold red" if note == POINTS_MISSING else "dim") for note in notes if note
     )
+    yield from cause_sections(report)
     if report.boards:
         yield Text("\nBoards, by their faults", "bold")
     for board in report.boards[:MAX_LISTED]:
