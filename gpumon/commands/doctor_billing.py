@@ -8,6 +8,7 @@ from pathlib import Path
 from gpumon.accounting.budget_file import read_budgets
 from gpumon.accounting.budgets import NO_PRICES
 from gpumon.accounting.prices import prices_of, prices_or_problem
+from gpumon.accounting.projects import read_projects
 from gpumon.config.origins import OriginKind
 from gpumon.config.settings import FILE_OPTIONS, Settings
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
@@ -55,6 +56,11 @@ def _check_prices(settings: Settings, path: Path) -> Check:
     return Check(OK, f"{path}: today's cost is {rates.text(prices.currency)}.")
 
 
+def _check_projects(_: Settings, path: Path) -> Check:
+    users = read_projects(path).by_user
+    return Check(OK, f"{path} has the projects of {counted(len(users), 'user')}.")
+
+
 def _check_budgets(settings: Settings, path: Path) -> Check:
     prices = prices_or_problem(settings)
     budgets = read_budgets(path, prices.currency)
@@ -65,5 +71,6 @@ def _check_budgets(settings: Settings, path: Path) -> Check:
 
 _READERS: dict[str, Callable[[Settings, Path], Check]] = {
     "prices": _check_prices,
+    "projects": _check_projects,
     "budgets": _check_budgets,
 }

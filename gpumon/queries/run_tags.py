@@ -76,8 +76,8 @@ def read_overrides(reader: Reader, period: Period) -> set[Override]:
         tagged.where({"part_snapshot": [FIRST, CHANGE]}).rows(JOB_PART, tags, _LABELS, period),
     )
     overrides = set()
-    labelled = {(each.tags, *map(each.fields.get, _LABELS)) for each in snapshots}
-    for series, text, group, project in labelled:
+    labelled = {(each.tags, tuple(map(each.fields.get, _LABELS))) for each in snapshots}
+    for series, (text, group, project) in labelled:
         if not (daemons := dict(series)).get("part_slot", "").startswith(RUN_SLOT):
             overrides |= {
                 Override(tag, value, daemons.get(tag), not (group or project))
