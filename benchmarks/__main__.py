@@ -7,6 +7,7 @@ from benchmarks import (
     daemon,
     fleet,
     fleet_month,
+    lab_month,
     library,
     pages,
     profile,
@@ -28,6 +29,7 @@ QUICK = [
         steps.step,
     ),
     *(daemon.replay, daemon.growth, daemon.many_jobs, daemon.slow_driver, daemon.log_summary),
+    lab_month.bills,
 ]
 LONG = [
     *(soak.soak, soak.serve_soak),
@@ -37,6 +39,7 @@ LONG = [
     fleet.fleet_health,
     fleet.fleet_spread,
     fleet_month.fleet_month,
+    lab_month.fleet_bills,
     profile.profile,
     *(top.top_screen, top.top_fleet),
     *(pages.fleet_page, pages.busy_pages, pages.message_delay),

@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import GPUMON, cpu_seconds
-from benchmarks.month_data import DATABASE, HOSTS, load_host
+from benchmarks.month_data import DATABASE, HOSTS, load_host, newest_month
 from gpumon.model.periods import DAY, HOUR, iso_time
 from tests.servers import InfluxServer, VictoriaServer
 from tests.support import ROOT
@@ -65,18 +65,18 @@ def server_in(folder, is_victoria):
     return InfluxServer(folder, config={"data": {"index-version": "tsi1"}})
 
 
-def loaded_start(server):
+def loaded_start(server, hosts=HOSTS):
     """Loads the month unless the server has it, and returns the time at which it starts."""
     if not (mark := server.folder / "start").exists():
-        start_ns = time.time_ns() // HOUR * HOUR - 31 * DAY
+        start_ns = newest_month().period.start_ns
         server.request("POST", "/query", q=f"CREATE DATABASE {DATABASE}")
-        in_child(load_month, server, start_ns)
+        in_child(load_month, server, start_ns, hosts)
         mark.write_text(str(start_ns))
     return int(mark.read_text())
 
 
-def load_month(server, start_ns):
-    for host in range(HOSTS):
+def load_month(server, start_ns, hosts):
+    for host in range(hosts):
         load_host(server, host, start_ns)
 
 
@@ -110,12 +110,16 @@ def measure(tree, words, server, output):
     """Returns a command's seconds, its own and the server's CPU seconds, and its peak MiB."""
     environment = os.environ | {"PYTHONPATH": str(tree)}
     with output.open("w") as file:
-        began, server_cpu = time.monotonic(), cpu_seconds(server.pid)
+        began, server_cpu = time.monotonic(), server_cpu_seconds(server)
         child = subprocess.Popen([*GPUMON, *words], stdout=file, cwd=tree, env=environment)
         _, status, used = os.wait4(child.pid, 0)
     assert status == 0
-    seconds, server_cpu = time.monotonic() - began, cpu_seconds(server.pid) - server_cpu
+    seconds, server_cpu = time.monotonic() - began, server_cpu_seconds(server) - server_cpu
     return seconds, used.ru_utime + used.ru_stime, server_cpu, used.ru_maxrss / 1024
+
+
+def server_cpu_seconds(server):
+    return cpu_seconds(server.pid) if server else 0
 
 
 def print_answer(output, is_json):
