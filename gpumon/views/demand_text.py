@@ -48,10 +48,12 @@ def scope_text(demand: Demand) -> str:
 
 def grids(model: ModelDemand) -> Iterator[Grid]:
     """Yields the grid of the hours with none free, and that of the short hours if it differs."""
+    if not model.hours.short:
+        return
     kinds = {"none_free": f"Hours with no {_device(model)} free"}
     if model.hours.short > model.hours.none_free:
         kinds["short"] = f"Hours with under {SHORT_PERCENT}% free"
-    for name, title in kinds.items() if model.hours.known else ():
+    for name, title in kinds.items():
         percents = {cell: 100 * getattr(n, name) / n.known for cell, n in model.week.items()}
         rows = [[percents.get((day, hour)) for hour in range(24)] for day in range(7)]
         yield Grid(f"{title}, in percent, by weekday and local hour", rows)
@@ -73,7 +75,7 @@ def conclusion_text(model: ModelDemand) -> str:
     if code is Conclusion.TOO_LITTLE_DATA:
         known = f"{counted(hours.known, 'hour')} {'is' if hours.known == 1 else 'are'} known"
         return f"{_ADVICE[code]}: {known}, and it takes {MIN_KNOWN_HOURS}."
-    evidence = [_shortage_text(model)]
+    advice, evidence = _ADVICE[code], [_shortage_text(model)]
     if model.shortage and code not in (Conclusion.ENOUGH, Conclusion.WAITS_WHILE_FREE):
         evidence.append(_idle_text(model.shortage))
         if round(model.shortage.out_of_service_percent):
@@ -85,9 +87,10 @@ def conclusion_text(model: ModelDemand) -> str:
         )
     elif code is Conclusion.MORE_GPUS and not model.run_waiting_gpu_hours:
         evidence.append("it is not known whether anyone waited")
+        advice = "More GPUs of this model would likely help"
     if len(evidence) > 1:
         evidence[-1] = f"and {evidence[-1]}"
-    return f"{_ADVICE[code]}: {', '.join(evidence)}."
+    return f"{advice}: {', '.join(evidence)}."
 
 
 def notes(demand: Demand) -> Iterator[str]:
@@ -127,6 +130,8 @@ def _hours_text(demand: Demand, model: ModelDemand) -> str:
     if not hours.known:
         return f"No hour of {unknown:,} is known."
     text = f"No {_device(model)} was free in {hours.none_free:,} of {counted(hours.known, 'hour')}"
+    if not hours.none_free:
+        text = f"None of {counted(hours.known, 'hour')} was without a free {_device(model)}"
     if hours.short > hours.none_free:
         text += f", and under {SHORT_PERCENT}% were free in {hours.short:,}"
     return (
@@ -159,7 +164,7 @@ def _wait_sentences(demand: Demand, model: ModelDemand) -> Iterator[str]:
     elif not demand.shows_jobs:
         yield "Jobs are hidden, so their waits and their memory are not shown."
     elif not (model.waits or model.run_waiting_gpu_hours):
-        yield "They are not known: no job came through Slurm or gpumon run --free."
+        yield "They are not known. Only those in Slurm and in gpumon run --free are stored."
     for queue, place in _QUEUES.items():
         if queue in model.waits:
             yield f"{place}, {_waits_text(model.waits[queue])}."
@@ -189,5 +194,5 @@ def _memory_text(memory: Memory) -> str:
         )
     if not (memory.size_bytes and memory.jobs_by_quarter):
         return text
-    small = percent(100 * sum(memory.jobs_by_quarter[:2]) / memory.jobs)
-    return f"{text} {small} of the jobs fit into half of its {sold_gib(memory.size_bytes)} GiB."
+    small = counted(sum(memory.jobs_by_quarter[:2]), "job")
+    return f"{text} A GPU has {sold_gib(memory.size_bytes)} GiB, and {small} took at most half."

@@ -1,12 +1,15 @@
 """Labs whose truth is known. Their readings go through the daemon's own stages."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from gpumon.demo.simulation import simulated_pipeline
 from gpumon.model.catalogue import GPU, MIG, PID, RAW
+from gpumon.model.exposition import SINCE, TOTALS
 from gpumon.model.formats import GIB
 from gpumon.model.periods import Period
 from gpumon.model.points import Point, make_tags, valid_fields
+from gpumon.outputs.prometheus.totals import RunningTotals
 from gpumon.queries.demand import read_demand
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
@@ -90,6 +93,20 @@ def as_earlier_release(points):
         point._replace(fields={n: v for n, v in point.fields.items() if not n.startswith(later)})
         for point in points
     ]
+
+
+def scrapes(points):
+    """Yields the lines that a scraper would have of these points' GPUs."""
+    by_gpu = defaultdict(RunningTotals)  # one would forget a GPU between two of these samples
+    for point in (point for point in points if point.measurement == GPU):
+        (totals := by_gpu[point.tags]).add(point.time_ns, [point])
+        values = {n: point.fields[n] for n in ("up", "utilization_percent")}
+        labels = ",".join(f'{key}="{value}"' for key, value in (("host", "node1"), *point.tags))
+        lines = [f"{name}{{{labels}}} {value}" for name, value in values.items()]
+        if total := totals.booked.get((GPU, point.tags)):
+            labels += f',{SINCE}="{at(0) // 10**9}"'
+            lines += [f"{TOTALS[GPU][n]}{{{labels}}} {v}" for n, v in total.amounts.items()]
+        yield from (f"gpu_measurements_{line} {point.time_ns // 10**6}" for line in lines)
 
 
 def demand_of(store, hours=range(HOURS), selection=None):

@@ -1,12 +1,16 @@
 """What `report --demand` concludes for labs whose truth is known."""
 
+import contextlib
+
 import pytest
 
-from gpumon.model.periods import SECOND
-from gpumon.queries.demand import HourCounts
+from gpumon.config.settings import load_settings
+from gpumon.model.periods import SECOND, Period
+from gpumon.queries.demand import HourCounts, read_demand
 from gpumon.queries.presence import retirement
 from gpumon.queries.selection import Selection
-from gpumon.views.demand_text import conclusion_text
+from gpumon.storage.choice import open_reader
+from gpumon.views.demand_text import conclusion_text, facts
 from tests.demand.labs import (
     BUSY,
     CLAIMED,
@@ -24,6 +28,7 @@ from tests.demand.labs import (
     demand_of,
     only_sums,
     record,
+    scrapes,
 )
 from tests.stores import at
 
@@ -71,6 +76,18 @@ def test_the_hourly_sums_alone_give_the_same_answer(store, name):
     store.write(only_sums(record(uses_at)))
     (model,) = demand_of(store).models
     assert (model.hours.none_free, model.conclusion, model.memory) == (none_free, conclusion, None)
+
+
+def test_scraped_metrics_give_the_hours_and_say_that_they_lack_the_jobs(victoria, tmp_path):
+    points = record(lambda h: [BUSY, DRAINED if h >= 7 else FREE, IDLE if h >= 60 else BUSY])
+    victoria.request("POST", "/api/v1/import/prometheus", "\n".join(scrapes(points)).encode())
+    victoria.flush()
+    with contextlib.closing(open_reader(load_settings({"host": victoria.url}))) as reader:
+        demand = read_demand(reader, Period(at(0), at(3600 * HOURS)))
+    (model,) = demand.models
+    assert (model.hours, model.conclusion) == (HourCounts(120, 113, 113), "out_of_service")
+    assert model.shortage.idle_percent == pytest.approx(100 * 60 / 113, abs=0.2)
+    assert "Scraped metrics have no jobs" in dict(facts(demand, model))["Waits"]
 
 
 def test_a_history_that_is_rolled_up_gives_the_same_answer(history):

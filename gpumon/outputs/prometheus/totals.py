@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpumon.model.catalogue import EVENT, GPU, PROCESS
 from gpumon.model.cause_fields import CAUSE_FIELDS, SERVICE_FIELDS
+from gpumon.model.demand_fields import DEMAND_FIELDS
 from gpumon.model.events import EventKind
 from gpumon.model.exposition import TOTALS
 from gpumon.model.gpus import gpu_tags
@@ -51,7 +52,7 @@ class RunningTotals:
 
 
 def _first_amounts(measurement: str, names: Collection[str]) -> Fields:
-    """The causes' counters begin at 0, since a reader misses a late counter's first value."""
-    causes = (*CAUSE_FIELDS, *(SERVICE_FIELDS if measurement == GPU else ()))
+    """These counters begin at 0, since a reader misses a late counter's first value."""
+    late = (*CAUSE_FIELDS, *(SERVICE_FIELDS | DEMAND_FIELDS if measurement == GPU else ()))
     has_energy = "energy_delta_joules" in names
-    return {name: 0.0 for name in causes if has_energy or not name.endswith("_joules")}
+    return {name: 0.0 for name in late if has_energy or not name.endswith("_joules")}
