@@ -48,7 +48,8 @@ def record(uses_at, hours=range(HOURS), host="node1", models=(H100,) * 4):
     for second in [seconds[0] - INTERVAL, *seconds]:
         points = []
         for index, use in enumerate(uses_at(max(second, seconds[0]) / 3600)):
-            tags = make_tags({"gpu": index, "uuid": f"GPU-{host}-{index}", "model": models[index]})
+            uuid = f"GPU-{host}-{index}-{models[index][-2:]}"
+            tags = make_tags({"gpu": index, "uuid": uuid, "model": models[index]})
             for measurement, more, fields in _readings(use, SIZES[models[index]], index):
                 own = tags + make_tags(more)
                 points.append(

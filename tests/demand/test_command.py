@@ -60,6 +60,8 @@ def test_less_than_an_hour_is_too_little(gpumon, history):
     ("option", "status", "message"),
     [
         ("--user=vision", 2, "no filter by user"),
+        ("--where=project=vision", 2, "no filter by user"),
+        ("--every=week", 2, "Leave out --every"),
         ("--by=host", 2, "Leave out --by"),
         ("log.csv", 2, "Leave the LOG out"),
         ("--hostname=other", 1, "Nothing"),

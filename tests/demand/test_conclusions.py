@@ -156,6 +156,13 @@ def test_models_and_hosts_are_kept_apart(store):
     assert (own.gpus, own.hours.none_free) == (2, 120)
 
 
+def test_a_board_that_another_model_has_replaced_is_not_out_of_service(history):
+    history.write(record(lambda h: [BUSY, BUSY], range(10)))
+    history.write(record(lambda h: [BUSY, FREE], range(11, HOURS + 1), models=(H100, L4)))
+    h100, _ = demand_of(history, range(HOURS + 1)).models
+    assert (h100.shortage.out_of_service_percent, h100.conclusion) == (0, "more_gpus")
+
+
 def test_mig_instances_are_counted_apart(store):
     store.write(record(lambda h: [BUSY, Split(6 if h < 20 else 7), Split(7)]))
     whole, split = demand_of(store).models

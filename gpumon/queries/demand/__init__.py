@@ -84,8 +84,8 @@ def read_demand(reader: Reader, asked: Period, selection: Selection | None = Non
 
 
 def _board_readers(reader: Reader, selection: Selection, period: Period) -> FilteredReaders:
-    readers = filtered_readers(reader, selection, period)
-    if readers.filters_owners:
+    names_project = "project" in map(str.lower, selection.tags)
+    if names_project or (readers := filtered_readers(reader, selection, period)).filters_owners:
         raise UsageError(
             "Demand is that of all who use a GPU, so it has no filter by user, job, account or"
             " project. Filter by --hostname, --gpus or --where model=NAME."

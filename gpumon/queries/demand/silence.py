@@ -1,7 +1,7 @@
 """Finds the GPU time that is missing from an hour, because GPUs were down or their host silent."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from gpumon.model.catalogue import GPU_SUMS, PRESENCE
 from gpumon.model.periods import HOUR, Period
@@ -16,17 +16,29 @@ from gpumon.storage.reader import Reader, Reduce
 def silent_seconds(
     plan: RollupPlan, readers: FilteredReaders, sums: Sums, boards: Sequence[Point], now_ns: int
 ) -> dict[ModelHour, float]:
-    """An hour should have as many GPUs as any hour before it, not counting retired hosts."""
+    """An hour should have as many GPUs as any hour before it, but for those that are gone."""
     retired = _hosts_retired_since(readers.hosts, plan.period.start_ns, now_ns)
-    of_retired = read_booked(plan, readers.boards.where({"host": retired})) if retired else {}
+    gone = {board.tag("uuid") or "" for board in _gone_boards(boards, retired)}
+    of_gone = read_booked(plan, readers.boards.where({"uuid": gone})) if gone else {}
     absent = _down_throughout(boards) + _silent_throughout(readers, plan.period, boards, now_ns)
     most_gpus: defaultdict[str, int] = defaultdict(int)
     silent = {}
     for key, amounts in sums.items():
-        gpus = (amounts["booked"] - of_retired.get(key, 0)) / amounts["seconds"]
+        gpus = (amounts["booked"] - of_gone.get(key, 0)) / amounts["seconds"]
         most_gpus[key.model] = max(most_gpus[key.model], round(gpus))
         silent[key] = (max(0, most_gpus[key.model] - gpus) + absent[key.model]) * amounts["seconds"]
     return silent
+
+
+def _gone_boards(boards: Sequence[Point], retired_hosts: Collection[str]) -> Iterator[Point]:
+    """Yields the boards of retired hosts, and those whose place another model has had too."""
+    models = defaultdict(set)
+    for board in boards:
+        models[board.tag("host"), board.tag("gpu")].add(board.tag("model"))
+    for board in boards:
+        host = board.tag("host")
+        if host in retired_hosts or len(models[host, board.tag("gpu")] - {None}) > 1:
+            yield board
 
 
 def _hosts_retired_since(reader: Reader, start_ns: int, now_ns: int) -> set[str]:
