@@ -6,6 +6,7 @@ from typing import Any
 from gpumon.cli.options import period_from, query_settings_from, selection_from
 from gpumon.cli.output import print_text, print_view, write_text
 from gpumon.commands.store import ask
+from gpumon.config.periods import parse_period
 from gpumon.model.errors import UsageError
 from gpumon.queries.demand import DEFAULT_SINCE, read_demand
 
@@ -16,8 +17,9 @@ def show_demand(options: Mapping[str, Any], as_json: bool, as_csv: bool, html: s
     for name in filter(options.get, _NOT_FOR_DEMAND):
         raise UsageError(f"--demand is a report of its own, by model of GPU. Leave out --{name}.")
     settings, selection = query_settings_from(options), selection_from(options)
-    has_period = any(map(options.get, ("since", "until", "period")))
-    period = period_from(options if has_period else {**options, "since": DEFAULT_SINCE})
+    period = period_from(options)
+    if options["since"] is None and options["period"] is None:
+        period = parse_period(DEFAULT_SINCE, None, period.end_ns)
     demand, note = ask(settings, period, lambda reader: read_demand(reader, period, selection))
     if html:
         from gpumon.views.html.demand import demand_page

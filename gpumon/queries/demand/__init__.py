@@ -22,6 +22,7 @@ from gpumon.queries.demand.hours import (
 from gpumon.queries.demand.jobs import RUN, SLURM, Memory, PoolJobs, Waits
 from gpumon.queries.demand.silence import silent_seconds
 from gpumon.queries.no_data import NothingRecorded, why_empty
+from gpumon.queries.projects import PROJECT
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import FilteredReaders, Selection, filtered_readers
 from gpumon.storage.reader import Reader, Reduce
@@ -84,7 +85,7 @@ def read_demand(reader: Reader, asked: Period, selection: Selection | None = Non
 
 
 def _board_readers(reader: Reader, selection: Selection, period: Period) -> FilteredReaders:
-    names_project = "project" in map(str.lower, selection.tags)
+    names_project = PROJECT in map(str.lower, selection.tags)
     if names_project or (readers := filtered_readers(reader, selection, period)).filters_owners:
         raise UsageError(
             "Demand is that of all who use a GPU, so it has no filter by user, job, account or"
