@@ -119,7 +119,7 @@ def _period(row: Row) -> tuple[date | None, date | None, Unit | None]:
     if not (first or every):
         raise row.error(
             "it has no period. Give the first day in a column named from, or write week, month,"
-            " quarter or year in a column named every."
+            " quarter or year in a column named every. If it is a total, remove the line."
         )
     if first and last and last < first:
         raise row.error(f"it ends on {last}, before it begins on {first}. Check both dates.")

@@ -16,7 +16,7 @@ from gpumon.queries.presence import expected_hosts
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import FilteredReaders
 from gpumon.queries.slices import SLICE, slice_start_ns
-from gpumon.queries.totals import _BOARD_TOTALS
+from gpumon.queries.totals import BOARD_TOTALS
 
 # A sample's interval may begin on the day before, so a day can have a little more than its length.
 MAX_SURPLUS_SECONDS = 3600
@@ -40,7 +40,7 @@ def read_daily_coverage(
     readers: FilteredReaders, plan: RollupPlan, boards: Sequence[Point]
 ) -> DailyCoverage:
     booked: defaultdict[str, dict[str | None, float]] = defaultdict(dict)  # by host and slice
-    wanted = {"seconds": _BOARD_TOTALS["seconds"]}
+    wanted = {"seconds": BOARD_TOTALS["seconds"]}
     for each in plan.reduce(readers.boards, GPU, wanted, ["host", SLICE]):
         if is_booked(each.fields["seconds"]):
             booked[each.tag("host") or ""][each.tag(SLICE)] = each.fields["seconds"]

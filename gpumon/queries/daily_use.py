@@ -25,7 +25,7 @@ from gpumon.queries.report import MAX_ATTEMPTS, MAX_DOUBT, POINTS_MISSING
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
 from gpumon.queries.slices import SLICE, slice_start_ns
-from gpumon.queries.totals import _BOARD_TOTALS, Holders, Key, read_holders
+from gpumon.queries.totals import BOARD_TOTALS, Holders, Key, read_holders
 from gpumon.queries.usage import holder_tags
 from gpumon.storage.reader import Reader
 
@@ -93,7 +93,7 @@ def _read_boards(question: Question, plan: RollupPlan, prices: Prices) -> Sequen
     """Reads only the fields that decide how the holders are read. Each costs as much again."""
     names = ["seconds", *["joules"] * prices.charges_energy]
     names += ["unheld", "unattributed"] if question.needs_record else []
-    wanted = {name: _BOARD_TOTALS[name] for name in names}
+    wanted = {name: BOARD_TOTALS[name] for name in names}
     boards = plan.reduce(question.readers.boards, GPU, wanted, ["host", *GPU_TAGS])
     booked = [board for board in boards if is_booked(board.fields.get("seconds"))]
     for board in () if prices.charges_energy else booked:
@@ -107,7 +107,7 @@ def _read_holders(
     tags = [*holder_tags(question.grouping, boards, prices, filters_owners=False), SLICE]
     sources = question.derived.source_tags(tags)
     if question.needs_record:
-        found = read_job_holders(plan, question, sources, boards)
+        found = read_job_holders(plan, question, sources, boards, failed={})
     else:
         found = Holders(sources, read_holders(plan, question.readers, sources))
     return question.derived.regroup(found, tags)

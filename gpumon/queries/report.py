@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gpumon.accounting.amounts import is_booked
+from gpumon.accounting.budgets import Balances
 from gpumon.accounting.prices import Prices
 from gpumon.accounting.projects import NO_PROJECTS, Projects
 from gpumon.model.calendar import Every
@@ -94,6 +95,7 @@ class Report(NamedTuple):
     lacks_points: bool = False  # the store has dropped ledger points, so no cost is given
     every: Every | None = None
     periods: Sequence[PeriodUsage] = ()  # those hours, days, weeks or months that have data
+    budgets: Balances | None = None  # see `read_balances`, whose result a caller may add
     is_about_causes: bool = False  # it is grouped or filtered by cause
 
     @property

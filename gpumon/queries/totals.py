@@ -36,7 +36,7 @@ _HOLDER_TOTALS = {
     "idle": Reduce("sum", "idle_seconds"),
     "joules": Reduce("sum", "energy_delta_joules"),
 }
-_BOARD_TOTALS = {
+BOARD_TOTALS = {
     "seconds": Reduce("sum", "interval_seconds"),
     "joules": Reduce("sum", "energy_delta_joules"),
     "estimated": Reduce("max", "energy_estimated"),
@@ -48,7 +48,7 @@ _BOARD_TOTALS = {
     **_CAUSE_TOTALS,
     **{name: Reduce("sum", name) for name in SERVICE_FIELDS},
 }
-_BOARD_TIMES = {"seconds": _BOARD_TOTALS["seconds"], "use_known": _USE_TOTALS["use_known"]}
+_BOARD_TIMES = {"seconds": BOARD_TOTALS["seconds"], "use_known": _USE_TOTALS["use_known"]}
 _FROM_SAMPLES = "from_samples"  # some utilization of this board is a mean of its samples
 _SAMPLED_USE = {"sampled_use": Reduce("mean", "utilization_percent")}
 
@@ -75,7 +75,7 @@ def read_boards(
 ) -> tuple[list[Point], list[Point]]:
     """Returns a point for each board, and the same totals by SLICE.
 
-    They have _BOARD_TOTALS and, if `with_use`, _USE_TOTALS. If the slices are many, one of their
+    They have BOARD_TOTALS and, if `with_use`, _USE_TOTALS. If the slices are many, one of their
     points can stand for all boards that have the same model and the same tags of `by`.
     """
     tags = list(dict.fromkeys(["host", *GPU_TAGS, *by]))
@@ -97,7 +97,7 @@ def read_boards(
 def _read_board_totals(
     plan: RollupPlan, reader: Reader, tags: Sequence[str], with_use: bool
 ) -> list[Point]:
-    boards = plan.reduce(reader, GPU, _BOARD_TOTALS | (_USE_TOTALS if with_use else {}), tags)
+    boards = plan.reduce(reader, GPU, BOARD_TOTALS | (_USE_TOTALS if with_use else {}), tags)
     if with_use and "uuid" in tags and (uuids := _uuids_lacking_use(boards)):
         sampled = plan.reduce(_narrowed_to(reader, uuids), GPU, _SAMPLED_USE, tags)
         means = {point.tags: point.fields for point in sampled}
@@ -110,7 +110,7 @@ def _read_board_totals(
 
 def _whole_boards(sliced: Iterable[Point]) -> list[Point]:
     """Adds up the slices of each board. SLICE must be their last tag."""
-    wanted = _BOARD_TOTALS | _USE_TOTALS
+    wanted = BOARD_TOTALS | _USE_TOTALS
     peaks = {name for name, each in wanted.items() if each.function == "max"}
     boards: dict[Tags, Point] = {}
     for board in sliced:

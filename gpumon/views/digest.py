@@ -14,10 +14,12 @@ from gpumon.queries.digest import Digest, Totals
 from gpumon.queries.report import POINTS_MISSING, Report
 from gpumon.views import budget_text, report_text
 from gpumon.views.period_text import period_text
+from gpumon.views.usage_cells import row_names
 
 MAX_ROWS, MAX_WASTES, MAX_BUDGETS, MAX_BOARDS = 5, 3, 5, 3
 MAX_NAME_LENGTH, MAX_REASON_LENGTH = 60, 160
 NEAR_END_NS = 30 * DAY  # a budget is near its end if it runs out within this time
+_UNKNOWN_COST = "The cost is not known. The whole report says why."
 
 
 def digest_message(digest: Digest, pages_url: str | None) -> Message:
@@ -83,9 +85,6 @@ def _use(digest: Digest) -> Iterator[str]:
         )
 
 
-_UNKNOWN_COST = "The cost is not known. The whole report says why."
-
-
 def _earlier_name(digest: Digest) -> str:
     if not digest.named:
         return "in the same length of time before"
@@ -124,13 +123,21 @@ def _largest(report: Report) -> Iterator[str]:
     held, total = report.usage.held, report.usage.all_held.gpu_hours
     for key in heapq.nlargest(MAX_ROWS, held, key=lambda key: held[key].gpu_hours):
         if hours := held[key].gpu_hours:
-            name = _short(", ".join(report_text.row_names(report, key)), MAX_NAME_LENGTH)
+            name = _short(", ".join(row_names(report, key)), MAX_NAME_LENGTH)
             cost = "" if held[key].cost is None else f", {report.prices.money(held[key].cost)}"
             yield f"{name}: {_hours(hours)} ({_percent(hours / total)}){cost}"
 
 
 def _wastes(report: Report) -> Iterator[str]:
-    yield from ()
+    for cause in report.causes.largest_wastes(MAX_WASTES):
+        waste = report.causes.totals[cause]
+        cost = "" if waste.cost is None else f", {report.prices.money(waste.cost)}"
+        line = f"{cause.heading}: {_hours(waste.gpu_hours)}{cost}."
+        for job in report.causes.worst_jobs[cause][:1]:
+            owner = f" of {job.user}" if job.user else ""
+            name = _short(f"{job.id}{owner}", MAX_NAME_LENGTH)
+            line += f" The worst job was {name}, with {_hours(job.gpu_hours)}."
+        yield line
 
 
 def _budgets(report: Report) -> Iterator[str]:
