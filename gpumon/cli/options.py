@@ -94,7 +94,7 @@ def query_settings_from(options: Mapping[str, Any]) -> Settings:
         return settings
     from gpumon.demo.files import with_lab_files
 
-    return click.get_current_context().with_resource(with_lab_files(settings))
+    return click.get_current_context().with_resource(with_lab_files(settings, options.keys()))
 
 
 def period_options(function: Function) -> Function:

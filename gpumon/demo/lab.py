@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gpumon.config.settings import Settings
 from gpumon.demo.daemon import LIVE_SECONDS, LabDaemon
-from gpumon.demo.files import with_lab_files
+from gpumon.demo.files import budgets_period, with_lab_files
 from gpumon.demo.hosts import HOSTS, period_of_job
 from gpumon.jobs import tracker
 from gpumon.model.calendar import CalendarPeriod, local_day
@@ -160,7 +160,7 @@ def lab_reader(
     if (end_ns := min(each.end_ns for each in (period, *jobs))) <= first_ns + DAY:
         first_ns = _two_months_before(end_ns - 1)
     with _new_lab(settings, first_ns, [*period, now_ns]) as (lab, folder):
-        lab.simulate([period, *jobs])
+        lab.simulate([period, budgets_period(settings, period), *jobs])
         with contextlib.closing(HistoryReader(folder, settings.labels.series)) as reader:
             reader.place = "the demo's lab"
             yield reader

@@ -54,21 +54,31 @@ def balances_or_problem(reader: Reader, settings: Settings, period: Period) -> B
 def balances_of(
     reader: Reader, budgets: Sequence[Budget], period: Period, prices: Prices, projects: Projects
 ) -> Balances:
-    time_ns, first_day = period.end_ns, local_day(period.start_ns)
-    shown = [each for each in budgets if first_day <= (each.last_day or first_day)]
+    time_ns, shown = period.end_ns, _not_ended(budgets, period)
     balances = Balances(time_ns, prices, [], len(budgets) - len(shown))
     if not shown:
         return balances
-    today = local_day(time_ns - 1)
-    start = min(today - timedelta(RATE_DAYS), *(each.period_on(today).first for each in shown))
     by = "project,user" if any(each.project for each in shown) else "user"
-    read = Period(max(0, day_start_ns(start)), time_ns)
+    read = period_to_read(shown, period)
     bill = _Bill(read_daily_use(reader, read, by, prices, projects), time_ns)
     rows = [bill.balance(each) for each in shown]
     why_unknown = bill.daily.why_cost_unknown or (None if prices.are_set else NO_PRICES)
     if not prices.are_set:  # without prices, even no use has no known cost
         rows = [_unknown_if_money(each) for each in rows]
     return balances._replace(rows=sorted(rows, key=urgency), why_unknown=why_unknown)
+
+
+def period_to_read(budgets: Sequence[Budget], period: Period) -> Period:
+    """Returns the time whose use the balances at the end of the period depend on."""
+    today = local_day(period.end_ns - 1)
+    starts = [each.period_on(today).first for each in _not_ended(budgets, period)]
+    start = min([today - timedelta(RATE_DAYS), *starts])
+    return Period(max(0, day_start_ns(start)), period.end_ns)
+
+
+def _not_ended(budgets: Sequence[Budget], period: Period) -> list[Budget]:
+    first_day = local_day(period.start_ns)
+    return [each for each in budgets if first_day <= (each.last_day or first_day)]
 
 
 class _Bill:

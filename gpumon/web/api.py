@@ -6,9 +6,10 @@ from gpumon.queries.fleet import HostNow, only_gpus
 from gpumon.queries.health import with_silence_reason
 from gpumon.views import json_shapes
 from gpumon.views.json_shapes import Shape
+from gpumon.views.json_shapes.budgets import only_budgets_shape
 from gpumon.views.json_shapes.demand import demand_shape
 from gpumon.web import parameters
-from gpumon.web.errors import HttpError, bad_request, not_found
+from gpumon.web.errors import HttpError, bad_file, bad_request, not_found, owners_hidden
 from gpumon.web.query_service import QueryService, too_many_rows
 
 
@@ -45,6 +46,17 @@ def blueprint(queries: QueryService) -> Blueprint:
         parameters.reject_unknown(*parameters.FILTERS, "by", "every")
         report, _ = queries.report(with_charts=False)
         return _json(json_shapes.report_shape(report, is_simulated))
+
+    @routes.get("/budgets")
+    def budgets() -> Response:
+        parameters.reject_unknown(*parameters.PERIOD)
+        if not queries.shows_owners:
+            raise owners_hidden()
+        if not (balances := queries.balances()):
+            raise not_found("These pages were started with no budgets.")
+        if balances.problem:
+            raise bad_file(balances.problem)
+        return _json(only_budgets_shape(balances, is_simulated))
 
     @routes.get("/demand")
     def demand() -> Response:

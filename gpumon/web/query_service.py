@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from gpumon.accounting.budgets import Balances
 from gpumon.config.periods import parse_period
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
@@ -14,6 +15,7 @@ from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of
 from gpumon.model.periods import DAY, Period, viewer_zone
 from gpumon.model.points import Point
 from gpumon.queries.board import BoardReport, current_board_report, full_board_report
+from gpumon.queries.budgets import balances_or_problem
 from gpumon.queries.demand import DEFAULT_SINCE, Demand, read_demand
 from gpumon.queries.fleet import HostNow, read_expected_fleet
 from gpumon.queries.health import read_problem_events
@@ -123,6 +125,24 @@ class QueryService:
 
         key = ("report", by, every, with_charts, parameters.text("as_of"), _filter_key())
         return self._cached_read(key, read, period)[0]
+
+    def balances(self) -> Balances | None:
+        """Returns the budgets at the end of the period. None if there are none to show."""
+        if not (self.shows_owners and self.settings.budgets):
+            return None
+        period = parameters.period()
+
+        def read(reader: Reader, _: int) -> Balances | None:
+            balances = balances_or_problem(reader, self.settings, period)
+            problem = self.files.noted("budgets", balances.problem if balances else None)
+            return balances and balances._replace(problem=problem)
+
+        needed = period
+        if self._lab:
+            from gpumon.demo.files import budgets_period
+
+            needed = budgets_period(self.settings, period)
+        return self._cached_read(("budgets", _filter_key(parameters.PERIOD)), read, needed)[0]
 
     def demand(self) -> Timed[Demand]:
         period = parameters.period(default_since=DEFAULT_SINCE)

@@ -10,6 +10,7 @@ from flask import Response
 from gpumon.model.errors import log
 from gpumon.model.periods import TimeForm, local_time
 from gpumon.views import csv_tables, demand_text
+from gpumon.views.html.budgets import budgets_block
 from gpumon.views.html.demand import demand_blocks
 from gpumon.views.html.report import report_values
 from gpumon.web import parameters
@@ -21,13 +22,18 @@ PARTS_SECONDS = 1.0  # the page is sent without the parts that take longer
 Part = dict[str, Any]
 
 
+def _budgets(queries: QueryService) -> Part:
+    balances = queries.balances()
+    return budgets_block(balances, parameters.row_limit()) if balances else {}
+
+
 def _demand(queries: QueryService) -> Part:
     demand, _ = queries.recent_demand()
     return demand_blocks(demand) | {"scope": demand_text.scope_text(demand)}
 
 
 # Each part is a query of its own. site.js asks again for those that the page lacks.
-PARTS: dict[str, Callable[[QueryService], Part]] = {"demand": _demand}
+PARTS: dict[str, Callable[[QueryService], Part]] = {"budgets": _budgets, "demand": _demand}
 
 
 def usage_values(queries: QueryService) -> tuple[dict[str, Any], int]:
@@ -35,7 +41,9 @@ def usage_values(queries: QueryService) -> tuple[dict[str, Any], int]:
     awaited = parameters.optional_choice("wait", PARTS)
     report, time_ns = queries.report(with_charts=True)
     values = report_values(report, None, rows, "The CSV file has all rows.")
-    parts = {awaited: _part(queries, awaited)} if awaited else {}
+    parts: dict[str, Part] = {} if queries.settings.budgets else {"budgets": {}}
+    if awaited:
+        parts[awaited] = _part(queries, awaited)
     values |= {"slow_parts": _quick_parts(queries) | parts, "as_of_ns": time_ns}
     return values | {"file_problems": queries.files.problems()}, time_ns
 

@@ -32,8 +32,9 @@ def answer(gpumon, *arguments, env=None):
 
 def hours_and_energy(report):
     return {
-        (row["kind"], row.get("project"), row.get("user")): pytest.approx(
-            (row["gpu_hours"], row["energy_kwh"]), abs=0.01
+        (row["kind"], row.get("project"), row.get("user")): (
+            round(row["gpu_hours"], 4),
+            round(row["energy_kwh"], 4),
         )
         for row in report["rows"]
     }
@@ -55,9 +56,9 @@ def test_the_jobs_of_the_oldest_day_open_by_their_ids(gpumon):
     jobs = answer(gpumon, "jobs", f"--period={OLDEST_DAY}")["jobs"]
     one_of_each_kind = {job["kind"]: job for job in jobs}.values()
     opened = answer(gpumon, "job", *(job["id"] for job in one_of_each_kind))["jobs"]
-    hours = [job["total"]["gpu_hours"] for job in opened]
-    assert hours == pytest.approx([job["gpu_hours"] for job in one_of_each_kind])
-    assert len(hours) >= 3
+    energy = [job["total"]["energy_kwh"] for job in opened]
+    assert energy == pytest.approx([job["energy_kwh"] for job in one_of_each_kind])
+    assert len(energy) >= 3
 
 
 def test_no_job_runs_across_the_end_of_a_block():
@@ -91,9 +92,9 @@ def test_the_last_day_is_whole_on_any_date(monkeypatch, now):
 
 
 def test_a_real_labs_files_stay_out_unless_they_are_arguments(gpumon):
-    Path("real.csv").write_text("user,project\nguest,real-grant\n")
+    Path("real.csv").write_text("user,project\nstudent,real-grant\n")
     Path(".env").write_text("GPUMON_PROJECTS=real.csv\nGPUMON_PRICE=99\nGPUMON_CURRENCY=USD\n")
-    report = ("report", "--period=last week", "--by=project")
+    report = ("report", "--since=1h", "--by=project")
     plain = gpumon(*report, "--demo", env={"GPUMON_BUDGETS": "missing.csv"})
     assert "teaching" in plain.stdout and "EUR" in plain.stdout
     assert "real-grant" not in plain.stdout

@@ -89,11 +89,11 @@ def test_rows_by_project_and_day_follow_the_projects_file(tmp_path):
         assert found == [("imaging", "vision", 1)] * 2
 
 
-@pytest.mark.parametrize("name", ["prices", "projects"])
+@pytest.mark.parametrize("name", ["prices", "projects", "budgets"])
 def test_a_bad_file_shows_its_line_and_no_folder(history, tmp_path, name):
-    headers = {"prices": "model,price,from", "projects": "user,project,from"}
-    (path := tmp_path / f"{name}.csv").write_text(f"{headers[name]}\nH100,2,someday\n")
-    reply = client_of(history, **{name: path}).get("/usage")
+    headers = {"prices": "model,price", "projects": "user,project", "budgets": "user,gpu_hours"}
+    (path := tmp_path / f"{name}.csv").write_text(f"{headers[name]},from\nH100,2,someday\n")
+    reply = client_of(history, **{name: path}).get("/usage?wait=budgets")
     assert reply.status_code == 200
     assert f"{name}.csv, line 2" in reply.text and "vision" in reply.text
     assert str(tmp_path) not in reply.text
