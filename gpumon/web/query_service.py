@@ -11,7 +11,7 @@ from gpumon.config.periods import parse_period
 from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
 from gpumon.model.calendar import EVERY
-from gpumon.model.errors import Failure, UsageError, WarnOnce, cause_of
+from gpumon.model.errors import Failure, PartErrors, UsageError, WarnOnce, cause_of
 from gpumon.model.periods import DAY, Period, viewer_zone
 from gpumon.model.points import Point
 from gpumon.queries.board import BoardReport, current_board_report, full_board_report
@@ -69,6 +69,7 @@ class QueryService:
         self._pending = threading.Semaphore(MAX_PENDING)
         self._running = threading.Semaphore(MAX_RUNNING)
         self.background_slot = threading.Semaphore()  # for queries that no request waits for
+        self.part_errors = PartErrors("The rest of the page works")
         self._store_problem = WarnOnce()
 
     def hosts(self) -> Timed[list[HostNow]]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from flask import Response
 
-from gpumon.model.errors import log
 from gpumon.model.periods import TimeForm, local_time
 from gpumon.views import csv_tables, demand_text
 from gpumon.views.html.budgets import budgets_block
@@ -85,6 +84,6 @@ def _part(queries: QueryService, name: str) -> Part:
         return PARTS[name](queries)
     except HttpError as error:
         return {"error": f"{error.title}. {error}"}
-    except Exception:
-        log.exception("The Usage page cannot show its part %r.", name)
+    except Exception as error:
+        queries.part_errors.note(queries, error)
         return {"error": "This part failed. The log of gpumon has the cause."}

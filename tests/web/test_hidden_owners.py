@@ -23,6 +23,8 @@ VARIANTS = (
     "by=gpu",
     "by=model",
     "by=rack",
+    "wait=budgets",
+    "wait=demand",
     "by=nothing",
     "gpus=1",
     "gpu=1",
@@ -51,14 +53,19 @@ def marked_routes(replies):
     return {key[0] for key, text in texts.items() if MARK in text.replace(f"id={JOB_ID}", "")}
 
 
-def test_no_route_shows_an_owner(store):
+def test_no_route_shows_an_owner(store, tmp_path):
     write_marked_fleet(store)
-    shown = marked_routes(answers(client_of(store)))
+    files = {name: tmp_path / f"{name}.csv" for name in ("projects", "budgets")}
+    files["projects"].write_text(f"user,project\n{OWNER['user']},{MARK}-project\n")
+    files["budgets"].write_text(f"user,gpu_hours,every\n{OWNER['user']},10,week\n")
+    shown = marked_routes(answers(client_of(store, **files)))
+    assert "/api/v1/budgets" in shown
     assert shown >= {"/", "/host", "/health", "/usage", "/usage.csv", "/api/v1/top", *JOB_ROUTES}
-    replies = answers(client_of(store, web_hide_owners=True))
+    replies = answers(client_of(store, web_hide_owners=True, **files))
     assert marked_routes(replies) == set()
     statuses = {route: reply.status_code for (route, extra), reply in replies.items() if not extra}
-    assert statuses == {route: 403 if route in JOB_ROUTES else 200 for route in statuses}
+    forbidden = {*JOB_ROUTES, "/api/v1/budgets"}
+    assert statuses == {route: 403 if route in forbidden else 200 for route in statuses}
     assert [key for key, reply in replies.items() if reply.status_code >= 500] == []
 
 
@@ -70,7 +77,7 @@ def test_a_grouping_or_filter_by_owner_is_forbidden_in_any_spelling(store, perio
     for name in SPELLINGS:
         queries += [{"by": f"host,{name}"}, {"by": f"nothing, {name},"}, {"by": [name, "host"]}]
     for value in (JOB_ID, "nobody"):
-        queries += [{"user": value}, {"job": value}]
+        queries += [{"user": value}, {"job": value}, {"project": value}]
         queries += [{"where": f"{name}={value}"} for name in SPELLINGS]
     statuses = {
         (address := f"{path}?{urlencode(query | period, True)}"): client.get(address).status_code
