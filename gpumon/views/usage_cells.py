@@ -30,6 +30,7 @@ class UsageCells(NamedTuple):
     sections: list[list[UsageRow]]  # one for each period of --every, or only one
     total: list[str]
     notes: list[str]
+    has_periods: bool  # the first column names the period
 
     @property
     def rows(self) -> list[UsageRow]:
@@ -62,7 +63,8 @@ def usage_cells(
             each = f" of each {every}" if every else ""
             notes["top"] = f"These are the top {max_rows}{each} by hours. {all_rows_hint}"
     total = cells(["Total"], report.usage.total)
-    return UsageCells([*titles, *columns], len(titles), sections, total, list(notes.values()))
+    header = [*titles, *columns]
+    return UsageCells(header, len(titles), sections, total, list(notes.values()), bool(every))
 
 
 def _named_rows(

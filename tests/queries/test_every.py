@@ -82,6 +82,7 @@ def assert_like_separate_reports(store, period, every, by, **selection):
     # For release 0.1, the utilization is a mean of samples, and so depends a little on the slices.
     del whole["total"]["utilization_percent"], divided["total"]["utilization_percent"]
     assert divided["total"] == pytest.approx(whole["total"], abs=1e-6)
+    assert comparable(divided["hours_by_cause"]) == comparable(whole["hours_by_cause"])
     for name in SUMS:
         rows_sum = sum(row[name] or 0 for row in divided["rows"])
         assert rows_sum == pytest.approx(divided["total"][name])
@@ -117,8 +118,9 @@ def test_the_ledgers_rows_equal_separate_reports_whatever_happened_to_the_daemon
         for points in a_hosts_past(rng, number, 10**6):
             store.write(points, f"node{number}")
     period = Period(at(rng.randrange(1, 120) * 60), at(9 * 3600 + 600))
-    for every, by in (("day", "user"), ("day", "gpu"), ("hour", "user,host"), ("hour", "host")):
-        assert_like_separate_reports(store, period, every, by)
+    for every, groupings in (("day", ["user", "gpu"]), ("hour", ["group,host", "host", "cause"])):
+        for by in groupings:
+            assert_like_separate_reports(store, period, every, by)
 
 
 @pytest.mark.parametrize(("seed", "name"), [(0, "Europe/Berlin"), (1, "Asia/Kathmandu")])
@@ -128,7 +130,8 @@ def test_the_records_rows_equal_separate_reports(store, zone, seed, name):
     record(store, jobs, (0, 20), has_record=False)
     record(store, jobs, (20, 72))
     days, hours = Period(at(1800), at(70 * 3600)), Period(at(41 * 3600 + 900), at(45 * 3600))
-    assert_like_separate_reports(store, days, "day", "job")
+    for by in ("job", "project,cause"):
+        assert_like_separate_reports(store, days, "day", by)
     assert_like_separate_reports(store, days, "day", "user", tags={"user": ["a", "b"]})
     assert_like_separate_reports(store, hours, "hour", "job,gpu")
 
@@ -233,6 +236,16 @@ def test_a_long_table_has_every_row_whole_in_a_narrow_terminal(history, zone, ca
     print_view(report_view(report(history, Period(at(3600), at(100 * 3600)), "hour"), None))
     lines = [line.split() for line in capsys.readouterr().out.splitlines() if "vision" in line]
     assert [(line[4], line[-1]) for line in lines] == [("1.00", "2.00")] * 99
+
+
+def test_a_narrow_terminal_has_each_period_above_its_rows(history, zone, capsys, monkeypatch):
+    zone("UTC")
+    record(history, [job(hours=(0, 48))], (0, 48))
+    monkeypatch.setenv("COLUMNS", "64")
+    print_view(report_view(report(history, Period(at(0), at(48 * 3600)), "day"), None))
+    words = [word for line in capsys.readouterr().out.splitlines() for word in line.split()[:1]]
+    assert words[words.index("2026-01-02") :][:3] == ["2026-01-02", "vision", "(unheld)"]
+    assert "Total" in words
 
 
 def test_absurd_sizes_are_refused(history, monkeypatch):

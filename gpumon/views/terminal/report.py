@@ -22,7 +22,7 @@ from gpumon.views.report_text import (
     scope_text,
 )
 from gpumon.views.terminal.causes import cause_sections
-from gpumon.views.terminal.usage_table import usage_table
+from gpumon.views.terminal.usage_table import UsageTableView
 from gpumon.views.usage_cells import DEFAULT_ROWS, UsageCells, usage_cells
 
 MAX_LISTED = 10
@@ -41,7 +41,7 @@ def _sections(
         yield Text(simulated_note, "yellow")
     if report.hosts:
         yield Text(f"{scope_text(report)}. {coverage_text(report)}")
-        yield usage_table(cells)
+        yield UsageTableView(cells)
         yield from (Text(line, "bold") for line in [invoice_text(report)] if line)
     if warning := double_count_warning(report):
         yield Text(warning, "bold red")

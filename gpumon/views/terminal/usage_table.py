@@ -1,9 +1,11 @@
 """A report's table for the terminal."""
 
+from collections.abc import Iterator
+
 from rich import box
 from rich.cells import cell_len
-from rich.console import RenderableType
-from rich.segment import Segment, Segments
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.segment import Segment
 from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
@@ -11,41 +13,58 @@ from rich.text import Text
 from gpumon.views.usage_cells import UsageCells
 
 MAX_FITTED_ROWS = 150  # rich needs a second to fit some hundred rows to the terminal's width
+GAP = "  "
 
 
-def usage_table(cells: UsageCells) -> RenderableType:
-    if len(cells.rows) > MAX_FITTED_ROWS:
-        return _long_table(cells)
-    columns = list(zip(cells.header, cells.total, strict=True))
-    names, numbers = columns[: cells.name_count], columns[cells.name_count :]
-    table = Table(
-        *(Column(Text(title), Text(total), overflow="fold") for title, total in names),
-        *(Column(title, Text(total), justify="right", no_wrap=True) for title, total in numbers),
-        box=box.SIMPLE,
-        show_footer=True,
-        padding=(0, 1, 0, 0),
-        pad_edge=False,
-    )
-    for section in cells.sections:
-        for row in section:
-            table.add_row(*map(Text, row.cells), style=None if row.is_named else "dim")
-        table.add_section()
-    return table
+class UsageTableView:
+    def __init__(self, cells: UsageCells) -> None:
+        self._cells = cells
+        texts = (cells.header, cells.total, *(row.cells for row in cells.rows))
+        self._widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
 
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if len(self._cells.rows) > MAX_FITTED_ROWS:
+            yield from self._aligned_lines()
+        else:
+            is_too_wide = sum(self._widths) + len(GAP) * len(self._widths) > options.max_width
+            yield self._fitted(has_headings=self._cells.has_periods and is_too_wide)
 
-def _long_table(cells: UsageCells) -> Segments:
-    """Aligns the columns without folding them. The terminal wraps a line that is too wide."""
-    texts = (cells.header, cells.total, *(row.cells for row in cells.rows))
-    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    def _fitted(self, has_headings: bool) -> Table:
+        """With headings, each period stands above its rows, in place of the first column."""
+        cells, first = self._cells, int(has_headings)
+        columns = list(zip(cells.header, cells.total, strict=True))
+        names, numbers = columns[first : cells.name_count], columns[cells.name_count :]
+        names[0] = names[0][0], cells.total[0]
+        table = Table(
+            *(Column(Text(title), Text(sum_), overflow="fold") for title, sum_ in names),
+            *(Column(title, Text(sum_), justify="right", no_wrap=True) for title, sum_ in numbers),
+            box=box.SIMPLE,
+            show_footer=True,
+            padding=(0, 1, 0, 0),
+            pad_edge=False,
+        )
+        for section in filter(None, cells.sections):
+            if has_headings:
+                table.add_row(Text(section[0].cells[0], "bold"))
+            for row in section:
+                table.add_row(*map(Text, row.cells[first:]), style=None if row.is_named else "dim")
+            table.add_section()
+        return table
 
-    def line(texts: list[str], style: Style | None) -> Segment:
-        gaps = (" " * (width - cell_len(text)) for text, width in zip(texts, widths, strict=True))
+    def _aligned_lines(self) -> Iterator[Segment]:
+        """Folds no cell. The terminal wraps a line that is too wide."""
+        bold, dim = Style(bold=True), Style(dim=True)
+        yield Segment.line()
+        yield Segment(self._line(self._cells.header), bold)
+        for row in self._cells.rows:
+            yield Segment(self._line(row.cells), None if row.is_named else dim)
+        yield Segment(self._line(self._cells.total), bold)
+        yield Segment.line()
+
+    def _line(self, texts: list[str]) -> str:
+        gaps = (" " * (most - cell_len(t)) for t, most in zip(texts, self._widths, strict=True))
         padded = (
-            text + gap if number < cells.name_count else gap + text
+            text + gap if number < self._cells.name_count else gap + text
             for number, (text, gap) in enumerate(zip(texts, gaps, strict=True))
         )
-        return Segment(f" {'  '.join(padded)}\n", style)
-
-    bold, dim, blank = Style(bold=True), Style(dim=True), Segment.line()
-    body = [line(row.cells, None if row.is_named else dim) for row in cells.rows]
-    return Segments([blank, line(cells.header, bold), *body, line(cells.total, bold), blank])
+        return f" {GAP.join(padded)}\n"
