@@ -38,7 +38,7 @@ services:
       - 127.0.0.1:${DEMO_WEB_PORT:-9837}:9836
     volumes: !override
       - web:/var/lib/gpumon
-    tmpfs: [/tmp]  # for its simulated week
+    tmpfs: [/tmp]  # for its simulated past
     environment:
       GPUMON_WEB_URL: http://127.0.0.1:${DEMO_WEB_PORT:-9837}
       GPUMON_NOTIFY: ""

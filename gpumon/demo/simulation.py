@@ -38,11 +38,11 @@ class _EventTimeStage(Stage):
         return sample._replace(points=points)
 
 
-def simulated_pipeline(interval: float, *more: Stage) -> Pipeline:
-    """Returns the daemon's deciding stages and then `more`, with no files and a simulated clock."""
+def simulated_pipeline(interval: float) -> Pipeline:
+    """Returns the daemon's deciding stages, with no files and a simulated clock."""
     errors = PartErrors()
     stages = deciding_stages(Settings(demo=True, polling_interval=interval), None, errors)
-    return Pipeline([*stages, _EventTimeStage(), *more], errors)
+    return Pipeline([*stages, _EventTimeStage()], errors)
 
 
 def simulate(period: Period, interval: float, seed: int = 0) -> Iterator[list[Point]]:

@@ -45,6 +45,7 @@ def blueprint(queries: QueryService) -> Blueprint:
     def report() -> Response:
         parameters.reject_unknown(*parameters.FILTERS, "by", "every")
         report, _ = queries.report(with_charts=False)
+        report = report._replace(budgets=queries.balances())
         return _json(json_shapes.report_shape(report, is_simulated))
 
     @routes.get("/budgets")

@@ -111,3 +111,11 @@ def test_a_real_labs_receivers_get_nothing(gpumon):
         assert running.stop() == 0
     assert "leaves out GPUMON_NOTIFY" in running.output()
     assert real.messages == []
+
+
+def test_the_last_days_have_every_cause_and_both_kinds_of_budget(gpumon):
+    report = answer(gpumon, "report", "--since=2d")
+    assert [each["cause"] for each in report["hours_by_cause"] if not each["gpu_hours"]] == []
+    used = {each["project"]: each["used_percent"] for each in report["budgets"]}
+    assert 80 < used["imaging"] < 100
+    assert used["enzymes"] < 10

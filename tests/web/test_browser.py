@@ -81,7 +81,7 @@ def test_every_page_of_the_demo_has_something_to_show(visit, tmp_path):
             ),
             "two-jobs": (f"/job?id={failed}&id={sound}", "Compared", "python fold.py"),
             "six-jobs": ("/job?" + f"id={failed}&other={sound}&" * 3, "6 jobs", "Idle GPU time"),
-            "usage": ("/usage?since=7d", "To invoice", "robotics"),
+            "usage": ("/usage?since=7d", "To invoice", "robotics", "wasted the most"),
             "health": ("/health", "2 faulty", "fallen off the bus"),
             "board": ("/board?uuid=GPU-00000000-0000-0000-0001-000000000002", "is faulty"),
         }
@@ -93,6 +93,35 @@ def test_every_page_of_the_demo_has_something_to_show(visit, tmp_path):
                 shown = look_at(page, f"demo-{name}-{screen}").lower()
                 assert [text for text in texts if text.lower() not in shown] == [], name
         assert demo.stop() == 0
+
+
+def test_the_head_of_a_lab_gets_the_bill_budgets_wastes_and_demand(visit, gpumon):
+    demo = serve(gpumon, "--demo")
+    for screen in SCREENS:
+        page = visit(demo, "/usage?by=project,user", screen)
+        page.get_by_role("link", name="Last week").click()
+        expect(page.locator("header")).to_contain_text("7 days")
+        expect(page.locator("#part-budgets")).to_contain_text("student")
+        expect(page.locator("#part-demand .note.warn h3")).to_contain_text("A100")
+        page.locator("#part-demand summary").first.click()
+        assert "dialects" in look_at(page, f"demo-usage-last-week-{screen}")
+        costs = page.locator("td.number", has_text="EUR")
+        assert costs.count() > 8
+        assert costs.evaluate_all(
+            "all => all.every(a => a.getBoundingClientRect().right <= innerWidth)"
+        )
+        page.locator(".wastes > div", has_text="Hung").get_by_role("link").first.click()
+        expect(page.locator("main")).to_contain_text("Likely a hang")
+
+
+@pytest.mark.parametrize("has_script", [True, False])
+def test_the_csv_follows_fields_that_were_just_edited(visit, faults, has_script):
+    page = visit(faults, "/usage?since=1h", java_script_enabled=has_script)
+    page.get_by_label("Group by").fill("host,user")
+    role, name = ("link", "Download CSV") if has_script else ("button", "CSV for the fields")
+    with page.expect_download() as download:
+        page.get_by_role(role, name=name).click()
+    assert "held,node1,vision," in download.value.path().read_text()
 
 
 @pytest.mark.parametrize("screen", SCREENS)
