@@ -13,7 +13,7 @@ from gpumon.cli.options import (
     selection_from,
     settings_options,
 )
-from gpumon.cli.output import print_text, row_count
+from gpumon.cli.output import print_csv, print_text, row_count
 from gpumon.config.settings import COST_OPTIONS
 from gpumon.model.errors import UsageError
 
@@ -87,7 +87,7 @@ def command(
         )
         return
     if as_csv:
-        print_text(csv_tables.jobs_csv(jobs, period))
+        print_csv(csv_tables.jobs_csv(jobs, period, prices.currency), prices.currency)
         return
     console = open_console()
     if simulated:

@@ -1,5 +1,7 @@
 """The output options and the printing that several commands share."""
 
+import os
+import stat
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -39,7 +41,11 @@ def write_text(text: str, path: str = STDOUT) -> None:
     data = (text.removesuffix("\n") + "\n").encode()
     if path == STDOUT:
         click.echo(data, nl=False)
-        return
+    else:
+        write_file(data, path)
+
+
+def write_file(data: bytes, path: str) -> None:
     try:
         Path(path).write_bytes(data)
     except OSError as error:
@@ -60,6 +66,15 @@ def row_count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise click.BadParameter("give a number from 1, or all.")
     return int(text)
+
+
+def print_csv(lines: Iterable[str], currency: str | None) -> None:
+    """A new file may be opened in a spreadsheet. A pipe leads to a program."""
+    from gpumon.views.csv_tables import marked_for_excel
+
+    status = os.fstat(sys.stdout.fileno()) if currency else None
+    is_new_file = status and stat.S_ISREG(status.st_mode) and not status.st_size
+    print_text([marked_for_excel(lines, currency)] if is_new_file else lines)
 
 
 def print_text(pieces: Iterable[str]) -> None:

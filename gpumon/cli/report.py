@@ -16,7 +16,15 @@ from gpumon.cli.options import (
     settings_from,
     settings_options,
 )
-from gpumon.cli.output import html_option, print_text, print_view, row_count, write_text
+from gpumon.cli.output import (
+    html_option,
+    print_csv,
+    print_text,
+    print_view,
+    row_count,
+    write_file,
+    write_text,
+)
 from gpumon.config.settings import BILLING_OPTIONS
 from gpumon.model.calendar import EVERY
 from gpumon.model.errors import UsageError, log
@@ -45,6 +53,9 @@ from gpumon.model.errors import UsageError, log
 @click.option("--columns", metavar="LIST", help="Of a LOG, as for --query-gpu: all, or OLD=NEW.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option(
+    "--xlsx", metavar="FILE", shell_complete=FILES, help="Write the CSV's rows for a spreadsheet."
+)
 @html_option
 @settings_options(*BILLING_OPTIONS, "demo", *READ_OPTIONS)
 def command(
@@ -53,6 +64,8 @@ def command(
     """Say who used which GPUs over a period, or summarise the log file LOG."""
     if as_json + as_csv + (html is not None) > 1:
         raise UsageError("Give only one of --json, --csv and --html.")
+    if xlsx := options["xlsx"]:
+        _check_workbook(xlsx, bool(as_json or as_csv or html or log_file or options["demand"]))
     if log_file is not None:
         if options["demand"]:
             raise UsageError("--demand reads the store, and not a LOG. Leave the LOG out.")
@@ -93,21 +106,34 @@ def command(
         period,
         lambda reader: build_report(reader, *request, every=every, projects=projects),
     )
-    if not (as_json or as_csv or html):
+    if not (as_json or as_csv or html or xlsx):
         print_view(report_view(report, simulated_note, rows))
         return
     if warning := report_text.double_count_warning(report):
         log.warning("%s", warning)
     if report.lacks_points:
         log.warning("%s", POINTS_MISSING)
+    elif (as_csv or xlsx) and report.prices.are_set and report.usage.all_held.cost is None:
+        log.warning("A cost is not known, so invoice_cents is empty. The plain report says why.")
     if html:
         from gpumon.views.html.report import report_page
 
         write_text(report_page(report, simulated_note, rows), html)
     elif as_json:
         print_text(json_shapes.json_text(json_shapes.report_shape(report, settings.demo)))
+    elif xlsx:
+        from gpumon.views.workbook import workbook
+
+        write_file(workbook(*csv_tables.report_table(report)), xlsx)
     else:
-        print_text(csv_tables.report_csv(report))
+        print_csv(csv_tables.report_csv(report), report.prices.currency)
+
+
+def _check_workbook(path: str, has_other_output: bool) -> None:
+    if not path.lower().endswith(".xlsx"):
+        raise UsageError(f"--xlsx would write to {path!r}. Give a name that ends in .xlsx.")
+    if has_other_output:
+        raise UsageError("With --xlsx, leave out --json, --csv, --html, --demand and a LOG.")
 
 
 def _summarise_log(path: Path, columns: str | None, as_json: bool, as_csv: bool) -> None:

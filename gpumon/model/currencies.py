@@ -39,6 +39,12 @@ def is_code(word: str) -> bool:
     return word.upper() in _CODES.get(word.lower(), ())
 
 
+def as_code(word: str) -> str:
+    """Returns the code of a sign that only one currency has. Any other word stays as it is."""
+    codes = _CODES.get(_key(word), ())
+    return min(codes) if len(codes) == 1 else word
+
+
 def may_be_same(first: str, second: str) -> bool:
     """Returns whether two signs or codes can mean one currency, as $ and USD can."""
     ours, theirs = (_CODES.get(key, {key}) for key in map(_key, (first, second)))

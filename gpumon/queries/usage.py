@@ -43,6 +43,7 @@ class UsageTable(NamedTuple):
     has_missing_holders: bool = False
     # In a table by cause, these rows stand for `unheld` and `unattributed`, by kind and key.
     divided_rest: Mapping[tuple[str, Key], Usage] | None = None
+    partial_costs: Mapping[Key, float | None] = {}  # what the totals have of a row with no cost
 
     @property
     def rest(self) -> Mapping[tuple[str, Key], Usage]:
@@ -112,11 +113,14 @@ def usage_table(
             utilization_percent=use.utilization_percent, peak_memory_bytes=use.peak_bytes
         )
     all_held = usage_sum(held.values(), source=overall)
+    partial_costs = {key: held[key].cost for key in jobs_lacking_energy}
     for key in jobs_lacking_energy:  # as in `job_total`. The totals have the known part
         cost = None if prices.charges_energy else held[key].cost
         held[key] = held[key]._replace(energy_kwh=None, co2_kg=None, cost=cost)
     if filters_owners:
-        return UsageTable(grouping, False, held, all_held, None, None, all_held)
+        return UsageTable(
+            grouping, False, held, all_held, None, None, all_held, partial_costs=partial_costs
+        )
     missing = missing_holder_parts(boards, by_basis, prices)
     unheld = usage_of(board_parts("unheld", boards, prices), prices)
     unattributed = usage_of(board_parts("unattributed", boards, prices) + missing, prices)
@@ -124,7 +128,15 @@ def usage_table(
     total = _with_board_figures(total, boards) if has_whole_gpu_rows else total
     shown = unattributed if unattributed.gpu_hours else None
     return UsageTable(
-        grouping, has_whole_gpu_rows, held, all_held, unheld, shown, total, bool(missing)
+        grouping,
+        has_whole_gpu_rows,
+        held,
+        all_held,
+        unheld,
+        shown,
+        total,
+        bool(missing),
+        partial_costs=partial_costs,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gpumon.logs.summary import LogSummary
 from gpumon.model.catalogue import CATALOGUE
+from gpumon.model.currencies import as_code
 from gpumon.model.periods import Period, iso_time
 from gpumon.outputs import csv_file
 from gpumon.outputs.csv_file import spreadsheet_safe
@@ -21,32 +22,50 @@ _REPORT_COLUMNS = (
     *("gpu_hours", "idle_gpu_hours", "utilization_percent", "peak_memory_bytes"),
     *("energy_kwh", "cost", "series", "since", "until", "format_version"),
     *("co2_kg", "unheld_gpu_hours", "unheld_energy_kwh", "points_missing"),
+    *("currency", "invoice_cents"),
 )
 _JOB_COLUMNS = (
     *("id", "kind", "state", "user", "name", "account", "hosts", "gpus", "started"),
     *("duration_seconds", "gpu_hours", "idle_gpu_hours", "utilization_percent"),
     *("peak_memory_bytes", "energy_kwh", "cost", "exit_status", "verdict", "verdict_codes"),
     *(f"in_period_{name}" for name in ("gpu_hours", "idle_gpu_hours", "energy_kwh", "cost")),
-    *("since", "until", "format_version", "project"),
+    *("since", "until", "format_version", "project", "currency"),
 )
 _LOG_COLUMNS = ("host", "gpu", "id", "model", "reading", "samples", "min", "mean", "max")
 
 
 def report_csv(report: Report) -> Iterator[str]:
-    """Returns the report's rows without a total, so that each column can be summed."""
+    return csv_lines(*report_table(report))
+
+
+def report_table(report: Report) -> tuple[list[str], Iterator[Mapping[str, object]]]:
+    """Returns the columns, and the rows without a total, so that each column can be summed."""
     common = {
         "series": report.series,
         "since": iso_time(report.period.start_ns),
         "until": iso_time(report.period.end_ns),
         "format_version": FORMAT_VERSION,
         "points_missing": int(report.lacks_points),
+        "currency": report.prices.currency and as_code(report.prices.currency),
     }
     columns = ["kind", *(PERIOD_KEYS if report.every else ()), *name_keys(report), *_REPORT_COLUMNS]
-    return csv_lines(columns, (row | common for row in row_shapes(report)))
+    if columns.count("currency") > 1:  # a user's tag of that name keeps its column
+        del common["currency"], columns[-2]
+    return columns, (row | common for row in row_shapes(report))
 
 
-def jobs_csv(jobs: Iterable[JobRow], period: Period) -> Iterator[str]:
-    common = {"since": iso_time(period.start_ns), "until": iso_time(period.end_ns)}
+def marked_for_excel(lines: Iterable[str], currency: str | None) -> str:
+    """Excel needs a byte order mark to read UTF-8. It confuses programs, so only bills get it."""
+    text = "".join(lines)
+    return f"\ufeff{text}" if currency and not text.isascii() else text
+
+
+def jobs_csv(jobs: Iterable[JobRow], period: Period, currency: str | None = None) -> Iterator[str]:
+    common = {
+        "currency": currency and as_code(currency),
+        "since": iso_time(period.start_ns),
+        "until": iso_time(period.end_ns),
+    }
 
     def row(job: JobRow) -> Mapping[str, object]:
         shape = job_shape(job)

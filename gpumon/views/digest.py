@@ -14,6 +14,7 @@ from gpumon.queries.digest import Digest, Totals
 from gpumon.queries.report import POINTS_MISSING, Report
 from gpumon.views import budget_text, report_text
 from gpumon.views.period_text import period_text
+from gpumon.views.report_text import invoice_amount
 from gpumon.views.usage_cells import row_names
 
 MAX_ROWS, MAX_WASTES, MAX_BUDGETS, MAX_BOARDS = 5, 3, 5, 3
@@ -69,7 +70,7 @@ def _use(digest: Digest) -> Iterator[str]:
     else:
         yield f"{line}."
     if prices.are_set and now.cost is not None:
-        line = f"The cost to invoice is {prices.money(now.cost)}."
+        line = f"The cost to invoice is {invoice_amount(digest.report)}."
         if is_comparable and before.cost is not None:
             change = _change(now.cost, before.cost, now, before)
             line += f" That is {change} {earlier} ({prices.money(before.cost)})."

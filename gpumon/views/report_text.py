@@ -7,6 +7,7 @@ from gpumon.model.points import printable
 from gpumon.model.states import Health, word
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.health import BoardRank
+from gpumon.queries.invoice import invoice_cents
 from gpumon.queries.report import Report
 
 
@@ -43,12 +44,17 @@ def double_count_warning(report: Report) -> str | None:
     )
 
 
+def invoice_amount(report: Report) -> str | None:
+    cents = invoice_cents(report.usage)
+    return None if cents is None else report.prices.money(cents / 100, largest=1)
+
+
 def invoice_text(report: Report) -> str | None:
     table = report.usage
-    if not report.prices.are_set or table.all_held.cost is None:
+    if not (amount := invoice_amount(report)):
         return None
     rest = {"Unheld": table.unheld, "Unattributed": table.unattributed}
-    return f"To invoice: {report.prices.money(table.all_held.cost, table.total.cost)}." + "".join(
+    return f"To invoice: {amount}." + "".join(
         f" {name} time cost {report.prices.money(usage.cost, table.total.cost)}."
         for name, usage in rest.items()
         if usage and usage.cost is not None

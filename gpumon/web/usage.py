@@ -53,7 +53,8 @@ def usage_csv(queries: QueryService) -> Response:
     start_ns, end_ns = report.period
     days = dict.fromkeys(local_time(time_ns, TimeForm.DATE) for time_ns in (start_ns, end_ns - 1))
     headers = {"Content-Disposition": f"attachment; filename=gpu-use-{'-to-'.join(days)}.csv"}
-    return Response("".join(csv_tables.report_csv(report)), 200, headers, "text/csv")
+    text = csv_tables.marked_for_excel(csv_tables.report_csv(report), report.prices.currency)
+    return Response(text, 200, headers, "text/csv")
 
 
 def _quick_parts(queries: QueryService) -> dict[str, Part]:

@@ -83,11 +83,11 @@ def _figures(report: Report) -> Iterator[Figure]:
     yield Figure("Energy", f"{amount(total.energy_kwh)} kWh", "GPU boards only")
     if total.co2_kg is not None:
         yield Figure("CO2", f"{amount(total.co2_kg)} kg", f"at a PUE of {report.prices.pue:g}")
-    if (cost := report.usage.all_held.cost) is not None:
+    if invoice := report_text.invoice_amount(report):
         with_unheld = (
             f"{report.prices.money(total.cost)} with unheld time" if report.usage.unheld else ""
         )
-        yield Figure("To invoice", report.prices.money(cost), with_unheld)
+        yield Figure("To invoice", invoice, with_unheld)
     faults = sum(len(fault.times_ns) for fault in report.faults)
     harmless = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
     if report.knows_faults:

@@ -8,8 +8,9 @@ from gpumon.model.calendar import local_iso_time
 from gpumon.model.periods import iso_time
 from gpumon.queries.events import RunRecord
 from gpumon.queries.health import BoardRank
+from gpumon.queries.invoice import invoice_cents, row_cents
 from gpumon.queries.report import Report
-from gpumon.queries.usage import Usage
+from gpumon.queries.usage import HELD, Usage
 from gpumon.views.json_shapes.causes import causes_shape
 from gpumon.views.json_shapes.encoding import FORMAT_VERSION, Shape
 from gpumon.views.json_shapes.health import fault_shape, health_change_shape
@@ -29,6 +30,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "filters": str(report.selection),
         "prices": _prices_shape(report.prices),
         "currency": report.prices.currency,
+        "invoice_cents": invoice_cents(report.usage),
         "rows": row_shapes(report),
         "held": _usage_shape(report.usage.all_held),
         "total": _usage_shape(report.usage.total),
@@ -54,7 +56,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
 
 def name_keys(report: Report) -> list[str]:
     """Returns the keys that name a row. A tag gets the prefix `tag_` if a row has its name."""
-    taken = {*_usage_shape(report.usage.total), "kind", "series", "since", "until"}
+    taken = {*_usage_shape(report.usage.total), "kind", "invoice_cents", "series", "since", "until"}
     taken.update(PERIOD_KEYS if report.every else ())
     keys: list[str] = []
     for key, _ in report.usage.grouping.columns:
@@ -66,12 +68,15 @@ def name_keys(report: Report) -> list[str]:
 
 def row_shapes(report: Report) -> Iterator[Shape]:
     keys = name_keys(report)
+    cents = row_cents(report.usage, [table for _, table in report.tables])
+    held_cents = iter(cents or ())
     for period, table in report.tables:
         ends = zip(PERIOD_KEYS, map(local_iso_time, period), strict=True)
         when = dict(ends) if report.every else {}
         for kind, names, usage in table.rows:
             named = dict(zip(keys, names, strict=False)) if names else dict.fromkeys(keys)
-            yield {"kind": kind, **when, **named, **_usage_shape(usage)}
+            owed = None if cents is None else next(held_cents) if kind == HELD else 0
+            yield {"kind": kind, **when, **named, **_usage_shape(usage), "invoice_cents": owed}
 
 
 def _usage_shape(usage: Usage) -> Shape:
