@@ -77,7 +77,8 @@ Each event has a time of its own. Xids are collected at least once a second, wha
 | `clock_step` | The wall clock jumped by a second or more, as after a suspend |
 | `run_start`, `run_end` | From [`gpumon run`](run.md) |
 | `job_start`, `job_end` | A [job](jobs.md) took its first GPU on this host, or has left its last GPU there |
-| `job_hang` | A job [seems to hang](verdicts.md) |""",
+| `job_hang` | A job [seems to hang](verdicts.md) |
+| `job_failed` | Slurm says that a job which has left its GPUs [has failed](causes.md#failed-jobs) |""",
     AGENT: "The daemon's report on itself.",
     JOB: "A point for each running [job](jobs.md), every 30 s and when any job starts or ends.",
     JOB_PART: "A snapshot of one part of a [job's record](jobs.md#the-record), with its amounts since the part began.",

@@ -3,6 +3,7 @@
 from gpumon.config.settings import Settings
 from gpumon.jobs.identity import JobKey
 from gpumon.jobs.resource_meters import Meters
+from gpumon.jobs.slurm_endings import SlurmEndings
 from gpumon.jobs.tracker import JobTracker
 from gpumon.model.points import Point
 from gpumon.sampling.pipeline import Sample, Stage
@@ -12,7 +13,14 @@ from gpumon.sampling.schedule import Depth
 class JobStage(Stage):
     """Adds the jobs' events and their record. It follows LedgerStage and a health stage."""
 
-    def __init__(self, settings: Settings, name: str | None, meters: Meters | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        name: str | None,
+        meters: Meters | None = None,
+        endings: SlurmEndings | None = None,
+    ) -> None:
+        self._endings = endings
         self._tracker = JobTracker(settings, name, meters)
 
     def process(self, sample: Sample) -> Sample:
@@ -21,6 +29,8 @@ class JobStage(Stage):
             tracker.follow(tick, sample.points)
             return sample
         events = tracker.follow(tick, sample.points, sample.job_holders, sample.unbooked_uuids)
+        if self._endings:
+            events += self._endings.follow(events)
         return sample._replace(
             points=tracker.with_hangs(sample.points) + events,
             past=[*sample.past, *tracker.due_progress(tick)],
@@ -34,4 +44,6 @@ class JobStage(Stage):
         return self._tracker.finish()
 
     def close(self) -> None:
+        if self._endings:
+            self._endings.close()
         self._tracker.close()

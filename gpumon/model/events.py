@@ -37,6 +37,7 @@ class EventKind(str, Enum):
     JOB_START = "job_start"
     JOB_END = "job_end"
     JOB_HANG = "job_hang"
+    JOB_FAILED = "job_failed"
 
 
 # Copies of one fault come within this time: from each channel, the kernel log and each recorder.

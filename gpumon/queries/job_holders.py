@@ -50,7 +50,7 @@ def read_job_holders(
     question: Question,
     by: Sequence[str],
     boards: Sequence[Point],
-    failed: Mapping[PartKey, JobPart],
+    failed: Mapping[PartKey, JobPart] = {},
 ) -> Holders:
     """Returns the holders' totals by the tags in `by`. `boards` must have been read before."""
     readers, grouping, query = question.readers, question.grouping, question.record

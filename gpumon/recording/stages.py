@@ -16,6 +16,7 @@ from gpumon.health.stage import HealthStage, NoHealthStage, PublishingHealthStag
 from gpumon.health.states import StateStage
 from gpumon.jobs.fault_holders import FaultHolderStage, ListingStage, ListNow
 from gpumon.jobs.resource_meters import ResourceMeters
+from gpumon.jobs.slurm_endings import SlurmEndings
 from gpumon.jobs.stage import JobStage
 from gpumon.model.errors import PartErrors
 from gpumon.recording.daemon_facts import DaemonFactsStage
@@ -64,8 +65,9 @@ def summary_stages(
     """Returns the stages after the ledger and health: states, jobs, causes and hourly sums."""
     stages = [*_state_stages(settings, is_leader=bool(name)), DemandStage()]
     if not settings.no_owners:
-        meters = DemoMeters() if settings.demo else ResourceMeters(errors or PartErrors())
-        jobs = JobStage(settings, name, meters)
+        errors = errors or PartErrors()
+        meters = DemoMeters() if settings.demo else ResourceMeters(errors)
+        jobs = JobStage(settings, name, meters, None if settings.demo else SlurmEndings(errors))
         stages += [FaultHolderStage(listings, jobs.id_of, list_now), jobs]
     stages.append(CauseStage(with_jobs=not settings.no_owners))
     return [*stages, RollupStage(RollupCopy(settings.state_folder, name) if name else None)]

@@ -56,20 +56,24 @@ class Failures:
                 if _has_run_failed(end) and _life(end).start_ns < period.end_ns:
                     failure = JobFailure(end.tag("host"), _life(end), verdict_codes(end.fields))
                     self.runs[end.fields["run_id"]] = failure
-        for end, kinds in _jobs_with_fatal_faults(reader, since):
-            if _life(end).start_ns < period.end_ns:
-                host = None if end.fields.get("job_kind") == SCHEDULER else end.tag("host")
+        by_slurm = ((end, ()) for end in _events(reader, EventKind.JOB_FAILED, _END_FIELDS, since))
+        for end, kinds in (*_jobs_with_fatal_faults(reader, since), *by_slurm):
+            if "job_id" in end.fields and _life(end).start_ns < period.end_ns:
+                # Each host asks Slurm for itself, but only one host has seen a fault.
+                is_spread = kinds and end.fields.get("job_kind") == SCHEDULER
+                host = None if is_spread else end.tag("host")
                 self.jobs[end.fields["job_id"]].append(JobFailure(host, _life(end), kinds))
         return self
 
     def of(self, part: JobPart) -> JobFailure | None:
-        """Of a scheduler's job with several runs, only the runs that failed count."""
+        """A run that failed within a scheduler's job does not make the whole job a failure."""
         if part.run_id in self.runs:
             return self.runs[part.run_id or ""]
         for failure in self.jobs.get(part.id, ()):
             start_ns, end_ns = failure.life
-            if part.start_ns < end_ns and part.end_ns > start_ns:
-                return failure if failure.host in (None, part.host) else None
+            is_in_life = part.start_ns < end_ns and part.end_ns > start_ns
+            if is_in_life and failure.host in (None, part.host):
+                return failure
         return None
 
 

@@ -16,6 +16,7 @@ class Facts(NamedTuple):
     unmeasured_hours: float  # idle, with no energy of their own
     has_record: bool
     has_resting_watts: bool
+    has_outage: bool
 
 
 def cause_notes(facts: Facts) -> Iterator[str]:
@@ -32,6 +33,8 @@ def cause_notes(facts: Facts) -> Iterator[str]:
     if matters(facts.unmeasured_hours) and facts.totals[Cause.HELD_BUT_IDLE].gpu_hours:
         power = "at rest" if facts.has_resting_watts else "while held, which is too high"
         yield f"The energy of some idle time is estimated, from the GPUs' mean power {power}."
+    if facts.has_outage:
+        yield "A GPU books nothing while it does not answer, so that time is in no cause or total."
     waiting = facts.totals[Cause.WAITING_FOR_INPUT]
     if matters(waiting.gpu_hours) and waiting.energy_kwh:
         yield "The energy of waiting is its share of the time, so it is an upper estimate."

@@ -15,6 +15,7 @@ from gpumon.accounting.cause_division import divide, unmeasured_idle_seconds
 from gpumon.accounting.prices import Prices
 from gpumon.model.cause_fields import CAUSE_FIELDS
 from gpumon.model.causes import WASTES, Cause
+from gpumon.model.events import EventKind
 from gpumon.model.periods import HOUR_SECONDS, Period
 from gpumon.model.points import Point
 from gpumon.queries.causes import notes
@@ -36,6 +37,7 @@ from gpumon.queries.totals import CAUSE, HAS_FAILED, Holders, Key, exceeds, key_
 from gpumon.queries.usage import Usage
 
 _PRICE_TAGS = ("model", "uuid", SLICE)
+_OUTAGES = (EventKind.GPU_LOST, EventKind.GPU_STALLED)
 _RESTING_FIELDS = (("cause_idle_seconds", "cause_idle_joules"), ("unheld", "unheld_joules"))
 
 
@@ -55,6 +57,7 @@ class CauseReading:
         self._unmeasured_seconds = 0.0
         self._failures = Failures()
         self._worst_jobs = WorstJobs(prices, self._failures)
+        self._has_outage = bool(question.readers.boards.events(plan.period, 1, _OUTAGES))
         self._has_record = has_record(question.readers.boards)
         if self._has_record and boards:
             self._read_record({board.tag("host") or "" for board in boards})
@@ -114,6 +117,7 @@ class CauseReading:
             unmeasured_hours=self._unmeasured_seconds / HOUR_SECONDS,
             has_record=self._has_record,
             has_resting_watts=self._resting_watts is not None,
+            has_outage=self._has_outage,
         )
         return Causes(
             totals,

@@ -1,4 +1,4 @@
-"""Asks squeue, once for each Slurm job, for its user, name, account, wait, start and request."""
+"""Asks squeue for a Slurm job's user, name, account, wait, start, request and last state."""
 
 import math
 import os
@@ -115,6 +115,13 @@ class SlurmJobs:
                     launch = launch_fields(start, restarts) | _request_fields(request)
                     launch |= _wait_fields(number(submit), number(eligible), number(start))
         self._launches[job_id] = launch
+
+
+def job_states(job_ids: Collection[str]) -> dict[str, str]:
+    """Returns the state of each of these jobs that squeue still knows. It waits for the answer."""
+    squeue = find_squeue()
+    lines = _listing(squeue, ",".join(job_ids), "--format=%A|%T") if squeue else []
+    return {job_id: state for job_id, _, state in (line.partition("|") for line in lines) if state}
 
 
 def launch_fields(start_time: str | None, restarts: str | None) -> Fields:
