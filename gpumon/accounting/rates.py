@@ -41,7 +41,9 @@ class Rates(NamedTuple):
 
     def text(self, currency: str | None) -> str:
         def per(price: float, unit: str) -> str:
-            return f"{with_currency(f'{price:.10g}', currency)} per {unit}"
+            has_whole_cents = currency and price % 1 and round(price, 2) == price
+            number = f"{price:.2f}" if has_whole_cents else f"{price:.10g}"
+            return f"{with_currency(number, currency)} per {unit}"
 
         hourly = [per(price, f"{name} hour") for name, price in self.gpu_hour_by_model.items()]
         if self.gpu_hour is not None:

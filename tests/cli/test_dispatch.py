@@ -49,6 +49,16 @@ def test_another_commands_option_is_a_tag_with_a_warning(start, capsys, key, com
     assert command in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("key", ["project", "budget", "price", "pricing", "concurrency"])
+def test_a_tag_that_looks_like_a_billing_option_stays_a_tag(start, key):
+    _, settings = start(f"--{key}=1 --budgets=b.csv --currency=eur")
+    assert (settings.tags, settings.budgets.name, settings.currency) == (
+        ((key, "1"),),
+        "b.csv",
+        "EUR",
+    )
+
+
 def test_an_ordinary_tag_gets_no_warning(start, capsys):
     _, settings = start("--rack 7 --project=a")
     assert settings.tags == (("project", "a"), ("rack", "7"))

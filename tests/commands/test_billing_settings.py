@@ -108,6 +108,6 @@ def test_the_pages_follow_edits_and_never_use_an_outdated_price(caplog):
         return queries.files.prices().cost_at([(0, "H100", Amounts(3600))])
 
     assert [cost_with(price) for price in (2, 30, "dear")] == [2, 30, None]
-    assert "prices.csv" not in queries.files.prices().why_unknown([])
+    assert str(Path.cwd()) not in queries.files.prices().why_unknown([])
     assert caplog.text.count("prices.csv, line 2") == 1
     assert cost_with(4) == 4

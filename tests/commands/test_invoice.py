@@ -21,7 +21,7 @@ from tests.stores import Store, at
 
 # In this zone the year 2026 begins an hour and a half into the stored data.
 ZONE = {"TZ": "WEST+1:30"}
-PRICES = "Valid from;Model;Price per GPU-hour\n2025;T4;1\n01.12.2025;H100;1,111 €\n01.01.2026;H100;3,33 €\n"
+PRICES = "Valid from;GPU;Price/h\n2025;T4;1\n01.12.2025;H100;1,111 €\n01.01.2026;H100;3,33 €\n"
 DAYS = ("--since=2025-12-31", "--until=2026-01-02")
 LONG_ID = "12345678901234567890"
 JOBS = [

@@ -2,10 +2,13 @@
 
 import os
 import subprocess
+from datetime import date
 from types import SimpleNamespace
 
 import pytest
 
+from gpumon.accounting.prices import PriceChange, Prices
+from gpumon.accounting.rates import Rates
 from gpumon.accounting.stages import HolderStage, LedgerStage
 from gpumon.config.parsing import metrics_page
 from gpumon.config.settings import load_settings
@@ -14,6 +17,7 @@ from gpumon.jobs.stage import JobStage
 from gpumon.model.catalogue import PID, SERVER
 from gpumon.model.errors import PartErrors
 from gpumon.model.points import make_tags
+from gpumon.queries.job import read_job
 from gpumon.sampling.pipeline import Pipeline
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
@@ -86,6 +90,14 @@ def test_the_tokens_go_to_the_job_that_listens_also_over_a_daemons_restart(store
     store.write(record(page_at) + record(page_at, start=200, end=300))
     assert_steady(opened(store, "7")["throughput"], 95 + 95)
     assert opened(store, "8")["throughput"] is None
+
+
+def test_tokens_across_a_change_of_price_cost_each_price_for_its_time(store, record):
+    store.write(record(steady) + record(steady, start=200, end=300))
+    change = PriceChange(at(150), date.min, Rates(gpu_hour=3 * 3600))
+    with store.reader() as reader:
+        job = read_job(reader, "7", at(1000), Prices(gpu_hour=3600, changes=(change,)))
+    assert job.details.throughput.cost == pytest.approx(95 + 3 * 95)
 
 
 def test_a_server_that_is_started_again_as_another_job_has_a_count_of_its_own(tmp_path, record):
