@@ -1,5 +1,6 @@
 """gpumon report."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,7 @@ from gpumon.model.errors import UsageError, log
     metavar="STEP",
     help="Rows for each hour, day, week or month.",
 )
+@click.option("--only_budgets", is_flag=True, help="Show the --budgets, and nothing else.")
 @click.option("--rows", metavar="N", type=row_count, help="Most rows to show, or all. Default: 25.")
 @click.option("--columns", metavar="LIST", help="Of a LOG, as for --query-gpu: all, or OLD=NEW.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -57,7 +59,14 @@ from gpumon.model.errors import UsageError, log
     "--xlsx", metavar="FILE", shell_complete=FILES, help="Write the CSV's rows for a spreadsheet."
 )
 @html_option
-@settings_options(*BILLING_OPTIONS, "demo", *READ_OPTIONS)
+@click.option(
+    "--notify",
+    "digest_urls",
+    metavar="URL",
+    multiple=True,
+    help="Send a digest to this Apprise URL. May be repeated.",
+)
+@settings_options(*BILLING_OPTIONS, "web_url", "demo", *READ_OPTIONS)
 def command(
     log_file: str | None, as_json: bool, as_csv: bool, html: str | None, **options: Any
 ) -> None:
@@ -66,9 +75,11 @@ def command(
         raise UsageError("Give only one of --json, --csv and --html.")
     if xlsx := options["xlsx"]:
         _check_workbook(xlsx, bool(as_json or as_csv or html or log_file or options["demand"]))
+    if options["digest_urls"]:
+        _check_digest(options, bool(as_json or as_csv or html or log_file))
     if log_file is not None:
-        if options["demand"]:
-            raise UsageError("--demand reads the store, and not a LOG. Leave the LOG out.")
+        for name in filter(options.get, ("demand", "only_budgets")):
+            raise UsageError(f"--{name} reads the store, and not a LOG. Leave the LOG out.")
         if html or any(options[name] for name in (*PERIOD_OPTIONS, "by", "every")):
             raise UsageError(
                 "A LOG is summarised whole, by GPU. Leave out --period, --since, --until, --by,"
@@ -81,6 +92,11 @@ def command(
         return
     if options["columns"]:
         raise UsageError("--columns describes a LOG. Name one.")
+    if options["only_budgets"]:
+        from gpumon.cli.budgets import show_budgets
+
+        show_budgets(options, as_json, as_csv, html)
+        return
     if options["demand"]:
         from gpumon.cli.demand import show_demand
 
@@ -90,22 +106,33 @@ def command(
     from gpumon.accounting.prices import prices_of
     from gpumon.accounting.projects import read_projects
     from gpumon.commands.store import ask
-    from gpumon.queries.report import POINTS_MISSING, build_report
+    from gpumon.queries.budgets import read_balances
+    from gpumon.queries.report import POINTS_MISSING, Report, build_report
+    from gpumon.storage.reader import Reader
     from gpumon.views import csv_tables, json_shapes, report_text
     from gpumon.views.terminal.report import report_view
     from gpumon.views.usage_cells import DEFAULT_ROWS
 
-    settings = query_settings_from(options)
+    # Only the argument sends a digest. The environment may have the receivers of the alerts.
+    settings = query_settings_from(options | {"notify": " ".join(options["digest_urls"]) or None})
     by = ",".join(filter(None, options["by"])) or "user"
     rows = options["rows"] or DEFAULT_ROWS
     period = period_from(options)
     request = (period, by, prices_of(settings), bool(html), selection_from(options))
     every, projects = options["every"], read_projects(settings.projects)
-    report, simulated_note = ask(
-        settings,
-        period,
-        lambda reader: build_report(reader, *request, every=every, projects=projects),
-    )
+
+    def read(reader: Reader) -> Report:
+        budgets = None if as_csv or xlsx else read_balances(reader, settings, period)
+        report = build_report(reader, *request, every=every, projects=projects)
+        has_filters = bool(str(report.selection))
+        return report._replace(budgets=budgets and budgets._replace(is_beside_filters=has_filters))
+
+    if options["digest_urls"]:
+        from gpumon.cli.digest import send_digest
+
+        send_digest(settings, period, options["period"], read)
+        return
+    report, simulated_note = ask(settings, period, read)
     if not (as_json or as_csv or html or xlsx):
         print_view(report_view(report, simulated_note, rows))
         return
@@ -127,6 +154,16 @@ def command(
         write_file(workbook(*csv_tables.report_table(report)), xlsx)
     else:
         print_csv(csv_tables.report_csv(report), report.prices.currency)
+
+
+def _check_digest(options: Mapping[str, Any], has_other_output: bool) -> None:
+    if not all(map(str.strip, options["digest_urls"])):
+        raise UsageError("--notify is empty. Give the URL of a receiver.")
+    if has_other_output or any(map(options.get, ("xlsx", "every", "demand", "only_budgets"))):
+        raise UsageError(
+            "--notify sends a digest of its own form. Leave out --json, --csv, --html, --xlsx,"
+            " --every, --demand, --only_budgets and a LOG."
+        )
 
 
 def _check_workbook(path: str, has_other_output: bool) -> None:

@@ -25,7 +25,7 @@ from gpumon.queries.report import MAX_ATTEMPTS, MAX_DOUBT, POINTS_MISSING
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
 from gpumon.queries.slices import SLICE, slice_start_ns
-from gpumon.queries.totals import BOARD_TOTALS, Holders, Key, read_holders
+from gpumon.queries.totals import BOARD_TOTALS, Holders, Key, read_billed_amounts
 from gpumon.queries.usage import holder_tags
 from gpumon.storage.reader import Reader
 
@@ -109,7 +109,10 @@ def _read_holders(
     if question.needs_record:
         found = read_job_holders(plan, question, sources, boards, failed={})
     else:
-        found = Holders(sources, read_holders(plan, question.readers, sources))
+        amounts = read_billed_amounts(
+            plan, question.readers.holders, sources, prices.charges_energy
+        )
+        found = Holders(sources, amounts)
     return question.derived.regroup(found, tags)
 
 

@@ -143,6 +143,16 @@ def read_holders(
     return {key: totals for key, totals in groups.items() if is_booked(totals.seconds)}
 
 
+def read_billed_amounts(
+    plan: RollupPlan, reader: Reader, by: Sequence[str], with_energy: bool
+) -> dict[Key, Amounts]:
+    """Works like `read_holders`, but faster: it reads only what a cost is made from."""
+    groups: defaultdict[Key, Amounts] = defaultdict(Amounts)
+    wanted = {name: _HOLDER_TOTALS[name] for name in ("seconds", *["joules"] * with_energy)}
+    _add(groups, plan.parts(reader.of_booked_jobs(), PROCESS, wanted, _stored_tags(by)), by)
+    return {key: totals for key, totals in groups.items() if is_booked(totals.seconds)}
+
+
 def read_holders_of_boards(
     plan: RollupPlan, reader: Reader, by: Sequence[str], boards: Sequence[Point]
 ) -> dict[Key, Amounts]:

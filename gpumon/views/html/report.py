@@ -20,6 +20,7 @@ from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import Report
 from gpumon.queries.report_charts import ChartData
 from gpumon.views import report_text
+from gpumon.views.html.budgets import budgets_block
 from gpumon.views.html.causes import cause_values
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.page import Figure, render
@@ -59,6 +60,7 @@ def report_values(
         shares=[100 * row.gpu_hours / (most_hours or 1) for row in cells.rows],
         notes=[note for note in notes if note],
         causes=cause_values(report),
+        budgets=report.budgets and budgets_block(report.budgets, rows),
         drawing=charts and _drawing(report, charts),
         step=charts and short_duration(charts.step_ns / SECOND),
         faults=[fault_cells(fault) for fault in report.faults],

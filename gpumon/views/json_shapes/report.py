@@ -11,6 +11,7 @@ from gpumon.queries.health import BoardRank
 from gpumon.queries.invoice import invoice_cents, row_cents
 from gpumon.queries.report import Report
 from gpumon.queries.usage import HELD, Usage
+from gpumon.views.json_shapes.budgets import budget_shapes
 from gpumon.views.json_shapes.causes import causes_shape
 from gpumon.views.json_shapes.encoding import FORMAT_VERSION, Shape
 from gpumon.views.json_shapes.health import fault_shape, health_change_shape
@@ -35,6 +36,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "held": _usage_shape(report.usage.all_held),
         "total": _usage_shape(report.usage.total),
         **causes_shape(report.causes),
+        "budgets": report.budgets and budget_shapes(report.budgets),
         "points_missing": report.lacks_points,
         "coverage": {"gpus": report.coverage.gpus, "percent": report.coverage.percent},
         "hosts": [

@@ -21,6 +21,7 @@ from gpumon.views.report_text import (
     run_outcome,
     scope_text,
 )
+from gpumon.views.terminal.budgets import budgets_view
 from gpumon.views.terminal.causes import cause_sections
 from gpumon.views.terminal.usage_table import UsageTableView
 from gpumon.views.usage_cells import DEFAULT_ROWS, UsageCells, usage_cells
@@ -30,11 +31,11 @@ HEALTH_COLOURS = {Health.HEALTHY: "green", Health.DEGRADED: "yellow", Health.FAU
 
 
 def report_view(report: Report, simulated_note: str | None, rows: int = DEFAULT_ROWS) -> Group:
-    return Group(*_sections(report, simulated_note, usage_cells(report, rows)))
+    return Group(*_sections(report, simulated_note, usage_cells(report, rows), rows))
 
 
 def _sections(
-    report: Report, simulated_note: str | None, cells: UsageCells
+    report: Report, simulated_note: str | None, cells: UsageCells, max_budgets: int
 ) -> Iterator[RenderableType]:
     yield Text.assemble(("GPU use", "bold"), f", {period_text(report.period)}")
     if simulated_note:
@@ -49,6 +50,8 @@ def _sections(
     yield from (
         Text(note, "bold red" if note == POINTS_MISSING else "dim") for note in notes if note
     )
+    if report.budgets:
+        yield from (Text(), budgets_view(report.budgets, max_budgets))
     yield from cause_sections(report)
     if report.boards:
         yield Text("\nBoards, by their faults", "bold")
