@@ -41,15 +41,15 @@ def parts_of(wanted: Reduce) -> list[Reduce]:
 
 def merged(parts: Iterable[Point], wanted: Mapping[str, Reduce]) -> list[Point]:
     """Turns the result of `Reader.parts` for `mergeable(wanted)` into that of `Reader.reduce`."""
-    named = mergeable(wanted)
+    merges = {name: _MERGE_FUNCTIONS[each.function] for name, each in mergeable(wanted).items()}
     groups: defaultdict[tuple[str, Tags, int], Fields] = defaultdict(dict)
     for measurement, tags, fields, time_ns in parts:
         totals = groups[measurement, tags, time_ns]
         for name, value in fields.items():
-            merge = _MERGE_FUNCTIONS[named[name].function]
-            totals[name] = merge((totals[name], value)) if name in totals else value
+            totals[name] = merges[name]((totals[name], value)) if name in totals else value
+    sources = {name: ["_".join(part) for part in parts_of(each)] for name, each in wanted.items()}
     return [
-        Point(measurement, tags, _final_values(wanted, totals), time_ns)
+        Point(measurement, tags, _final_values(sources, totals), time_ns)
         for (measurement, tags, time_ns), totals in sorted(groups.items())
     ]
 
@@ -59,12 +59,16 @@ def mergeable(wanted: Mapping[str, Reduce]) -> dict[str, Reduce]:
     return {"_".join(part): part for each in wanted.values() for part in parts_of(each)}
 
 
-def _final_values(wanted: Mapping[str, Reduce], totals: Fields) -> Fields:
+def _final_values(sources: Mapping[str, Sequence[str]], totals: Fields) -> Fields:
+    """Each value has one source in `totals`. A mean has two: its sum and its count."""
     fields = {}
-    for name, each in wanted.items():
-        value, *count = (totals.get("_".join(part)) for part in parts_of(each))
-        if value is not None and all(count):
-            fields[name] = value / count[0] if count else value
+    for name, own in sources.items():
+        if (value := totals.get(own[0])) is None:
+            continue
+        if len(own) == 1:
+            fields[name] = value
+        elif count := totals.get(own[1]):
+            fields[name] = value / count
     return fields
 
 
