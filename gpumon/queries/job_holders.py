@@ -94,7 +94,7 @@ def read_job_holders(
 def _reads_only_tagged_runs(question: Question, plan: RollupPlan) -> bool:
     """With many jobs, that is much faster. But what is left beside such a run has no utilization.
 
-    So it is not done for a report that a release up to 0.3 could have made.
+    So it is not done for a report that an earlier release could have made.
     """
     if question.grouping.is_by_job or question.record.job is not None:
         return False

@@ -89,8 +89,8 @@ def parse_question(
     if groups is not None:
         derived.filters[GROUP_KEY] = groups
     boards, holders, job = boards.where(unchanged), holders.where(unchanged), selection.job
-    if job is not None and ((tag := job_tag(holders, job, period)) or not has_record(reader)):
-        holders, job = holders.where({tag or "job_id": [job]}), None
+    if job is not None and ((id_tag := job_tag(holders, job, period)) or not has_record(reader)):
+        holders, job = holders.where({id_tag or "job_id": [job]}), None
     heeded = {*grouping.run_tags, *changed}
     if derived.has_project and run_tags.change_grouping(derived.rule.tag):
         heeded.add(derived.rule.tag)

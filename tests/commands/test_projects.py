@@ -33,6 +33,7 @@ def test_scraped_metrics_have_projects_and_groups(gpumon, victoria):
     in_slurm = f',user="vision",job_id="9",job_account="physics",{PROJECT_TAG}="physics"'
     series = [
         ("up", "", 0),
+        ("process_processes", f'{in_slurm},{GROUP_TAG}="optics"', 1),
         ("booked_interval_seconds_total", "", 1),
         ("process_booked_held_seconds_total", f'{in_slurm},{GROUP_TAG}="optics"', 0.75),
         ("process_booked_held_seconds_total", f',user="speech",{GROUP_TAG}="lasers"', 0.25),
