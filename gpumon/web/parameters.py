@@ -11,9 +11,9 @@ from gpumon.config.periods import parse_period
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, Period
 from gpumon.queries.selection import Selection, parse_selection
+from gpumon.views.html.navigation import MAX_DAYS
 from gpumon.web.errors import bad_request
 
-MAX_DAYS = 400
 MAX_LENGTH, MAX_VALUES = 300, 50
 DEFAULT_ROWS, MAX_ROWS = 100, 5000
 PERIOD = ("period", "since", "until")

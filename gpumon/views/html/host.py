@@ -16,7 +16,7 @@ from gpumon.queries.host import PORT_FIELDS, THROTTLE_FIELDS, HeldPeriod, HostPa
 from gpumon.views.html.charts import Band, BandSpan, Chart, Line, Mark, time_charts
 from gpumon.views.html.fleet import by_numbers
 from gpumon.views.html.health import event_rows
-from gpumon.views.html.links import Link, nearby_periods, owner_address
+from gpumon.views.html.links import Link, owner_address
 from gpumon.views.html.report import reading_charts
 from gpumon.views.period_text import period_text
 
@@ -47,7 +47,6 @@ def host_values(history: HostPast) -> dict[str, Any]:
         "title": history.name,
         "subtitle": period_text(history.period),
         "period": history.period,
-        "nearby_periods": list(nearby_periods(history.period)),
         "drawing": time_charts(
             reading_charts(groups), start, end, list(_marks(history)), step, _bands(history)
         ),

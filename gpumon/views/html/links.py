@@ -1,13 +1,14 @@
 """Links between the served pages."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from gpumon.jobs.identity import PROGRAM, job_key
-from gpumon.model.periods import MINUTE, SECOND, Period, url_time
+from gpumon.model.periods import SECOND, Period, url_time
 from gpumon.model.points import Point
 from gpumon.queries.fleet import HIDDEN_USER
+
+_PERIOD = ("period", "since", "until")
 
 
 class Address(NamedTuple):
@@ -35,10 +36,23 @@ class Address(NamedTuple):
     def at(self, path: str) -> "Address":
         return self._replace(path=path)
 
+    def section(self, path: str) -> "Address":
+        """Returns another page with this page's period. The Fleet page shows now, and has none."""
+        return Address(path).with_period_of(self if path else self.but(**dict.fromkeys(_PERIOD)))
+
     def during(self, period: Period) -> "Address":
         """Sets the period in UTC, so that the link means the same in any zone and on any day."""
         since, until = url_time(period.start_ns), url_time(period.end_ns + SECOND - 1)
         return self.but(period=None, since=since, until=until)
+
+    @property
+    def has_period(self) -> bool:
+        return any(map(self.get, _PERIOD))
+
+    def with_period_of(self, here: "Address") -> "Address":
+        """Adds the zone of the page `here`, and its period unless this address has its own."""
+        names = ("zone",) if self.has_period else (*_PERIOD, "zone")
+        return self.but(**{name: here.get(name) for name in names if here.get(name)})
 
 
 class Link(NamedTuple):
@@ -46,6 +60,9 @@ class Link(NamedTuple):
 
     text: str
     address: Address | None
+
+    def with_period_of(self, here: Address) -> "Link":
+        return self._replace(address=self.address and self.address.with_period_of(here))
 
 
 def host_address(name: str) -> Address:
@@ -70,14 +87,3 @@ def owner_address(holder: Point, host: str) -> Address | None:
         return job_address(job.name)
     is_known = holder.tag("user") not in (None, HIDDEN_USER)
     return Address("jobs").but(user=job.user, hostname=host) if is_known else None
-
-
-def nearby_periods(period: Period) -> Iterator[tuple[str, Period]]:
-    """Yields the label and the period of each link that moves or zooms a chart."""
-    start, end = period
-    length = end - start
-    yield "Earlier", Period(max(0, start - length // 2), end - length // 2)
-    yield "Later", Period(start + length // 2, end + length // 2)
-    if length > 2 * MINUTE:
-        yield "Zoom in", Period(start + length // 4, end - length // 4)
-    yield "Zoom out", Period(max(0, start - length // 2), end + length // 2)

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from gpumon import __version__
 from gpumon.model.points import printable
+from gpumon.views.html.navigation import field_time, nearby_links
 
 Level = Literal["good", "info", "warn", "bad"]
 
@@ -39,6 +40,7 @@ def _environment(layout: str, is_served: bool) -> Environment:
 
 
 _standalone, _served = _environment("page.html", False), _environment("site/layout.html", True)
+_served.globals |= {"field_time": field_time, "nearby_links": nearby_links}
 
 
 def render(template: str, **values: Any) -> str:
