@@ -10,11 +10,10 @@ from zoneinfo import ZoneInfo
 from flask import Blueprint, Response, request
 
 from gpumon.model.periods import TimeForm, local_time, viewer_zone
-from gpumon.queries.fleet import HostNow
-from gpumon.views.html import fleet, health, host, jobs, run
+from gpumon.views.html import fleet, jobs, run
 from gpumon.views.html.links import Address
 from gpumon.views.html.page import render_served
-from gpumon.web import parameters, usage
+from gpumon.web import hardware, parameters, usage
 from gpumon.web.cache import Cache
 from gpumon.web.errors import HttpError, owners_hidden
 from gpumon.web.query_service import FLEET_SECONDS, OTHER_SECONDS, QueryService
@@ -31,13 +30,6 @@ def _fleet(queries: QueryService) -> Values:
     return fleet.fleet_values(hosts, time_ns, wanted), time_ns
 
 
-def _host(queries: QueryService) -> Values:
-    history, time_ns = queries.host(parameters.required("name"))
-    hosts, now_ns = queries.hosts()
-    cards = (fleet.host_card(each, now_ns) for each in hosts if each.name == history.name)
-    return host.host_values(history) | {"card": next(cards, None)}, time_ns
-
-
 def _jobs(queries: QueryService) -> Values:
     (rows, count, period), time_ns = queries.jobs()
     return jobs.jobs_values(
@@ -51,22 +43,6 @@ def _job(queries: QueryService) -> Values:
     return run.comparison_values(jobs) if jobs[1:] else run.served_job_values(*jobs), time_ns
 
 
-def _health(queries: QueryService) -> Values:
-    hosts, time_ns = queries.fleet()
-    return health.health_values(hosts, time_ns, queries.problem_events()), time_ns
-
-
-def _board(queries: QueryService) -> Values:
-    uuid = parameters.required("uuid")
-
-    def has_board(each: HostNow) -> bool:
-        return any(gpu.tags.get("uuid") == uuid for gpu in each.gpus)
-
-    hosts, _ = queries.hosts()
-    board, time_ns = queries.board_report(next(filter(has_board, hosts), None), uuid)
-    return health.board_values(board, time_ns), time_ns
-
-
 class Page(NamedTuple):
     title: str  # for when it shows an error
     values_of: Callable[[QueryService], Values]
@@ -74,14 +50,17 @@ class Page(NamedTuple):
     needs_owners: bool = False
 
 
+# A job and a board take a period only to pass it on in their links.
 PAGES = {
     "": Page("Fleet", _fleet, ("model", "free_gib", "free")),
-    "host": Page("Host", _host, ("name", *parameters.PERIOD)),
+    "host": Page("Host", hardware.host_values, ("name", *parameters.PERIOD, "rows")),
     "jobs": Page("Jobs", _jobs, (*parameters.FILTERS, "verdict", "sort", "rows"), True),
-    "job": Page("Job", _job, ("id", "other"), True),
+    "job": Page("Job", _job, ("id", "other", *parameters.PERIOD), True),
     "usage": Page("Usage", usage.usage_values, (*parameters.USAGE, "wait")),
-    "health": Page("Health", _health),
-    "board": Page("Board", _board, ("uuid",)),
+    "health": Page(
+        "Health", hardware.health_values, (*parameters.PERIOD, "hostname", "text", "rows")
+    ),
+    "board": Page("Board", hardware.board_values, ("uuid", "find", *parameters.PERIOD, "rows")),
 }
 
 
@@ -128,7 +107,8 @@ def _render(queries: QueryService, path: str) -> tuple[str, int]:
         values, time_ns, error = {"title": page.title, "subtitle": ""}, time.time_ns(), raised
     refresh = FLEET_SECONDS if path in ("", "health") or error else OTHER_SECONDS
     # A final page cannot change, so the browser does not refresh it.
-    is_final = bool(request.args.get("until")) or path == "usage" or values.get("is_final")
+    has_ended = path in ("host", "jobs") and bool(request.args.get("until"))
+    is_final = has_ended or path == "usage" or values.get("is_final")
     if error:
         is_final = error.status in (400, 403)
     given = request.args.items(multi=True)

@@ -11,11 +11,11 @@ from gpumon.config.periods import parse_period
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, Period
 from gpumon.queries.selection import Selection, parse_selection
-from gpumon.views.html.navigation import MAX_DAYS
+from gpumon.views.html import navigation
 from gpumon.web.errors import bad_request
 
 MAX_LENGTH, MAX_VALUES = 300, 50
-DEFAULT_ROWS, MAX_ROWS = 100, 5000
+DEFAULT_ROWS, MAX_ROWS, MAX_DAYS = 100, navigation.MAX_ROWS, navigation.MAX_DAYS
 PERIOD = ("period", "since", "until")
 BOARD_FILTERS = ("gpus", "hostname", "where")
 FILTERS = (*PERIOD, "user", "project", "job", *BOARD_FILTERS)

@@ -61,9 +61,6 @@ class Link(NamedTuple):
     text: str
     address: Address | None
 
-    def with_period_of(self, here: Address) -> "Link":
-        return self._replace(address=self.address and self.address.with_period_of(here))
-
 
 def host_address(name: str) -> Address:
     return Address("host").but(name=name)

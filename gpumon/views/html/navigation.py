@@ -10,7 +10,7 @@ from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, HOUR, MINUTE, SECOND, Period, epoch_seconds, local_datetime
 from gpumon.views.html.links import Address, Link
 
-MAX_DAYS = 400  # the longest period of a page
+MAX_DAYS, MAX_ROWS = 400, 5000  # the longest period of a page, and its longest table
 _URL_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 _UNITS = ((DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s"))
 

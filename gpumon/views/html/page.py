@@ -1,5 +1,6 @@
 """Renders the templates. Every value is escaped, so that it stays text."""
 
+from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -7,7 +8,8 @@ from markupsafe import Markup
 
 from gpumon import __version__
 from gpumon.model.points import printable
-from gpumon.views.html.navigation import field_time, nearby_links
+from gpumon.views.html.links import Address
+from gpumon.views.html.navigation import MAX_ROWS, field_time, nearby_links
 
 Level = Literal["good", "info", "warn", "bad"]
 
@@ -40,7 +42,13 @@ def _environment(layout: str, is_served: bool) -> Environment:
 
 
 _standalone, _served = _environment("page.html", False), _environment("site/layout.html", True)
-_served.globals |= {"field_time": field_time, "nearby_links": nearby_links}
+_here: ContextVar[Address] = ContextVar("here")  # an imported macro cannot see a page's values
+_served.globals |= {
+    "this_page": _here.get,
+    "field_time": field_time,
+    "nearby_links": nearby_links,
+    "MAX_ROWS": MAX_ROWS,
+}
 
 
 def render(template: str, **values: Any) -> str:
@@ -50,4 +58,5 @@ def render(template: str, **values: Any) -> str:
 
 def render_served(template: str, **values: Any) -> str:
     """Renders a page for `gpumon serve`, with the navigation and the script."""
+    _here.set(values["here"])
     return _served.get_template(template).render(values) + "\n"
