@@ -109,8 +109,6 @@ def command(
     from gpumon.queries.budgets import read_balances
     from gpumon.queries.report import POINTS_MISSING, Report, build_report
     from gpumon.storage.reader import Reader
-    from gpumon.views import csv_tables, json_shapes, report_text
-    from gpumon.views.terminal.report import report_view
     from gpumon.views.usage_cells import DEFAULT_ROWS
 
     # Only the argument sends a digest. The environment may have the receivers of the alerts.
@@ -134,8 +132,12 @@ def command(
         return
     report, simulated_note = ask(settings, period, read)
     if not (as_json or as_csv or html or xlsx):
+        from gpumon.views.terminal.report import report_view
+
         print_view(report_view(report, simulated_note, rows))
         return
+    from gpumon.views import csv_tables, json_shapes, report_text
+
     if warning := report_text.double_count_warning(report):
         log.warning("%s", warning)
     if report.lacks_points:

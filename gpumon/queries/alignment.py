@@ -1,6 +1,7 @@
 """Moves the ends of a period and of its slices to times at which the stored amounts divide."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
 
 from gpumon.model.catalogue import GPU
@@ -14,7 +15,10 @@ def cut_into_slices(reader: Reader, asked: Period, cuts: Iterable[int]) -> list[
     """Cuts the period at these times. Each slice has the ends that a report of it would have."""
     start_ns, end_ns = aligned_to_rollups(reader, asked)
     inside = sorted({cut for cut in cuts if asked.start_ns < cut < asked.end_ns})
-    moved = (min(end_ns, max(start_ns, aligned_time(reader, cut))) for cut in inside)
+    # A whole hour needs no query. A server can work on several of the other cuts at once.
+    begun = {cut: reader.begin(partial(aligned_time, reader, cut)) for cut in inside if cut % HOUR}
+    aligned = (begun[cut]() if cut in begun else cut for cut in inside)
+    moved = (min(end_ns, max(start_ns, cut)) for cut in aligned)
     periods = (Period(*ends) for ends in pairwise([start_ns, *sorted(moved), end_ns]))
     names = map(slice_name, [asked.start_ns, *inside])
     slices = [Slice(name, own) for name, own in zip(names, periods, strict=True) if own.seconds]

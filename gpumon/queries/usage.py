@@ -202,19 +202,18 @@ def _basis_of_holders(tags: Sequence[str], prices: Prices) -> Callable[[Key], Ba
     return basis_of
 
 
-def _basis_of_board(board: Point, prices: Prices) -> Basis:
-    time_ns = slice_start_ns(board.tag(SLICE)) if prices.changes else 0
-    return time_ns, board.tag("model") if prices.differ_by_model else None
+def _with_bases(boards: Sequence[Point], prices: Prices) -> Iterator[tuple[Basis, Point]]:
+    by_time, by_model = bool(prices.changes), prices.differ_by_model
+    for board in boards:
+        time_ns = slice_start_ns(board.tag(SLICE)) if by_time else 0
+        yield (time_ns, board.tag("model") if by_model else None), board
 
 
 def board_parts(name: str, boards: Sequence[Point], prices: Prices) -> Parts:
     """Returns each board's "unheld" or "unattributed" time and energy."""
     return [
-        (
-            _basis_of_board(b, prices),
-            Amounts(max(0, b.fields.get(name, 0)), joules=b.fields.get(f"{name}_joules")),
-        )
-        for b in boards
+        (basis, Amounts(max(0, b.fields.get(name, 0)), joules=b.fields.get(f"{name}_joules")))
+        for basis, b in _with_bases(boards, prices)
     ]
 
 
@@ -223,8 +222,8 @@ def missing_holder_parts(
 ) -> Parts:
     """Returns the time that the boards booked as held, but that no holder's point has."""
     held: defaultdict[Basis, Amounts] = defaultdict(Amounts)
-    for board in boards:
-        held[_basis_of_board(board, prices)].include(held_amounts(board))
+    for basis, board in _with_bases(boards, prices):
+        held[basis].include(held_amounts(board))
     missing = []
     for basis, booked in held.items():
         found = holders.get(basis, Amounts())

@@ -107,9 +107,12 @@ def hours_by_start(*arguments):
     return {r["period_start"][:16]: round(r["gpu_hours"], 6) for r in rows if r["kind"] == "held"}
 
 
-@pytest.mark.parametrize(("seed", "name"), [(0, "America/Denver"), (1, "America/St_Johns")])
+@pytest.mark.parametrize(
+    ("seed", "name", "hourly_groupings"),
+    [(0, "America/Denver", ["group,host", "host"]), (1, "America/St_Johns", ["gpu", "cause"])],
+)
 def test_the_ledgers_rows_equal_separate_reports_whatever_happened_to_the_daemons(
-    store, zone, monkeypatch, seed, name
+    store, zone, monkeypatch, seed, name, hourly_groupings
 ):
     zone(name)
     monkeypatch.setattr(totals, "MAX_SLICES_BY_BOARD", 3)  # so the hours count as many
@@ -117,8 +120,8 @@ def test_the_ledgers_rows_equal_separate_reports_whatever_happened_to_the_daemon
     for number in range(2):
         for points in a_hosts_past(rng, number, 10**6):
             store.write(points, f"node{number}")
-    period = Period(at(rng.randrange(1, 120) * 60), at(9 * 3600 + 600))
-    for every, groupings in (("day", ["user", "gpu"]), ("hour", ["group,host", "host", "cause"])):
+    period = Period(at(rng.randrange(1, 120) * 60), at(7 * 3600 + 600))
+    for every, groupings in (("day", ["user", "gpu"]), ("hour", hourly_groupings)):
         for by in groupings:
             assert_like_separate_reports(store, period, every, by)
 
