@@ -31,6 +31,8 @@ from tests.stores import Store, at
 
 PRICES = Prices(gpu_hour=2)
 SUMS = ("gpu_hours", "idle_gpu_hours", "cost")
+# Which row gets a cent that rounding leaves depends on the other rows.
+NOT_COMPARED = ("period_start", "period_end", "invoice_cents")
 MARCH_28 = 86 * 24  # in hours since `at(0)`. In Europe, the next day has 23 hours
 
 
@@ -64,7 +66,7 @@ def comparable(rows):
         for row in rows
     )
     return sorted(
-        json.dumps({name: value for name, value in row.items() if not name.startswith("period_")})
+        json.dumps({name: value for name, value in row.items() if name not in NOT_COMPARED})
         for row in rows
     )
 
@@ -83,6 +85,7 @@ def assert_like_separate_reports(store, period, every, by, **selection):
     del whole["total"]["utilization_percent"], divided["total"]["utilization_percent"]
     assert divided["total"] == pytest.approx(whole["total"], abs=1e-6)
     assert comparable(divided["hours_by_cause"]) == comparable(whole["hours_by_cause"])
+    assert sum(row["invoice_cents"] for row in divided["rows"]) == whole["invoice_cents"]
     for name in SUMS:
         rows_sum = sum(row[name] or 0 for row in divided["rows"])
         assert rows_sum == pytest.approx(divided["total"][name])
