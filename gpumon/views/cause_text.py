@@ -50,8 +50,9 @@ def worst_jobs(report: Report, most: int | None = None) -> Iterator[tuple[Cause,
             yield cause, [Advice(list(own), text) for text, own in groups]
 
 
-def job_command(job: WastefulJob) -> str:
-    return f"gpumon job {shlex.quote(job.reference)}"
+def job_command(report: Report, job: WastefulJob) -> str:
+    option = "--demo " if report.series.endswith("_demo") else ""
+    return f"gpumon job {option}{shlex.quote(job.reference)}"
 
 
 def waste_text(report: Report, job: WastefulJob) -> str:

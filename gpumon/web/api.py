@@ -45,8 +45,10 @@ def blueprint(queries: QueryService) -> Blueprint:
     def report() -> Response:
         parameters.reject_unknown(*parameters.FILTERS, "by", "every")
         report, _ = queries.report(with_charts=False)
-        report = report._replace(budgets=queries.balances())
-        return _json(json_shapes.report_shape(report, is_simulated))
+        if (balances := queries.balances()) and balances.problem:
+            problem = {"budgets_problem": balances.problem}
+            return _json(json_shapes.report_shape(report, is_simulated) | problem)
+        return _json(json_shapes.report_shape(report._replace(budgets=balances), is_simulated))
 
     @routes.get("/budgets")
     def budgets() -> Response:

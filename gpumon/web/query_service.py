@@ -143,7 +143,8 @@ class QueryService:
             from gpumon.demo.files import budgets_period
 
             needed = budgets_period(self.settings, period)
-        return self._cached_read(("budgets", _filter_key(parameters.PERIOD)), read, needed)[0]
+        found, _ = self._cached_read(("budgets", _filter_key(parameters.PERIOD)), read, needed)
+        return found and found._replace(is_beside_filters=bool(str(parameters.selection())))
 
     def demand(self) -> Timed[Demand]:
         period = parameters.period(default_since=DEFAULT_SINCE)

@@ -56,7 +56,7 @@ def test_the_jobs_of_the_oldest_day_open_by_their_ids(gpumon):
     jobs = answer(gpumon, "jobs", f"--period={OLDEST_DAY}")["jobs"]
     one_of_each_kind = {job["kind"]: job for job in jobs}.values()
     opened = answer(gpumon, "job", *(job["id"] for job in one_of_each_kind))["jobs"]
-    energy = [job["total"]["energy_kwh"] for job in opened]
+    energy = [job["total"]["energy_joules"] / 3.6e6 for job in opened]
     assert energy == pytest.approx([job["energy_kwh"] for job in one_of_each_kind])
     assert len(energy) >= 3
 
@@ -119,3 +119,4 @@ def test_the_last_days_have_every_cause_and_both_kinds_of_budget(gpumon):
     used = {each["project"]: each["used_percent"] for each in report["budgets"]}
     assert 80 < used["imaging"] < 100
     assert used["enzymes"] < 10
+    assert "gpumon job --demo " in json.dumps(report["worst_jobs"])

@@ -129,3 +129,11 @@ def test_a_part_that_fails_does_not_break_the_page(history, monkeypatch):
     reply = client_of(history).get("/usage?wait=demand")
     assert reply.status_code == 200
     assert "vision" in reply.text and "This part failed" in reply.text
+
+
+def test_bad_budgets_leave_the_report_and_never_pass_for_none(history, tmp_path):
+    (path := tmp_path / "budgets.csv").write_text("user,gpu_hours,every\nvision,many,week\n")
+    client = client_of(history, budgets=path)
+    report = client.get("/api/v1/report").json
+    assert report["rows"] and "budgets.csv, line 2" in report["budgets_problem"]
+    assert client.get("/api/v1/budgets").status_code == 409

@@ -49,7 +49,7 @@ def cause_values(report: Report) -> dict[str, Any] | None:
         "notes": report.causes.notes,
         "worst": list(cause_text.worst_jobs(report)),
         "address": lambda job: job_address(job.reference),
-        "command": cause_text.job_command,
+        "command": lambda job: cause_text.job_command(report, job),
         "waste": lambda job: cause_text.waste_text(report, job),
     }
 

@@ -1,11 +1,12 @@
 """The causes in the JSON of `gpumon report`."""
 
-from gpumon.queries.causes.summary import Causes
+from gpumon.queries.report import Report
 from gpumon.views.cause_text import job_command
 from gpumon.views.json_shapes.encoding import Shape
 
 
-def causes_shape(causes: Causes) -> Shape:
+def causes_shape(report: Report) -> Shape:
+    causes = report.causes
     return {
         "hours_by_cause": [
             {
@@ -26,7 +27,7 @@ def causes_shape(causes: Causes) -> Shape:
                 "energy_kwh": job.energy_kwh,
                 "cost": job.cost,
                 "advice": job.advice,
-                "open_with": job_command(job),
+                "open_with": job_command(report, job),
             }
             for cause, jobs in causes.worst_jobs.items()
             for job in jobs

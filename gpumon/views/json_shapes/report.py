@@ -35,7 +35,7 @@ def report_shape(report: Report, is_simulated: bool) -> Shape:
         "rows": row_shapes(report),
         "held": _usage_shape(report.usage.all_held),
         "total": _usage_shape(report.usage.total),
-        **causes_shape(report.causes),
+        **causes_shape(report),
         "budgets": report.budgets and budget_shapes(report.budgets),
         "points_missing": report.lacks_points,
         "coverage": {"gpus": report.coverage.gpus, "percent": report.coverage.percent},

@@ -31,7 +31,7 @@ def cause_sections(report: Report) -> Iterator[RenderableType]:
         yield Text(f"  {cause.heading}")
         for jobs, advice in groups:
             for job in jobs:
-                line = printable(f"{job_command(job)}  ({waste_text(report, job)})")
+                line = printable(f"{job_command(report, job)}  ({waste_text(report, job)})")
                 yield Padding(Text(line), (0, 0, 0, 4), expand=False)
             yield Padding(Text(advice, "dim"), (0, 0, 0, 6), expand=False)
 
