@@ -69,7 +69,7 @@ def read_budgets(path: Path, currency: str | None) -> list[Budget]:
 
 def _amounts(row: Row) -> Iterator[tuple[BudgetUnit, float, str]]:
     """Yields the unit of each amount, the amount, and its currency if the file names one."""
-    found = set()
+    found: set[BudgetUnit] = set()
     for column in ("gpu_hours", "money", "budget"):
         if (amount := row.number(column)) is None:
             continue

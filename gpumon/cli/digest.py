@@ -43,4 +43,5 @@ def send_digest(
     problems = send_now(receivers, message)
     print_text([f"{message.title}\n\n{message.body}\n"])
     if problems:
-        raise Failure(" ".join(["The digest was not delivered.", *problems.values()]))
+        others = " The other receivers have it." * (len(problems) < len(receivers))
+        raise Failure(f"The digest was not delivered. {' '.join(problems.values())}{others}")

@@ -75,8 +75,12 @@ def command(
         raise UsageError("Give only one of --json, --csv and --html.")
     if xlsx := options["xlsx"]:
         _check_workbook(xlsx, bool(as_json or as_csv or html or log_file or options["demand"]))
+    # Only the argument sends a digest. The environment may have the receivers of the alerts.
     if options["digest_urls"]:
         _check_digest(options, bool(as_json or as_csv or html or log_file))
+        options["notify"] = " ".join(options["digest_urls"])
+    else:
+        del options["web_url"]  # only the digest has a link, so a wrong one stops nothing else
     if log_file is not None:
         for name in filter(options.get, ("demand", "only_budgets")):
             raise UsageError(f"--{name} reads the store, and not a LOG. Leave the LOG out.")
@@ -111,8 +115,7 @@ def command(
     from gpumon.storage.reader import Reader
     from gpumon.views.usage_cells import DEFAULT_ROWS
 
-    # Only the argument sends a digest. The environment may have the receivers of the alerts.
-    settings = query_settings_from(options | {"notify": " ".join(options["digest_urls"]) or None})
+    settings = query_settings_from(options)
     by = ",".join(filter(None, options["by"])) or "user"
     rows = options["rows"] or DEFAULT_ROWS
     period = period_from(options)

@@ -38,6 +38,7 @@ def read_balances(reader: Reader, settings: Settings, period: Period) -> Balance
     """
     if not settings.budgets or reader.hides("user"):
         return None
+    settings.refuse_mistakes("projects")
     prices = prices_of(settings)
     budgets = read_budgets(settings.budgets, prices.currency)
     return balances_of(reader, budgets, period, prices, read_projects(settings.projects))
@@ -60,9 +61,10 @@ def balances_of(
         return balances
     by = "project,user" if any(each.project for each in shown) else "user"
     read = period_to_read(shown, period)
-    bill = _Bill(read_daily_use(reader, read, by, prices, projects), time_ns)
+    daily = read_daily_use(reader, read, by, prices, projects, exact_days=_edges(shown, time_ns))
+    bill = _Bill(daily, time_ns)
     rows = [bill.balance(each) for each in shown]
-    why_unknown = bill.daily.why_cost_unknown or (None if prices.are_set else NO_PRICES)
+    why_unknown = daily.why_cost_unknown or (None if prices.are_set else NO_PRICES)
     if not prices.are_set:  # without prices, even no use has no known cost
         rows = [_unknown_if_money(each) for each in rows]
     return balances._replace(rows=sorted(rows, key=urgency), why_unknown=why_unknown)
@@ -74,6 +76,13 @@ def period_to_read(budgets: Sequence[Budget], period: Period) -> Period:
     starts = [each.period_on(today).first for each in _not_ended(budgets, period)]
     start = min([today - timedelta(RATE_DAYS), *starts])
     return Period(max(0, day_start_ns(start)), period.end_ns)
+
+
+def _edges(budgets: Sequence[Budget], time_ns: int) -> set[date]:
+    """Returns the days at whose start a budget's period or the time of the rate begins or ends."""
+    periods = [each.period_on(local_day(time_ns - 1)) for each in budgets]
+    ends = (last + timedelta(1) for _, last in periods if last)
+    return {local_day(time_ns) - timedelta(RATE_DAYS), *ends, *(first for first, _ in periods)}
 
 
 def _not_ended(budgets: Sequence[Budget], period: Period) -> list[Budget]:

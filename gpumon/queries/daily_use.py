@@ -4,7 +4,7 @@ It reads the holders and prices them as a report does, but only a few fields of 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from gpumon.accounting.projects import Projects
 from gpumon.model.calendar import day_start_ns, local_day
 from gpumon.model.catalogue import GPU, GPU_TAGS
 from gpumon.model.errors import Failure
-from gpumon.model.periods import HOUR_SECONDS, Period
+from gpumon.model.periods import HOUR, HOUR_SECONDS, Period
 from gpumon.model.points import Point
 from gpumon.queries import deduplication
 from gpumon.queries.alignment import cut_into_slices
@@ -53,10 +53,15 @@ def read_daily_use(
     prices: Prices,
     projects: Projects,
     selection: Selection | None = None,
+    exact_days: Collection[date] = (),
 ) -> DailyUse:
-    """`by` must name owners, such as "user". It starts again if roll-ups arrive while it reads."""
+    """`by` must name owners, such as "user". It starts again if roll-ups arrive while it reads.
+
+    Where midnight is not a whole hour of UTC, as in India, only the `exact_days` begin at midnight.
+    The others begin at the next whole hour, so that they can be read from the hourly sums.
+    """
     prices = prices.within(period)
-    cuts = [*_midnights(period), *prices.change_times(period)]
+    cuts = [*_day_starts(period, exact_days), *prices.change_times(period)]
     for _ in range(MAX_ATTEMPTS):
         with reader.snapshot() as snapshot:
             question = parse_question(snapshot, period, by, selection or Selection(), projects)
@@ -70,10 +75,10 @@ def read_daily_use(
     raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
 
 
-def _midnights(period: Period) -> Iterator[int]:
+def _day_starts(period: Period, exact_days: Collection[date]) -> Iterator[int]:
     day = local_day(period.start_ns)
     while (time_ns := day_start_ns(day := day + timedelta(1))) < period.end_ns:
-        yield time_ns
+        yield time_ns if day in exact_days else time_ns + -time_ns % HOUR
 
 
 def _daily_use(question: Question, plan: RollupPlan, prices: Prices) -> DailyUse:

@@ -1,9 +1,10 @@
 """Gathers what the digest says: a report, and the period before it."""
 
+import contextlib
 from typing import NamedTuple
 
 from gpumon.accounting.prices import Prices, prices_or_problem
-from gpumon.accounting.projects import Projects
+from gpumon.accounting.projects import NO_PROJECTS, Projects
 from gpumon.config.settings import Settings
 from gpumon.model.calendar import CalendarPeriod
 from gpumon.model.periods import HOUR_SECONDS, Period
@@ -11,6 +12,7 @@ from gpumon.queries.budgets import balances_or_problem
 from gpumon.queries.daily_use import read_daily_use
 from gpumon.queries.no_data import NothingRecorded
 from gpumon.queries.report import Report, build_report
+from gpumon.queries.selection import Selection
 from gpumon.storage.reader import Reader
 
 # If the recorded GPU time of a day differs by more, a change in use may be a change in the data.
@@ -60,22 +62,39 @@ def read_digest(
     projects: Projects,
 ) -> Digest:
     """`period` is what the report was asked for."""
-    earlier = period_before(period, named)
-    daily = read_daily_use(reader, earlier, "user", prices, projects, report.selection)
+    earlier, selection = period_before(period, named), report.selection
+    before = _read_totals(reader, earlier, prices, projects, selection)
+    now = _totals_of(report, report.usage.total.gpu_hours)
+    if str(selection):
+        # A filtered report may lack the time of others, and only a report can filter by cause.
+        recorded = _read_totals(reader, period, Prices(), projects, selection).recorded_gpu_hours
+        now = _totals_of(report, recorded)
+        with contextlib.suppress(NothingRecorded):
+            filtered = build_report(
+                reader, earlier, "user", prices, False, selection, projects=projects
+            )
+            before = _totals_of(filtered, before.recorded_gpu_hours)
+    return Digest(report, named, now, before)
+
+
+def _totals_of(report: Report, recorded_gpu_hours: float) -> Totals:
+    held = report.usage.all_held
+    return Totals(report.period, held.gpu_hours, held.cost, recorded_gpu_hours, report.lacks_points)
+
+
+def _read_totals(
+    reader: Reader, period: Period, prices: Prices, projects: Projects, selection: Selection
+) -> Totals:
+    """It is faster than a report."""
+    daily = read_daily_use(reader, period, "user", prices, projects, selection)
     costs = [use.cost for use in daily.uses]
-    before = Totals(
-        earlier,
+    return Totals(
+        period,
         sum(use.gpu_hours for use in daily.uses),
         sum(filter(None, costs)) if prices.are_set and None not in costs else None,
         sum(daily.coverage.recorded.values()) / HOUR_SECONDS,
         daily.lacks_points,
     )
-    held, recorded = report.usage.all_held, report.usage.total.gpu_hours
-    if report.usage.unheld is None:  # it is filtered by owner, and lacks the other time
-        own = read_daily_use(reader, period, "user", Prices(), projects, report.selection)
-        recorded = sum(own.coverage.recorded.values()) / HOUR_SECONDS
-    now = Totals(report.period, held.gpu_hours, held.cost, recorded, report.lacks_points)
-    return Digest(report, named, now, before)
 
 
 def read_weekly_digest(reader: Reader, settings: Settings, week: CalendarPeriod) -> Digest | None:
@@ -86,4 +105,4 @@ def read_weekly_digest(reader: Reader, settings: Settings, week: CalendarPeriod)
     except NothingRecorded:
         return None
     report = report._replace(budgets=balances_or_problem(reader, settings, period))
-    return read_digest(reader, report, period, week, prices, Projects())
+    return read_digest(reader, report, period, week, prices, NO_PROJECTS)

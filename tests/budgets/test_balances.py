@@ -1,16 +1,20 @@
 """Budgets against a stored ledger. vision uses 24 GPU-hours a day, and speech 6."""
 
 import random
+import time
 
 import pytest
 
-from gpumon.accounting.budgets import Outlook
+from gpumon.accounting.budgets import Budget, Outlook
 from gpumon.accounting.prices import prices_of
 from gpumon.accounting.projects import read_projects
 from gpumon.config.settings import load_settings
+from gpumon.demo.files import with_lab_files
+from gpumon.demo.lab import lab_reader
 from gpumon.demo.simulation import simulate
-from gpumon.model.periods import HOUR, Period
-from gpumon.queries.budgets import read_balances
+from gpumon.model.calendar import day_start_ns, local_day
+from gpumon.model.periods import DAY, HOUR, Period
+from gpumon.queries.budgets import balances_of, read_balances
 from gpumon.queries.report import build_report
 from gpumon.storage.ownerless import OwnerlessReader
 from gpumon.storage.reader import Reader
@@ -76,7 +80,16 @@ def test_each_outlook_and_their_order(store, settings_with):
     assert [note for each in found.rows for note in cautions(each, found)] == []
 
 
-def test_used_is_what_the_bill_says(store, settings_with):
+@pytest.fixture(params=["UTC", "IST-5:30"])
+def zone(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", request.param)
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_used_is_what_the_bill_says(store, settings_with, zone):
     chance, start_ns, end_ns = random.Random(2), midnight(2) - 2 * HOUR, midnight(2) + 2 * HOUR
     points = [point for batch in simulate(Period(start_ns, end_ns), 61) for point in batch]
     store.write(points)
@@ -98,6 +111,23 @@ def test_used_is_what_the_bill_says(store, settings_with):
             row = bill[getattr(each.budget, by),]
             billed = row.cost if each.budget.unit == "money" else row.gpu_hours
             assert each.used == pytest.approx(billed, rel=1e-9)
+
+
+def test_a_run_is_charged_to_its_own_project():
+    """The demo's lab has accounts, a namespace, a projects file and a run with a tag."""
+    period = Period(time.time_ns() - 2 * DAY, time.time_ns())
+    days = Period(day_start_ns(local_day(period.start_ns)), period.end_ns)
+    with (
+        with_lab_files(load_settings({"demo": True})) as settings,
+        lab_reader(settings, days) as lab,
+    ):
+        prices, projects = prices_of(settings), read_projects(settings.projects)
+        bill = build_report(lab, days, "project", prices, projects=projects).usage.held
+        costs = {name: row.cost for (name,), row in bill.items() if name}
+        budgets = [Budget(name, None, "money", 1, local_day(days.start_ns)) for name in costs]
+        rows = balances_of(lab, budgets, days, prices, projects).rows
+    assert len(costs) > 3
+    assert {each.budget.project: each.used for each in rows} == pytest.approx(costs)
 
 
 def test_many_budgets_need_no_more_reads_than_one(local, settings_with, monkeypatch):

@@ -125,9 +125,21 @@ def test_only_the_argument_sends(report, hook, tmp_path):
     (tmp_path / ".env").write_text(f"GPUMON_NOTIFY={hook.url}\nGPUMON_WEEKLY_DIGEST=1")
     report(WEEK, env={"GPUMON_NOTIFY": hook.url})
     report(WEEK)
+    report(WEEK, env={"GPUMON_WEB_URL": "ftp://"})
     assert "--notify is empty" in report(WEEK, "--notify=", status=2).stderr
     assert "--json" in report(WEEK, f"--notify={hook.url}", "--json", status=2).stderr
     assert hook.tries == 0
+
+
+@pytest.mark.parametrize(
+    ("only", "change"),
+    [
+        ("--user=speech", "50% more than in the week before (28 "),
+        ("--where=cause=hung", "the same"),
+    ],
+)
+def test_both_periods_have_the_reports_filters(report, hook, only, change):
+    assert f"That is {change}" in report(WEEK, only, f"--notify={hook.url}").stdout
 
 
 def test_a_failed_delivery_is_an_error_without_the_secret(report, hook):
