@@ -6,6 +6,7 @@ from gpumon.model.points import printable
 from gpumon.queries.selection import Selection
 from gpumon.storage.reader import Reader
 
+_OTHER_PERIOD = "another --period or an earlier --since"
 _JOB_FILTER_HINT = "gpumon jobs lists the IDs."
 
 
@@ -23,7 +24,7 @@ def _cause_of_no_data(reader: Reader, period: Period) -> str:
         hint = f" {_JOB_FILTER_HINT}" if "job_id" in reader.filters else ""
         return (
             f"Nothing that fits {Selection(reader.filters)} was recorded from {period} in"
-            f" {reader.place}. Check the filters, or try an earlier --since.{hint}"
+            f" {reader.place}. Check the filters, or try {_OTHER_PERIOD}.{hint}"
         )
     if reader.extent(period):
         return (
@@ -36,9 +37,9 @@ def _cause_of_no_data(reader: Reader, period: Period) -> str:
             hosts = ", ".join(map(repr, sorted(reader.filters["host"])))
             return (
                 f"Nothing was recorded on the host {hosts} from {period} in {reader.place}."
-                " Check --hostname, or try an earlier --since."
+                f" Check --hostname, or try {_OTHER_PERIOD}."
             )
-        return f"Nothing was recorded from {period} in {reader.place}. Try an earlier --since."
+        return f"Nothing was recorded from {period} in {reader.place}. Try {_OTHER_PERIOD}."
     if not names:
         return f"Nothing has been recorded in {reader.place}. Start gpumon record, or try --demo."
     return (

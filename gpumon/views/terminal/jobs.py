@@ -29,7 +29,7 @@ def jobs_view(
 ) -> Group:
     title = Text.assemble((counted(len(jobs), "job"), "bold"), f", {period_text(period)}")
     if not jobs:
-        advice = "No job that fits held a GPU. Check the filters, or try an earlier --since."
+        advice = "No job that fits held a GPU. Check the filters, or try a longer period."
         return Group(title, Text(why_empty or advice))
     header, *rows = job_cells(jobs[:max_rows], prices)
     left_out = [name for name, least in _LEAST_WIDTHS.items() if width < least]
