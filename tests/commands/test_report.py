@@ -36,6 +36,7 @@ def test_the_csv_columns_keep_their_released_order(gpumon, store, by, names):
     assert header == (
         f"kind,{names},gpu_hours,idle_gpu_hours,utilization_percent,peak_memory_bytes,energy_kwh,"
         "cost,series,since,until,format_version,co2_kg,unheld_gpu_hours,unheld_energy_kwh,points_missing"
+        ",currency,invoice_cents"
     )
 
 
