@@ -51,15 +51,20 @@ def read_job_holders(
     by: Sequence[str],
     boards: Sequence[Point],
     failed: Mapping[PartKey, JobPart] = {},
+    parts: list[JobPart] | None = None,
 ) -> Holders:
-    """Returns the holders' totals by the tags in `by`. `boards` must have been read before."""
+    """Returns the holders' totals by the tags in `by`. `boards` must have been read before.
+
+    If the period's `parts` have been read too, it empties that list.
+    """
     readers, grouping, query = question.readers, question.grouping, question.record
     only_runs = _reads_only_tagged_runs(question, plan)
     record = readers.boards.where({"part_has_tags": ["1"]} if only_runs else {})
     # The parts are asked for first, so that they are decoded while the server reads the rest.
-    recorded, use = read_parts(record, plan.period), users_use(plan, readers.holders)
+    recorded = read_parts(record, plan.period) if parts is None else ()
+    use = users_use(plan, readers.holders)
     slices = PartSlices(readers.boards if failed else record, plan.slices)
-    parts = [part for part in recorded if part.is_in_ledger]
+    parts = parts or [part for part in recorded if part.is_in_ledger]
     users: defaultdict[Key, Amounts] = defaultdict(Amounts)
     use_by_slice: defaultdict[str | None, Amounts] = defaultdict(Amounts)
     for each in use:
@@ -67,7 +72,7 @@ def read_job_holders(
         use_by_slice[each.tag(SLICE)].add(each.fields)
     if only_runs:
         parts = [part for part in parts if _has_tags_that_count(part, question)]
-        parts = [*({(p.host, p.number or 0): p for p in parts} | dict(failed)).values()]
+        parts = [*({p.key: p for p in parts} | dict(failed)).values()]
         hosts = {board.tag("host") or "" for board in boards}
     else:
         hosts = _hosts_with_remainder(parts, boards)
@@ -79,7 +84,7 @@ def read_job_holders(
             continue
         user = tags.get("user")
         tags |= {tag: value for tag, value in part.run_tags if tag in query.run_tags} | job.names
-        if failed and (part.host, part.number) in failed:
+        if failed and part.key in failed:
             tags[HAS_FAILED] = "1"
         for name, amounts in slices.of(part):
             _cap_peak(amounts, users[user, name].peak_bytes)

@@ -79,6 +79,10 @@ class JobPart:
         return Use(self.model, Period(max(starts), min(ends)), amounts, until)
 
     @property
+    def key(self) -> tuple[str, int]:
+        return self.host, self.number or 0
+
+    @property
     def is_of_daemon(self) -> bool:
         return not (self.run or self.slot.startswith(RUN_SLOT))
 

@@ -1,7 +1,7 @@
 """Reads the job record: each part with its labels, its amounts, and its amounts in a period."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 from gpumon.accounting.amounts import Amounts
@@ -26,7 +26,7 @@ MAX_IDS_IN_QUERY = 50
 MAX_HOSTS_BY_ID = 8
 _SLOT_TAGS = ("host", *TAGS[JOB_PROGRESS])
 # Lists of jobs do not need the cores and RAM, and would be slower with them.
-_PART_FIELDS, _PROGRESS_FIELDS = (
+PART_FIELDS, _PROGRESS_FIELDS = (
     [name for name in CATALOGUE[each] if name not in RESOURCE_FIELDS]
     for each in (JOB_PART, JOB_PROGRESS)
 )
@@ -35,7 +35,9 @@ PartKey = tuple[str, int]  # the host and the part's ID
 Parts = dict[PartKey, JobPart]
 
 
-def read_parts(reader: Reader, period: Period) -> Iterator[JobPart]:
+def read_parts(
+    reader: Reader, period: Period, fields: Sequence[str] = PART_FIELDS
+) -> Iterator[JobPart]:
     """Gives the parts that were booked in the period, each with its amounts up to the end.
 
     Each part has a snapshot at its start, at each whole hour and at its end. So only the last
@@ -44,7 +46,7 @@ def read_parts(reader: Reader, period: Period) -> Iterator[JobPart]:
     """
     if not reader.keeps_events:
         return iter(())
-    store = _Record(reader)
+    store = _Record(reader, fields)
     id_sums = reader.begin(lambda: first_id_sums(reader, period))
     last = store.snapshots(period, LAST)
     at_start, at_end = map(store.begin_parts_at, period)
@@ -91,6 +93,15 @@ def begin_parts_at(reader: Reader, time_ns: int) -> Callable[[], Parts]:
     return _Record(reader).begin_parts_at(time_ns)
 
 
+def with_labels(reader: Reader, parts: Sequence[JobPart]) -> list[JobPart]:
+    """Takes parts of which only some fields were read. Gives each as its newest snapshot has it."""
+    ends = [part.end_ns for part in parts]
+    period = Period(hours_before(min(ends)).start_ns, max(ends) + 1)
+    store = _Record(reader.where({"host": {part.host for part in parts}}))
+    found = store.newest(store.snapshots(period))
+    return [found.get(part.key, part) for part in parts]
+
+
 def whole_or_unknown(part: JobPart, period: Period) -> Amounts | None:
     """Returns the amounts in the period, for a part of which only the total is stored."""
     if part.end_ns < period.start_ns or part.start_ns >= period.end_ns:
@@ -119,8 +130,8 @@ def parts_of_jobs(
 class _Record:
     """The queries on one store's record."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, fields: Sequence[str] = PART_FIELDS) -> None:
+        self._reader, self._fields = reader, fields
         self._tags: list[str] | None = None
 
     def snapshots(self, period: Period, *kinds: str) -> Iterator[Point]:
@@ -216,7 +227,7 @@ class _Record:
     def _rows(self, view: Reader, period: Period) -> Iterator[Point]:
         if self._tags is None:
             self._tags = self._reader.tag_names(JOB_PART)
-        fields = [name for name in _PART_FIELDS if name not in self._tags]
+        fields = [name for name in self._fields if name not in self._tags]
         return view.rows(JOB_PART, self._tags, fields, period) if self._tags else iter(())
 
 

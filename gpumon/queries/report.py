@@ -151,10 +151,11 @@ def _report(
     readers, grouping, filters_owners = question.readers, question.grouping, question.filters_owners
     reader, period = readers.boards, plan.period
     doubtful_seconds = deduplication.replace_thinned_hours(plan, readers.hosts)
+    causes = CauseReading(question, plan)
     board_tags = () if grouping.is_by_owner else grouping.tags
     seen_boards, sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
     silent = silent_hosts(readers, seen_boards, period)
-    causes = CauseReading(question, plan, prices, seen_boards)
+    causes.read_record(seen_boards)
     holders = _read_holders(question, plan, seen_boards, sliced_boards, prices, causes)
     found_events = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
     notes = [_TOO_MANY_EVENTS] if len(found_events) == MAX_EVENTS else []
@@ -228,8 +229,8 @@ def _read_holders(
     tags += [HAS_FAILED] if causes.reads_holders else []
     sources, readers = question.derived.source_tags(tags), question.readers
     if question.needs_record:
-        failed = causes.failed_parts if causes.reads_holders else {}
-        found = read_job_holders(plan, question, sources, boards, failed)
+        failed = causes.record.failed_parts if causes.reads_holders else {}
+        found = read_job_holders(plan, question, sources, boards, failed, causes.record.parts)
     elif question.has_whole_gpu_rows:
         found = Holders(tags, read_holders_of_boards(plan, readers.holders, tags, sliced_boards))
     else:

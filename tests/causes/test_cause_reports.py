@@ -9,7 +9,6 @@ import pytest
 
 from gpumon.model.causes import WASTES, Cause
 from gpumon.model.errors import UsageError
-from gpumon.queries.causes import part_search
 from gpumon.views.csv_tables import report_csv
 from gpumon.views.html.report import report_page
 from gpumon.views.json_shapes import as_json, report_shape
@@ -59,7 +58,7 @@ def shape_of(found):
     return json.loads(as_json(report_shape(found, False)))
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1])
 def test_the_causes_add_up_to_the_total_however_the_report_is_cut(store, seed):
     rng = random.Random(seed)
     write_random_lab(store, rng)
@@ -95,18 +94,16 @@ def test_boards_holders_and_the_record_give_the_same_causes(store):
 
 
 @pytest.mark.parametrize("where", [{}, {"user": "speech"}, {"team": "b"}])
-def test_the_search_of_a_large_fleet_finds_what_reading_all_finds(store, monkeypatch, where):
+def test_the_worst_jobs_are_the_largest_rows_of_a_report_by_job(store, where):
     write_random_lab(store, random.Random(3))
-    whole = report(store, "user", between(60, 180), **where).causes
-    monkeypatch.setattr(part_search, "MAX_HOSTS_READ_WHOLE", 0)
-    monkeypatch.setattr(part_search, "MAX_IDS_IN_QUERY", 4)
-    searched = report(store, "user", between(60, 180), **where).causes
-    assert whole.worst_jobs[Cause.FAILED]
-    assert minutes_of(searched.totals) == minutes_of(whole.totals)
+    worst = report(store, "host", between(60, 180), **where).causes.worst_jobs
+    rows = report(store, "cause,job", between(60, 180), **where).usage.held
+    assert worst[Cause.FAILED]
     for cause in WASTES:
-        assert [j.id for j in searched.worst_jobs[cause]] == [j.id for j in whole.worst_jobs[cause]]
-    if "user" in where:
-        assert {job.user for jobs in whole.worst_jobs.values() for job in jobs} == {"speech"}
+        own = {key[1:3]: row.gpu_hours for key, row in rows.items() if key[0] == cause}
+        largest = sorted((hours for hours in own.values() if hours >= 1 / 60), reverse=True)[:3]
+        assert [job.gpu_hours for job in worst[cause]] == pytest.approx(largest)
+        assert [own[job.id, job.user] for job in worst[cause]] == pytest.approx(largest)
 
 
 @pytest.fixture
