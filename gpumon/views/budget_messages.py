@@ -12,7 +12,7 @@ from gpumon.model.periods import DAY
 from gpumon.views.budget_text import (
     budget_name,
     cautions,
-    outlook_text,
+    headline,
     period_text,
     rate_sentence,
     use_sentence,
@@ -60,16 +60,16 @@ def _message(balance: Balance, balances: Balances, link: str | None) -> Message:
     level: Level
     if balance.outlook is Outlook.RAN_OUT:
         topic, level = "Budget used up", "failure"
-        headline = f"The budget of {name} {outlook_text(balance)}."
+        first = f"{headline(balance)}."
     else:
         topic, level = f"Budget {WARNING_PERCENT}% used", "warning"
-        headline = f"The budget of {name} is {used_share(balance)} used."
+        first = f"The budget of {name} is {used_share(balance)} used."
         if balance.runs_out_on:
-            headline += f" At the recent rate, it runs out on {day_text(balance.runs_out_on)}."
+            first += f" At the recent rate, it runs out on {day_text(balance.runs_out_on)}."
         elif balance.outlook is Outlook.LASTS and balance.days.last:
-            headline += " At the recent rate, it lasts to its end."
+            first += " At the recent rate, it lasts to its end."
     lines = [
-        headline,
+        first,
         use_sentence(balance, prices),
         rate_sentence(balance, prices),
         f"Period: {period_text(balance)}.",
@@ -77,4 +77,4 @@ def _message(balance: Balance, balances: Balances, link: str | None) -> Message:
         _NO_STOP,
     ]
     text = "\n".join(filter(None, lines))
-    return Message(topic, name, headline, text, level, link, balance.budget.user)
+    return Message(topic, name, first, text, level, link, balance.budget.user)

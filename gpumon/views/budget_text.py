@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpumon.accounting.budgets import RATE_DAYS, Balance, Balances, Budget, Outlook
+from gpumon.accounting.budgets import RATE_DAYS, WARNING_PERCENT, Balance, Balances, Budget, Outlook
 from gpumon.accounting.prices import Prices
 from gpumon.model.calendar import day_text, local_day
 from gpumon.model.formats import UNKNOWN, amount, counted
@@ -11,8 +11,8 @@ from gpumon.model.points import printable
 LOW_COVERAGE_PERCENT = 95
 
 
-def budgets_title(balances: Balances) -> str:
-    return f"Budgets on {day_text(local_day(balances.time_ns - 1))}"
+def budgets_title(balances: Balances, subject: str = "Budgets") -> str:
+    return f"{subject} on {day_text(local_day(balances.time_ns - 1))}"
 
 
 def budget_name(budget: Budget) -> str:
@@ -21,19 +21,19 @@ def budget_name(budget: Budget) -> str:
     return printable(" in ".join(filter(None, names)))
 
 
-def budget_label(budget: Budget) -> str:
-    name = budget_name(budget)
-    return name[0].upper() + name[1:]
+def headline(balance: Balance) -> str:
+    """Says what becomes of the budget, in a sentence that has no full stop."""
+    return f"The budget of {budget_name(balance.budget)} {_outlook_text(balance)}"
 
 
 def period_text(balance: Balance) -> str:
     first, last = balance.days
     text = f"{day_text(first)} to {day_text(last)}" if last else f"{day_text(first)}, with no end"
     every = balance.budget.every
-    return f"{text}; it starts again each {every}" if every and not is_last(balance) else text
+    return f"{text}; it starts again each {every}" if every and not _is_last(balance) else text
 
 
-def is_last(balance: Balance) -> bool:
+def _is_last(balance: Balance) -> bool:
     """Tells whether no further period of the budget follows this one."""
     return balance.days.last == balance.budget.last_day
 
@@ -47,9 +47,12 @@ def amount_text(value: float | None, budget: Budget, prices: Prices) -> str:
 
 
 def used_share(balance: Balance) -> str:
-    """It is rounded down, so that it says 80% and 100% only once they are reached."""
-    percent = balance.used_percent
-    return UNKNOWN if percent is None else f"{int(percent + 1e-7):,}%"
+    """It says 80% and 100% only once they are reached."""
+    if balance.used_percent is None:
+        return UNKNOWN
+    percent = round(balance.used_percent)
+    is_early = percent in (WARNING_PERCENT, 100) and not balance.has_reached(percent)
+    return f"{percent - is_early:,}%"
 
 
 def left_text(balance: Balance, prices: Prices) -> str:
@@ -59,7 +62,7 @@ def left_text(balance: Balance, prices: Prices) -> str:
     return f"{text} over" if left < 0 else f"{text} left"
 
 
-def outlook_text(balance: Balance) -> str:
+def _outlook_text(balance: Balance) -> str:
     """Returns what follows the budget's name, such as "runs out on 3 May 2026"."""
     if day := balance.runs_out_on:
         return f"{'ran' if balance.outlook is Outlook.RAN_OUT else 'runs'} out on {day_text(day)}"

@@ -149,11 +149,11 @@ def _budgets(report: Report) -> Iterator[str]:
         return
     near = [each for each in balances.rows if _is_near_its_end(each, report.period)]
     lines = [
-        f"{budget_text.budget_label(each.budget)} {budget_text.outlook_text(each)}."
-        f" {budget_text.use_sentence(each, balances.prices)}"
+        f"{budget_text.headline(each)}. {budget_text.use_sentence(each, balances.prices)}"
         for each in near
     ]
-    yield from _listed("Budgets near their end", _first(lines, MAX_BUDGETS))
+    title = budget_text.budgets_title(balances, "Budgets near their end, as they stood")
+    yield from _listed(title, _first(lines, MAX_BUDGETS))
     doubtful = [each for each in balances.rows if any(budget_text.cautions(each, balances))]
     if balances.rows and not (near or doubtful):
         yield "No budget is near its end."

@@ -86,9 +86,9 @@ def test_every_form_has_the_budgets(report):
     assert rows[2]["user"] == f"'{HOSTILE}"
     for words in ((), ("--only_budgets",)):
         text, page = report(WEEK, *words).stdout, report(WEEK, *words, "--html").stdout
-        assert "User vision runs out on 17 June 2026" in text
+        assert "The budget of user vision runs out on 17 June 2026" in text
         assert HOSTILE in text
-        assert "User vision runs out on 17 June 2026" in page
+        assert "The budget of user vision runs out on 17 June 2026" in page
         assert "<script>" not in page
 
 
@@ -112,13 +112,13 @@ def test_the_digest_reaches_mail_and_a_webhook(report, local, hook):
         "25% more than in the week before (168 GPU-hours)",
         "420.00 EUR. That is 25% more",
         "- vision: 168 GPU-hours (80%), 336.00 EUR",
-        "- User vision runs out on 17 June 2026",
+        "- The budget of user vision runs out on 17 June 2026",
         "- node1 GPU 1: 1 fault",
         "https://lab.example.org/gpus/usage?period=2026-W24",
     ):
         assert text in posted["message"]
         assert text in printed
-    assert "User speech" not in printed
+    assert "of user speech" not in printed
 
 
 def test_only_the_argument_sends(report, hook, tmp_path):

@@ -25,9 +25,9 @@ def budgets_block(balances: Balances, max_rows: int) -> dict[str, Any]:
 
 
 def _row(balance: Balance, balances: Balances) -> dict[str, Any]:
-    budget, prices = balance.budget, balances.prices
+    prices = balances.prices
     return {
-        "headline": f"{budget_text.budget_label(budget)} {budget_text.outlook_text(balance)}",
+        "headline": budget_text.headline(balance),
         "level": budget_text.level(balance),
         "percent": None if balance.used_percent is None else min(100, balance.used_percent),
         "use": budget_text.use_sentence(balance, prices),

@@ -22,7 +22,7 @@ def budgets_view(balances: Balances, max_rows: int, simulated_note: str | None =
 
 
 def _lines(balance: Balance, balances: Balances) -> Iterator[RenderableType]:
-    outlook = f"{budget_text.budget_label(balance.budget)} {budget_text.outlook_text(balance)}."
+    outlook = f"{budget_text.headline(balance)}."
     yield _indented(Text(outlook, _COLOURS.get(budget_text.level(balance), "")), 2)
     yield _indented(Text(budget_text.use_sentence(balance, balances.prices)))
     if rate := budget_text.rate_sentence(balance, balances.prices):
