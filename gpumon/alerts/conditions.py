@@ -65,7 +65,10 @@ def alerts_of(host: HostNow, changes: HealthChanges) -> Iterator[Alert]:
         last_sample = (
             f"The last sample came at {local_time(host.seen_ns, TimeForm.DATE_SECOND_ZONE)}."
         )
-        yield Alert("agent-silent", f"{host.name} silent", names, details=[last_sample])
+        detail = (
+            f"No new sample was seen, and {host.clock_reason}." if host.ahead_ns else last_sample
+        )
+        yield Alert("agent-silent", f"{host.name} silent", names, details=[detail])
         return
     if host.health:
         since_ns = _changed_at(changes.get((host.name, None)), host.health)

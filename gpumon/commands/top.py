@@ -10,6 +10,7 @@ from gpumon.config.settings import Settings
 from gpumon.model.catalogue import PROCESS
 from gpumon.model.errors import Failure
 from gpumon.model.periods import SECOND
+from gpumon.queries.arrivals import Arrivals
 from gpumon.queries.fleet import HostNow, host_now, only_gpus, read_expected_fleet
 from gpumon.queries.presence import SILENT_MEMORY_NS
 from gpumon.sampling.pipeline import Stage
@@ -26,10 +27,11 @@ def database(
 ) -> Iterator[ReadHosts]:
     """Gives a function that reads the hosts that are not retired, or those that wrote lately."""
     since_ns = SILENT_MEMORY_NS if since_seconds is None else round(since_seconds * SECOND)
+    arrivals = Arrivals()
 
     def read_hosts() -> list[HostNow]:
         now_ns = time.time_ns()
-        hosts = read_expected_fleet(reader, now_ns, since_ns)
+        hosts = read_expected_fleet(reader, now_ns, since_ns, arrivals=arrivals)
         if since_seconds is not None:
             hosts = [h for h in hosts if not h.is_silent or h.seen_ns >= now_ns - since_ns]
         if not hosts:

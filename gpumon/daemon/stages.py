@@ -1,5 +1,6 @@
 """The stages that only the daemon has."""
 
+import math
 from collections import deque
 
 from gpumon import __version__
@@ -9,6 +10,7 @@ from gpumon.health.evaluator import VERDICT_FIELDS
 from gpumon.health.stage import MAX_RETRIED
 from gpumon.model.catalogue import AGENT, EVENT, GPU, SCHEMA_VERSION
 from gpumon.model.events import DRAIN_KINDS, DRIVER_KINDS, EventKind, is_health_change
+from gpumon.model.periods import SECOND
 from gpumon.model.points import Point, printable, valid_fields
 from gpumon.recording.recorder import Recorder
 from gpumon.sampling.pipeline import Sample, Stage
@@ -23,10 +25,13 @@ class AgentStage(Stage):
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self._started_seconds = math.inf
 
     def process(self, sample: Sample) -> Sample:
         if sample.tick.depth is not Depth.FULL:
             return sample
+        # The clock may be set back.
+        self._started_seconds = min(self._started_seconds, sample.tick.time_ns / SECOND)
         recorder, subscription = self._recorder, self._recorder.subscription
         ups = [point.fields["up"] for point in sample.points if point.measurement == GPU]
         statuses, errors = recorder.statuses(), subscription.errors
@@ -42,6 +47,7 @@ class AgentStage(Stage):
             "part_errors": errors.count,
             "problem_reason": printable(" ".join(problems) or errors.last or "") or None,
             "polling_interval_seconds": recorder.settings.polling_interval,
+            "agent_started_seconds": self._started_seconds,
             "schema_version": SCHEMA_VERSION,
             "gpumon_version": __version__,
         }

@@ -79,9 +79,10 @@ class ClaimStage(Stage):
                 requests = read_requests(row)
         except OSError as error:
             log.debug("The claims cannot be read: %s", error)
-        claims = requests.claims_against(own_mark())
+        mark = own_mark()
+        claims = requests.claims_against(mark)
         self._claims = {gpu: self._claim_fields(claim) for gpu, claim in claims.items()}
-        self._queue = [(request, self._waiting_run(request)) for request in requests.queue]
+        self._queue = [(run, self._waiting_run(run)) for run in requests.queue_against(mark)]
         self._next_read = time.monotonic() + min((time.thread_time() - before) / CPU_SHARE, 10)
 
     def _claim_fields(self, claim: Request) -> Fields:

@@ -9,6 +9,8 @@ from gpumon.model.states import GpuState, instance_state, state_of
 from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.schedule import Depth
 
+_REQUEST_FIELDS = {"claimed_since_seconds", "waiting_runs"}
+
 
 class StateStage(Stage):
     """Adds `gpu_state` to a full sample. It needs LedgerStage and a health stage before it."""
@@ -26,7 +28,8 @@ class StateStage(Stage):
             state = state_of(point.fields, holders[identity])
             if state is GpuState.BUSY and not knows_idleness:
                 return GpuState.UNKNOWN
-            if state is GpuState.FREE and "claimed_since_seconds" in point.fields:
+            # A waiting run keeps every GPU that it could use, so no other run would get this one.
+            if state is GpuState.FREE and point.fields.keys() & _REQUEST_FIELDS:
                 return GpuState.CLAIMED
             return state
 

@@ -260,6 +260,7 @@ _AGENT = _rows(
     ("part_errors", COUNT, COUNTER, MAX, "Unexpected errors of the daemon's parts since the start"),
     ("problem_reason", TEXT, LABEL, NONE, "Why outputs fail, or else the last error that `part_errors` counted"),
     ("polling_interval_seconds", SECONDS, GAUGE, MAX, "The polling interval"),
+    ("agent_started_seconds", EPOCH, GAUGE, NONE, "When the daemon took its first sample. A GPU that was last read before then is not listed"),
     ("schema_version", COUNT, GAUGE, MAX, "Version of this schema"),
     ("gpumon_version", TEXT, LABEL, NONE, "Version of gpumon"),
 )

@@ -42,7 +42,7 @@ class GpuState(IntEnum):
     UNKNOWN = 4
     FAULTY = 5
     DOWN = 6
-    CLAIMED = 7  # `gpumon run` has claimed the GPU, and no process holds it
+    CLAIMED = 7  # `gpumon run` has claimed the GPU or waits for it, and no process holds it
     DRAINED = 8  # out of service on purpose, whether or not it is still held
 
 

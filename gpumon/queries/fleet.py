@@ -7,9 +7,10 @@ from typing import NamedTuple
 from gpumon.accounting.holders import HIDDEN
 from gpumon.model.catalogue import GPU, GPU_TAGS, MIG, OWNER_TAGS, PROCESS
 from gpumon.model.claims import WaitingRun, stored_queue
+from gpumon.model.formats import short_duration
 from gpumon.model.gpus import GpuId, by_gpu, gpu_id, is_selected
 from gpumon.model.host_faults import blocks_its_gpus, state_on_host
-from gpumon.model.periods import Period
+from gpumon.model.periods import MILLISECOND, SECOND, Period
 from gpumon.model.points import Fields, Point, Tags
 from gpumon.model.states import (
     DRAIN_FIELDS,
@@ -24,12 +25,14 @@ from gpumon.model.states import (
     with_gpu_health,
 )
 from gpumon.queries.agents import newest_agents, silence_ns
+from gpumon.queries.arrivals import Arrivals
 from gpumon.queries.presence import CLOCK_SKEW_NS, SILENT_MEMORY_NS, expected_hosts
 from gpumon.sources.device_users import DeviceUser
 from gpumon.storage.reader import Reader
 
 NO_REASON = "its reason is not stored"
 HIDDEN_USER = dict(HIDDEN)["user"]
+_ROUNDING_NS = 20 * MILLISECOND  # VictoriaMetrics keeps 12 digits of a value
 # `Reader.newest` finds a point by the first field of a list, so that field must always be stored.
 _TICK_FIELDS = (
     *("up", "utilization_percent", "memory_used_bytes", "memory_free_bytes", "memory_total_bytes"),
@@ -96,10 +99,20 @@ class HostNow(NamedTuple):
     gpus: list[GpuNow]  # empty on a silent host, because its last values are out of date
     fields: Fields = {}  # noqa: RUF012 (the fields of its agent point)
     notes: Sequence[str] = ()  # what could not be judged
+    ahead_ns: int = 0  # how far its clock is ahead, if that is too far to tell when it wrote
 
     @property
     def health(self) -> Health | None:
         return health_of(self.fields, "host_health")
+
+    @property
+    def clock_reason(self) -> str:
+        """Explains the silence of a host whose clock is ahead. It starts in lower case."""
+        return (
+            f"its last sample was dated {short_duration(self.ahead_ns / SECOND)} in the future,"
+            " so it may be down. Its clock is ahead or has just been set back, or this machine's"
+            " clock is behind"
+        )
 
     @property
     def waiting_count(self) -> int:
@@ -143,15 +156,21 @@ def only_gpus(host: HostNow, names: Collection[str]) -> HostNow:
 
 
 def read_expected_fleet(
-    reader: Reader, now_ns: int, memory_ns: int = SILENT_MEMORY_NS, health_only: bool = False
+    reader: Reader,
+    now_ns: int,
+    memory_ns: int = SILENT_MEMORY_NS,
+    health_only: bool = False,
+    arrivals: Arrivals | None = None,
 ) -> list[HostNow]:
     """Returns every host that is not retired, however long it has been silent.
 
     The raw points of the last `memory_ns` also show hosts that only an earlier release records.
-    `health_only` is faster, since it reads no holders, MIG instances or readings.
+    `health_only` is faster, since it reads no holders, MIG instances or readings. A host whose
+    clock is ahead counts as silent, unless `arrivals` from earlier calls shows that it writes.
     """
     with reader.snapshot() as snapshot:
-        recent = {h.name: h for h in _read_fleet(snapshot, now_ns, memory_ns, health_only)}
+        hosts = _read_fleet(snapshot, now_ns, memory_ns, arrivals or Arrivals(), health_only)
+        recent = {host.name: host for host in hosts}
         expected = expected_hosts(snapshot, now_ns, {n: host.seen_ns for n, host in recent.items()})
     return [
         recent.get(name) or HostNow(name, expected[name], True, []) for name in sorted(expected)
@@ -164,11 +183,11 @@ def read_fleet(reader: Reader, now_ns: int, memory_ns: int) -> list[HostNow]:
     Only agent points are read that far back. All other points must be recent.
     """
     with reader.snapshot() as snapshot:
-        return _read_fleet(snapshot, now_ns, memory_ns)
+        return _read_fleet(snapshot, now_ns, memory_ns, Arrivals())
 
 
 def _read_fleet(
-    reader: Reader, now_ns: int, memory_ns: int, health_only: bool = False
+    reader: Reader, now_ns: int, memory_ns: int, arrivals: Arrivals, health_only: bool = False
 ) -> list[HostNow]:
     def last(length_ns: int) -> Period:
         return Period(max(0, now_ns - length_ns), now_ns + CLOCK_SKEW_NS)
@@ -177,6 +196,8 @@ def _read_fleet(
     cutoff_ns: defaultdict[str, int] = defaultdict(lambda: now_ns - silence_ns(None))
     cutoff_ns |= {name: now_ns - silence_ns(agent) for name, agent in agents.items()}
     live = {name for name, agent in agents.items() if agent.time_ns >= cutoff_ns[name]}
+    # A daemon that was restarted may list fewer GPUs than before.
+    cutoff_ns |= {name: max(cutoff_ns[name], _started_ns(agents[name])) for name in live}
     recent = last(max([silence_ns(None), *(silence_ns(agents[name]) for name in live)]))
 
     def newest(measurement: str, fields: Sequence[str], *tags: str) -> dict[str, list[Point]]:
@@ -216,8 +237,27 @@ def _read_fleet(
         fields = _with_reason(agents[name].fields, "host_health") if name in live else {}
         if blocks_its_gpus(fields):
             host = host._replace(gpus=[_on_faulty_host(gpu, fields) for gpu in host.gpus])
-        hosts.append(host._replace(fields=fields))
+        hosts.append(
+            _with_clock_checked(host._replace(fields=fields), agents.get(name), arrivals, now_ns)
+        )
     return hosts
+
+
+def _started_ns(agent: Point) -> int:
+    return int(agent.fields.get("agent_started_seconds", 0) * SECOND) - _ROUNDING_NS
+
+
+def _with_clock_checked(
+    host: HostNow, agent: Point | None, arrivals: Arrivals, now_ns: int
+) -> HostNow:
+    limit_ns, newest_ns = silence_ns(agent), max(host.seen_ns, agent.time_ns if agent else 0)
+    if not (arrival := arrivals.see(host.name, newest_ns, now_ns, limit_ns)):
+        return host
+    # VictoriaMetrics gives no GPU's points from the future, so the ones that it gives are old.
+    has_new_gpus = bool(host.gpus) and host.seen_ns >= newest_ns - limit_ns
+    if arrival.came_after_ns < now_ns - limit_ns or not has_new_gpus:
+        host = HostNow(host.name, newest_ns, True, [])
+    return host._replace(ahead_ns=arrival.ahead_ns)
 
 
 def _on_faulty_host(gpu: GpuNow, host: Fields) -> GpuNow:

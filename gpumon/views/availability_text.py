@@ -15,8 +15,10 @@ MAX_NAMED = 5
 
 def claim_phrase(gpu: Fields, now_seconds: float) -> str:
     """Returns text such as "by vision for 5m" to follow the state `claimed`, or else nothing."""
-    if gpu.get("gpu_state") != GpuState.CLAIMED or "claimed_since_seconds" not in gpu:
+    if gpu.get("gpu_state") != GpuState.CLAIMED:
         return ""
+    if "claimed_since_seconds" not in gpu:
+        return "for a waiting run"
     by = f"by {printable(gpu['claimed_by'])} " if gpu.get("claimed_by") else ""
     return f"{by}for {short_duration(now_seconds - gpu['claimed_since_seconds'])}"
 

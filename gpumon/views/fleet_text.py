@@ -1,5 +1,6 @@
 """The words about free GPUs that the terminal and the pages share."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -82,7 +83,7 @@ def _kind(gpu: GpuNow) -> str:
 
 def too_few_free_text(host: HostNow, wanted_count: int, wanted: Requirements = ANY_DEVICE) -> str:
     unfit = (gpu for gpu in host.gpus if not can_take(whole_gpu(gpu), wanted))
-    others = ", ".join(f"GPU {gpu.tags.get('gpu', '?')} {_why_not(gpu)}" for gpu in unfit)
+    others = ", ".join(f"GPU {gpu.tags.get('gpu', '?')} {_why_not(gpu, wanted)}" for gpu in unfit)
     if blocks_its_gpus(host.fields):
         condition = "faulty" if host.health else "not ready"
         others += f"; the machine is {condition}: {host.fields['host_health_reason']}"
@@ -93,7 +94,14 @@ def too_few_free_text(host: HostNow, wanted_count: int, wanted: Requirements = A
     )
 
 
-def _why_not(gpu: GpuNow) -> str:
-    if can_take(whole_gpu(gpu)):
+def free_gib_text(gib: float, decimals: int = 1) -> str:
+    """Rounds down, so that a request for the amount that is shown gets the GPU."""
+    return f"{math.floor(gib * 10**decimals) / 10**decimals:.{decimals}f}"
+
+
+def _why_not(gpu: GpuNow, wanted: Requirements) -> str:
+    if can_take(device := whole_gpu(gpu), Requirements(wanted.model)):
+        return f"has only {free_gib_text(device.offered_gib)} GiB free"
+    if can_take(device):
         return "does not fit"
     return word(gpu.state) + (" and in use with no process" if gpu.has_unlisted_use else "")

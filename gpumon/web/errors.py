@@ -44,6 +44,12 @@ def out_of_descriptors() -> HttpError:
     return HttpError(HTTPStatus.SERVICE_UNAVAILABLE, title, "Try again in a minute.")
 
 
+def login_refused() -> HttpError:
+    title = "No current data: the database refuses the login of these pages"
+    text = "Its password or its rights may have changed. The log of gpumon says what to set."
+    return HttpError(HTTPStatus.SERVICE_UNAVAILABLE, title, text)
+
+
 def store_down() -> HttpError:
     title = "No current data: the database is not answering"
     text = "The state of the GPUs is unknown until it answers. The log of gpumon has the cause."

@@ -4,6 +4,8 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from http import HTTPStatus
 from typing import TYPE_CHECKING, TypeVar
 
 from gpumon.accounting.budgets import Balances
@@ -14,6 +16,7 @@ from gpumon.model.calendar import EVERY
 from gpumon.model.errors import Failure, PartErrors, UsageError, WarnOnce, cause_of
 from gpumon.model.periods import DAY, Period, viewer_zone
 from gpumon.model.points import Point
+from gpumon.queries.arrivals import Arrivals
 from gpumon.queries.board import BoardReport, current_board_report, full_board_report
 from gpumon.queries.budgets import balances_or_problem
 from gpumon.queries.demand import DEFAULT_SINCE, Demand, read_demand
@@ -32,7 +35,7 @@ from gpumon.queries.selection import Selection
 from gpumon.sampling.self_check import descriptor_shortage
 from gpumon.storage.choice import open_reader
 from gpumon.storage.ownerless import OwnerlessReader
-from gpumon.storage.reader import CannotAnswer, OwnersHidden, Reader
+from gpumon.storage.reader import CannotAnswer, OwnersHidden, Reader, ReadFault
 from gpumon.web import errors, parameters
 from gpumon.web.cache import Cache
 from gpumon.web.files import BillingFiles
@@ -65,6 +68,7 @@ class QueryService:
         self.shows_owners = not (settings.web_hide_owners or settings.no_owners)
         self.files = BillingFiles(settings, self.shows_owners)
         self._fleet_cache = Cache(FLEET_SECONDS, 1)
+        self._read_fleet = partial(read_expected_fleet, arrivals=Arrivals())
         self._other_cache = Cache(OTHER_SECONDS, MAX_CACHED)
         self._pending = threading.Semaphore(MAX_PENDING)
         self._running = threading.Semaphore(MAX_RUNNING)
@@ -74,7 +78,7 @@ class QueryService:
 
     def hosts(self) -> Timed[list[HostNow]]:
         """Returns all hosts that are not retired. The list may be empty."""
-        return self._fleet_cache.get(None, lambda: self._read(read_expected_fleet, FLEET_TIMEOUT))
+        return self._fleet_cache.get(None, lambda: self._read(self._read_fleet, FLEET_TIMEOUT))
 
     def fleet(self) -> Timed[list[HostNow]]:
         """Returns all hosts, or raises the reason why there is no host."""
@@ -239,7 +243,8 @@ class QueryService:
                     " hosts, or use the command, which waits longer."
                 ) from None
             self._store_problem.begin(f"The pages cannot read the store. {error}", cause_of(error))
-            raise errors.store_down() from None
+            is_refused = error.cause in (HTTPStatus.UNAUTHORIZED, ReadFault.NO_PERMISSION)
+            raise (errors.login_refused() if is_refused else errors.store_down()) from None
         self._store_problem.end("The pages can read the store again.")
         return result, now_ns
 

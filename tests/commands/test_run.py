@@ -216,6 +216,18 @@ def test_an_orphaned_rank_is_the_job_and_the_run_is_stored(gpumon, driver):
     assert "s3cret" not in f"{summary}{stored('event')}{stored('process')}{running.output()}"
 
 
+@pytest.mark.parametrize(("order", "expected"), [("FASTEST_FIRST", 1), ("PCI_BUS_ID", 0)])
+def test_with_no_process_list_an_index_among_models_is_not_trusted(gpumon, driver, order, expected):
+    """CUDA's first GPU is the H100, which is the driver's second."""
+    driver.install("geforce", "h100")
+    driver.fail(3, "nvmlDeviceGetComputeRunningProcesses")
+    running, _ = start_job(gpumon, env={"CUDA_VISIBLE_DEVICES": "0", "CUDA_DEVICE_ORDER": order})
+    for used in (2**30, 2**33):
+        driver.gpus[1].set(memory_used=used)
+        wait_for_samples(running, driver)
+    assert [gpu["gpu"] for gpu in finish(running, driver)["gpus"]] == [expected]
+
+
 def test_with_no_process_list_the_visible_gpus_stand_in(gpumon, driver):
     driver.fail(3, "nvmlDeviceGetComputeRunningProcesses")
     running, _ = start_job(gpumon, env={"CUDA_VISIBLE_DEVICES": "1"})

@@ -98,8 +98,11 @@ def test_a_claim_is_seen_from_outside_a_container(gpumon, gpus):
     assert_claimed_until_the_job_ends(gpumon, gpus)
 
 
-def test_a_job_may_hand_its_own_gpus_to_further_runs(gpumon, gpus):
-    inner = [*gpumon.command, "run", "--quiet", "--free=1", *SHOW_GPUS]
+@pytest.mark.parametrize(
+    "asking", [("run", "--quiet", "--free=1", *SHOW_GPUS), ("top", "--free=1")]
+)
+def test_a_job_may_hand_its_own_gpus_to_further_runs(gpumon, gpus, asking):
+    inner = [*gpumon.command, *asking]
     script = 'touch pid; until [ -e done ]; do sleep 0.05; done; "$@"'
     outer = gpumon.start("run", "--free=2", "sh", "-c", script, "sh", *inner)
     wait_for_job()

@@ -60,6 +60,9 @@ def test_six_runs_of_several_users_start_in_the_order_in_which_they_asked(
     newcomer = ("run", "--free=1", "--wait=0", "true")
     wait_for(lambda: "number 5 in the queue: 1 kept for an earlier" in gpumon(*newcomer).stderr)
     assert Path("order").read_text().split() == ["1", "2"]
+    top = gpumon("top", "--once").stdout
+    assert "0 free, 1 claimed" in top and "for a waiting run" in top
+    assert "GPU 0 claimed" in gpumon("top", "--free=1").stderr
     busy_gpus[1].set_processes([])
     assert [run.wait() for run in runs] == [0] * 6
     assert Path("order").read_text().split() == ["1", "2", "3", "4", "5", "6"]

@@ -196,7 +196,7 @@ class _Waiter:
     def _try_to_claim(self, claim: Claim, now: float) -> tuple[Turn, list[str]]:
         others, free = read_requests(self._row), self._turns.free_since
         # A job that has started this run already holds the names of its GPUs.
-        inner = {g for each in others.claims_around(self._request.outer_mark) for g in each.gpus}
+        inner = others.gpus_around(self._request.outer_mark)
         named = [uuid for uuid in free if gpu_key(uuid) not in inner]
         # A sample can show that a job has ended, and still lack the drain that came before that.
         drains = DrainFiles(self._settings).read().drains if free else {}

@@ -61,15 +61,9 @@ class Turns:
     def turn(self, own: Request, others: Requests, taken: Collection[str], now: float) -> Turn:
         """`taken` has the GPUs that are not free, although the last sample says so."""
         fitting = {gpu_key(gpu.uuid) for gpu in self._fitting}
-        earlier = [run for run in others.queue if run.turn < own.turn and fitting & {*run.gpus}]
-        # The GPUs of a job are for the runs that it starts. The others wait for that job's end.
-        inner = {gpu for claim in others.claims_around(own.outer_mark) for gpu in claim.gpus}
-        kept = [
-            (fitting & {*run.gpus})
-            - run.left_to_others
-            - (set() if run.outer_mark == own.outer_mark else inner)
-            for run in earlier
-        ]
+        queue = others.queue_against(own.outer_mark)
+        earlier = [run for run in queue if run.turn < own.turn and fitting & {*run.gpus}]
+        kept = [(fitting & {*run.gpus}) - run.left_to_others for run in earlier]
         claimed = others.claims_against(own.outer_mark)
         offered, states = [], Counter[str]()
         for gpu in self._fitting:
@@ -93,7 +87,7 @@ class Turns:
 
 
 def _without_claim(gpu: GpuNow) -> GpuNow:
-    """A sample's claims may be over. `turn` gets the present ones."""
+    """A sample's claims and queue may be over. `turn` gets the present ones."""
     if gpu.state is not GpuState.CLAIMED:
         return gpu
     return gpu._replace(fields=gpu.fields | {"gpu_state": int(GpuState.FREE)})

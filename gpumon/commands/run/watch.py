@@ -25,7 +25,7 @@ from gpumon.model.points import Fields, Point
 from gpumon.recording.recorder import Recorder
 from gpumon.recording.stages import reading_stages
 from gpumon.sources.nvidia.inventory import list_gpus
-from gpumon.sources.nvidia.visible import visible_gpus
+from gpumon.sources.nvidia.visible import is_order_uncertain, visible_gpus
 from gpumon.sources.processes.membership import own_job_id
 from gpumon.sources.system import user_name
 from gpumon.storage.choice import open_own_store
@@ -83,7 +83,9 @@ class Watch:
     def _find_visible(self) -> None:
         if (value := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
             with contextlib.suppress(Failure):  # the sampler reports a driver that fails
-                self._visible = {gpu.board for gpu in visible_gpus(value, list_gpus())}
+                named = visible_gpus(value, gpus := list_gpus())
+                if not (named and is_order_uncertain(value, gpus)):  # or else it may be any GPU
+                    self._visible = {gpu.board for gpu in named}
 
     def _start_storing(self, start: Point) -> None:
         try:

@@ -63,6 +63,22 @@ class Requests(NamedTuple):
         newest_first = sorted(self.claims, key=lambda claim: -claim.since_seconds)
         return {gpu: claim for claim in newest_first if claim not in around for gpu in claim.gpus}
 
+    def gpus_around(self, mark: int) -> set[int]:
+        return {gpu for claim in self.claims_around(mark) for gpu in claim.gpus}
+
+    def queue_against(self, mark: int) -> list[Request]:
+        """Returns the queue as it counts for a process of the job with this mark.
+
+        The GPUs of a job are for the runs that it starts. The others wait for that job's end.
+        """
+        inner = self.gpus_around(mark)
+        return [
+            run
+            if run.outer_mark == mark
+            else run._replace(left_to_others=run.left_to_others | inner)
+            for run in self.queue
+        ]
+
 
 def gpu_key(uuid: str) -> int:
     """Returns a number of 31 bits. The last bit of a stored GPU says if it is left to others."""

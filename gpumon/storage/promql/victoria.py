@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice, pairwise
 
-from gpumon.model.catalogue import CATALOGUE, EVENT, GPU
+from gpumon.model.catalogue import AGENT, CATALOGUE, EVENT, GPU
 from gpumon.model.errors import Failure
-from gpumon.model.periods import DAY, SECOND, Period
+from gpumon.model.periods import DAY, MINUTE, SECOND, Period
 from gpumon.model.points import Fields, Point, Tags, printable
 from gpumon.model.xids import with_rebuilt_message
 from gpumon.storage.influx import texts
@@ -118,7 +118,11 @@ class VictoriaReader(PromqlReader):
         else:
             selector = self._selector(measurement, [field])
         read = partial(self._evaluate, lambda window: f"tlast_over_time({selector}{window})")
-        for when in windows(self._settled(period)) if selector else ():
+        spans = [*windows(self._settled(period))]
+        future = period._replace(start_ns=max(period.start_ns, self._now_ns() + MINUTE))
+        if measurement == AGENT and future.seconds > 0:  # this shows a clock that is ahead
+            spans += windows(future)
+        for when in spans if selector else ():
             for labels, ((_, seconds),) in self._within_limits(read, when):
                 yield nanoseconds(seconds), self._all_tags(labels)
 

@@ -78,6 +78,8 @@ def problem_lines(hosts: Sequence[HostNow]) -> list[Text]:
         for gpu in (gpu for gpu in host.gpus if gpu.health or _is_down_for_no_reason(gpu)):
             reason = gpu.fields.get("health_reason", "") if gpu.health else _NO_ANSWER
             lines.append(health_note(f"{host.name} GPU {gpu.tags.get('gpu')}", gpu.health, reason))
+        if host.is_silent and host.ahead_ns:
+            lines.append(health_note(host.name, None, host.clock_reason))
         lines += [health_note(name, None, why) for name, why in unknown_health_reasons(host)]
         for gpu in (gpu for gpu in host.gpus if gpu.is_drained):
             lines.append(drain_note(f"{host.name} GPU {gpu.tags.get('gpu')}", gpu.fields))
@@ -145,6 +147,8 @@ def _is_down_for_no_reason(gpu: GpuNow) -> bool:
 
 
 def why_no_gpus(host: HostNow, now_ns: int) -> Text:
+    if host.is_silent and host.ahead_ns:
+        return Text("SILENT, or its clock is ahead", "bold red")
     if host.is_silent:
         return Text(f"SILENT for {short_duration((now_ns - host.seen_ns) / SECOND)}", "bold red")
     return Text("no GPU is being read", "yellow")
