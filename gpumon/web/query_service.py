@@ -160,7 +160,7 @@ class QueryService:
         least = parse_period(DEFAULT_SINCE, None, asked.end_ns)
         period = asked._replace(start_ns=min(asked.start_ns, least.start_ns))
         tags = {tag: values for tag, values in selection.tags.items() if tag in ("host", "model")}
-        key = (_filter_key(parameters.PERIOD), repr(tags), selection.gpus, "recent")
+        key = (_filter_key(parameters.PERIOD), repr(tags), frozenset(selection.gpus), "recent")
         return self._demand(period, Selection(tags, None, selection.gpus), key)
 
     def _demand(self, period: Period, selection: Selection, key: Hashable) -> Timed[Demand]:
