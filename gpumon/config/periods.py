@@ -1,19 +1,22 @@
 """Parses the period that --period, or --since and --until, give."""
 
+import contextlib
 import re
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 
 from gpumon.config import parsing
-from gpumon.model.calendar import MONTH_NAMES, CalendarPeriod, Unit, day_start_ns, local_day
+from gpumon.config.typed_times import (
+    MONTH_NUMBERS,
+    WEEKDAY_NUMBERS,
+    split_clock,
+    time_ago,
+    typed_period,
+)
+from gpumon.model.calendar import CalendarPeriod, Unit, day_start_ns, local_day
 from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, SECOND, Period, epoch_seconds
 
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
-_MONTH_NUMBERS = {
-    name.lower()[:length]: number
-    for number, name in enumerate(MONTH_NAMES, 1)
-    for length in (3, None)
-}
+MAX_LENGTH = 60
 YEARS = range(1970, 2262)  # a stored time is a 64-bit number of nanoseconds since 1970
 
 
@@ -39,7 +42,7 @@ def parse_period(
     if period.seconds <= 0:
         raise UsageError(
             f"The period is empty: it would run from {period}. Give an earlier --since;"
-            " a duration counts back from now."
+            " a duration counts back from now, and a day or time means the latest one."
         )
     return period
 
@@ -49,38 +52,77 @@ def parse_whole_period(text: str, now_ns: int, name: str = "--period") -> Calend
 
     `name` says in a message where the text was given.
     """
+    word, today = _plain(name, text), local_day(now_ns)
     try:
-        found = _calendar_period(" ".join(text.lower().split()), local_day(now_ns))
+        found = _calendar_period(word, today) or typed_period(word, today)
     except ValueError:
         raise UsageError(f"{name}: {text!r} is not in the calendar. Check its numbers.") from None
     if found is None:
         raise UsageError(
             f"{name}: {text!r} is not a whole day, week, month, quarter or year. Write it like"
-            " yesterday, 'this week', 'last month', 2026-11-30, 2026-W45, 2026-11, 2026-Q4 or 2026."
+            " yesterday, 'Dec 28', 'this week', 'last month', november, 2026-11-30, 2026-W45,"
+            " 2026-11, 2026-Q4 or 2026."
         )
     if found.first_day.year not in YEARS:
         raise UsageError(f"{name}: {text!r} is not in the years {YEARS[0]} to {YEARS[-1]}.")
     return found
 
 
-def _parse_time_ns(option: str, text: str, now_ns: int) -> int:
+def _plain(option: str, text: str) -> str:
     word = " ".join(text.lower().split())
+    if len(word) > MAX_LENGTH:
+        raise UsageError(f"{option}: the text is too long. Give at most {MAX_LENGTH} characters.")
+    return word
+
+
+def _parse_time_ns(option: str, text: str, now_ns: int) -> int:
+    word = _plain(option, text)
+    for read in (_exact_time_ns, _typed_time_ns):
+        with contextlib.suppress(ValueError, OverflowError):
+            if (time_ns := read(word, now_ns)) is not None:
+                return time_ns
+    raise UsageError(
+        f"{option}: {text!r} is neither a duration nor a date in the past. Write it like 90m,"
+        " '3 days ago', 14:00, 'yesterday 9am', 'tuesday 22:00', 'Dec 28', 'last month' or"
+        " 2026-05-01T14:30."
+    )
+
+
+def _exact_time_ns(word: str, now_ns: int) -> int | None:
     if word == "now":
         return now_ns
-    try:
-        if day := _named_day(word, local_day(now_ns)):
-            return day_start_ns(day)
-        if re.match(r"\d{4}-\d\d-\d\d", word):
-            moment = datetime.fromisoformat(word.upper().replace("Z", "+00:00"))
-            return round(epoch_seconds(moment) * 1e6) * 1000
-        if not re.fullmatch(r"\d{4,}", word):  # this could also be a year or a date
-            return now_ns - round(parsing.duration(word) * SECOND)
-    except (ValueError, OverflowError):
-        pass
-    raise UsageError(
-        f"{option}: {text!r} is neither a duration nor a date. Write it like 90m, 7d, yesterday,"
-        " monday, 'last month', 2026-05, 2026-05-01 or 2026-05-01T14:30."
-    )
+    if day := _named_day(word, local_day(now_ns)):
+        return day_start_ns(day)
+    if re.match(r"\d{4}-\d\d-\d\d", word):
+        moment = datetime.fromisoformat(word.upper().replace("Z", "+00:00"))
+        return round(epoch_seconds(moment) * 1e6) * 1000
+    if re.fullmatch(r"\d{4,}", word):  # this could also be a year or a date
+        return None
+    return now_ns - round(parsing.duration(word) * SECOND)
+
+
+def _typed_time_ns(word: str, now_ns: int) -> int | None:
+    today = local_day(now_ns)
+    if word == "midnight":
+        return day_start_ns(today)
+    if day_and_clock := split_clock(word):
+        return _clock_time_ns(*day_and_clock, now_ns)
+    if (ago := time_ago(word, today)) is not None:
+        return now_ns - round(ago.total_seconds()) * SECOND
+    named = typed_period(word, today)
+    return named and day_start_ns(named.first_day)
+
+
+def _clock_time_ns(day_text: str, clock: time, now_ns: int) -> int | None:
+    """A time alone, or with a weekday, means the last time that the clock showed it."""
+    today = local_day(now_ns)
+    named = _calendar_period(day_text or "today", today) or typed_period(day_text, today)
+    if not named or named.unit != "day":
+        return None
+    moment = datetime.combine(named.first_day, clock)
+    if epoch_seconds(moment) * SECOND > now_ns:
+        moment -= timedelta(7 if day_text in WEEKDAY_NUMBERS else 0 if day_text else 1)
+    return round(epoch_seconds(moment)) * SECOND
 
 
 def _named_day(word: str, today: date) -> date | None:
@@ -100,8 +142,8 @@ def _calendar_period(word: str, today: date) -> CalendarPeriod | None:
         unit: Unit = "day" if found[3] else "month" if found[2] else "year"
         return CalendarPeriod(unit, date(int(found[1]), int(found[2] or 1), int(found[3] or 1)))
     word = re.sub("[-_]", " ", word)
-    if (found := re.fullmatch(r"([a-z]+) ?(\d{4})?", word)) and found[1] in _MONTH_NUMBERS:
-        month = _MONTH_NUMBERS[found[1]]
+    if (found := re.fullmatch(r"([a-z]+) ?(\d{4})?", word)) and found[1] in MONTH_NUMBERS:
+        month = MONTH_NUMBERS[found[1]]
         year = int(found[2] or today.year - (month > today.month))
         return CalendarPeriod("month", date(year, month, 1))
     return _periods_by_name(today).get(word)
@@ -113,8 +155,8 @@ def _periods_by_name(today: date) -> dict[str, CalendarPeriod]:
     for unit in ("week", "month", "quarter", "year"):
         periods[f"this {unit}"] = current = CalendarPeriod.containing(unit, today)
         periods[f"last {unit}"] = current.before()
-    for number, name in enumerate(_WEEKDAYS):
+    for name, number in WEEKDAY_NUMBERS.items():
         days_ago = (today.weekday() - number) % 7
-        periods[name] = periods[name[:3]] = CalendarPeriod("day", today - timedelta(days_ago))
+        periods[name] = CalendarPeriod("day", today - timedelta(days_ago))
         periods[f"last {name}"] = CalendarPeriod("day", today - timedelta(days_ago or 7))
     return periods
