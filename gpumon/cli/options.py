@@ -110,7 +110,7 @@ def period_options(function: Function) -> Function:
             "--since",
             metavar="WHEN",
             shell_complete=completes("today", "yesterday", "monday"),
-            help="In place of --period. Like 7d, monday or 2026-05-01T14:30. Default: 24h.",
+            help="In place of --period. Like 7d, 14:00, 'monday 9am' or 'Dec 28'. Default: 24h.",
         ),
         click.option(
             "--until",
