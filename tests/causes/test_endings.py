@@ -1,7 +1,9 @@
 """How gpumon learns that a job has failed."""
 
+import json
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,8 @@ from gpumon.jobs import slurm_endings
 from gpumon.jobs.endings import Ending
 from gpumon.model.errors import PartErrors
 from gpumon.sources.processes.oom import OomKills
+from tests.history import stored
+from tests.standin import Process
 from tests.stores import happening
 from tests.support import wait_for
 
@@ -45,3 +49,25 @@ def test_slurm_is_asked_until_a_job_has_its_last_state(tmp_path, monkeypatch):
     endings.close()
     assert [(each.tag("kind"), each.fields["job_id"]) for each in found] == [("job_failed", "3")]
     assert found[0].fields["duration_seconds"] >= 600
+
+
+@pytest.mark.parametrize(("is_stopped", "cause"), [(False, "failed"), (True, "at_work")])
+def test_a_run_that_exits_with_an_error_has_failed_unless_it_was_stopped(
+    gpumon, driver, is_stopped, cause
+):
+    daemon = gpumon.start("--flush_interval=0.1", "--polling_interval=0.1")
+    script = "trap 'exit 1' TERM; echo $$ >pid; until [ -e done ]; do sleep 0.1; done; exit 1"
+    run = gpumon.start("run", "--polling_interval=0.1", "sh", "-c", script)
+    pid = wait_for(lambda: Path("pid").exists() and Path("pid").read_text())
+    driver.gpus[1].set_processes([Process(int(pid), utilization=90)])
+    wait_for(lambda: sum("cause_work_seconds" in row for row in stored("process")) > 1)
+    if is_stopped:
+        run.signal(signal.SIGTERM)
+    else:
+        Path("done").touch()
+    assert run.wait() == 1
+    driver.gpus[1].set_processes([])
+    assert daemon.stop() == 0
+    answer = json.loads(gpumon("report", "--json", "--where=command=sh").stdout)
+    largest = max(answer["hours_by_cause"], key=lambda each: each["gpu_hours"])
+    assert largest["cause"] == cause

@@ -200,6 +200,7 @@ def test_a_scraping_prometheus_bills_what_the_ledger_has_across_a_restart(gpumon
         assert "cannot write there" in gpumon("health", "--retire=node1", *host).stderr
         theirs, ours = (json.loads(gpumon("report", "--json", *w).stdout) for w in (host, ()))
         assert theirs["rows"] == nearly(ours["rows"]) and theirs["total"]["energy_kwh"] > 0
+        assert theirs["hours_by_cause"] == nearly(ours["hours_by_cause"])
         assert "No faults" not in (text := gpumon("report", *host).stdout) and "no events" in text
         assert "Scraped metrics have no jobs" in gpumon("jobs", *host).stderr
         pages = serve(gpumon, *host).port

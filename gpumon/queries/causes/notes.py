@@ -24,17 +24,14 @@ def cause_notes(facts: Facts) -> Iterator[str]:
         return hours > LEAST_SHARE * facts.total_hours
 
     if matters(facts.unjudged_hours):
-        yield (
-            "For some held time, nothing shows whether it was work. That is so with MIG, with"
-            " --no_owners, in the data of earlier releases, and while a hang is only suspected."
-        )
+        yield "Work cannot be told with MIG, --no_owners, older data or a suspected hang."
     if not facts.has_record and facts.totals[Cause.AT_WORK].gpu_hours:
-        yield "No job record can be read here, so the time of jobs that failed counts as at work."
+        yield "No job record can be read here, so the work of failed jobs counts as at work."
     if matters(facts.unmeasured_hours) and facts.totals[Cause.HELD_BUT_IDLE].gpu_hours:
-        power = "at rest" if facts.has_resting_watts else "while held, which is too high"
-        yield f"The energy of some idle time is estimated, from the GPUs' mean power {power}."
+        power = "at rest" if facts.has_resting_watts else "while held, so too high"
+        yield f"Some idle energy is estimated from the mean power {power}."
     if facts.has_outage:
-        yield "A GPU books nothing while it does not answer, so that time is in no cause or total."
+        yield "A GPU books nothing while it does not answer: that time is in no cause or total."
     waiting = facts.totals[Cause.WAITING_FOR_INPUT]
     if matters(waiting.gpu_hours) and waiting.energy_kwh:
         yield "The energy of waiting is its share of the time, so it is an upper estimate."
