@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumon.health.rules import MAX_REMAPPED_ROWS, MAX_RETIRED_PAGES
-from gpumon.model.catalogue import BOARD, CATALOGUE, GPU, GPU_TAGS
+from gpumon.model.catalogue import BOARD, CATALOGUE, EVENT, GPU, GPU_TAGS
 from gpumon.model.errors import UsageError
 from gpumon.model.events import FAULT_KINDS, EventKind
 from gpumon.model.periods import DAY, Period
@@ -128,12 +128,23 @@ def stored_board(reader: Reader, uuid: str, now_ns: int) -> Point | None:
 
 def stored_uuid(reader: Reader, serial_number: str, now_ns: int) -> str | None:
     """Finds a board by its serial number, wherever it is. Boards with two GPUs give the newer."""
+    return next(reversed(stored_uuids(reader, serial_number, now_ns)), None)
+
+
+def stored_uuids(reader: Reader, serial_number: str, now_ns: int) -> list[str]:
+    """Returns the UUID of each point that has this serial number, the newest last."""
     if not reader.keeps_events:
-        return None
+        return []
     with_serial = reader.having("serial_number", serial_number)
     found = with_serial.rows(BOARD, ["uuid"], ["serial_number"], Period(0, now_ns + DAY))
-    newest = max(found, key=lambda point: point.time_ns, default=None)
-    return newest.tag("uuid") if newest else None
+    return [uuid for p in sorted(found, key=lambda p: p.time_ns) if (uuid := p.tag("uuid"))]
+
+
+def last_place(reader: Reader, uuid: str, now_ns: int) -> Point | None:
+    """Works like `stored_board`. Of an earlier release's board, it may give only an event."""
+    if (board := stored_board(reader, uuid, now_ns)) or not reader.keeps_events:
+        return board
+    return next(iter(reader.where({"uuid": [uuid]}).events(Period(0, now_ns + DAY), 1)), None)
 
 
 def with_history(report: BoardReport, reader: Reader, now_ns: int) -> BoardReport:
@@ -196,17 +207,14 @@ def _with_stored_fields(reader: Reader, gpu: GpuNow, now_ns: int) -> tuple[GpuNo
 
 def _report_from_store(reader: Reader, uuid: str, now_ns: int) -> BoardReport | None:
     """Returns the report of a board that is in another host, or has been removed."""
-    board = stored_board(reader, uuid, now_ns)
-    # Of a board that an earlier release recorded, only the events may be left.
-    last = [board] if board else reader.where({"uuid": [uuid]}).events(Period(0, now_ns + DAY), 1)
-    if not last:
+    if not (last := last_place(reader, uuid, now_ns)):
         return None
-    name, fields, read_ns = last[0].tag("host") or "", {}, None
-    if board:
-        fields, read_ns = board.fields, board.time_ns
+    name, fields, read_ns = last.tag("host") or "", {}, None
+    if last.measurement != EVENT:
+        fields, read_ns = last.fields, last.time_ns
     for host in read_fleet(reader.where({"host": [name]}), now_ns, SILENT_MEMORY_NS):
         if gpu := find_gpu(host, uuid):
             gpu = gpu._replace(fields=fields | gpu.fields)
             return BoardReport(host.name, gpu, host.seen_ns, gpu.health, read_ns)
-    gpu = GpuNow(dict(last[0].tags), fields, [])
-    return BoardReport(name, gpu, last[0].time_ns, None, read_ns, is_listed=False)
+    gpu = GpuNow(dict(last.tags), fields, [])
+    return BoardReport(name, gpu, last.time_ns, None, read_ns, is_listed=False)

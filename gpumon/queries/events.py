@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpumon.model.events import FAULT_KINDS, SAME_FAULT_NS, EventKind, is_health_change
-from gpumon.model.periods import SECOND
+from gpumon.model.periods import DAY, MINUTE, SECOND
 from gpumon.model.points import Point
 from gpumon.model.states import Health
+from gpumon.model.xids import look_up
 from gpumon.sources.driver import NOT_LOADED
 
 
@@ -23,6 +24,13 @@ class FaultRecord(NamedTuple):
     health: int | None  # the GPU's health after the fault; release 0.1 did not store it
     times_ns: list[int]
     holders: dict[int, str]  # who held the GPU, by those of `times_ns` for which that is stored
+    job_ids: dict[int, list[str]]  # their jobs, likewise; an empty list means that no one held it
+    follow_ups_ns: set[int]  # those of `times_ns` at which it was part of a failure already counted
+
+    @property
+    def failure_count(self) -> int:
+        """Counts an Xid and the loss that it causes once, under the one that came first."""
+        return len(self.times_ns) - len(self.follow_ups_ns)
 
     @property
     def is_grave(self) -> bool:
@@ -48,9 +56,11 @@ def faults(events: Sequence[Point]) -> list[FaultRecord]:
     """Takes events in order of time. Returns the grave faults first, and the newest first."""
     found: dict[object, FaultRecord] = {}
     counted: dict[object, FaultRecord] = {}
+    failures = _OpenFailures()
     for event in without_repeated_outages(events):
         tags, fields = dict(event.tags), event.fields
         if not is_fault(event):
+            failures.end_with(event)
             continue
         host, gpu, uuid = (tags.get(name) for name in ("host", "gpu", "uuid"))
         hardware = bool(fields["hardware"]) if "hardware" in fields else None
@@ -58,12 +68,58 @@ def faults(events: Sequence[Point]) -> list[FaultRecord]:
         # A run in a container sees the same GPU under another host name.
         key = (uuid or (host, gpu), *details[:2], fields.get("health"))
         if key not in counted or event.time_ns - counted[key].times_ns[-1] > SAME_FAULT_NS:
-            new = FaultRecord(host, gpu, uuid, *details, fields.get("health"), [], {})
+            new = FaultRecord(host, gpu, uuid, *details, fields.get("health"), [], {}, {}, set())
             counted[key] = found.setdefault((host, gpu, key), new)
             counted[key].times_ns.append(event.time_ns)
-        if "fault_holders" in fields:  # only the daemon's copy has them, and it may come second
-            counted[key].holders.setdefault(counted[key].times_ns[-1], fields["fault_holders"])
+            if failures.takes(event):
+                counted[key].follow_ups_ns.add(event.time_ns)
+        # Only the daemon's copy has the holders, and it may come second.
+        fault = counted[key]
+        if "fault_holders" in fields:
+            fault.holders.setdefault(fault.times_ns[-1], fields["fault_holders"])
+        if "fault_holder_count" in fields:
+            ids = fields["fault_jobs"].split(",") if "fault_jobs" in fields else []
+            if ids or not fields["fault_holder_count"]:
+                fault.job_ids.setdefault(fault.times_ns[-1], ids)
     return sorted(found.values(), key=lambda f: (not f.is_grave, -f.times_ns[-1], str(f[:5])))
+
+
+class _OpenFailures:
+    """The failure that each GPU is in. One failure often brings several Xids and a loss."""
+
+    def __init__(self) -> None:
+        self._events: dict[object, list[Point]] = {}
+
+    def takes(self, fault: Point) -> bool:
+        """Tells whether a fault belongs to an open failure. A repeated fault begins a new one."""
+        if not fault.tag("gpu") or not (begins_outage(fault) or is_fatal_xid(fault)):
+            return False
+        earlier = self._events.get(gpu := _gpu_of(fault), [])
+        # A store lacks the end of a failure if no daemon ran then, and a brief stall has none.
+        is_stall = all(each.tag("kind") == EventKind.GPU_STALLED for each in earlier)
+        is_recent = earlier and fault.time_ns - earlier[0].time_ns <= (MINUTE if is_stall else DAY)
+        is_follow_up = bool(is_recent) and _name_of(fault) not in map(_name_of, earlier)
+        self._events[gpu] = [*earlier, fault] if is_follow_up else [fault]
+        return is_follow_up
+
+    def end_with(self, event: Point) -> None:
+        earlier = self._events.get(gpu := _gpu_of(event), [])
+        if ends_fault(event) or (ends_outage(event) and not any(map(is_fatal_xid, earlier))):
+            self._events.pop(gpu, None)
+
+
+def _gpu_of(event: Point) -> object:
+    return event.tag("uuid") or (event.tag("host"), event.tag("gpu"))
+
+
+def _name_of(fault: Point) -> object:
+    return fault.tag("kind"), fault.fields.get("code")
+
+
+def is_fatal_xid(event: Point) -> bool:
+    """Release 0.1 did not store the health that an Xid causes."""
+    usual = look_up(event.fields.get("code", 0)).health
+    return event.tag("kind") == EventKind.XID and event.fields.get("health", usual) == Health.FAULTY
 
 
 def begins_outage(event: Point) -> bool:

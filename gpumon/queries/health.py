@@ -14,6 +14,15 @@ from gpumon.queries.fleet import HostNow
 from gpumon.storage.reader import Reader
 
 MAX_EVENTS = 10_000
+_CHANGE_KINDS = (
+    *(EventKind.HEALTH_CHANGED, EventKind.GPU_RECOVERED, EventKind.DRIVER_UP),
+    *(*DRAIN_KINDS, EventKind.JOB_HANG),
+)
+
+
+class ProblemEvents(NamedTuple):
+    points: list[Point]  # oldest first
+    unread: Period | None  # if there were too many, some events of this time were not read
 
 
 class BoardRank(NamedTuple):
@@ -23,7 +32,7 @@ class BoardRank(NamedTuple):
     host: str | None
     gpu: str | None
     model: str | None
-    faults: int  # only the faults that lower the board's health
+    faults: int  # only the faults that lower the board's health; a failure counts once
     worst_health: int
     reason: str | None
 
@@ -52,15 +61,15 @@ def with_silence_reason(host: HostNow) -> HostNow:
     return host._replace(fields={"host_health_reason": reason})
 
 
-def read_problem_events(reader: Reader, period: Period) -> list[Point] | None:
-    """Returns the events that report a problem or its end, oldest first.
-
-    The result is None if the store keeps no events.
-    """
+def read_problem_events(reader: Reader, period: Period) -> ProblemEvents | None:
+    """Returns the events that report a problem or its end, or None if the store keeps no events."""
     if not reader.keeps_events:
         return None
-    kinds = [*FAULT_KINDS, EventKind.HEALTH_CHANGED, EventKind.GPU_RECOVERED, EventKind.DRIVER_UP]
-    return reader.events(period, MAX_EVENTS, [*kinds, *DRAIN_KINDS, EventKind.JOB_HANG])
+    # Faults have a limit of their own, so that other events cannot push them out.
+    reads = [reader.events(period, MAX_EVENTS, kinds) for kinds in (FAULT_KINDS, _CHANGE_KINDS)]
+    points = sorted((event for read in reads for event in read), key=lambda event: event.time_ns)
+    cuts_ns = [read[0].time_ns for read in reads if len(read) == MAX_EVENTS]
+    return ProblemEvents(points, Period(period.start_ns, max(cuts_ns)) if cuts_ns else None)
 
 
 def rank_boards(
@@ -73,7 +82,7 @@ def rank_boards(
     counts: defaultdict[str, int] = defaultdict(int)
     for fault in events.faults(all_events):
         if fault.uuid and fault.is_grave:
-            counts[fault.uuid] += len(fault.times_ns)
+            counts[fault.uuid] += fault.failure_count
     healths: defaultdict[str, int] = defaultdict(int)
     changes = events.health_changes(all_events)
     for point in (*boards, *changes):

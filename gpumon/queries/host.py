@@ -1,90 +1,112 @@
 """What happened on one host: its readings, who held each GPU, throttling and faults."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpumon.accounting.amounts import is_booked
-from gpumon.model.catalogue import GPU, NETWORK, PROCESS
+from gpumon.model.catalogue import GPU, GPU_SUMS, NETWORK
 from gpumon.model.network_fields import PORT_TAG
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.model.points import Point
 from gpumon.queries import agents
-from gpumon.queries.health import read_problem_events
-from gpumon.queries.no_data import NothingRecorded, why_empty
+from gpumon.queries.dropped_hours import hourly, partly_dropped, raw_seconds
+from gpumon.queries.health import ProblemEvents, read_problem_events
+from gpumon.queries.holdings import Holding, exact_holdings, holdings_by_step
 from gpumon.queries.report_charts import CHARTED_FIELDS
-from gpumon.queries.rollups import RollupPlan
-from gpumon.queries.selection import JOB_TAGS
+from gpumon.queries.rollups import RollupPlan, hours_around, may_deduplicate
 from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.storage.reader import Reader, Reduce
 
 BUCKETS = 400
 # Roll-ups do not keep throttling, and reading more raw points than this takes too long.
 MAX_THROTTLING_NS = 8 * DAY
+MAX_EXACT_NS = 3 * HOUR  # up to here, each entry of the ledger is read
 THROTTLE_FIELDS = ("throttle_thermal", "throttle_hardware_slowdown", "throttle_power_cap")
 PORT_FIELDS = ("rdma_tx_bytes_per_second", "rdma_rx_bytes_per_second", "rdma_errors_per_minute")
-_HELD_AND_IDLE = {name: Reduce("sum", f"{name}_seconds") for name in ("held", "idle")}
+_PORT_STATE_FIELDS = ("rdma_up", "rdma_state", "rdma_link_layer", "rdma_rate_bits_per_second")
 
 
 class HostPast(NamedTuple):
     """A host's history. Each point covers one step, and points are sorted by tags and time."""
 
     name: str
-    period: Period
+    period: Period  # the one that was asked for, widened to whole roll-ups
     step_ns: int
+    is_rolled_up: bool  # the step is that of roll-ups, since nothing finer is left
     means: list[Point]  # of CHARTED_FIELDS
-    holdings: list[Point]  # seconds `held` and `idle`, by GPU and owner
+    holdings: list[Holding]
+    has_exact_holdings: bool  # if not, their times are rounded to the step
     throttling: list[Point] | None  # shares of the time for THROTTLE_FIELDS; None if not read
-    troubles: list[Point] | None  # events about problems; None if the store keeps no events
-    ports: Sequence[Point] = ()  # means of PORT_FIELDS, by network port
+    troubles: ProblemEvents | None  # None if the store keeps no events
+    ports: Sequence[Point]  # means of PORT_FIELDS, by network port
+    port_states: Sequence[Point]  # each port's last point in the period
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.means or (self.troubles and self.troubles.points))
 
 
-class HeldPeriod(NamedTuple):
-    """Consecutive steps in which one owner held one GPU."""
-
-    owner: Point  # the first step
-    end_ns: int
-    held_seconds: float
-    idle_seconds: float | None
-
-
-def read_host(reader: Reader, name: str, period: Period) -> HostPast:
+def read_host(reader: Reader, name: str, asked: Period) -> HostPast:
     with reader.where({"host": [name]}).snapshot() as host:
+        period, rollup_ns = _with_whole_rollups(host, asked)
+        interval = max(FULL_INTERVAL, agents.longest_interval(host, period))
+        step_ns = agents.step_for(host, period, BUCKETS, max(interval, rollup_ns / SECOND))
+        if step_ns < HOUR and _lacks_raw_points(host, period):
+            step_ns = rollup_ns = HOUR
         plan = RollupPlan(host, period)
-        min_step = max(FULL_INTERVAL, agents.longest_interval(host, period))
-        raw = host.extent(period)
-        if plan.lacks_raw_start(raw):
-            min_step = max(min_step, HOUR / SECOND)
-        step_ns = agents.step_for(host, period, BUCKETS, min_step)
-        charted = {field: Reduce("mean", field) for field in CHARTED_FIELDS}
-        means = plan.reduce(host, GPU, charted, ["gpu"], step_ns)
-        troubles = read_problem_events(host, period)
-        if not (means or troubles or raw):
-            raise NothingRecorded(why_empty(host, period))
-        owners = [] if reader.hides("user") else ["user", "command", *JOB_TAGS]
-        holdings = plan.reduce(host, PROCESS, _HELD_AND_IDLE, ["gpu", *owners], step_ns)
-        port_means = {field: Reduce("mean", field) for field in PORT_FIELDS}
-        ports = host.reduce(NETWORK, port_means, period, [PORT_TAG], step_ns)
+        means = plan.reduce(host, GPU, _means(CHARTED_FIELDS), ["gpu"], step_ns)
+        length_ns = period.end_ns - period.start_ns
+        if is_exact := length_ns <= MAX_EXACT_NS and not rollup_ns:
+            holdings = exact_holdings(host, period, step_ns, interval)
+        else:
+            holdings = holdings_by_step(plan, host, step_ns)
         throttling = None
-        if period.end_ns - period.start_ns <= MAX_THROTTLING_NS:
-            shares = {field: Reduce("mean", field) for field in THROTTLE_FIELDS}
-            throttling = host.reduce(GPU, shares, period, ["gpu"], step_ns)
-    holdings = [each for each in holdings if is_booked(each.fields.get("held"))]
-    return HostPast(name, period, step_ns, means, holdings, throttling, troubles, ports)
-
-
-def held_periods(history: HostPast) -> Iterator[HeldPeriod]:
-    periods_by_owner: defaultdict[object, list[list[Point]]] = defaultdict(list)
-    for step in history.holdings:
-        periods = periods_by_owner[step.tags]
-        if not periods or step.time_ns > periods[-1][-1].time_ns + history.step_ns:
-            periods.append([])
-        periods[-1].append(step)
-    for steps in (steps for periods in periods_by_owner.values() for steps in periods):
-        idle = [step.fields["idle"] for step in steps if "idle" in step.fields]
-        yield HeldPeriod(
-            steps[0]._replace(time_ns=max(steps[0].time_ns, history.period.start_ns)),
-            min(steps[-1].time_ns + history.step_ns, history.period.end_ns),
-            sum(step.fields["held"] for step in steps),
-            sum(idle) if idle else None,
+        if length_ns <= MAX_THROTTLING_NS:
+            throttling = host.reduce(GPU, _means(THROTTLE_FIELDS), period, ["gpu"], step_ns)
+        ports = host.reduce(NETWORK, _means(PORT_FIELDS), period, [PORT_TAG], step_ns)
+        return HostPast(
+            name=name,
+            period=period,
+            step_ns=step_ns,
+            is_rolled_up=rollup_ns == step_ns,
+            means=means,
+            holdings=holdings,
+            has_exact_holdings=is_exact,
+            throttling=throttling,
+            troubles=read_problem_events(host, period),
+            ports=ports,
+            port_states=host.newest(NETWORK, _PORT_STATE_FIELDS, period, [PORT_TAG]),
         )
+
+
+def _means(fields: Sequence[str]) -> dict[str, Reduce]:
+    return {field: Reduce("mean", field) for field in fields}
+
+
+def _with_whole_rollups(host: Reader, period: Period) -> tuple[Period, int]:
+    """Widens the period to the roll-ups in which it begins and ends.
+
+    It also returns the length of the longest roll-up there, or 0.
+    """
+
+    def rollup_ns(time_ns: int) -> int:
+        moment = Period(time_ns, time_ns + 1)
+        return HOUR if _lacks_raw_points(host, moment) else host.bucket_ns(time_ns)
+
+    start_ns, end_ns = period
+    if first := rollup_ns(start_ns):
+        start_ns -= start_ns % first
+    if last := rollup_ns(end_ns - 1):
+        end_ns += -end_ns % last
+    extent = host.extent(period)  # the period may begin in a time with no data
+    return Period(start_ns, end_ns), max(first, last, host.bucket_ns(extent[0]) if extent else 0)
+
+
+def _lacks_raw_points(host: Reader, period: Period) -> bool:
+    """Tells whether one of the period's hours is complete only in its hourly roll-ups."""
+    hours = hours_around(period)
+    if not (summed := hourly(host, GPU_SUMS, Reduce("sum", "interval_seconds"), hours)):
+        return False
+    raw = raw_seconds(host, hours)
+    if summed.keys() - raw.keys():
+        return True
+    return not may_deduplicate(host) and bool(partly_dropped(host, hours, raw))

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from gpumon.model.catalogue import AGENT, PRESENCE, SUMS
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
@@ -18,6 +19,12 @@ _MARKS = {
     "last": Reduce("max", "presence_seen_seconds"),
     "retired": Reduce("max", "presence_retired_seconds"),
 }
+
+
+class RetiredHost(NamedTuple):
+    name: str
+    retired_ns: int
+    seen_ns: int | None
 
 
 def expected_hosts(
@@ -43,6 +50,18 @@ def expected_hosts(
     heard = {name: time_ns for name, time_ns in heard.items() if time_ns > retired.get(name, -1)}
     long_silent = {name: time_ns for name, time_ns in heard.items() if name not in recent}
     return heard | _last_heard(reader, long_silent, end_ns)
+
+
+def retired_hosts(reader: Reader, now_ns: int, expected: Collection[str]) -> list[RetiredHost]:
+    """Takes the names of `expected_hosts`, since a host that has come back is no longer retired."""
+    if not reader.keeps_events:
+        return []
+    end_ns = now_ns + CLOCK_SKEW_NS
+    marks = reader.reduce(PRESENCE, _MARKS, Period(0, end_ns), ["host"])
+    retired = {n: t for n, t in _values_ns(marks, "retired").items() if n not in expected}
+    last = _values_ns(marks, "last")
+    heard = _last_heard(reader, {name: last.get(name, 0) for name in retired}, end_ns)
+    return [RetiredHost(name, retired[name], heard[name] or None) for name in sorted(retired)]
 
 
 def was_ever_retired(reader: Reader, now_ns: int) -> bool:

@@ -11,7 +11,13 @@ from gpumon.model.points import Point
 from gpumon.model.states import Health
 from gpumon.model.xids import HARDWARE, look_up
 from gpumon.queries.board import BoardReport, LifetimeCounter
-from gpumon.queries.events import begins_outage, ends_fault, ends_outage, without_repeated_outages
+from gpumon.queries.events import (
+    begins_outage,
+    ends_fault,
+    ends_outage,
+    is_fatal_xid,
+    without_repeated_outages,
+)
 
 RECENT_DAYS = 90
 REBOOT_TIME_NS = DAY  # a lost GPU gets this long for the reboot that may bring it back
@@ -115,6 +121,4 @@ def _is_hardware_failure(event: Point) -> bool:
     kind, code = event.tag("kind"), event.fields.get("code", 0)
     if kind != EventKind.XID:
         return bool(kind == EventKind.GPU_LOST and code == _GPU_IS_LOST)
-    xid = look_up(code)
-    is_fatal = event.fields.get("health", xid.health) == Health.FAULTY
-    return bool(is_fatal and xid.cause is HARDWARE and code != _POWER_CABLE_XID)
+    return is_fatal_xid(event) and look_up(code).cause is HARDWARE and code != _POWER_CABLE_XID

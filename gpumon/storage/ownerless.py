@@ -83,7 +83,9 @@ class OwnerlessReader(Reader):
         return super().where(tags)
 
     def having(self, field: str, *texts: str) -> Reader:
-        raise OwnersHidden
+        if field not in _VISIBLE_FIELDS[catalogue.BOARD]:
+            raise OwnersHidden
+        return super().having(field, *texts)
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator["OwnerlessReader"]:
@@ -180,6 +182,8 @@ class OwnerlessReader(Reader):
             raise OwnersHidden
         self.refuse_hidden(tags)
         source = self._reader.where(self.filters).with_steps_from(self.step_origin_ns)
+        for field, wanted in self.texts.items():
+            source = source.having(field, *wanted)
         if measurement == EVENT:
             return source.where({"kind": [kind.value for kind in _VISIBLE_EVENTS]})
         return source

@@ -14,22 +14,18 @@ from gpumon.config.settings import Settings
 from gpumon.jobs.summary import RunSummary
 from gpumon.model.calendar import EVERY
 from gpumon.model.errors import Failure, PartErrors, UsageError, WarnOnce, cause_of
-from gpumon.model.periods import DAY, Period, viewer_zone
-from gpumon.model.points import Point
+from gpumon.model.periods import Period, viewer_zone
 from gpumon.queries.arrivals import Arrivals
 from gpumon.queries.board import BoardReport, current_board_report, full_board_report
 from gpumon.queries.budgets import balances_or_problem
 from gpumon.queries.demand import DEFAULT_SINCE, Demand, read_demand
 from gpumon.queries.fleet import HostNow, read_expected_fleet
-from gpumon.queries.health import read_problem_events
-from gpumon.queries.host import HostPast, read_host
 from gpumon.queries.job import read_job
 from gpumon.queries.job_lookup import NoSuchJob
 from gpumon.queries.job_rows import JobRow
 from gpumon.queries.jobs import SORTS, list_jobs, parse_verdicts
 from gpumon.queries.no_data import NothingRecorded
 from gpumon.queries.no_hosts import why_no_hosts
-from gpumon.queries.presence import CLOCK_SKEW_NS
 from gpumon.queries.report import Report, build_report
 from gpumon.queries.selection import Selection
 from gpumon.sampling.self_check import descriptor_shortage
@@ -49,7 +45,6 @@ FLEET_SECONDS, OTHER_SECONDS = 5, 30
 FLEET_TIMEOUT, OTHER_TIMEOUT = 10, 30
 MAX_RUNNING, MAX_PENDING, MAX_CACHED = 2, 10, 40
 MAX_COMPARED = 20
-PROBLEM_EVENTS_NS = 7 * DAY
 
 Result = TypeVar("Result")
 Timed = tuple[Result, int]  # a result, and the time at which it was read
@@ -88,15 +83,6 @@ class QueryService:
             raise errors.not_found(f"{reason} A new daemon appears within some seconds.")
         return hosts, time_ns
 
-    def problem_events(self) -> list[Point] | None:
-        """Returns the last week's problems and recoveries, or None if the store keeps no events."""
-
-        def read(reader: Reader, now_ns: int) -> list[Point] | None:
-            period = Period(now_ns - PROBLEM_EVENTS_NS, now_ns + CLOCK_SKEW_NS)
-            return read_problem_events(reader, period)
-
-        return self._cached_read("problem events", read)[0]
-
     def board_report(self, host: HostNow | None, name: str) -> Timed[BoardReport]:
         def read(reader: Reader, now_ns: int) -> BoardReport:
             return full_board_report(
@@ -105,13 +91,11 @@ class QueryService:
 
         return self._cached_read(("board", host and host.name, name), read)
 
-    def host(self, name: str) -> Timed[HostPast]:
-        period = parameters.period()
-        return self._cached_read(
-            ("host", name, _filter_key()),
-            lambda reader, _: read_host(reader, name, period),
-            period,
-        )
+    def cached_read(
+        self, key: Hashable, read: Callable[[Reader, int], Result], period: Period | None = None
+    ) -> Timed[Result]:
+        """Runs a page's own query. With a period, the request's filters are part of the key."""
+        return self._cached_read((key, period and _filter_key()), read, period)
 
     def report(self, with_charts: bool) -> Timed[Report]:
         """The time is that from which the period was counted."""

@@ -38,6 +38,7 @@ _KEY_FIELDS = {
     catalogue.GPU_SUMS: ("interval_seconds",),
     catalogue.PROCESS_SUMS: ("held_seconds",),
     catalogue.EVENT: ("code",),
+    catalogue.BOARD: ("driver_version",),  # a GeForce board has no counters
     catalogue.JOB_PART: ("part_id",),
     catalogue.JOB_PROGRESS: ("part_id",),
 }

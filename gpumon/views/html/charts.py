@@ -17,7 +17,7 @@ from gpumon.views.html.time_axis import TimeAxis, clock_text, ticks, zones
 
 COLUMNS = 500  # denser values are averaged, which bounds the size of the page
 GAP_STEPS = 1.75  # values further apart than this many steps are not joined
-MAX_LISTED_MARKS = 20
+MAX_LISTED_MARKS, MAX_ENTRIES_OF_PIN = 20, 4
 _HEIGHT = 130
 _MARK_SPACING = 0.018  # marks closer than this share of the width get one number
 _COLOURS = ("#2f6fde", "#e8820c", "#1d9e6b", "#d6455d", "#8e5fd3", "#19a7c4", "#a88b17", "#7a8699")
@@ -90,12 +90,12 @@ class Plot(NamedTuple):
 
 
 class Pin(NamedTuple):
-    """One drawn marker. It stands for all marks that are too close to be drawn apart."""
+    """One numbered marker. It spans all marks that are too close to have a number each."""
 
-    x: str
-    level: Level
-    when: str
-    text: str
+    xs: tuple[str, str, str]  # its start, middle and end
+    level: Level  # of the most severe mark
+    lines: list[tuple[str, Level]]  # the x of each listed mark
+    entries: list[tuple[str, str]]  # the time and the text of each listed mark
 
 
 class Drawing(NamedTuple):
@@ -207,18 +207,28 @@ def _grid_levels(highest: float) -> list[float]:
 
 
 def _group_marks(marks: list[Mark], axis: TimeAxis) -> list[list[Mark]]:
-    """Groups the marks that would hide each other. In each group, the most severe comes first."""
+    """Groups the marks that would hide each other."""
     groups: list[list[Mark]] = []
     for mark in marks:
         if not groups or axis.share(mark.time) - axis.share(groups[-1][0].time) > _MARK_SPACING:
             groups.append([])
         groups[-1].append(mark)
-    return [sorted(group, key=lambda mark: -_SEVERITY.index(mark.level)) for group in groups]
+    return groups
 
 
 def _pin(group: list[Mark], axis: TimeAxis) -> Pin:
-    texts = [mark.text for mark in group[:3]]
-    if len(group) > 3:
-        texts.append(f"and {len(group) - 3} more")
-    moment, _, level = group[0]
-    return Pin(axis.x(moment), level, clock_text(moment, axis), " · ".join(texts))
+    """Takes marks in order of time. Each is drawn and listed at its own time."""
+    by_severity = sorted(group, key=lambda mark: -_SEVERITY.index(mark.level))
+    listed, rest = by_severity[:MAX_ENTRIES_OF_PIN], sorted(by_severity[MAX_ENTRIES_OF_PIN:])
+    entries = [(clock_text(mark.time, axis), mark.text) for mark in sorted(listed)]
+    if rest:
+        until = f", until {clock_text(rest[-1].time, axis)}" if rest[1:] else ""
+        entries.append((clock_text(rest[0].time, axis), f"and {len(rest):,} more{until}"))
+    columns = {int(axis.share(mark.time) * COLUMNS): mark for mark in reversed(listed)}
+    first, last = group[0].time, group[-1].time
+    return Pin(
+        (axis.x(first), axis.x((first + last) / 2), axis.x(last)),
+        by_severity[0].level,
+        [(axis.x(mark.time), mark.level) for mark in sorted(columns.values())],
+        entries,
+    )

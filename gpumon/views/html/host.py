@@ -1,6 +1,5 @@
-"""The Host page: charts, and a band that shows who held each GPU when."""
+"""The Host page: charts, who held each GPU when, the network ports and the events."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
@@ -8,66 +7,91 @@ from typing import Any
 from gpumon.model.events import EventKind
 from gpumon.model.formats import UNKNOWN, duration, percent, short_duration
 from gpumon.model.network_fields import PORT_TAG
-from gpumon.model.periods import SECOND, TimeForm, local_time
+from gpumon.model.periods import HOUR, SECOND, TimeForm, local_time
 from gpumon.model.points import Point
-from gpumon.model.states import IDLE_SHARE_PERCENT
 from gpumon.queries import events
-from gpumon.queries.host import PORT_FIELDS, THROTTLE_FIELDS, HeldPeriod, HostPast, held_periods
-from gpumon.views.html.charts import Band, BandSpan, Chart, Line, Mark, time_charts
+from gpumon.queries.holdings import Holding, joined
+from gpumon.queries.host import PORT_FIELDS, HostPast
+from gpumon.views.html.charts import COLUMNS, Chart, Drawing, Line, Mark, time_charts
+from gpumon.views.html.event_rows import event_tables, holder_sentence
 from gpumon.views.html.fleet import by_numbers
-from gpumon.views.html.health import event_rows
+from gpumon.views.html.holder_bands import holder_bands, job_text
 from gpumon.views.html.links import Link, owner_address
 from gpumon.views.html.report import reading_charts
 from gpumon.views.period_text import period_text
 
-MIN_THROTTLED_SHARE = 0.02
-# The CSS class and the text for each of THROTTLE_FIELDS.
-_THROTTLE_STYLES = (
-    ("slowed", "slowed by heat"),
-    ("slowed", "slowed by the hardware"),
-    ("capped", "at its power limit"),
-)
 # The title, the unit and the divisor for each of PORT_FIELDS.
 _PORT_CHARTS = (
     ("Sent", "Gb/s", 1e9 / 8),
     ("Received", "Gb/s", 1e9 / 8),
     ("Errors", "a minute", 1),
 )
-_OWNER_STYLE_COUNT = 8
+_PORT_STATES = {1: "down", 2: "waits for the subnet manager", 3: "armed", 4: "active"}
+_MIN_LEVEL_COLUMNS = 6  # a narrower roll-up is drawn as one point of a line
 
 
-def host_values(history: HostPast) -> dict[str, Any]:
+def host_values(history: HostPast, shows_owners: bool = True) -> dict[str, Any]:
     means = sorted(history.means, key=lambda point: by_numbers(_gpu_name(point)))
     groups = [(name, list(points)) for name, points in groupby(means, _gpu_name)]
-    start, end = (time_ns / SECOND for time_ns in history.period)
-    step = history.step_ns / SECOND
-    held = sorted(held_periods(history), key=lambda t: (-t.end_ns, by_numbers(_gpu_name(t.owner))))
-    ports = time_charts(_port_charts(history), start, end, (), step)
+    held = sorted(
+        joined(history.holdings),
+        key=lambda each: (-each.period.end_ns, by_numbers(each.tag("gpu") or "")),
+    )
+    drawing = _drawing(history, reading_charts(groups), list(_marks(history)))
+    ports = _drawing(history, _port_charts(history), [])
+    states = sorted(history.port_states, key=lambda point: by_numbers(_port_name(point)))
     return {
         "title": history.name,
         "subtitle": period_text(history.period),
         "period": history.period,
-        "drawing": time_charts(
-            reading_charts(groups), start, end, list(_marks(history)), step, _bands(history)
-        ),
+        "is_empty": history.is_empty,
+        "drawing": drawing._replace(bands=holder_bands(history)),
         "ports": ports if ports.plots else None,
-        "step": short_duration(step),
-        "has_throttling": history.throttling is not None,
-        "held_periods": [_held_period_cells(each, history.name) for each in held],
-        "events": None if history.troubles is None else event_rows(history.troubles),
+        "port_states": [_port_cells(point) for point in states],
+        "step": short_duration(history.step_ns / SECOND),
+        "rollup": _rollup_name(history),
+        "has_exact_holdings": history.has_exact_holdings,
+        "throttling": history.throttling,
+        "held_periods": [_holding_cells(each, history) for each in held],
+        "events": event_tables(history.troubles, shows_owners),
     }
+
+
+def _rollup_name(history: HostPast) -> str | None:
+    if not history.is_rolled_up:
+        return None
+    return "hour" if history.step_ns == HOUR else "minute"
 
 
 def _gpu_name(point: Point) -> str:
     return f"GPU {point.tag('gpu')}"
 
 
-def _port_charts(history: HostPast) -> list[Chart]:
-    def name(point: Point) -> str:
-        return point.tag(PORT_TAG) or UNKNOWN
+def _port_name(point: Point) -> str:
+    return point.tag(PORT_TAG) or UNKNOWN
 
-    steps = sorted(history.ports, key=lambda point: by_numbers(name(point)))
-    ports = [(port, list(points)) for port, points in groupby(steps, name)]
+
+def _drawing(history: HostPast, charts: list[Chart], marks: list[Mark]) -> Drawing:
+    start, end = (time_ns / SECOND for time_ns in history.period)
+    step, column = history.step_ns / SECOND, (end - start) / COLUMNS
+    if not history.is_rolled_up or step < _MIN_LEVEL_COLUMNS * column:
+        return time_charts(charts, start, end, marks, step)
+
+    def as_levels(line: Line) -> Line:
+        """Draws each value across the whole roll-up for which it holds."""
+        points = []
+        for moment, value in line.points:
+            first, last = max(moment, start) + column, min(moment + step, end) - column
+            points += [(t, value) for t in sorted((first, (first + last) / 2, last))]
+        return Line(line.label, points)
+
+    levels = [chart._replace(lines=[*map(as_levels, chart.lines)]) for chart in charts]
+    return time_charts(levels, start, end, marks, step / 2)._replace(reach=step / 4)
+
+
+def _port_charts(history: HostPast) -> list[Chart]:
+    steps = sorted(history.ports, key=lambda point: by_numbers(_port_name(point)))
+    ports = [(port, list(points)) for port, points in groupby(steps, _port_name)]
 
     def line(port: str, points: list[Point], field: str, divisor: float) -> Line:
         known = (point for point in points if field in point.fields)
@@ -79,79 +103,40 @@ def _port_charts(history: HostPast) -> list[Chart]:
     ]
 
 
+def _port_cells(port: Point) -> list[str]:
+    fields, rate = port.fields, port.fields.get("rdma_rate_bits_per_second")
+    return [
+        _port_name(port),
+        fields.get("rdma_link_layer", UNKNOWN),
+        _PORT_STATES.get(fields.get("rdma_state", 0), "active" if fields["rdma_up"] else "down"),
+        local_time(port.time_ns),
+        f"{rate / 1e9:g} Gb/s" if rate else UNKNOWN,
+    ]
+
+
 def _marks(history: HostPast) -> Iterator[Mark]:
-    for fault in events.faults(history.troubles or ()):
-        text = f"GPU {fault.gpu}: {fault.message}" if fault.gpu else fault.message
-        yield from (
-            Mark(t / SECOND, text, "bad" if fault.is_grave else "warn") for t in fault.times_ns
-        )
-    for each in history.troubles or ():
+    found = history.troubles.points if history.troubles else []
+    for fault in events.faults(found):
+        is_named = not fault.gpu or fault.message.startswith(f"GPU {fault.gpu} ")
+        what = fault.message if is_named else f"GPU {fault.gpu}: {fault.message}"
+        for time_ns in fault.times_ns:
+            text = f"{what} {holder_sentence(fault, time_ns)}".rstrip()
+            yield Mark(time_ns / SECOND, text, "bad" if fault.is_grave else "warn")
+    for each in found:
         if not events.is_fault(each):
             is_bad = each.fields.get("code") or each.tag("kind") == EventKind.JOB_HANG
             message = each.fields.get("message", "")
             yield Mark(each.time_ns / SECOND, message, "warn" if is_bad else "good")
 
 
-def _bands(history: HostPast) -> list[Band]:
-    """Returns a band for each GPU. Adjoining spans that look the same are joined."""
-    spans: dict[str, list[BandSpan]] = {_gpu_name(point): [] for point in history.means}
-    for name, span in (*_holder_spans(history), *_throttle_spans(history)):
-        band = spans.setdefault(name, [])
-        if band and band[-1][2:] == span[2:] and span.start - band[-1].end < 0.001:
-            span = span._replace(start=band.pop().start)
-        band.append(span)
-    return [Band(name, spans[name]) for name in sorted(spans, key=by_numbers)]
-
-
-def _holder_spans(history: HostPast) -> Iterator[tuple[str, BandSpan]]:
-    """Yields each step with its GPU's name. A step shows the owner who held most of it."""
-    steps = defaultdict(list)
-    for holding in history.holdings:
-        steps[_gpu_name(holding), holding.time_ns].append(holding)
-    users = sorted({holding.tag("user") or "" for holding in history.holdings})
-    for (name, _), holders in sorted(steps.items()):
-        main = max(holders, key=lambda holder: holder.fields["held"])
-        is_idle = all(
-            100 * holder.fields.get("idle", 0) >= IDLE_SHARE_PERCENT * holder.fields["held"]
-            for holder in holders
-        )
-        others = len({holder.tag("user") for holder in holders}) - 1
-        label = (main.tag("user") or "held") + (f" +{others}" if others else "")
-        label += " (idle)" if is_idle else ""
-        style = f"held owner-{users.index(main.tag('user') or '') % _OWNER_STYLE_COUNT}"
-        text = " ".join(filter(None, (label, _job_text(main))))
-        yield name, _span(history, main, f"{style} idle" if is_idle else style, label, text)
-
-
-def _throttle_spans(history: HostPast) -> Iterator[tuple[str, BandSpan]]:
-    for step in history.throttling or ():
-        for field, (style, text) in zip(THROTTLE_FIELDS, _THROTTLE_STYLES, strict=True):
-            if step.fields.get(field, 0) >= MIN_THROTTLED_SHARE:
-                yield _gpu_name(step), _span(history, step, style, "", text)
-                break
-
-
-def _span(history: HostPast, step: Point, style: str, label: str, text: str) -> BandSpan:
-    return BandSpan(
-        step.time_ns / SECOND, (step.time_ns + history.step_ns) / SECOND, style, label, text
-    )
-
-
-def _job_text(holder: Point) -> str:
-    job = f"(job {job_id})" if (job_id := holder.tag("job_id")) else None
-    return " ".join(filter(None, (holder.tag("command"), job)))
-
-
-def _held_period_cells(held: HeldPeriod, host: str) -> list[Link | str | None]:
-    owner, idle = held.owner, held.idle_seconds
+def _holding_cells(held: Holding, history: HostPast) -> list[Link | str | None]:
+    idle, owner = held.idle_seconds, Point("", held.tags, {}, held.period.start_ns)
+    form = TimeForm.DATE_SECOND if history.has_exact_holdings else TimeForm.TABLE_WEEKDAY_MINUTE
     return [
-        owner.tag("gpu"),
-        owner.tag("user") or UNKNOWN,
-        Link(_job_text(owner) or UNKNOWN, owner_address(owner, host)),
-        *(
-            local_time(time_ns, TimeForm.TABLE_WEEKDAY_MINUTE)
-            for time_ns in (owner.time_ns, held.end_ns)
-        ),
+        held.tag("gpu"),
+        held.tag("user") or UNKNOWN,
+        Link(job_text(held) or UNKNOWN, owner_address(owner, history.name, is_past=True)),
+        *(local_time(time_ns, form) for time_ns in held.period),
         duration(held.held_seconds),
         percent(None if idle is None else 100 * idle / held.held_seconds),
     ]

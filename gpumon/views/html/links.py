@@ -7,6 +7,7 @@ from gpumon.jobs.identity import PROGRAM, job_key
 from gpumon.model.periods import SECOND, Period, url_time
 from gpumon.model.points import Point
 from gpumon.queries.fleet import HIDDEN_USER
+from gpumon.queries.job_rows import dated_id
 
 _PERIOD = ("period", "since", "until")
 
@@ -59,7 +60,7 @@ class Link(NamedTuple):
     """A cell of a table. Without an address, the cell is plain text."""
 
     text: str
-    address: Address | None
+    address: Address | None = None
 
 
 def host_address(name: str) -> Address:
@@ -74,13 +75,18 @@ def board_address(uuid: str | None) -> Address | None:
     return Address("board").but(uuid=uuid) if uuid else None
 
 
-def owner_address(holder: Point, host: str) -> Address | None:
+def board_search_address(text: str) -> Address:
+    return Address("board").but(find=text)
+
+
+def owner_address(holder: Point, host: str, is_past: bool = False) -> Address | None:
     """Links to a holder's job.
 
     A plain program links to its user's jobs instead, because only the daemon knows its ID.
     """
     job = job_key(holder)
     if job.kind != PROGRAM:
-        return job_address(job.name)
+        # A later job may have got the same ID.
+        return job_address(dated_id(job.name, holder.time_ns) if is_past else job.name)
     is_known = holder.tag("user") not in (None, HIDDEN_USER)
     return Address("jobs").but(user=job.user, hostname=host) if is_known else None

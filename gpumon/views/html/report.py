@@ -90,8 +90,8 @@ def _figures(report: Report) -> Iterator[Figure]:
             f"{report.prices.money(total.cost)} with unheld time" if report.usage.unheld else ""
         )
         yield Figure("To invoice", invoice, with_unheld)
-    faults = sum(len(fault.times_ns) for fault in report.faults)
-    harmless = sum(len(fault.times_ns) for fault in report.faults if not fault.is_grave)
+    faults = sum(fault.failure_count for fault in report.faults)
+    harmless = sum(fault.failure_count for fault in report.faults if not fault.is_grave)
     if report.knows_faults:
         yield Figure(
             "Faults", f"{faults:,}", f"{harmless:,} harmless to the GPUs" if faults else ""
