@@ -4,7 +4,7 @@ import pytest
 
 from gpumon.model.periods import SECOND
 from gpumon.queries.events import faults
-from tests.stores import gpu, happening
+from tests.stores import gpu, happening, held_hour
 from tests.web.client import client_of
 
 
@@ -52,7 +52,7 @@ def test_one_failure_counts_once(sequence, count):
 def test_a_report_counts_xid_79_and_its_loss_as_one_fault_and_lists_both(store):
     time_ns = (int(time.time()) - 60) * SECOND
     lost = [happening(time_ns + SECOND, "gpu_lost", index, code=15) for index in (6, 7)]
-    store.write([happening(time_ns, "xid", 7, code=79, health=2), *lost])
+    store.write([happening(time_ns, "xid", 7, code=79, health=2), *lost, *held_hour(time_ns)])
     client = client_of(store)
     report = client.get("/api/v1/report").json
     assert [(board["gpu"], board["faults"]) for board in report["boards"]] == [("6", 1), ("7", 1)]

@@ -60,8 +60,8 @@ def test_each_fault_has_its_own_holder_and_time_in_its_row_and_its_pin(store):
     values = values_of(store, at(0), at(7200))
     holders = [row[3] for row in values["events"]["faults"]]
     assert [(each.text, each.address.get("id")) for each in holders] == [
-        ("speech (train)", f"2@{url_time(at(1006))}"),
-        ("vision (train)", f"1@{url_time(at(994))}"),
+        ("Held by speech (train).", f"2@{url_time(at(1006))}"),
+        ("Held by vision (train).", f"1@{url_time(at(994))}"),
     ]
     (pin,) = values["drawing"].pins
     assert [(when[-2:], text) for when, text in pin.entries] == [

@@ -77,13 +77,14 @@ def _by_holder(fault: FaultRecord) -> Iterator[list[int]]:
 
 
 def _holder_cell(fault: FaultRecord, time_ns: int) -> Link:
-    ids = fault.job_ids.get(time_ns)
+    """The text is a whole sentence, since a phone shows no column titles."""
+    text, ids = holder_sentence(fault, time_ns), fault.job_ids.get(time_ns, [])
     if time_ns not in fault.holders:
-        return Link("no one" if ids == [] else "not recorded" if fault.gpu else "")
-    if ids and not ids[1:]:
-        return Link(fault.holders[time_ns], job_address(dated_id(ids[0], time_ns)))
+        return Link(text or ("The holder was not recorded." if fault.gpu else ""))
+    if len(ids) == 1:
+        return Link(text, job_address(dated_id(ids[0], time_ns)))
     jobs = Address("jobs").but(hostname=fault.host, gpus=fault.gpu)
-    return Link(fault.holders[time_ns], jobs.during(Period(time_ns - MINUTE, time_ns + MINUTE)))
+    return Link(text, jobs.during(Period(time_ns - MINUTE, time_ns + MINUTE)))
 
 
 def _cells(time_ns: int, host: str | None, gpu: str | None, uuid: str | None, what: Link) -> Row:
