@@ -42,7 +42,7 @@ def unlisted_text(gpu: GpuNow) -> str:
     if not gpu.device_users:
         return f"{text} No process that you may see has {file} open; try sudo fuser -v {file}."
     named = [f"{each.pid} ({each.user}, {each.command})" for each in gpu.device_users]
-    return f"{text} {file} is open in PID {_first(named, len(named), ', ')}."
+    return f"{text} {file} is open in PID {first_names(named)}."
 
 
 def waiting_text(host: HostNow, now_seconds: float) -> str:
@@ -52,7 +52,7 @@ def waiting_text(host: HostNow, now_seconds: float) -> str:
     text = counted(count, "run") + (" waits" if count == 1 else " wait")
     if not (named := [_waiter(run, now_seconds) for run in host.waiting]):
         return f"{text} for GPUs"
-    return f"{text}: {_first(named, count, '; ')}"
+    return f"{text}: {first_names(named, count, '; ')}"
 
 
 def availability_notes(host: HostNow, now_seconds: float) -> Iterator[str]:
@@ -69,6 +69,7 @@ def _waiter(run: WaitingRun, now_seconds: float) -> str:
     return printable(f"{run.user or 'someone'} for {request}, {waited}")
 
 
-def _first(names: list[str], count: int, separator: str) -> str:
-    more = count - len(names[:MAX_NAMED])
+def first_names(names: list[str], count: int = 0, separator: str = ", ") -> str:
+    """Names the first few, and counts the rest. `count` is needed if `names` is not complete."""
+    more = (count or len(names)) - len(names[:MAX_NAMED])
     return separator.join(names[:MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -5,13 +5,14 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from flask import Flask, Response, request
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 from werkzeug.utils import redirect
 
 from gpumon.config.exposure import is_loopback
 from gpumon.config.settings import Settings
 from gpumon.model.errors import PartErrors
+from gpumon.views.html.page import render
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -27,6 +28,7 @@ _WRONG_HOST = "These pages answer only as localhost. Behind a proxy, give their 
 def protect(app: Flask, settings: Settings) -> None:
     """Adds the checks, the headers and the handler of unexpected errors to every route."""
     errors = PartErrors("The other pages work")
+    prefix = unquote(settings.web_url.path, "latin-1").rstrip("/") if settings.web_url else ""
 
     @app.before_request
     def check_request() -> Any:
@@ -48,13 +50,23 @@ def protect(app: Flask, settings: Settings) -> None:
 
     @app.errorhandler(Exception)
     def error_response(error: Exception) -> Response:
+        if isinstance(error, NotFound) and "text/html" in request.headers.get("Accept", ""):
+            return Response(render("site/unknown.html", home=_home(prefix)), 404)
         if isinstance(error, HTTPException):
             return _text(f"{error.name}. These pages are read-only, and begin at /.", error.code)
         errors.note(app, error)
         return _text("This page failed. The log of gpumon has the cause.", 500)
 
-    if prefix := settings.web_url and unquote(settings.web_url.path, "latin-1").rstrip("/"):
+    if prefix:
         _accept_prefix(app, prefix)
+
+
+def _home(prefix: str) -> str:
+    """Returns the relative address of the first page. A proxy may have left the prefix on."""
+    path: str = request.environ["PATH_INFO"]
+    if path.startswith(f"{prefix}/"):
+        path = path.removeprefix(prefix)
+    return "../" * (path.count("/") - 1) or "./"
 
 
 def _accept_prefix(app: Flask, prefix: str) -> None:

@@ -19,14 +19,19 @@ from gpumon.web.errors import HttpError, owners_hidden
 from gpumon.web.query_service import FLEET_SECONDS, OTHER_SECONDS, QueryService
 
 RENDERED_SECONDS, MAX_RENDERED = 1.0, 20
+_SUBJECTS = ("name", "id", "uuid", "zone")  # a link to a page's default settings keeps these
 
 Values = tuple[dict[str, Any], int]  # a template's values, and the time at which they were read
 
 
 def _fleet(queries: QueryService) -> Values:
     hosts, time_ns = queries.fleet()
-    free_gib = parameters.number("free_gib", 0, 10_000)
-    wanted = fleet.FleetFilter(parameters.text("model"), free_gib, bool(parameters.text("free")))
+    try:
+        free_gib = parameters.number("free_gib", 0, 10_000)
+        only_free = (parameters.text("free") or "0") != "0"
+        wanted = fleet.FleetFilter(parameters.text("model"), free_gib, only_free)
+    except HttpError as error:  # the form keeps its list of models
+        return fleet.fleet_values(hosts, time_ns, fleet.FleetFilter()) | {"error": error}, time_ns
     return fleet.fleet_values(hosts, time_ns, wanted), time_ns
 
 
@@ -102,7 +107,8 @@ def _render(queries: QueryService, path: str) -> tuple[str, int]:
         if page.needs_owners and not queries.shows_owners:
             raise owners_hidden()
         parameters.reject_unknown(*known)
-        (values, time_ns), error = page.values_of(queries), None
+        values, time_ns = page.values_of(queries)
+        error = values.pop("error", None)
     except HttpError as raised:
         values, time_ns, error = {"title": page.title, "subtitle": ""}, time.time_ns(), raised
     refresh = FLEET_SECONDS if path in ("", "health") or error else OTHER_SECONDS
@@ -118,6 +124,7 @@ def _render(queries: QueryService, path: str) -> tuple[str, int]:
         **values,
         error=error,
         has_unknown_parameter=not request.args.keys() <= {*known},
+        plain=Address(path, tuple(item for item in query if item[0] in _SUBJECTS)),
         here=Address(path, query).but(wait=None),
         refresh=None if is_final else refresh,
         as_of=local_time(time_ns, TimeForm.CLOCK_SECOND_ZONE),

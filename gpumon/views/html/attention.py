@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpumon.alerts.conditions import Alert, alerts_of, loss_alert
+from gpumon.alerts.conditions import Alert, alerts_of, gpu_of, loss_alert
 from gpumon.model.alert_rules import ALERT_RULES
 from gpumon.model.formats import short_duration
 from gpumon.model.host_faults import blocks_its_gpus
 from gpumon.model.periods import SECOND
 from gpumon.queries.fleet import HostNow
 from gpumon.views.availability_text import unlisted_text
-from gpumon.views.fleet_text import unknown_health_reasons
+from gpumon.views.fleet_text import NO_DAEMON, unknown_health_reasons
 from gpumon.views.health_wording import as_sentence, drain_phrase, health_phrase
+from gpumon.views.html.links import host_address, owner_address
 from gpumon.views.html.page import Level
 
 LEVEL_ORDER: tuple[Level, ...] = ("bad", "warn", "info")
@@ -26,6 +27,7 @@ class Attention(NamedTuple):
     title: str
     text: str
     page: str
+    lacks_daemon: bool = False  # the Fleet page gives this a place of its own
 
 
 def needing_attention(hosts: Sequence[HostNow], now_ns: int) -> list[Attention]:
@@ -56,7 +58,13 @@ def _problems_of(host: HostNow, now_ns: int) -> Iterator[Attention]:
         # A machine that is still starting needs nothing done.
         level: Level = "info" if host.gpus or blocks_its_gpus(host.fields) else "warn"
         title = f"{name} is {health_phrase(None)}"
-        yield Attention(level, host.name, None, title, as_sentence(reason), "health")
+        yield Attention(
+            level, host.name, None, title, as_sentence(reason), "health", reason == NO_DAEMON
+        )
+    if host.ahead_ns and not host.is_silent:
+        title = f"The clock of {host.name} is {short_duration(host.ahead_ns / SECOND)} ahead"
+        text = "Its times and durations are wrong by that much. Synchronize its clock."
+        yield Attention("warn", host.name, None, title, text, str(host_address(host.name)))
     if not host.is_silent and not host.gpus and not host.health and not unknown:
         text = "The daemon runs, but reads no GPU. Run gpumon doctor on this host."
         yield Attention("warn", host.name, None, f"{host.name} shows no GPU", text, "health")
@@ -69,6 +77,21 @@ def _entry(host: HostNow, alert: Alert, now_ns: int) -> Attention:
     # A reason already says what to do, so it needs no remedy.
     sentences = [as_sentence(alert.reason)] if alert.reason else [*alert.details[:1], rule.remedy]
     level: Level = "bad" if rule.severity == "critical" else "warn"
-    return Attention(
-        level, host.name, alert.rule, title.rstrip("."), " ".join(sentences), alert.page
-    )
+    page = alert.page
+    if alert.rule == "agent-silent" and host.ahead_ns:
+        title = f"{host.name} may be down: its clock is ahead"
+    elif alert.rule == "job-hang":
+        job = _hanging_job(host, alert)
+        hints = ["Its page names the rank that differs."] if job else []
+        page, sentences = job or page, [*alert.details[:1], *hints, "gpumon never ends a job."]
+    return Attention(level, host.name, alert.rule, title.rstrip("."), " ".join(sentences), page)
+
+
+def _hanging_job(host: HostNow, alert: Alert) -> str | None:
+    """Returns the address of the job, unless its owner is hidden."""
+    gpu = gpu_of(host, alert)
+    for holder in gpu.holders if gpu else ():
+        if round(holder.fields.get("hang_since_seconds", 0) * SECOND) == alert.since_ns:
+            address = owner_address(holder, host.name)
+            return str(address) if address else None
+    return None

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gpumon.model.formats import counted, gib, percent, short_duration, short_model
+from gpumon.model.formats import counted, in_gib, percent, short_duration, short_model
 from gpumon.model.periods import SECOND
-from gpumon.model.states import GpuState, held_since, is_drained, shown_idle_seconds, word
+from gpumon.model.states import GpuState, Health, held_since, is_drained, shown_idle_seconds, word
 from gpumon.queries.availability import (
     Device,
     Requirements,
@@ -17,8 +17,8 @@ from gpumon.queries.availability import (
     whole_gpu,
 )
 from gpumon.queries.fleet import HIDDEN_USER, GpuNow, HostNow
-from gpumon.views.availability_text import claim_phrase, unlisted_phrase, waiting_text
-from gpumon.views.fleet_text import free_instances_text, lacks_daemon
+from gpumon.views.availability_text import claim_phrase, first_names, unlisted_phrase, waiting_text
+from gpumon.views.fleet_text import free_gib_text, free_instances_text, lacks_daemon
 from gpumon.views.health_wording import drain_phrase
 from gpumon.views.html.attention import LEVEL_ORDER, needing_attention
 from gpumon.views.html.links import Address, Link, host_address, owner_address
@@ -27,6 +27,8 @@ from gpumon.views.html.page import Figure
 MAX_LARGE_TILES = 64
 MAX_LISTED_MODELS = 4
 LATE_SECONDS = 20  # a host's age is shown once its next sample is overdue by this much
+_HEADINGS = ("Free", "Free, but degraded", "Not free", "Out of service")
+_FREE, _DEGRADED, _NOT_FREE, _OUT_OF_SERVICE = _HEADINGS
 
 
 class FleetFilter(NamedTuple):
@@ -84,7 +86,9 @@ class Tile(NamedTuple):
 
     @property
     def short_free_memory(self) -> str | None:
-        return None if (free := self.device.free_bytes) is None else f"{gib(free, 0)} GiB"
+        """Gives the memory that the filter would find."""
+        gib = self.device.offered_gib
+        return f"{free_gib_text(gib, 0)} GiB" if gib else None
 
     @property
     def memory(self) -> tuple[str, float] | None:
@@ -92,7 +96,10 @@ class Tile(NamedTuple):
         free, total = self.device.free_bytes, self.device.fields.get("memory_total_bytes")
         if free is None or not total:
             return None
-        return f"{gib(free)} of {gib(total, 0)} GiB free", 100 - 100 * free / total
+        return (
+            f"{free_gib_text(in_gib(free))} of {self.device.size_gib} GiB free",
+            100 - 100 * free / total,
+        )
 
     @property
     def readings(self) -> str:
@@ -110,8 +117,9 @@ class HostCard(NamedTuple):
     name: str
     address: Address
     summary: str
-    age: str | None  # the age of the last sample, if the next sample is overdue
+    age: str | None  # what is wrong with the time of the last sample
     is_silent: bool
+    problem: str | None  # of the host itself, such as a network port that is down
     tiles: list[Tile]
     waiting: str
 
@@ -123,16 +131,16 @@ class HostCard(NamedTuple):
 
 
 def fleet_values(hosts: Sequence[HostNow], now_ns: int, wanted: FleetFilter) -> dict[str, Any]:
-    """Returns the values for the template. Hosts that need attention come first."""
+    """Returns the values for the template. With no filter, hosts that need attention come first."""
     attention = needing_attention(hosts, now_ns)
-    ranks = {each.host: LEVEL_ORDER.index(each.level) for each in reversed(attention)}
-    cards = [host_card(host, now_ns) for host in hosts]
-    cards.sort(key=lambda card: (ranks.get(card.name, len(LEVEL_ORDER)), by_numbers(card.name)))
+    cards = sorted((host_card(host, now_ns) for host in hosts), key=lambda c: by_numbers(c.name))
     devices = [tile.device for card in cards for tile in card.tiles]
     if is_filtered := wanted != FleetFilter():
-        cards = [c._replace(tiles=[t for t in c.tiles if wanted.accepts(t.device)]) for c in cards]
-        cards = [card for card in cards if card.tiles]
-    shown = sum(len(card.tiles) for card in cards)
+        groups = _groups(cards, wanted)
+    else:
+        ranks = {each.host: LEVEL_ORDER.index(each.level) for each in reversed(attention)}
+        groups = {"": sorted(cards, key=lambda card: ranks.get(card.name, len(LEVEL_ORDER)))}
+    shown = sum(len(card.tiles) for group in groups.values() for card in group)
     gpus = [gpu for host in hosts for gpu in host.gpus]
     free = free_gpus(gpus)
     all_silent = all(host.is_silent for host in hosts)
@@ -140,12 +148,30 @@ def fleet_values(hosts: Sequence[HostNow], now_ns: int, wanted: FleetFilter) -> 
         "title": "No current data" if all_silent else f"{len(free):,} free",
         "subtitle": "Every host is silent, so no GPU is shown." if all_silent else _subtitle(hosts),
         "figures": [] if all_silent else list(_figures(hosts, gpus, free)),
-        "attention": attention,
-        "models": sorted({wanted.model or "", *(device.model for device in devices)} - {""}),
-        "cards": cards,
+        "attention": [each for each in attention if not each.lacks_daemon],
+        "without_daemon": first_names([host.name for host in hosts if lacks_daemon(host)]),
+        "models": {device.model for device in devices},
+        "groups": groups,
         "matches": f"{shown:,} of {len(devices):,} fit the filter." if is_filtered else None,
         "is_compact": shown > MAX_LARGE_TILES,
     }
+
+
+def _groups(cards: Sequence[HostCard], wanted: FleetFilter) -> dict[str, list[HostCard]]:
+    """Returns the tiles that fit, by their heading. What a job can take comes first."""
+    groups: dict[str, list[HostCard]] = {heading: [] for heading in _HEADINGS}
+    for card in cards:
+        fitting = [tile for tile in card.tiles if wanted.accepts(tile.device)]
+        for heading, group in groups.items():
+            if tiles := [tile for tile in fitting if _heading(tile.device) == heading]:
+                group.append(card._replace(tiles=tiles))
+    return {heading: group for heading, group in groups.items() if group}
+
+
+def _heading(device: Device) -> str:
+    if can_take(device):
+        return _FREE if device.health is Health.HEALTHY else _DEGRADED
+    return _NOT_FREE if device.is_in_service else _OUT_OF_SERVICE
 
 
 def by_numbers(name: str) -> str:
@@ -177,18 +203,34 @@ def _figures(
     more = " and more" if len(models) > MAX_LISTED_MODELS else ""
     yield Figure("Free", f"{len(free):,}", listed + more)
     if claimed := states[GpuState.CLAIMED]:
-        yield Figure("Claimed", f"{claimed:,}", "by gpumon run")
+        yield Figure("Claimed", f"{claimed:,}", "for a run that starts or waits")
     if waiting := sum(host.waiting_count for host in hosts):
         yield Figure("Runs waiting", f"{waiting:,}", "for a free GPU")
     yield Figure("Busy", f"{states[GpuState.BUSY]:,}")
     yield Figure("Held but idle", f"{states[GpuState.IDLE]:,}")
     yield Figure("Faulty or down", f"{states[GpuState.FAULTY] + states[GpuState.DOWN]:,}")
     if drained := states[GpuState.DRAINED]:
-        yield Figure("Drained", f"{drained:,}", "by gpumon health --drain")
+        yield Figure("Drained", f"{drained:,}", "out of service on purpose")
     if others := states[GpuState.MIG] + states[GpuState.UNKNOWN]:
         unlisted = sum(gpu.has_unlisted_use for gpu in gpus)
         note = f"{unlisted:,} in use with no process" if unlisted else ""
         yield Figure("MIG or unknown", f"{others:,}", note)
+
+
+def _problem_text(host: HostNow) -> str | None:
+    if not host.health:
+        return None
+    return f"The host is {word(host.health)}: {host.fields['host_health_reason']}."
+
+
+def _age_text(host: HostNow, now_ns: int) -> str | None:
+    age = (now_ns - host.seen_ns) / SECOND
+    if host.ahead_ns:
+        return f"clock {short_duration(host.ahead_ns / SECOND)} ahead"
+    if host.is_silent:
+        return f"silent for {short_duration(age)}"
+    is_late = age > LATE_SECONDS + host.fields.get("polling_interval_seconds", 0)
+    return f"as of {short_duration(age)} ago" if is_late else None
 
 
 def host_card(host: HostNow, now_ns: int) -> HostCard:
@@ -196,14 +238,13 @@ def host_card(host: HostNow, now_ns: int) -> HostCard:
     models = dict.fromkeys(short_model(gpu.tags.get("model", "")) for gpu in host.gpus)
     free = f"{len(free_gpus(host.gpus))} of {counted(len(host.gpus), 'GPU')} free"
     summary = (free, free_instances_text(host.gpus), ", ".join(filter(None, models)))
-    age = (now_ns - host.seen_ns) / SECOND
-    is_late = age > LATE_SECONDS + host.fields.get("polling_interval_seconds", 0)
     return HostCard(
         host.name,
         host_address(host.name),
         " · ".join(filter(None, summary)) if host.gpus else "",
-        short_duration(age) if is_late else None,
+        _age_text(host, now_ns),
         host.is_silent,
+        _problem_text(host),
         [Tile(device, now_ns / SECOND) for device in devices],
         waiting_text(host, now_ns / SECOND),
     )

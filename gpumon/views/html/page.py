@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from gpumon import __version__
 from gpumon.model.points import printable
+from gpumon.views.html.command_links import with_links
 from gpumon.views.html.links import Address
 from gpumon.views.html.navigation import MAX_ROWS, field_time, nearby_links
 
@@ -43,6 +44,9 @@ def _environment(layout: str, is_served: bool) -> Environment:
 
 _standalone, _served = _environment("page.html", False), _environment("site/layout.html", True)
 _here: ContextVar[Address] = ContextVar("here")  # an imported macro cannot see a page's values
+_shows_owners: ContextVar[bool] = ContextVar("shows_owners")
+_standalone.filters["linked"] = lambda text: text
+_served.filters["linked"] = lambda text: with_links(text, _here.get(), _shows_owners.get())
 _served.globals |= {
     "this_page": _here.get,
     "field_time": field_time,
@@ -59,4 +63,5 @@ def render(template: str, **values: Any) -> str:
 def render_served(template: str, **values: Any) -> str:
     """Renders a page for `gpumon serve`, with the navigation and the script."""
     _here.set(values["here"])
+    _shows_owners.set(values["shows_owners"])
     return _served.get_template(template).render(values) + "\n"

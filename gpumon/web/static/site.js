@@ -5,9 +5,16 @@ const TIMEOUT_MS = 70000;
 const LATE_MS = 15000;
 const MIN_DRAG_PIXELS = 8;
 const MIN_ZOOM_SECONDS = 60;
+const CAUSES = {
+  401: "The password of these pages has changed.",
+  403: "gpumon refuses this address.",
+  429: "gpumon is busy.",
+  500: "gpumon could not renew this page. Its log has the cause.",
+};
 const main = document.querySelector("main");
 const offline = document.getElementById("offline");
 let timer, drag;
+let needsLogin; // then each further request would make the browser ask for the password
 
 // Refresh
 
@@ -17,13 +24,13 @@ function schedule() {
 }
 
 async function refresh() {
-  if (document.hidden) return;
+  if (document.hidden || needsLogin) return;
   const lateTimer = setTimeout(showOfflineWarning, LATE_MS);
   try {
     show(await fetchPage(location));
     offline.hidden = true;
-  } catch {
-    showOfflineWarning();
+  } catch (error) {
+    showOfflineWarning(error.cause);
   }
   clearTimeout(lateTimer);
   schedule();
@@ -34,27 +41,37 @@ async function fetchPage({ origin, pathname, search }) {
   const address = origin + pathname + search; // fetch rejects a login
   const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  if (reply.status === 429 || !page.querySelector("main.gpumon")) throw new Error("no page");
+  if (reply.status === 429 || !page.querySelector("main.gpumon")) {
+    throw new Error("no page", { cause: reply.status });
+  }
   return page;
 }
 
 // The server sends a page without its slow parts. A link stands in for each of them.
 async function loadPendingParts() {
   for (const link of document.querySelectorAll("a.pending")) {
+    if (needsLogin) return;
     const id = link.hash.slice(1);
     link.textContent = "This part is loading.";
     try {
       const fresh = (await fetchPage(link)).getElementById(id);
       document.getElementById(id).replaceChildren(...fresh.childNodes);
-    } catch {
+    } catch (error) {
+      if (error.cause === 401) showOfflineWarning(error.cause);
       link.textContent = "This part could not be loaded. Try again.";
     }
   }
 }
 
-function showOfflineWarning() {
+function showOfflineWarning(status) {
   const time = document.querySelector("footer time").textContent;
-  offline.textContent = `gpumon does not answer. This page shows the data of ${time}.`;
+  const cause = CAUSES[status] ?? "gpumon does not answer.";
+  offline.textContent = `${cause} This page shows the data of ${time}. `;
+  needsLogin = status === 401;
+  if (needsLogin) {
+    const href = location.origin + location.pathname + location.search; // without the old login
+    offline.append(Object.assign(element("a", "Sign in again"), { href }));
+  }
   offline.hidden = false;
 }
 
@@ -233,6 +250,12 @@ document.addEventListener("keydown", (event) => {
 
 document.documentElement.classList.add("has-script");
 document.addEventListener("visibilitychange", () => main.dataset.refresh && refresh());
+// After Back, a browser may show the page as it was left: with old data, and with the next filter.
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  for (const form of document.querySelectorAll("form.filters")) form.reset();
+  if (main.dataset.refresh) refresh();
+});
 const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const hadZone = document.cookie.split("; ").includes(`gpumon_zone=${zone}`);
 document.cookie = `gpumon_zone=${zone}; max-age=31536000; samesite=lax`;
