@@ -58,7 +58,9 @@ def with_silence_reason(host: HostNow) -> HostNow:
     if not host.is_silent:
         return host
     reason = f"it has been silent since {local_time(host.seen_ns)}"
-    return host._replace(fields={"host_health_reason": reason})
+    return host._replace(
+        fields={"host_health_reason": host.clock_reason if host.ahead_ns else reason}
+    )
 
 
 def read_problem_events(reader: Reader, period: Period) -> ProblemEvents | None:

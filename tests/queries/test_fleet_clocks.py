@@ -77,6 +77,7 @@ def test_top_and_health_name_the_clock(gpumon, store):
         assert "clock is ahead" in top
     health = gpumon("health", "--all", *store.arguments)
     assert health.returncode == 3
+    assert "m in the future" in health.stdout
     assert json.loads(gpumon("health", "--all", "--json", *store.arguments).stdout)["hosts"][0][
         "silent"
     ]

@@ -137,13 +137,18 @@ def test_every_form_stays_after_a_refused_value_and_is_not_restored(tmp_path):
     client = client_of(store)
     for path, page in PAGES.items():
         subject = {"host": "name=node1", "board": "uuid=GPU-2", "job": "id=77"}.get(path, "")
-        forms = re.findall(r'<form[^>]*class="filters[^>]*>', client.get(f"/{path}?{subject}").text)
-        assert path == "job" or all('autocomplete="off"' in form for form in forms), path
+        text, tag = client.get(f"/{path}?{subject}").text, r'<form[^>]*class="filters[^>]*>'
+        assert path == "job" or all(
+            'autocomplete="off"' in form for form in re.findall(tag, text)
+        ), path
+        forms = re.findall(tag, text.partition('id="content"')[0])
         for name in {"free_gib", "since", "sort", "every", "where"} & {*page.parameters}:
             reply = client.get(f"/{path}?{subject}&{name}=-x")
             assert all(form in reply.text for form in forms), (path, name)
             if reply.status_code == 400:
                 assert f'<a href="{path or "./"}{"?" * bool(subject)}{subject}">Open' in reply.text
+    for path in ("/board?find=gone",):
+        assert 'value="gone"' in client.get(path).text, path
     assert "MIG 1g.10gb</option>" in client.get("/?free_gib=20000").text
 
 

@@ -147,12 +147,12 @@ def fleet_values(hosts: Sequence[HostNow], now_ns: int, wanted: FleetFilter) -> 
     return {
         "title": "No current data" if all_silent else f"{len(free):,} free",
         "subtitle": "Every host is silent, so no GPU is shown." if all_silent else _subtitle(hosts),
-        "figures": [] if all_silent else list(_figures(hosts, gpus, free)),
+        "figures": [] if all_silent or is_filtered else list(_figures(hosts, gpus, free)),
         "attention": [each for each in attention if not each.lacks_daemon],
         "without_daemon": first_names([host.name for host in hosts if lacks_daemon(host)]),
         "models": {device.model for device in devices},
         "groups": groups,
-        "matches": f"{shown:,} of {len(devices):,} fit the filter." if is_filtered else None,
+        "matches": _matches(groups, len(devices)) if is_filtered else None,
         "is_compact": shown > MAX_LARGE_TILES,
     }
 
@@ -165,7 +165,16 @@ def _groups(cards: Sequence[HostCard], wanted: FleetFilter) -> dict[str, list[Ho
         for heading, group in groups.items():
             if tiles := [tile for tile in fitting if _heading(tile.device) == heading]:
                 group.append(card._replace(tiles=tiles))
+                card = card._replace(problem=None, waiting="")  # each is said once
     return {heading: group for heading, group in groups.items() if group}
+
+
+def _matches(groups: dict[str, list[HostCard]], count: int) -> str:
+    fitting = [tile.device for group in groups.values() for card in group for tile in card.tiles]
+    free = sum(map(can_take, fitting))
+    return (
+        f"{len(fitting):,} of {count:,} fit the filter: {free:,} free, {len(fitting) - free:,} not."
+    )
 
 
 def _heading(device: Device) -> str:
