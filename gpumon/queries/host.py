@@ -55,7 +55,8 @@ def read_host(reader: Reader, name: str, asked: Period) -> HostPast:
         plan = RollupPlan(host, period)
         means = plan.reduce(host, GPU, _means(CHARTED_FIELDS), ["gpu"], step_ns)
         length_ns = period.end_ns - period.start_ns
-        if is_exact := length_ns <= MAX_EXACT_NS and not rollup_ns:
+        # A Prometheus that scrapes has no single entries.
+        if is_exact := length_ns <= MAX_EXACT_NS and not rollup_ns and host.keeps_events:
             holdings = exact_holdings(host, period, step_ns, interval)
         else:
             holdings = holdings_by_step(plan, host, step_ns)

@@ -14,8 +14,11 @@ from gpumon.model.states import GpuState
 from gpumon.queries import health
 from gpumon.queries.host import read_host
 from gpumon.views.html.host import host_values
+from tests.servers import PrometheusServer
+from tests.standin import Process
 from tests.stores import Store, agent, at, happening, holder
-from tests.web.client import board, client_of
+from tests.support import free_port, wait_for
+from tests.web.client import board, client_of, get, serve
 from tests.web.troubled_fleet import SERIALS, write_change_of_hands, write_troubled_fleet
 
 
@@ -128,7 +131,7 @@ def test_a_port_that_is_down_is_listed(store):
     fields = {"rdma_up": 0, "rdma_state": 1, "rdma_link_layer": "InfiniBand"}
     store.write([board(at(5), 0), Point(NETWORK, (("rdma_port", "mlx5_0:1"),), fields, at(5))])
     (port,) = values_of(store, at(0), at(60))["port_states"]
-    assert port[:3] == ["mlx5_0:1", "InfiniBand", "down"]
+    assert port[:2] == ["mlx5_0:1 InfiniBand", "down"]
 
 
 def test_changes_of_health_push_no_fault_off_the_page(store, monkeypatch):
@@ -186,3 +189,16 @@ def test_drains_and_claims_say_who_why_and_since_when(store):
     for path in ("/host?name=node1", "/board?uuid=GPU-1"):
         assert "by speech for 2" in text_of(client.get(path)), path
     assert "1 claimed" in text_of(client.get("/health"))
+
+
+def test_the_pages_work_from_a_prometheus_that_scrapes(gpumon, driver, tmp_path):
+    driver.gpus[0].set_processes([Process(1, utilization=50)])
+    with PrometheusServer(tmp_path / "prometheus", f"127.0.0.1:{(port := free_port())}") as server:
+        gpumon.start("--prometheus", port, "--hostname=node1")
+        booked = "sum(gpu_measurements_booked_interval_seconds_total) > 20"
+        wait_for(lambda: server.promql(booked), 90)
+        pages = serve(gpumon, "--host", server.url).port
+        assert 'class="span held' in get(pages, "/host?name=node1&since=10m").text
+        assert "keeps no events" in get(pages, "/health").text
+        found = re.search(r'href="(board[^"]*)">node1 GPU 1', get(pages, "/board?find=node1").text)
+        assert "Recommendation: keep" in get(pages, f"/{found[1]}").text

@@ -8,7 +8,7 @@ from gpumon.model.periods import SECOND, local_time
 from gpumon.model.points import Point
 from gpumon.model.states import Health
 from gpumon.queries.board import BoardReport
-from gpumon.queries.recommendation import recommend
+from gpumon.queries.recommendation import Ground, Recommendation, recommend
 from gpumon.views.availability_text import claim_phrase
 from gpumon.views.health_wording import (
     as_sentence,
@@ -47,7 +47,7 @@ def board_values(report: BoardReport, now_ns: int, shows_owners: bool) -> dict[s
         "changes": change_rows(report.health_changes),
         "notes": report.notes,
         "recommendation": (
-            as_sentence(recommendation_reason(report, recommendation)),
+            _why(report, recommendation),
             _ACTION_LEVELS[recommendation.action],
             f"Recommendation: {recommendation.action} the board",
         ),
@@ -81,11 +81,17 @@ def recommendation_rows(reports: Sequence[BoardReport], now_ns: int) -> list[lis
         [
             Link(_place(report.host, tags.get("gpu")), board_address(tags.get("uuid"))),
             f"{recommendation.action.capitalize()} it",
-            as_sentence(recommendation_reason(report, recommendation)),
+            _why(report, recommendation),
         ]
         for recommendation, report in judged
         if (tags := report.gpu.tags)
     ]
+
+
+def _why(report: BoardReport, recommendation: Recommendation) -> str:
+    if recommendation.ground is Ground.UNHEALTHY:  # the terminal's words name a line of its own
+        return f"It is {health_phrase(report.health)}. Follow the advice above, and look again."
+    return as_sentence(recommendation_reason(report, recommendation))
 
 
 def _place(host: str | None, gpu: str | None) -> str:

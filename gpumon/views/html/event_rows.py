@@ -54,12 +54,14 @@ def fault_rows(faults: Sequence[FaultRecord], shows_owners: bool) -> list[Row]:
 
 
 def change_rows(changes: Sequence[Point]) -> list[Row]:
-    def what(event: Point) -> Link:
-        job = event.fields.get("job_id")
-        address = job_address(dated_id(job, event.time_ns)) if job else None
-        return Link(event.fields.get("message", ""), address)
-
-    return [_cells(e.time_ns, e.tag("host"), e.tag("gpu"), e.tag("uuid"), what(e)) for e in changes]
+    rows = []
+    for event in changes:
+        host, what = event.tag("host"), Link(event.fields.get("message", ""))
+        time, where, _ = _cells(event.time_ns, host, event.tag("gpu"), event.tag("uuid"), what)
+        if job := event.fields.get("job_id"):
+            where = Link(f"{host}, job {job}", job_address(dated_id(job, event.time_ns)))
+        rows.append([time, where, what])
+    return rows
 
 
 def holder_sentence(fault: FaultRecord, time_ns: int) -> str:

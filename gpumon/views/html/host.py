@@ -16,7 +16,7 @@ from gpumon.views.html.charts import COLUMNS, Chart, Drawing, Line, Mark, time_c
 from gpumon.views.html.event_rows import event_tables, holder_sentence
 from gpumon.views.html.fleet import by_numbers
 from gpumon.views.html.holder_bands import holder_bands, job_text
-from gpumon.views.html.links import Link, owner_address
+from gpumon.views.html.links import Link, host_address, owner_address
 from gpumon.views.html.report import reading_charts
 from gpumon.views.period_text import period_text
 
@@ -48,6 +48,7 @@ def host_values(history: HostPast, shows_owners: bool = True) -> dict[str, Any]:
         "drawing": drawing._replace(bands=holder_bands(history)),
         "ports": ports if ports.plots else None,
         "port_states": [_port_cells(point) for point in states],
+        "ports_time": local_time(max(point.time_ns for point in states)) if states else None,
         "step": short_duration(history.step_ns / SECOND),
         "rollup": _rollup_name(history),
         "has_exact_holdings": history.has_exact_holdings,
@@ -106,10 +107,8 @@ def _port_charts(history: HostPast) -> list[Chart]:
 def _port_cells(port: Point) -> list[str]:
     fields, rate = port.fields, port.fields.get("rdma_rate_bits_per_second")
     return [
-        _port_name(port),
-        fields.get("rdma_link_layer", UNKNOWN),
+        f"{_port_name(port)} {fields.get('rdma_link_layer', '')}".rstrip(),
         _PORT_STATES.get(fields.get("rdma_state", 0), "active" if fields["rdma_up"] else "down"),
-        local_time(port.time_ns),
         f"{rate / 1e9:g} Gb/s" if rate else UNKNOWN,
     ]
 
@@ -129,14 +128,17 @@ def _marks(history: HostPast) -> Iterator[Mark]:
             yield Mark(each.time_ns / SECOND, message, "warn" if is_bad else "good")
 
 
-def _holding_cells(held: Holding, history: HostPast) -> list[Link | str | None]:
+def _holding_cells(held: Holding, history: HostPast) -> list[Link | str]:
+    """Each cell explains itself, since a phone shows no column titles."""
     idle, owner = held.idle_seconds, Point("", held.tags, {}, held.period.start_ns)
     form = TimeForm.DATE_SECOND if history.has_exact_holdings else TimeForm.TABLE_WEEKDAY_MINUTE
+    start, end = (local_time(time_ns, form) for time_ns in held.period)
     return [
-        held.tag("gpu"),
+        Link(start, host_address(history.name).during(held.period)),
+        f"to {end}",
+        f"GPU {held.tag('gpu')}",
         held.tag("user") or UNKNOWN,
         Link(job_text(held) or UNKNOWN, owner_address(owner, history.name, is_past=True)),
-        *(local_time(time_ns, form) for time_ns in held.period),
         duration(held.held_seconds),
-        percent(None if idle is None else 100 * idle / held.held_seconds),
+        UNKNOWN if idle is None else f"{percent(100 * idle / held.held_seconds)} idle",
     ]
