@@ -23,24 +23,30 @@ from gpumon.sources.claims.requests import (
 )
 from gpumon.sources.system import user_name
 
-POLL_SECONDS = 1.0
+COMMAND_POLL_SECONDS, DAEMON_POLL_SECONDS = 1.0, 10.0
 CPU_SHARE = 0.005  # a queue that takes more than this to read is read less often
 
 
 class ClaimStage(Stage):
-    """A thread reads the requests, because a file server or a user's name may be slow to answer."""
+    """A thread reads the requests, because a file server or a user's name may be slow to answer.
 
-    def __init__(self, hides_users: bool) -> None:
+    It reads them just before each full sample. A daemon gets a tick in every second, and so needs
+    hardly any other reading.
+    """
+
+    def __init__(self, hides_users: bool, poll_seconds: float = COMMAND_POLL_SECONDS) -> None:
         self._hides_users = hides_users
         self._claims: dict[int, Fields] = {}  # the thread replaces this and the next
         self._queue: list[tuple[Request, WaitingRun]] = []
         self._next_read = 0.0
         self._key_of = lru_cache(lambda tags: gpu_key(dict(tags).get("uuid", "")))
         self._poll()
-        self._poller = Poller(self._poll, POLL_SECONDS, PartErrors())
+        self._poller = Poller(self._poll, poll_seconds, PartErrors())
 
     def process(self, sample: Sample) -> Sample:
         claims, queue = self._claims, self._queue
+        if sample.tick.precedes_full:
+            self._poller.wake()
         if sample.tick.depth is not Depth.FULL or not (claims or queue):
             return sample
         gpus = [point for point in sample.points if point.measurement == GPU]

@@ -7,7 +7,7 @@ from gpumon.accounting.rollup_stage import RollupStage
 from gpumon.accounting.stages import FullSampleHoldersStage, HolderStage, LedgerStage
 from gpumon.config.locks import fingerprint
 from gpumon.config.settings import Settings
-from gpumon.health.claim_stage import ClaimStage
+from gpumon.health.claim_stage import DAEMON_POLL_SECONDS, ClaimStage
 from gpumon.health.client import HealthClient
 from gpumon.health.demand_stage import DemandStage
 from gpumon.health.drain_stage import DrainStage, LeadersDrainStage
@@ -92,5 +92,7 @@ def live_stages(settings: Settings, health: HealthClient) -> list[Stage]:
 def _state_stages(settings: Settings, is_leader: bool) -> list[Stage]:
     if settings.demo:
         return [StateStage()]
-    drains = LeadersDrainStage(settings) if is_leader else DrainStage(settings)
-    return [drains, ClaimStage(settings.no_owners), StateStage()]
+    if is_leader:
+        claims = ClaimStage(settings.no_owners, DAEMON_POLL_SECONDS)
+        return [LeadersDrainStage(settings), claims, StateStage()]
+    return [DrainStage(settings), ClaimStage(settings.no_owners), StateStage()]

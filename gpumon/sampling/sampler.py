@@ -26,6 +26,7 @@ class Tick(NamedTuple):
     gpus: frozenset[str] = frozenset()  # the indices and UUIDs to read; empty means all
     follows_holders: bool = False  # list changed processes between full samples too
     reads_energy: bool = False  # read the slow energy counter between full samples too
+    precedes_full: bool = False  # for a sink: its next tick is a full sample, within a second
 
 
 class Source(Protocol):
@@ -233,8 +234,10 @@ class Sampler:
             to.is_urgent = False
         if to.gpus:
             points = [point for point in points if is_selected(point.tags, to.gpus)]
+        precedes_full = to.schedule.is_full_next(tick.time_ns)
+        own = Tick(tick.time_ns, tick.monotonic, depth, to.gpus, precedes_full=precedes_full)
         try:
-            to.sink.write(Tick(tick.time_ns, tick.monotonic, depth, to.gpus), points)
+            to.sink.write(own, points)
         except Exception as error:
             to.errors.note(to.sink, error)
         if depth is Depth.FULL:

@@ -43,6 +43,10 @@ class Schedule:
         self._last_full = period
         return Depth.FULL
 
+    def is_full_next(self, now_ns: int) -> bool:
+        """Returns whether the next tick is a full sample, and at most a second away."""
+        return self.due_ns // self._full != self._last_full and self.due_ns - now_ns <= SECOND
+
 
 def max_gap(interval: float) -> float:
     """Returns the longest time between two samples that does not count as a gap."""

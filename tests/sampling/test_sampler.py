@@ -59,6 +59,19 @@ def test_after_a_first_full_sample_each_sink_gets_its_own_grid():
     assert slowest.times() == [0.3]
 
 
+@pytest.mark.parametrize(
+    ("interval", "expected"), [(0.5, [4.5, 9.5]), (1, [4, 9]), (2, [3, 7]), (10, [9])]
+)
+def test_a_daemon_is_told_of_each_full_sample_at_most_a_second_before(interval, expected):
+    world, told = World(interval), []
+    (subscription,) = world.sampler.subscriptions
+    subscription.is_daemon = True
+    subscription.sink.write = lambda tick, _: told.extend([tick] * tick.precedes_full)
+    world.run(0.7, step_ms=700)
+    world.run(9, step_ms=round(1000 * min(1, interval)))
+    assert [(tick.time_ns - START_NS) / SECOND for tick in told] == expected
+
+
 def test_a_late_tick_is_skipped_and_counted_and_its_full_sample_made_up():
     world = World(1)
     world.run(5.2, step_ms=5200)

@@ -1,11 +1,13 @@
 """Finds the file of the driver's library, without starting the driver."""
 
 import ctypes
+from functools import cache
 
 LIBRARY = "libnvidia-ml.so.1"
 _RTLD_DI_LINKMAP = 2
 
 
+@cache  # a process never unloads the library
 def library_path() -> bytes:
     """Raises OSError if the library cannot be loaded."""
     handle = ctypes.c_void_p(ctypes.CDLL(LIBRARY)._handle)
