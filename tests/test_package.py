@@ -28,6 +28,13 @@ def test_importing_it_and_asking_for_help_load_nothing_heavy():
     assert not {"pynvml", "psutil", "rich", "influxdb_client", "pandas"} & set(loaded.split())
 
 
+def test_the_daemon_loads_nothing_heavy_that_it_does_not_use():
+    script = "import sys, gpumon.cli.record, gpumon.daemon.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "pynvml" in loaded.split()
+    assert not {"psutil", "rich", "ssl", "pickle", "gpumon.queries"} & set(loaded.split())
+
+
 @pytest.mark.slow
 def test_the_wheel_has_every_module_and_runs_outside_the_checkout(tmp_path):
     shutil.copytree(ROOT / "gpumon", tmp_path / "source/gpumon")

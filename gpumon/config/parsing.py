@@ -1,6 +1,5 @@
 """Turns what users type into values. Each parser raises ValueError with the form it expects."""
 
-import difflib
 import ipaddress
 import math
 import os
@@ -37,6 +36,8 @@ _CENTURY_SECONDS = 100 * 365 * DAY_SECONDS
 
 def closest(word: str, choices: Iterable[str], cutoff: float = 0.8) -> str | None:
     """Returns the choice that `word` is probably a misspelling of, if there is one."""
+    import difflib
+
     word, choices = word.lower(), list(choices)
     anagrams = [choice for choice in choices if sorted(choice) == sorted(word)]
     return next(iter(anagrams or difflib.get_close_matches(word, choices, 1, cutoff)), None)

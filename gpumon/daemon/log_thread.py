@@ -7,6 +7,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 
 from gpumon.config.logging import log_to_handler
 
@@ -30,21 +31,22 @@ def in_background(write: Callable[[], None]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def logging_in_background(form: str) -> Iterator[None]:
-    from logging.handlers import QueueHandler
-
-    records: queue.SimpleQueue[logging.LogRecord | None] = queue.SimpleQueue()
+    lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def write() -> None:
-        while record := records.get():
+        while (line := lines.get()) is not None:
             with contextlib.suppress(OSError):  # the live table replaces sys.stderr
-                print(record.getMessage(), file=sys.stderr, flush=True)
+                print(line, file=sys.stderr, flush=True)
 
-    log_to_handler(QueueHandler(records), form)
+    # The library's QueueHandler would do the same, but its module takes half a MiB.
+    handler = logging.StreamHandler(SimpleNamespace(write=lines.put))
+    handler.terminator = ""
+    log_to_handler(handler, form)
     with in_background(write):
         try:
             yield
         finally:
-            records.put(None)
+            lines.put(None)
 
 
 def exit_if_output_is_stuck(status: int) -> None:

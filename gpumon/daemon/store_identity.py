@@ -3,10 +3,10 @@
 import contextlib
 import ipaddress
 import os
+import re
 import socket
+from pathlib import Path
 from urllib.parse import urlsplit
-
-import psutil
 
 from gpumon.config.locks import fingerprint
 from gpumon.config.parsing import DEFAULT_PORTS
@@ -18,6 +18,7 @@ LOOKUP_WAIT_SECONDS, LOOKUP_RETRY_SECONDS = 0.3, 60.0
 THIS_MACHINE = "localhost"
 # On these ports, one proxy often serves several stores, and tells them apart by name.
 _PROXY_PORTS = (80, 443)
+_OWN_IPV4 = re.compile(r"\|-- (\S+)\n(?: +/.*\n)*? +/32 host LOCAL")
 
 
 class StoreIdentity:
@@ -68,19 +69,21 @@ def _folder_id(settings: Settings) -> object:
 
 def _aliases(hosts: set[str]) -> set[str]:
     """Returns the names and addresses, with all of this machine's if they lead to this machine."""
-    own = {THIS_MACHINE, os.uname().nodename.lower(), *_own_addresses()}
+    own = {THIS_MACHINE, os.uname().nodename.lower(), *own_addresses()}
     addresses = [ipaddress.ip_address(host) for host in hosts if _is_address(host)]
     is_local = any(address.is_loopback or address.is_unspecified for address in addresses)
     return hosts | own if is_local or hosts & own else hosts
 
 
-def _own_addresses() -> set[str]:
-    try:
-        interfaces = psutil.net_if_addrs().values()
-    except OSError:
-        return set()
-    families = (socket.AF_INET, socket.AF_INET6)
-    return {each.address for found in interfaces for each in found if each.family in families}
+def own_addresses() -> set[str]:
+    """psutil would give them too, but the daemon has no other use for it, and it takes 1 MiB."""
+    found = set()
+    with contextlib.suppress(OSError):
+        found |= set(_OWN_IPV4.findall(Path("/proc/net/fib_trie").read_text()))
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/net/if_inet6").read_bytes().splitlines()
+        found |= {str(ipaddress.IPv6Address(int(line[:32], 16))) for line in lines}
+    return found
 
 
 def _is_address(host: str) -> bool:

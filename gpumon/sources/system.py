@@ -36,6 +36,11 @@ def boot_id() -> str:
         return ""
 
 
+def boot_seconds() -> float:
+    """Returns when the machine was started, in seconds since 1970."""
+    return float(Path("/proc/stat").read_bytes().partition(b"\nbtime ")[2].split()[0])
+
+
 def user_name(user_id: int) -> str:
     try:
         return pwd.getpwuid(user_id).pw_name

@@ -3,10 +3,11 @@
 import os
 import socket
 
+import psutil
 import pytest
 
 from gpumon.config.settings import load_settings
-from gpumon.daemon.store_identity import StoreIdentity
+from gpumon.daemon.store_identity import StoreIdentity, own_addresses
 from gpumon.model.errors import PartErrors
 from tests.support import wait_for
 
@@ -72,6 +73,12 @@ def test_spellings_of_one_store(one, other):
 )
 def test_different_stores(one, other):
     assert not is_same(identity(one), identity(other))
+
+
+def test_the_machines_own_addresses_agree_with_psutil():
+    found = [each for interface in psutil.net_if_addrs().values() for each in interface]
+    families = (socket.AF_INET, socket.AF_INET6)
+    assert own_addresses() == {a.address.partition("%")[0] for a in found if a.family in families}
 
 
 def test_a_link_to_a_state_folder_is_the_same_history(tmp_path):

@@ -9,8 +9,6 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from gpumon.model.catalogue import GROUP_TAG, NO_SCHEDULER_PROJECT, PID, PROJECT_TAG
 from gpumon.model.errors import WarnOnce
 from gpumon.model.periods import SECOND
@@ -39,7 +37,7 @@ from gpumon.sources.processes.procfs import (
     user_id,
 )
 from gpumon.sources.processes.slurm import SlurmJobs, launch_fields
-from gpumon.sources.system import user_name
+from gpumon.sources.system import boot_seconds, user_name
 
 UNKNOWN_OWNER: Tags = (("user", "unknown"), ("command", UNKNOWN_COMMAND))
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # fixed in the kernel
@@ -133,7 +131,7 @@ class Owners:
         self._proc = str(proc)
         namespace = proc / "self/ns/pid"
         self.sees_host = namespace.is_symlink() and os.readlink(namespace) == HOST_PID_NAMESPACE
-        self._boot_seconds = psutil.boot_time()
+        self._boot_seconds = boot_seconds()
         self._processes: dict[int, _Process] = {}
         self._held_since: dict[tuple[object, ...], float | None] = {}  # by GPU, PID and start
         self._gpu_pids: set[int] = set()  # the processes that compute on a GPU

@@ -68,6 +68,7 @@ def _template(measurement: str, names: tuple[str, ...]) -> tuple[str, list[str]]
     return template, [name for name, kind in types.items() if kind is str]
 
 
+@lru_cache(maxsize=256)  # most texts, such as a serial number, come again in each full sample
 def _escape_text(text: str) -> str:
     return printable(text[:MAX_TEXT_LENGTH]).translate(_TEXT_ESCAPES)
 
