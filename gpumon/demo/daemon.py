@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from gpumon.demo.hosts import HOSTS, LabHost
+from gpumon.demo.run_details import PROFILED, run_details
 from gpumon.demo.simulation import simulated_pipeline
-from gpumon.jobs.identity import RUN
+from gpumon.jobs.details import details_fields
 from gpumon.model.catalogue import AGENT, GPU, PID
 from gpumon.model.claims import WaitingRun, queue_fields
 from gpumon.model.events import EventKind, event
@@ -14,6 +15,7 @@ from gpumon.model.xids import xid_event
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from gpumon.sources.demo import DemoSource
+from gpumon.sources.demo_jobs import RUN
 
 LIVE_SECONDS = 5
 DRAINED_EVERY_NS, DRAINED_FOR_NS = 18 * DAY, 2 * DAY
@@ -84,13 +86,19 @@ class LabDaemon:
     def _ends_of_runs(self, points: list[Point]) -> Iterator[Point]:
         """Yields what `gpumon run` would store at the end of each of its jobs."""
         for end in points:
-            if end.tag("kind") != EventKind.JOB_END or end.fields["job_kind"] != RUN:
+            if end.tag("kind") != EventKind.JOB_END:
                 continue
-            job = next(j for j in self._host.hardware.jobs if j.command == end.fields["command"])
+            jobs = self._host.hardware.jobs
+            job = next((each for each in jobs if each.command == end.fields.get("command")), None)
+            if not job or not (job.kind == RUN or job.command in PROFILED):
+                continue
             status = job.exit_status or int(self._is_broken)
             fields = {k: v for k, v in end.fields.items() if k not in ("message", "code")}
-            waited = job.waited_seconds(job.turn(end.time_ns / SECOND))
-            fields |= {"run_id": fields["job_id"], "job_waited_seconds": waited}
+            fields["run_id"] = fields["job_id"]
+            if job.kind == RUN:
+                fields["job_waited_seconds"] = job.waited_seconds(job.turn(end.time_ns / SECOND))
+            if job.command in PROFILED:
+                fields |= details_fields(run_details(job, self._host.hardware.model, end))
             message = f"{job.command} of {job.user} ended with status {status}."
             ended = event(EventKind.RUN_END, message, (), status, **fields)
             yield ended._replace(time_ns=end.time_ns)

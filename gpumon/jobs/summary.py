@@ -13,6 +13,7 @@ from gpumon.jobs.tensor_peak import tensor_peak_clock, tensor_peak_percent
 from gpumon.jobs.timeline import Bucket, none_if_nan
 from gpumon.jobs.trace import Trace
 from gpumon.jobs.verdict import JobContext, Verdict, judge
+from gpumon.model.causes import Cause
 from gpumon.model.gpus import Gpu
 from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Tags
@@ -39,6 +40,7 @@ class Run(NamedTuple):
     waited_seconds: float | None = None  # for its GPUs; only a run with --free has it
     project: str | None = None  # at its start. It is known only for a stored job
     got_stop_signal: bool = False  # `gpumon run` passed one on, whatever the status then was
+    queued_seconds: float | None = None  # in Slurm, before its first start
 
     @property
     def ending(self) -> Ending:
@@ -85,6 +87,9 @@ class RunSummary(NamedTuple):
     verdict: Verdict
     prices: Prices
     details: Details = Details()
+    # Only a stored job has these two.
+    seconds_by_cause: Sequence[tuple[Cause, float]] = ()
+    others: Sequence[str] = ()  # the other jobs with the ID or name that found it, the newest first
 
     def with_details(self, **parts: Any) -> "RunSummary":
         return self._replace(details=self.details._replace(**parts))

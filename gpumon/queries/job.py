@@ -19,6 +19,7 @@ from gpumon.model.periods import SECOND, Period
 from gpumon.model.points import Point, Tags
 from gpumon.queries.deduplication import drops_points_before
 from gpumon.queries.job_amounts import give_amounts, give_amounts_until, with_listed_totals
+from gpumon.queries.job_causes import seconds_by_cause
 from gpumon.queries.job_details import with_stored_details
 from gpumon.queries.job_faults import read_faults
 from gpumon.queries.job_lookup import NEWEST, find_job
@@ -106,19 +107,27 @@ def read_job(
     if name == NEWEST and row.user != user_name(os.getuid()):
         verdict.notes.append("You have had no job for 30 days, so this is anyone's newest.")
     if others:
-        verdict.notes.append(
-            f"{counted(len(others), 'other job')} had the same ID or name. The newest of them is:"
-            f" gpumon job {others[0]}"
-        )
+        verdict.notes.append(others_note(others))
     if row.state == UNKNOWN:
         verdict.notes.append("Its end was not seen, so it may have run for longer.")
-    return with_stored_details(summary._replace(verdict=verdict), reader, parts, bool(run_end))
+    causes = seconds_by_cause(reader, parts, period)
+    summary = summary._replace(verdict=verdict, seconds_by_cause=causes, others=others)
+    return with_stored_details(summary, reader, parts, bool(run_end))
+
+
+def others_note(others: Sequence[str]) -> str:
+    return (
+        f"{counted(len(others), 'other job')} had the same ID or name. The newest of them is:"
+        f" gpumon job {others[0]}"
+    )
 
 
 def _run(parts: Sequence[JobPart], row: JobRow, period: Period) -> Run:
     command = job_command(sorted(parts, key=lambda part: not part.run)) or "a job"
     signals = (part.run.fields.get("run_signal", 0) for part in parts if part.run)
     waits = (part.waited_seconds for part in parts if part.waited_seconds is not None)
+    oldest_first = sorted(parts, key=lambda part: part.start_ns)
+    queued = (part.queued_seconds for part in oldest_first if part.queued_seconds is not None)
     return Run(
         *(row.id, command, ",".join(row.hosts), row.start_ns, period.seconds, row.exit_status),
         signal=max(signals, default=0) or None,
@@ -129,6 +138,7 @@ def _run(parts: Sequence[JobPart], row: JobRow, period: Period) -> Run:
         is_running=row.state == RUNNING,
         is_in_step=is_in_step(row.kind, command, max(part.processes for part in parts)),
         waited_seconds=max(waits, default=None),
+        queued_seconds=next(queued, None),
     )
 
 

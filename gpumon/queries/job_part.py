@@ -54,6 +54,7 @@ class JobPart:
     slot: str = ""
     ends_hour: bool = False  # its newest snapshot is of the kind HOUR_END
     waited_seconds: float | None = None
+    queued_seconds: float | None = None
     run: Point | None = None  # the event of a `gpumon run`, if it was made from that
     # `prepare_pricing` sets these two, if prices change.
     until: Mapping[int, Amounts] = field(default_factory=lambda: _NO_TIMES)  # used before each time
@@ -149,6 +150,7 @@ def part_of(snapshot: Point) -> JobPart:
         slot,
         ends_hour,
         get("job_waited_seconds"),
+        get("job_queued_seconds"),
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpumon.jobs.profile.wording import main_place, where
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.throughput import Throughput
+from gpumon.model.causes import Cause
 from gpumon.model.formats import (
     UNKNOWN,
     cores,
@@ -62,7 +63,11 @@ def compare(jobs: Sequence[RunSummary]) -> Comparison:
         elif cells[0] != UNKNOWN:
             shared.append(f"{title}: {cells[0]}")
     footer = [f"The same for all. {'. '.join(shared)}.", _KEY] if shared else [_KEY]
-    figures = ([*_figure_rows([*map(of, jobs)])] for of in (_totals, _work, _gpu_use, _host_use))
+    booked = {cause for job in jobs for cause, _ in job.seconds_by_cause}
+    causes = partial(_causes, [cause for cause in Cause if cause in booked])
+    subjects: list[Callable[[RunSummary], dict[str, _Figure]]]
+    subjects = [_totals, causes, _work, _gpu_use, _host_use]
+    figures = ([*_figure_rows([*map(of, jobs)])] for of in subjects)
     return Comparison(jobs, header, [texts, *filter(None, figures)], footer)
 
 
@@ -72,31 +77,51 @@ def _texts(job: RunSummary) -> dict[str, str | None]:
     return {
         "Command": job.run.command,
         "User": job.run.user,
+        "Project": job.run.project,
         "Hosts": job.run.host,
         "Model": ", ".join(models),
         "End": how_it_ended(job.run),
         "Verdict": job.verdict.headline,
         "Most waiting": where(place) if place else None,
-        **{f"Tag {key}": value for key, value in job.run.tags},
+        **{
+            f"Tag {key}": value
+            for key, value in job.run.tags
+            if key != "project" or value != job.run.project
+        },
     }
 
 
 class _Figure(NamedTuple):
     value: float | None
     to_text: Callable[[float], str]
+    is_growing: bool = False  # a sum of a job that still runs would only seem to be smaller
 
 
 def _totals(job: RunSummary) -> dict[str, _Figure]:
-    total = job.total
+    total, sum_of = job.total, partial(_Figure, is_growing=job.run.is_running)
     # With no readings, a job's GPUs are not listed. Only the verdict says that it had none.
     has_no_gpu = job.verdict.outcome == "no_gpu"
     return {
-        "Time": _Figure(job.run.duration_seconds, duration),
+        "Time": sum_of(job.run.duration_seconds, duration),
+        "Time in the queue": _Figure(job.run.queued_seconds, duration),
+        "Wait for GPUs": _Figure(job.run.waited_seconds, duration),
         "GPUs": _Figure(0 if has_no_gpu else len(job.gpus) or None, str),
-        "GPU time": _Figure(0 if has_no_gpu else total.held_seconds or None, duration),
-        "Idle GPU time": _Figure(total.idle_seconds, duration),
-        "Energy": _Figure(total.energy_joules, lambda each: energy(each, total.energy_estimated)),
-        "Cost": _Figure(total.cost, job.prices.money),
+        "GPU time": sum_of(0 if has_no_gpu else total.held_seconds or None, duration),
+        "Idle GPU time": sum_of(total.idle_seconds, duration),
+        "Energy": sum_of(total.energy_joules, lambda each: energy(each, total.energy_estimated)),
+        "Cost": sum_of(total.cost, job.prices.money),
+    }
+
+
+def _causes(causes: Sequence[Cause], job: RunSummary) -> dict[str, _Figure]:
+    seconds = dict(job.seconds_by_cause)
+    is_complete = seconds and Cause.NOT_KNOWN not in seconds
+    return {
+        f"GPU time {cause.words}": _Figure(
+            seconds.get(cause, 0 if is_complete else None), duration, job.run.is_running
+        )
+        for cause in causes
+        if cause is not Cause.NOT_KNOWN
     }
 
 
@@ -104,7 +129,7 @@ def _work(job: RunSummary) -> dict[str, _Figure]:
     work = job.details.throughput or Throughput()
     cost_text = partial(small_cost, currency=job.prices.currency)
     return {
-        "Steps": _Figure(work.steps, "{:,}".format),
+        "Steps": _Figure(work.steps, "{:,}".format, job.run.is_running),
         "Seconds a step": _Figure(work.seconds_per_step, three_digits),
         "Joules a step": _Figure(work.joules_per_step, three_digits),
         "Cost a step": _Figure(work.cost_per_step, cost_text),
@@ -141,7 +166,8 @@ def _figure_rows(by_job: Sequence[dict[str, _Figure]]) -> Iterator[list[str]]:
     """Yields a row for each figure that is known for any of the jobs."""
     for title in by_job[0]:
         figures = [each[title] for each in by_job]
-        if base := next((each for each in figures if each.value is not None), None):
+        if known := [each for each in figures if each.value is not None]:
+            base = next((each for each in known if not each.is_growing), known[0])
             yield [title, *(_cell(figure, base) for figure in figures)]
 
 
@@ -149,6 +175,8 @@ def _cell(figure: _Figure, base: _Figure) -> str:
     if figure.value is None:
         return UNKNOWN
     text = figure.to_text(figure.value)
+    if figure.is_growing:
+        return f"{text} so far"
     if not base.value or text == base.to_text(base.value):
         return text
     change = figure.value / base.value - 1

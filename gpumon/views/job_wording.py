@@ -40,7 +40,7 @@ def job_cells(jobs: Sequence[JobRow], prices: Prices) -> list[list[str]]:
         "Time": lambda job: short_duration(job.duration_seconds),
         "GPU h": lambda job: amount(job.in_period.gpu_hours, hours),
         "Use": lambda job: percent(job.in_period.utilization_percent),
-        "Idle h": lambda job: amount(job.in_period.idle_gpu_hours, idle),
+        "Idle h": lambda job: amount(job.in_period.idle_gpu_hours, idle or hours),
         "kWh": lambda job: amount(job.in_period.energy_kwh, energy),
         **({"Cost": lambda job: prices.money(job.in_period.cost, cost)} if prices.are_set else {}),
         "Verdict": _verdict_cell,
@@ -77,6 +77,8 @@ def run_details(run: Run) -> str:
     if run.project not in (None, run.account, dict(run.tags).get("project")):
         parts.append(f"project {run.project}")
     parts += [run.host and f"on {run.host}", f"from {local_time(run.start_ns)}"]
+    if run.queued_seconds:
+        parts.append(f"after {duration(run.queued_seconds)} in Slurm's queue")
     if run.waited_seconds:
         parts.append(f"after a wait of {duration(run.waited_seconds)}")
     return ", ".join(filter(None, [*parts, *(f"{key}={value}" for key, value in run.tags)]))

@@ -10,7 +10,8 @@ from gpumon.views.json_shapes.budgets import only_budgets_shape
 from gpumon.views.json_shapes.demand import demand_shape
 from gpumon.web import parameters
 from gpumon.web.errors import HttpError, bad_file, bad_request, not_found, owners_hidden
-from gpumon.web.query_service import QueryService, too_many_rows
+from gpumon.web.jobs import LIST, named_jobs, whole_listing
+from gpumon.web.query_service import QueryService
 
 
 def blueprint(queries: QueryService) -> Blueprint:
@@ -68,11 +69,8 @@ def blueprint(queries: QueryService) -> Blueprint:
 
     @routes.get("/jobs")
     def jobs() -> Response:
-        parameters.reject_unknown(*parameters.FILTERS, "sort", "verdict")
-        queries.files.projects(is_needed=True)  # each job has the key `project`
-        (rows, count, period), _ = queries.jobs()
-        if count > len(rows):
-            raise too_many_rows(count, "jobs")
+        parameters.reject_unknown(*LIST)
+        rows, _, period, _ = whole_listing(queries)
         return _json(
             json_shapes.jobs_shape(rows, period, is_simulated, queries.files.prices().currency)
         )
@@ -81,7 +79,7 @@ def blueprint(queries: QueryService) -> Blueprint:
     def job(name: str) -> Response:
         parameters.reject_unknown("other")
         queries.files.projects(is_needed=True)
-        jobs, _ = queries.named_jobs([name, *parameters.texts("other")])
+        jobs = [job for _, job in named_jobs(queries, [name, *parameters.texts("other")])[0]]
         shape = json_shapes.comparison_shape(jobs) if jobs[1:] else json_shapes.run_shape(*jobs)
         return _json(shape)
 

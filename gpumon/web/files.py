@@ -28,6 +28,9 @@ class BillingFiles:
             raise bad_file(problem)
         return projects
 
+    def knows_projects(self) -> bool:
+        return self._projects_or_problem()[1] is None
+
     def problems(self) -> dict[str, str]:
         """Returns the mistakes in the prices and the projects, each under what it causes."""
         found = {

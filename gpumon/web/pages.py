@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 from flask import Blueprint, Response, request
 
 from gpumon.model.periods import TimeForm, local_time, viewer_zone
-from gpumon.views.html import fleet, jobs, run
+from gpumon.views.html import fleet
 from gpumon.views.html.links import Address
 from gpumon.views.html.page import render_served
-from gpumon.web import hardware, parameters, usage
+from gpumon.web import hardware, jobs, parameters, usage
 from gpumon.web.cache import Cache
 from gpumon.web.errors import HttpError, owners_hidden
 from gpumon.web.query_service import FLEET_SECONDS, OTHER_SECONDS, QueryService
@@ -35,19 +35,6 @@ def _fleet(queries: QueryService) -> Values:
     return fleet.fleet_values(hosts, time_ns, wanted), time_ns
 
 
-def _jobs(queries: QueryService) -> Values:
-    (rows, count, period), time_ns = queries.jobs()
-    return jobs.jobs_values(
-        rows[: parameters.row_limit()], count, period, queries.files.prices()
-    ), time_ns
-
-
-def _job(queries: QueryService) -> Values:
-    names = [*parameters.texts("id"), *parameters.texts("other")] or [parameters.required("id")]
-    jobs, time_ns = queries.named_jobs(names)
-    return run.comparison_values(jobs) if jobs[1:] else run.served_job_values(*jobs), time_ns
-
-
 class Page(NamedTuple):
     title: str  # for when it shows an error
     values_of: Callable[[QueryService], Values]
@@ -55,12 +42,12 @@ class Page(NamedTuple):
     needs_owners: bool = False
 
 
-# A job and a board take a period only to pass it on in their links.
+# A board takes a period only to pass it on in its links.
 PAGES = {
     "": Page("Fleet", _fleet, ("model", "free_gib", "free")),
     "host": Page("Host", hardware.host_values, ("name", *parameters.PERIOD, "rows")),
-    "jobs": Page("Jobs", _jobs, (*parameters.FILTERS, "verdict", "sort", "rows"), True),
-    "job": Page("Job", _job, ("id", "other", *parameters.PERIOD), True),
+    "jobs": Page("Jobs", jobs.jobs_values, jobs.PAGE, True),
+    "job": Page("Job", jobs.job_values, ("id", "other", *parameters.PERIOD), True),
     "usage": Page("Usage", usage.usage_values, (*parameters.USAGE, "wait")),
     "health": Page(
         "Health", hardware.health_values, (*parameters.PERIOD, "hostname", "text", "rows")
@@ -82,6 +69,10 @@ def blueprint(queries: QueryService) -> Blueprint:
     @routes.before_app_request
     def set_viewer_zone() -> None:
         viewer_zone.set(None if request.blueprint == "api" else _zone())
+
+    @routes.get("/jobs.csv")
+    def jobs_csv() -> Response:
+        return jobs.jobs_csv(queries)
 
     @routes.get("/usage.csv")
     def usage_csv() -> Response:

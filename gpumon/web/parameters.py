@@ -94,7 +94,7 @@ def period(time_ns: int | None = None, default_since: str | None = None) -> Peri
 
 
 def selection() -> Selection:
-    where = [*texts("where"), *(f"project={name}" for name in texts("project"))]
+    where = [*texts("where"), *(f"{tag}={v}" for tag in ("project", "account") for v in texts(tag))]
     try:
         return parse_selection(texts("user"), text("job"), text("gpus"), text("hostname"), where)
     except UsageError as error:
@@ -105,7 +105,8 @@ def reject_unknown(*known: str) -> None:
     """Rejects any other parameter: ignoring a misspelt filter would give a wrong answer."""
     if unknown := sorted(request.args.keys() - {*known}):
         choices = ", ".join(known) or "none"
-        hint = " To filter by an account or a tag, write where=NAME=VALUE." * ("where" in known)
+        what = "a tag" if "account" in known else "an account or a tag"
+        hint = f" To filter by {what}, write where=NAME=VALUE." * ("where" in known)
         raise bad_request(
             f"There is no parameter {unknown[0][:50]!r}. This address takes: {choices}.{hint}"
         )

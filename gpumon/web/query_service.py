@@ -22,8 +22,6 @@ from gpumon.queries.demand import DEFAULT_SINCE, Demand, read_demand
 from gpumon.queries.fleet import HostNow, read_expected_fleet
 from gpumon.queries.job import read_job
 from gpumon.queries.job_lookup import NoSuchJob
-from gpumon.queries.job_rows import JobRow
-from gpumon.queries.jobs import SORTS, list_jobs, parse_verdicts
 from gpumon.queries.no_data import NothingRecorded
 from gpumon.queries.no_hosts import why_no_hosts
 from gpumon.queries.report import Report, build_report
@@ -44,7 +42,6 @@ if TYPE_CHECKING:
 FLEET_SECONDS, OTHER_SECONDS = 5, 30
 FLEET_TIMEOUT, OTHER_TIMEOUT = 10, 30
 MAX_RUNNING, MAX_PENDING, MAX_CACHED = 2, 10, 40
-MAX_COMPARED = 20
 
 Result = TypeVar("Result")
 Timed = tuple[Result, int]  # a result, and the time at which it was read
@@ -106,7 +103,7 @@ class QueryService:
 
         def read(reader: Reader, _: int) -> Timed[Report]:
             request = (period, by, self.files.prices(), with_charts, selection)
-            projects = self.files.projects(_has_project([*by.split(","), *selection.tags]))
+            projects = self.files.projects(has_project([*by.split(","), *selection.tags]))
             report = build_report(reader, *request, every=every, projects=projects)
             if (rows := sum(len(table.held) for _, table in report.tables)) > MAX_ROWS:
                 raise too_many_rows(rows, "report")
@@ -152,29 +149,7 @@ class QueryService:
             ("demand", key), lambda reader, _: read_demand(reader, period, selection), period
         )
 
-    def jobs(self) -> Timed[tuple[list[JobRow], int, Period]]:
-        """Returns the first MAX_ROWS jobs, the number of all jobs, and the period."""
-        period, selection = parameters.period(), parameters.selection()
-        sort, verdicts = parameters.choice("sort", SORTS), tuple(parameters.texts("verdict"))
-
-        def read(reader: Reader, now_ns: int) -> tuple[list[JobRow], int, Period]:
-            request = (selection, self.files.prices(), sort, parse_verdicts(verdicts))
-            projects = self.files.projects(_has_project(selection.tags))
-            jobs, listed_period = list_jobs(reader, period, now_ns, *request, projects=projects)
-            return jobs[:MAX_ROWS], len(jobs), listed_period
-
-        return self._cached_read(("jobs", sort, verdicts, _filter_key()), read, period)
-
-    def named_jobs(self, names: Sequence[str]) -> Timed[list[RunSummary]]:
-        """Returns the jobs in the order of their names, with the time of the oldest answer."""
-        if len(names) > MAX_COMPARED:
-            raise errors.bad_request(
-                f"The pages compare at most {MAX_COMPARED} jobs. Choose fewer, or use gpumon job."
-            )
-        answers = [self._job(name) for name in names]
-        return [job for job, _ in answers], min(time_ns for _, time_ns in answers)
-
-    def _job(self, name: str) -> Timed[RunSummary]:
+    def job(self, name: str) -> Timed[RunSummary]:
         key = ("job", name, viewer_zone.get())
         if self._lab:
             self._lab.simulate([], [name])
@@ -240,7 +215,7 @@ def too_many_rows(count: int, command: str) -> errors.HttpError:
     )
 
 
-def _has_project(names: Iterable[str]) -> bool:
+def has_project(names: Iterable[str]) -> bool:
     return "project" in (name.strip().lower() for name in names)
 
 

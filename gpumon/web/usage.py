@@ -7,12 +7,12 @@ from typing import Any
 
 from flask import Response
 
-from gpumon.model.periods import TimeForm, local_time
 from gpumon.views import csv_tables, demand_text
 from gpumon.views.html.budgets import budgets_block
 from gpumon.views.html.demand import demand_blocks
 from gpumon.views.html.report import report_values
 from gpumon.web import parameters
+from gpumon.web.downloads import csv_file
 from gpumon.web.errors import HttpError
 from gpumon.web.query_service import QueryService
 
@@ -50,11 +50,7 @@ def usage_values(queries: QueryService) -> tuple[dict[str, Any], int]:
 def usage_csv(queries: QueryService) -> Response:
     parameters.reject_unknown(*parameters.USAGE, "zone", "as_of")
     report, _ = queries.report(with_charts=False)
-    start_ns, end_ns = report.period
-    days = dict.fromkeys(local_time(time_ns, TimeForm.DATE) for time_ns in (start_ns, end_ns - 1))
-    headers = {"Content-Disposition": f"attachment; filename=gpu-use-{'-to-'.join(days)}.csv"}
-    text = csv_tables.marked_for_excel(csv_tables.report_csv(report), report.prices.currency)
-    return Response(text, 200, headers, "text/csv")
+    return csv_file("gpu-use", report.period, csv_tables.report_csv(report), report.prices.currency)
 
 
 def _quick_parts(queries: QueryService) -> dict[str, Part]:

@@ -15,7 +15,7 @@ from tests.web.client import GIB, client_of, get, serve
 from tests.web.marked_fleet import MARK, OWNER, write_marked_fleet
 
 JOB_ID = OWNER["job_id"]
-JOB_ROUTES = {"/jobs", "/job", "/api/v1/jobs", "/api/v1/job/<name>"}
+JOB_ROUTES = {"/jobs", "/jobs.csv", "/job", "/api/v1/jobs", "/api/v1/job/<name>"}
 # The parameters without which a route shows nothing. A new route must answer 200 with these.
 REQUIRED = {"/host": "name=node1", "/board": "uuid=GPU-1", "/job": f"id={JOB_ID}"}
 VARIANTS = (

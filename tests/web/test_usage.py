@@ -41,9 +41,9 @@ def test_no_route_ignores_an_unknown_parameter(history):
     for route in client.application.url_map.iter_rules():
         if not route.rule.startswith("/static"):
             path = re.sub("<.*>", "77", route.rule)
-            reply = client.get(f"{path}?{REQUIRED.get(path[1:], '')}&account=bio")
+            reply = client.get(f"{path}?{REQUIRED.get(path[1:], '')}&acount=bio")
             assert reply.status_code == 400, path
-            assert "no parameter 'account'" in html.unescape(reply.text), path
+            assert "no parameter 'acount'" in html.unescape(reply.text), path
 
 
 @pytest.mark.parametrize("path", pages.PAGES)

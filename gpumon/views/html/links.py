@@ -1,5 +1,6 @@
 """Links between the served pages."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -33,6 +34,9 @@ class Address(NamedTuple):
         kept = (item for item in self.query if item[0] not in changes)
         new = ((name, str(value)) for name, value in changes.items() if value is not None)
         return self._replace(query=(*kept, *new))
+
+    def with_all(self, name: str, values: Iterable[str]) -> "Address":
+        return self._replace(query=(*self.query, *((name, value) for value in values)))
 
     def at(self, path: str) -> "Address":
         return self._replace(path=path)

@@ -9,6 +9,7 @@ from markupsafe import Markup
 from gpumon import __version__
 from gpumon.model.points import printable
 from gpumon.views.html.command_links import with_links
+from gpumon.views.html.jobs import verdict_choices
 from gpumon.views.html.links import Address
 from gpumon.views.html.navigation import MAX_ROWS, field_time, nearby_links
 
@@ -51,6 +52,7 @@ _served.globals |= {
     "this_page": _here.get,
     "field_time": field_time,
     "nearby_links": nearby_links,
+    "verdict_choices": verdict_choices,
     "MAX_ROWS": MAX_ROWS,
 }
 

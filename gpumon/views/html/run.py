@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 from gpumon.jobs.gpu_trace import GpuTrace
 from gpumon.jobs.summary import RunSummary
 from gpumon.jobs.timeline import none_if_nan
-from gpumon.model.formats import GIB, counted, duration, energy, gib, percent
+from gpumon.model.formats import GIB, amount, counted, duration, energy, gib, percent, share
 from gpumon.model.gpus import gpu_names
-from gpumon.model.periods import SECOND, Period
+from gpumon.model.periods import HOUR_SECONDS, SECOND
 from gpumon.views import job_wording
 from gpumon.views.comparison import compare
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
 from gpumon.views.html.flame_graph import flame_graph
-from gpumon.views.html.links import Link, host_address
 from gpumon.views.html.page import Figure, render
 from gpumon.views.job_sections import detail_sections
 
@@ -40,23 +39,17 @@ _CHARTS = (
 )
 
 
+class _Scales(NamedTuple):
+    """What the charts of compared jobs have in common."""
+
+    seconds: float
+    tops: dict[str, float]  # by the chart's title
+
+
 def run_page(summary: RunSummary) -> str:
     """Returns a self-contained page."""
     job = run_values(summary)
     return render("run.html", title=job["title"], subtitle=job["subtitle"], job=job)
-
-
-def served_job_values(summary: RunSummary) -> dict[str, Any]:
-    """Returns the values for a job's page in `gpumon serve`, which also links to its hosts."""
-    run, job = summary.run, run_values(summary)
-    period = Period(run.start_ns, run.start_ns + round(run.duration_seconds * SECOND))
-    return {
-        "title": job["title"],
-        "subtitle": job["subtitle"],
-        "job": job,
-        "hosts": [Link(name, host_address(name).during(period)) for name in run.host.split(",")],
-        "is_final": not run.is_running,
-    }
 
 
 def comparison_page(jobs: Sequence[RunSummary]) -> str:
@@ -69,18 +62,20 @@ def comparison_values(jobs: Sequence[RunSummary]) -> dict[str, Any]:
     tables, shown = [[comparison.header, *comparison.rows]], comparison.jobs
     if len(jobs) > MOST_SIDE_BY_SIDE:
         tables, shown = comparison.turned(), []
+    scales = _shared_scales(shown)
     return {
         "title": counted(len(jobs), "job"),
         "subtitle": "The oldest comes first.",
         "tables": tables,
         "footer": comparison.footer,
-        "jobs": [*map(run_values, shown)],
+        "jobs": [run_values(job, scales) for job in shown],
     }
 
 
-def run_values(summary: RunSummary) -> dict[str, Any]:
+def run_values(summary: RunSummary, scales: _Scales | None = None) -> dict[str, Any]:
     run = summary.run
     return dict(  # noqa: C408
+        id=run.id,
         title=run.name or run.command,
         subtitle=f"{job_wording.run_details(run)}. It {job_wording.how_it_ended(run)}.",
         figures=list(_figures(summary)),
@@ -90,7 +85,7 @@ def run_values(summary: RunSummary) -> dict[str, Any]:
         header=job_wording.GPU_HEADER,
         rows=job_wording.gpu_rows(summary),
         total=job_wording.total_row(summary),
-        drawing=_drawing(summary) if summary.gpus else None,
+        drawing=_drawing(summary, scales) if summary.gpus else None,
     )
 
 
@@ -98,6 +93,10 @@ def _figures(summary: RunSummary) -> Iterator[Figure]:
     total, count = summary.total, len(summary.gpus)
     on_gpus = f"on {counted(count, 'GPU')}" if count else ""
     yield Figure("Time", duration(summary.run.duration_seconds), on_gpus)
+    if total.held_seconds and total.idle_seconds is not None:
+        held, idle = total.held_seconds / HOUR_SECONDS, total.idle_seconds / HOUR_SECONDS
+        detail = f"of {amount(held)} held, or {share(100 * idle / held)}"
+        yield Figure("Idle GPU-hours", amount(idle, held), detail)
     if total.utilization_percent is not None:
         spread = f"{total.utilization_p10_percent:.0f} to {total.utilization_p90_percent:.0f}%"
         yield Figure("Utilization", percent(total.utilization_percent), f"mostly {spread}")
@@ -110,24 +109,43 @@ def _figures(summary: RunSummary) -> Iterator[Figure]:
         yield Figure("Cost", summary.prices.money(total.cost), str(summary.prices))
 
 
-def _drawing(summary: RunSummary) -> Drawing:
-    run, gpus = summary.run, [gpu for gpu, _ in summary.gpus]
-    start = run.start_ns / SECOND
+def _shared_scales(jobs: Sequence[RunSummary]) -> _Scales:
+    tops: dict[str, float] = {}
+    for chart in (chart for job in jobs if job.gpus for chart in _charts(job)):
+        values = (value for line in chart.lines for _, value in line.points if value is not None)
+        tops[chart.title] = max([tops.get(chart.title, chart.top or 0), *values])
+    return _Scales(max((_end(job) - job.run.start_ns / SECOND for job in jobs), default=0), tops)
+
+
+def _end(summary: RunSummary) -> float:
+    """A fault can come just after the job's last sample."""
+    faults = (finding.time_ns for finding in summary.verdict.findings if finding.time_ns)
+    return max([summary.run.period.end_ns, *faults]) / SECOND
+
+
+def _charts(summary: RunSummary) -> Iterator[Chart]:
+    start, gpus = summary.run.start_ns / SECOND, [gpu for gpu, _ in summary.gpus]
 
     def line(label: str, gpu: GpuTrace, name: str, scale: float) -> Line:
         middles = ((start + (b.first + b.last) / 2, b) for b in gpu.timeline.buckets)
         return Line(label, [(at, none_if_nan(bucket.mean(name) / scale)) for at, bucket in middles])
 
     longest = max(gpus, key=lambda gpu: gpu.total.seconds)
-    charts = []
     for title, unit, name, scale, top in _CHARTS:
         lines = [line(gpu_names([trace.gpu]), trace, name, scale) for trace in gpus]
         if name == "cpu_percent":
             lines = [line("CPU", longest, name, scale)]
-        charts.append(Chart(title, unit, lines, top))
-    faults = [(f.time_ns / SECOND, f.heading) for f in summary.verdict.findings if f.time_ns]
-    end = max([start + run.duration_seconds, *(at for at, _ in faults)])
-    marks = [Mark(at, heading, "bad") for at, heading in faults]
+        yield Chart(title, unit, lines, top)
+
+
+def _drawing(summary: RunSummary, scales: _Scales | None) -> Drawing:
+    start, end, charts = summary.run.start_ns / SECOND, _end(summary), list(_charts(summary))
+    if scales:
+        end = max(end, start + scales.seconds)
+        charts = [chart._replace(top=scales.tops[chart.title]) for chart in charts]
+    marks = [
+        Mark(f.time_ns / SECOND, f.heading, "bad") for f in summary.verdict.findings if f.time_ns
+    ]
     # Two samples in neighbouring buckets can be almost two widths apart, and that is no gap.
-    step = 1.5 * max(gpu.timeline.width for gpu in gpus)
+    step = 1.5 * max(gpu.timeline.width for gpu, _ in summary.gpus)
     return time_charts(charts, start, end, marks, step)

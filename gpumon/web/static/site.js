@@ -83,6 +83,7 @@ function show(page) {
     if (!isInUse(part) && part.innerHTML !== fresh.innerHTML) replace(part, fresh);
   }
   document.title = page.title;
+  showTicks();
   Object.assign(main.dataset, page.querySelector("main").dataset);
 }
 
@@ -198,6 +199,41 @@ document.addEventListener("input", ({ target }) => {
   for (const name of others ?? []) target.form.elements[name].value = "";
 });
 
+// The ticked jobs are kept in the address, so that they outlast a sort, a filter and Back.
+function withTicks(parameters) {
+  parameters.delete("id");
+  for (const box of document.querySelectorAll("#compare :checked")) parameters.append("id", box.value);
+}
+
+function showTicks() {
+  const form = document.getElementById("compare");
+  if (!form?.querySelector("button")) return;
+  const count = form.querySelectorAll(":checked").length;
+  for (const box of form.querySelectorAll("[type=checkbox]")) {
+    box.disabled = !box.checked && count >= form.dataset.most;
+  }
+  const hint = count < 2 ? `Tick 2 to ${form.dataset.most} jobs.` : `${count} jobs are ticked.`;
+  form.querySelector("[role=status]").textContent = hint;
+}
+
+document.addEventListener("change", ({ target }) => {
+  if (!target.closest("#compare")) return;
+  const ticked = (href) => {
+    const address = new URL(href);
+    withTicks(address.searchParams);
+    return address;
+  };
+  for (const link of main.querySelectorAll('a[href="jobs"], a[href^="jobs?"]')) {
+    link.setAttribute("href", `jobs${ticked(link.href).search}`);
+  }
+  history.replaceState(null, "", `jobs${ticked(location.href).search}`);
+  showTicks();
+});
+
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.id === "filters" && document.getElementById("compare")) withTicks(formData);
+});
+
 // The CSV file follows the fields as they are now, and counts its period from the page's time.
 function updateCsvLink() {
   const link = document.getElementById("csv");
@@ -249,6 +285,7 @@ document.addEventListener("keydown", (event) => {
 // Startup
 
 document.documentElement.classList.add("has-script");
+showTicks();
 document.addEventListener("visibilitychange", () => main.dataset.refresh && refresh());
 // After Back, a browser may show the page as it was left: with old data, and with the next filter.
 addEventListener("pageshow", ({ persisted }) => {
