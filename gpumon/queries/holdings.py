@@ -32,12 +32,12 @@ def holdings_by_step(plan: RollupPlan, host: Reader, step_ns: int) -> list[Holdi
     """Gives an owner each whole step in which it held the GPU at some time."""
     wanted = {name: Reduce("sum", name) for name in _AMOUNTS}
     steps = plan.reduce(host, PROCESS, wanted, _tags(host), step_ns)
-    found = (
-        _holding(step, step.time_ns, step.time_ns + step_ns)
+    start_ns, end_ns = plan.period
+    return [
+        _holding(step, max(step.time_ns, start_ns), min(step.time_ns + step_ns, end_ns))
         for step in steps
         if is_booked(step.fields.get("held_seconds"))
-    )
-    return list(_within(found, plan.period))
+    ]
 
 
 def exact_holdings(host: Reader, period: Period, step_ns: int, interval: float) -> list[Holding]:
@@ -86,12 +86,13 @@ def _placed(entries: Sequence[Point], reach_ns: int) -> Iterator[Holding]:
 
 
 def _within(holdings: Iterable[Holding], period: Period) -> Iterator[Holding]:
-    """Cuts each holding to the period. Its amounts stay those of the whole entry or step."""
+    """Cuts each holding to the period. It keeps the same share of its amounts."""
     for each in holdings:
         start_ns, end_ns = each.period
         cut = Period(max(start_ns, period.start_ns), min(end_ns, period.end_ns))
         if cut.seconds > 0:
-            yield each._replace(period=cut)
+            share, idle = cut.seconds / each.period.seconds, each.idle_seconds
+            yield Holding(each.tags, cut, share * each.held_seconds, idle and share * idle)
 
 
 def _touch(first: Holding, second: Holding) -> bool:

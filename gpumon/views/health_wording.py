@@ -4,6 +4,7 @@ from gpumon.model.periods import SECOND, TimeForm, local_time
 from gpumon.model.points import Fields
 from gpumon.model.states import Health, word
 from gpumon.queries.board import BoardReport
+from gpumon.queries.events import FaultRecord
 from gpumon.queries.fleet import NO_REASON
 from gpumon.queries.recommendation import RECENT_DAYS, Ground, Recommendation
 
@@ -42,6 +43,20 @@ def drain_phrase(gpu: Fields) -> str:
     since = local_time(round(gpu["drained_since_seconds"] * SECOND), TimeForm.DATE_MINUTE)
     by = f" by {gpu['drained_by']}" if "drained_by" in gpu else ""
     return f"drained{by} since {since}: {gpu.get('drained_reason', NO_REASON)}"
+
+
+def holder_sentence(fault: FaultRecord, time_ns: int) -> str:
+    """Says who held the GPU at one of the fault's times, or nothing if that is not stored."""
+    if time_ns in fault.holders:
+        return f"Held by {fault.holders[time_ns]}."
+    return "No one held the GPU." if fault.job_ids.get(time_ns) == [] else ""
+
+
+def last_holder_sentence(fault: FaultRecord) -> str:
+    """For a row that stands for all of a fault's times, whose holders may differ."""
+    sentence = holder_sentence(fault, fault.times_ns[-1])
+    is_repeated = sentence and fault.times_ns[1:]
+    return f"The last time: {sentence[0].lower()}{sentence[1:]}" if is_repeated else sentence
 
 
 def recommendation_reason(report: BoardReport, recommendation: Recommendation) -> str:

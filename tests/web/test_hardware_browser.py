@@ -82,7 +82,7 @@ def test_an_empty_period_keeps_its_navigation(visit, troubled):
 def test_health_leads_to_every_event_and_every_board_with_no_script(visit, troubled, screen):
     page = visit(troubled, "/health", screen, java_script_enabled=False)
     assert "Xid 79" in look_at(page, f"troubled-health-{screen}")
-    expect(page.locator("#changes tbody tr")).to_have_count(50)
+    expect(page.locator("#changes tbody tr")).to_have_count(20)
     click(page, "Show all")
     expect(page.locator("#changes tbody tr")).to_have_count(131)
     page.get_by_label("Events with").fill("speech")

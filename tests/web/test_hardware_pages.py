@@ -48,6 +48,7 @@ def test_the_band_changes_hands_at_the_right_second(store):
     for start, end in ((970, 1030), (800, 1200)):
         band = band_of(values_of(store, at(start), at(end)))
         assert band == [("vision", start, 1000), ("speech", 1000, end)]
+    assert [row[5] for row in values_of(store, at(970), at(1030))["held_periods"]] == ["30 s"] * 2
     band = band_of(values_of(store, at(0), at(7200)))
     assert band == [("vision", 697, 1000), ("speech", 1000, 1297)]
 
@@ -71,6 +72,15 @@ def test_each_fault_has_its_own_holder_and_time_in_its_row_and_its_pin(store):
         ("34", "GPU 0: Xid 31. Held by vision (train)."),
         ("46", "GPU 0: Xid 31. Held by speech (train)."),
     ]
+
+
+def test_a_report_names_the_holders_too(gpumon, tmp_path):
+    write_change_of_hands(store := Store(tmp_path), time.time_ns() // SECOND * SECOND - HOUR)
+    last = "The last time: held by speech (train)."
+    assert last in gpumon("report", *store.arguments).stdout
+    page = text_of(client_of(store).get("/usage"))
+    assert last in page
+    assert "Xid 31. Held by vision (train)." in page
 
 
 def test_merged_pins_have_a_line_at_each_event(store):

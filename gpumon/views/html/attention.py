@@ -12,7 +12,7 @@ from gpumon.queries.fleet import HostNow
 from gpumon.views.availability_text import unlisted_text
 from gpumon.views.fleet_text import NO_DAEMON, unknown_health_reasons
 from gpumon.views.health_wording import as_sentence, drain_phrase, health_phrase
-from gpumon.views.html.links import host_address, owner_address
+from gpumon.views.html.links import Address, board_address, host_address, owner_address
 from gpumon.views.html.page import Level
 
 LEVEL_ORDER: tuple[Level, ...] = ("bad", "warn", "info")
@@ -28,6 +28,11 @@ class Attention(NamedTuple):
     text: str
     page: str
     lacks_daemon: bool = False  # the Fleet page gives this a place of its own
+
+    @property
+    def address(self) -> Address:
+        """The Health page says no more than this entry, so the host's page takes its place."""
+        return host_address(self.host) if self.page == "health" else Address.parse(self.page)
 
 
 def needing_attention(hosts: Sequence[HostNow], now_ns: int) -> list[Attention]:
@@ -49,7 +54,8 @@ def _problems_of(host: HostNow, now_ns: int) -> Iterator[Attention]:
             f"GPU {gpu.tags.get('gpu')} of {host.name} is drained",
             drain_phrase(gpu.fields),
         )
-        yield Attention("info", host.name, None, title, f"It is {phrase}", "health")
+        page = str(board_address(gpu.tags.get("uuid")) or "health")
+        yield Attention("info", host.name, None, title, f"It is {phrase}", page)
     for gpu in (gpu for gpu in host.gpus if gpu.has_unlisted_use):
         title = f"GPU {gpu.tags.get('gpu')} of {host.name} is in use with no process"
         text = as_sentence(unlisted_text(gpu).rstrip("."))

@@ -10,6 +10,7 @@ from gpumon.queries import events
 from gpumon.queries.events import FaultRecord
 from gpumon.queries.health import MAX_EVENTS, ProblemEvents
 from gpumon.queries.job_rows import dated_id
+from gpumon.views.health_wording import holder_sentence
 from gpumon.views.html.links import Address, Link, board_address, host_address, job_address
 
 SHOWN_AROUND_NS = 15 * MINUTE
@@ -62,13 +63,6 @@ def change_rows(changes: Sequence[Point]) -> list[Row]:
             where = Link(f"{host}, job {job}", job_address(dated_id(job, event.time_ns)))
         rows.append([time, where, what])
     return rows
-
-
-def holder_sentence(fault: FaultRecord, time_ns: int) -> str:
-    """Says who held the GPU at one of the fault's times, or nothing if that is not stored."""
-    if time_ns in fault.holders:
-        return f"Held by {fault.holders[time_ns]}."
-    return "No one held the GPU." if fault.job_ids.get(time_ns) == [] else ""
 
 
 def _by_holder(fault: FaultRecord) -> Iterator[list[int]]:

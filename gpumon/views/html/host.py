@@ -12,8 +12,9 @@ from gpumon.model.points import Point
 from gpumon.queries import events
 from gpumon.queries.holdings import Holding, joined
 from gpumon.queries.host import PORT_FIELDS, HostPast
+from gpumon.views.health_wording import holder_sentence
 from gpumon.views.html.charts import COLUMNS, Chart, Drawing, Line, Mark, time_charts
-from gpumon.views.html.event_rows import event_tables, holder_sentence
+from gpumon.views.html.event_rows import event_tables
 from gpumon.views.html.fleet import by_numbers
 from gpumon.views.html.holder_bands import holder_bands, job_text
 from gpumon.views.html.links import Link, host_address, owner_address

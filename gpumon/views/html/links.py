@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from typing import NamedTuple
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from gpumon.jobs.identity import PROGRAM, job_key
 from gpumon.model.periods import SECOND, Period, url_time
@@ -22,6 +22,11 @@ class Address(NamedTuple):
     def __str__(self) -> str:
         query = urlencode(self.query, safe=":,")
         return (self.path or "./") + (f"?{query}" if query else "")
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        path, _, query = text.partition("?")
+        return cls(path, tuple(parse_qsl(query)))
 
     def get(self, name: str) -> str:
         return dict(self.query).get(name, "")

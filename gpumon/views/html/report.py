@@ -20,6 +20,7 @@ from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.report import Report
 from gpumon.queries.report_charts import ChartData
 from gpumon.views import report_text
+from gpumon.views.health_wording import holder_sentence, last_holder_sentence
 from gpumon.views.html.budgets import budgets_block
 from gpumon.views.html.causes import cause_values
 from gpumon.views.html.charts import Chart, Drawing, Line, Mark, time_charts
@@ -134,7 +135,7 @@ def _marks(report: Report) -> list[Mark]:
     marks = [
         Mark(
             t / SECOND,
-            f"{report_text.fault_place(f)}: {f.message}",
+            f"{report_text.fault_place(f)}: {f.message} {holder_sentence(f, t)}".rstrip(),
             "bad" if f.is_grave else "warn",
         )
         for f in report.faults
@@ -150,7 +151,8 @@ def _marks(report: Report) -> list[Mark]:
 
 def fault_cells(fault: FaultRecord) -> list[str]:
     first, last = local_time(fault.times_ns[0]), local_time(fault.times_ns[-1])
-    return [report_text.fault_place(fault), fault.message, f"{len(fault.times_ns):,}", first, last]
+    what = f"{fault.message} {last_holder_sentence(fault)}".rstrip()
+    return [report_text.fault_place(fault), what, f"{len(fault.times_ns):,}", first, last]
 
 
 def _run_cells(run: RunRecord) -> list[str | None]:

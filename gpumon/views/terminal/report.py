@@ -7,8 +7,10 @@ from rich.padding import Padding
 from rich.text import Text
 
 from gpumon.model.periods import local_time
+from gpumon.model.points import printable
 from gpumon.model.states import Health
 from gpumon.queries.report import POINTS_MISSING, Report
+from gpumon.views.health_wording import last_holder_sentence
 from gpumon.views.period_text import period_text
 from gpumon.views.report_text import (
     board_place,
@@ -74,6 +76,8 @@ def _sections(
             when = f"{count:,} times, last {when}"
         yield Text(f"  {fault_place(fault)}, {when}")
         yield _indented(Text(fault.message, "red" if fault.is_grave else "yellow"))
+        if holders := last_holder_sentence(fault):
+            yield _indented(Text(printable(holders)))
     yield from _unlisted_count(len(report.faults))
     if report.runs:
         yield Text("\nRuns", "bold")
