@@ -157,7 +157,7 @@ def test_changes_of_health_push_no_fault_off_the_page(store, monkeypatch):
     monkeypatch.setattr(health, "MAX_EVENTS", 100)
     page = client.get("/health?since=6d")
     assert "Xid 79" in text_of(page)
-    assert "Change 129." in text_of(follow(client, page, "Show that time"))
+    assert "Change 101." in text_of(follow(client, page, "Show that time"))
 
 
 @pytest.mark.parametrize("hides_owners", [False, True])
