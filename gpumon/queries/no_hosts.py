@@ -10,4 +10,9 @@ from gpumon.storage.reader import Reader
 def why_no_hosts(reader: Reader, now_ns: int, memory_ns: int = SILENT_MEMORY_NS) -> str:
     if read_fleet(reader, now_ns, memory_ns) and not read_expected_fleet(reader, now_ns, memory_ns):
         return f"Only retired hosts have written to {reader.place}. A new sample brings one back."
-    return why_empty(reader, Period(max(0, now_ns - memory_ns), now_ns))
+    if reader.extent(period := Period(max(0, now_ns - memory_ns), now_ns)):
+        return (
+            f"No daemon writes to {reader.place}, so it is not known which GPUs are free. It has"
+            " only earlier readings, such as those of a run. Start gpumon record."
+        )
+    return why_empty(reader, period)

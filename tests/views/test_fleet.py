@@ -51,8 +51,8 @@ HOST = host_now("node1", NOW, POINTS)
 
 
 def tiles(host, now_ns=NOW, **wanted):
-    cards = fleet_values([host], now_ns, FleetFilter(**wanted))["cards"]
-    return [tile for card in cards for tile in card.tiles]
+    groups = fleet_values([host], now_ns, FleetFilter(**wanted))["groups"]
+    return [tile for cards in groups.values() for card in cards for tile in card.tiles]
 
 
 def numbers(text):
@@ -82,7 +82,7 @@ def test_every_view_counts_two_free_gpus():
     page = fleet_values([HOST], NOW, FleetFilter())
     assert numbers(page["title"]) == [2]
     assert page["figures"][0].value == "2"
-    assert numbers(page["cards"][0].summary)[:2] == [2, 5]
+    assert numbers(page["groups"][""][0].summary)[:2] == [2, 5]
     assert numbers(top.summary([HOST], False).plain)[:2] == [5, 2]
     assert host_columns([Place(HOST)], 0, 80)[1].text_of(Place(HOST))[0] == "2"
     assert numbers(too_few_free_text(HOST, 3))[:3] == [2, 5, 3]
@@ -93,7 +93,7 @@ def test_every_view_counts_two_free_gpus():
 def test_every_view_counts_free_instances_apart_and_in_the_same_words():
     page, text = fleet_values([HOST], NOW, FleetFilter()), free_instances_text(HOST.gpus)
     assert text in page["subtitle"]
-    assert text in page["cards"][0].summary
+    assert text in page["groups"][""][0].summary
     assert text in top.summary([HOST], False).plain
     assert text in too_few_free_text(HOST, 3)
 
@@ -106,15 +106,22 @@ def test_the_pages_figures_add_up_to_the_number_of_gpus():
 @pytest.mark.parametrize(
     ("wanted", "shown"),
     [
-        ({"only_free": True}, ["0", "2:1", "2:2", "2:3", "3"]),
-        ({"only_free": True, "free_gib": 11}, ["0", "3"]),
+        ({"only_free": True}, ["2:1", "2:2", "2:3", "3", "0"]),
+        ({"only_free": True, "free_gib": 11}, ["3", "0"]),
         ({"only_free": True, "model": "MIG 1g.10gb"}, ["2:1", "2:2", "2:3"]),
-        ({"free_gib": 11}, ["0", "1", "3"]),
-        ({"model": "H100"}, ["0", "1", "3", "4"]),
+        ({"free_gib": 11}, ["3", "0", "1"]),
+        ({"model": "H100"}, ["3", "0", "1", "4"]),
     ],
 )
 def test_the_pages_filter(wanted, shown):
     assert [tile.device.number for tile in tiles(HOST, **wanted)] == shown
+
+
+def test_top_names_an_amount_of_free_memory_that_a_request_would_get():
+    memory = {"memory_total_bytes": 24 * 2**30, "memory_used_bytes": int(1.04 * 2**30)}
+    host = host_now("node1", NOW, [empty_gpu(0, GpuState.FREE).with_fields(memory)])
+    assert "GPU 0 has only 22.9 GiB free" in too_few_free_text(host, 1, Requirements(None, 23))
+    assert free_gpus(host.gpus, Requirements(None, 22.9))
 
 
 def test_requirements_narrow_the_free_gpus():

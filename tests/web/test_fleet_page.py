@@ -61,6 +61,8 @@ def test_every_store_shows_drains_claims_waits_and_ports(store):
 
 
 def test_without_a_daemon_every_store_says_why_nothing_is_free(store):
+    store.write([gpu(time.time_ns() - 5 * MINUTE)])
+    assert "No daemon writes to the store" in client_of(store).get("/").text
     store.write([gpu(time.time_ns(), processes=0, memory_used_bytes=0, memory_total_bytes=GIB)])
     for path in ("/", "/?free=1"):
         page = client_of(store).get(path).text
@@ -74,6 +76,23 @@ def test_a_dead_host_whose_clock_was_ahead_is_not_on_offer(store):
     page = client_of(store).get("/?free=1").text
     assert "node1 may be down: its clock is ahead" in page
     assert 'class="tile' not in page
+
+
+def test_a_live_host_whose_clock_is_ahead_is_shown_once_a_sample_has_arrived(
+    visit, gpumon, tmp_path
+):
+    store = Store(tmp_path)
+
+    def write():
+        time_ns = time.time_ns() + 20 * MINUTE + 50 * SECOND
+        store.write([board(time_ns, 0), agent(time_ns)])
+
+    write()
+    page = visit(serve(gpumon, *store.arguments), screen="phone")
+    assert "may be down" in look_at(page, "clock-ahead")
+    write()
+    expect(page.locator("h1")).to_have_text("1 free")
+    expect(page.locator(".note h3")).to_contain_text("The clock of node1 is 20m ahead")
 
 
 @pytest.mark.parametrize("copies", [1, 20], ids=["large", "small"])
@@ -138,16 +157,14 @@ def test_every_form_stays_after_a_refused_value_and_is_not_restored(tmp_path):
     for path, page in PAGES.items():
         subject = {"host": "name=node1", "board": "uuid=GPU-2", "job": "id=77"}.get(path, "")
         text, tag = client.get(f"/{path}?{subject}").text, r'<form[^>]*class="filters[^>]*>'
-        assert path == "job" or all(
-            'autocomplete="off"' in form for form in re.findall(tag, text)
-        ), path
+        assert all('autocomplete="off"' in form for form in re.findall(tag, text)), path
         forms = re.findall(tag, text.partition('id="content"')[0])
         for name in {"free_gib", "since", "sort", "every", "where"} & {*page.parameters}:
             reply = client.get(f"/{path}?{subject}&{name}=-x")
             assert all(form in reply.text for form in forms), (path, name)
             if reply.status_code == 400:
                 assert f'<a href="{path or "./"}{"?" * bool(subject)}{subject}">Open' in reply.text
-    for path in ("/board?find=gone",):
+    for path in ("/board?find=gone", "/job?id=77&other=gone"):
         assert 'value="gone"' in client.get(path).text, path
     assert "MIG 1g.10gb</option>" in client.get("/?free_gib=20000").text
 
