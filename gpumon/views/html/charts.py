@@ -1,7 +1,8 @@
 """Lays out line charts on one time axis, for the template charts.html.
 
-Times are seconds since 1970, shown in local time. Lines with the same label share a colour and a
-legend entry. Up to 16 lines look different. A line or a chart without values is left out.
+Times are seconds since 1970, shown in local time. Lines with the same label share a look and a
+legend entry. Up to 8 lines differ in both colour and dashes, and up to 64 in one of them. A line or
+a chart without values is left out.
 """
 
 import json
@@ -13,14 +14,16 @@ from typing import NamedTuple
 
 from gpumon.model.formats import short_number
 from gpumon.views.html.page import Level
-from gpumon.views.html.time_axis import TimeAxis, clock_text, ticks, zones
+from gpumon.views.html.time_axis import TimeAxis, clock_text, crowded_sizes, ticks, zones
 
 COLUMNS = 500  # denser values are averaged, which bounds the size of the page
 GAP_STEPS = 1.75  # values further apart than this many steps are not joined
 MAX_LISTED_MARKS, MAX_ENTRIES_OF_PIN = 20, 4
 _HEIGHT = 130
 _MARK_SPACING = 0.018  # marks closer than this share of the width get one number
-_COLOURS = ("#2f6fde", "#e8820c", "#1d9e6b", "#d6455d", "#8e5fd3", "#19a7c4", "#a88b17", "#7a8699")
+# Each has a contrast of 3:1 on both the light and the dark background.
+_COLOURS = ("#2f6fde", "#d47200", "#1d9e6b", "#d6455d", "#8e5fd3", "#1596b0", "#a88b17", "#7a8699")
+_DASHES = (None, "8 4", "1 4", "10 4 1 4", "4 4", "18 5", "9 4 1 4 1 4", "1 3 1 8")
 _SEVERITY: tuple[Level, ...] = ("good", "info", "warn", "bad")
 
 Values = list[tuple[float, float]]
@@ -66,6 +69,12 @@ class LineStyle(NamedTuple):
     dashes: str | None
 
 
+class Tick(NamedTuple):
+    x: str
+    label: str
+    crowded_sizes: list[str]  # a chart of these sizes leaves the label out
+
+
 class SvgPath(NamedTuple):
     label: str
     style: str
@@ -101,7 +110,7 @@ class Pin(NamedTuple):
 class Drawing(NamedTuple):
     plots: list[Plot]
     line_styles: dict[str, LineStyle]  # by label
-    ticks: list[tuple[str, str]]  # the x and the label of each tick
+    ticks: list[Tick]
     pins: list[Pin]
     zones: str
     axis: TimeAxis
@@ -130,13 +139,22 @@ def time_charts(
     return Drawing(
         plots,
         {label: _line_style(number) for number, label in enumerate(labels)},
-        [(axis.x(moment), label) for moment, label in ticks(axis)],
+        _ticks(axis),
         [_pin(group, axis) for group in groups],
         zones(axis),
         axis,
         max(step or 0, (axis.end - axis.start) / COLUMNS),
         bands,
     )
+
+
+def _ticks(axis: TimeAxis) -> list[Tick]:
+    labels = ticks(axis)
+    crowded = crowded_sizes([(axis.share(moment), text) for moment, text in labels])
+    return [
+        Tick(axis.x(moment), text, sizes)
+        for (moment, text), sizes in zip(labels, crowded, strict=True)
+    ]
 
 
 def _plot(chart: Chart, axis: TimeAxis, step: float | None) -> Plot | None:
@@ -168,7 +186,7 @@ def _paths(label: str, segments: list[Values], axis: TimeAxis, top: float) -> li
 
 def _line_style(number: int) -> LineStyle:
     cycle, colour = divmod(number, len(_COLOURS))
-    return LineStyle(_COLOURS[colour], (None, "5 4", "1 4")[cycle % 3])
+    return LineStyle(_COLOURS[colour], _DASHES[(colour + cycle) % len(_DASHES)])
 
 
 def _segments(line: Line, axis: TimeAxis, step: float | None) -> list[Values]:

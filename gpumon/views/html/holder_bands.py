@@ -1,5 +1,6 @@
 """The bands above a host's charts, which show who held each GPU when, and when it was slowed."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -20,7 +21,7 @@ _THROTTLE_STYLES = (
     ("slowed", "slowed by the hardware"),
     ("capped", "at its power limit"),
 )
-_OWNER_STYLE_COUNT = 8
+_OWNER_STYLE_COUNT = 12  # as in site.css
 
 
 def holder_bands(history: HostPast) -> list[Band]:
@@ -46,19 +47,23 @@ def _holder_spans(history: HostPast) -> Iterator[tuple[str | None, BandSpan]]:
     for each in history.holdings:
         starts[each.tag("gpu")].setdefault(each.period.start_ns, []).append(each)
         starts[each.tag("gpu")].setdefault(each.period.end_ns, [])
-    users = sorted({each.tag("user") or "" for each in history.holdings})
     for gpu, starting in starts.items():
         holders: list[Holding] = []
         for start_ns, end_ns in pairwise(sorted(starting)):
             holders = [h for h in holders if h.period.end_ns > start_ns] + starting[start_ns]
             if holders and end_ns - start_ns >= MIN_SPAN_SECONDS * SECOND:
-                yield gpu, BandSpan(start_ns / SECOND, end_ns / SECOND, *_look(holders, users))
+                yield gpu, BandSpan(start_ns / SECOND, end_ns / SECOND, *_look(holders))
 
 
-def _look(holders: Sequence[Holding], all_users: Sequence[str]) -> tuple[str, str, str]:
+def _user_style(user: str) -> str:
+    """The colour follows from the name alone, so it is the same on every page and on every day."""
+    return f"owner-{zlib.crc32(user.encode(errors='replace')) % _OWNER_STYLE_COUNT}"
+
+
+def _look(holders: Sequence[Holding]) -> tuple[str, str, str]:
     """Returns the style, the label and the text. Of several users, none is put first."""
     users = sorted({holder.tag("user") or "" for holder in holders})
-    colour = "several" if users[1:] else f"owner-{all_users.index(users[0]) % _OWNER_STYLE_COUNT}"
+    colour = "several" if users[1:] else _user_style(users[0])
     is_idle = all(
         100 * (holder.idle_seconds or 0) >= IDLE_SHARE_PERCENT * holder.held_seconds
         for holder in holders

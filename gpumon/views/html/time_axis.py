@@ -1,7 +1,7 @@
 """The time axis of a chart, with round local times as its ticks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -9,6 +9,9 @@ from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS, TimeForm, epoch_seco
 
 MAX_TICKS = 9
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600)
+# The least width of a chart of each size in style.css, in em. A wider chart has room for all ticks.
+_CHART_WIDTHS = {"small": 7, "medium": 18, "large": 33}
+_CHARACTER_WIDTH = 0.65
 
 
 class TimeAxis(NamedTuple):
@@ -34,6 +37,20 @@ def ticks(axis: TimeAxis) -> list[tuple[float, str]]:
     step = next((s for s in (*_CLOCK_STEPS, DAY_SECONDS // 2) if s >= min_step), None)
     ticks = _clock_ticks(axis, step) if step else _date_ticks(axis, min_step / DAY_SECONDS)
     return [(moment, text) for moment, text in ticks if axis.start <= moment <= axis.end]
+
+
+def crowded_sizes(labels: Sequence[tuple[float, str]]) -> list[list[str]]:
+    """Takes each label with its place from 0 to 1. Returns the sizes that have no room for it."""
+    crowded: list[list[str]] = [[] for _ in labels]
+    for size, width in _CHART_WIDTHS.items():
+        free_from = -math.inf
+        for sizes, (share, text) in zip(crowded, labels, strict=True):
+            middle, half = share * width, _CHARACTER_WIDTH * (len(text) + 1) / 2
+            if free_from <= middle - half and middle + half <= width + 1:
+                free_from = middle + half
+            else:
+                sizes.append(size)
+    return crowded
 
 
 def _clock_ticks(axis: TimeAxis, step: int) -> Iterator[tuple[float, str]]:

@@ -1,10 +1,9 @@
-// Adds refresh, hover and zoom. The pages work without it.
+// Renews the pages and helps with their forms. The pages work without it.
 "use strict";
 
 const TIMEOUT_MS = 70000;
 const LATE_MS = 15000;
-const MIN_DRAG_PIXELS = 8;
-const MIN_ZOOM_SECONDS = 60;
+const CONTROLS = "a, button, input, select, summary, [tabindex]";
 const CAUSES = {
   401: "The password of these pages has changed.",
   403: "gpumon refuses this address.",
@@ -13,8 +12,12 @@ const CAUSES = {
 };
 const main = document.querySelector("main");
 const offline = document.getElementById("offline");
-let timer, drag;
+let timer;
 let needsLogin; // then each further request would make the browser ask for the password
+
+function element(name, text) {
+  return Object.assign(document.createElement(name), { textContent: text });
+}
 
 // Refresh
 
@@ -55,7 +58,7 @@ async function loadPendingParts() {
     link.textContent = "This part is loading.";
     try {
       const fresh = (await fetchPage(link)).getElementById(id);
-      document.getElementById(id).replaceChildren(...fresh.childNodes);
+      replace(document.getElementById(id), fresh);
     } catch (error) {
       if (error.cause === 401) showOfflineWarning(error.cause);
       link.textContent = "This part could not be loaded. Try again.";
@@ -95,102 +98,32 @@ function isInUse(part) {
     Boolean(part.querySelector(":is(input, select, .plot):focus-visible")) ||
     [...part.querySelectorAll("input")].some(isEdited) ||
     [...part.querySelectorAll("option")].some((o) => o.index && o.selected && !o.defaultSelected) ||
-    Boolean(drag && part.contains(drag.plot))
+    Boolean(part.querySelector(".cursor.range"))
   );
 }
 
-// Replaces a part's content, and keeps the keyboard focus and the tables' scroll positions.
+// Replaces a part's content. The keyboard focus, open details and scroll positions stay.
 function replace(part, fresh) {
-  const focusable = () => [...part.querySelectorAll("a, button, [tabindex]")];
-  const tables = () => [...part.querySelectorAll(".table")];
-  const focused = focusable().indexOf(document.activeElement);
-  const scrolled = tables().map((table) => table.scrollLeft);
+  const all = (selector) => [...part.querySelectorAll(selector)];
+  const findFocused = part.contains(document.activeElement) && finder(part, document.activeElement);
+  const opened = all("details").map((details) => details.open);
+  const scrolled = all(".table").map((table) => table.scrollLeft);
   part.replaceChildren(...fresh.childNodes);
-  focusable()[focused]?.focus({ preventScroll: true });
-  tables().forEach((table, number) => (table.scrollLeft = scrolled[number] ?? 0));
+  all("details").forEach((details, number) => (details.open = opened[number] ?? details.open));
+  all(".table").forEach((table, number) => (table.scrollLeft = scrolled[number] ?? 0));
+  if (findFocused) findFocused()?.focus({ preventScroll: true });
 }
 
-// Hover and zoom. A position on the time axis is a fraction from 0 to 1.
-
-function fractionAt(plot, x) {
-  const box = plot.getBoundingClientRect();
-  return Math.min(1, Math.max(0, (x - box.left) / box.width));
-}
-
-function timeAt(plot, fraction) {
-  const { start, end } = plot.closest(".charts").dataset;
-  return Number(start) + fraction * (end - start);
-}
-
-function clearCursor() {
-  document.querySelectorAll(".cursor, .readout").forEach((each) => each.remove());
-}
-
-function drawCursor(plot, from, to = from) {
-  clearCursor();
-  for (const each of plot.closest(".charts").querySelectorAll(".plot")) {
-    const bar = document.createElementNS(each.namespaceURI, "rect");
-    bar.setAttribute("class", from === to ? "cursor" : "cursor range");
-    bar.setAttribute("x", `${100 * Math.min(from, to)}%`);
-    bar.setAttribute("width", from === to ? 1 : `${100 * Math.abs(to - from)}%`);
-    bar.setAttribute("height", "100%");
-    each.append(bar);
-  }
-}
-
-function element(name, text) {
-  return Object.assign(document.createElement(name), { textContent: text });
-}
-
-// Returns a label and a text for each line or band of the plot at this position.
-function readings(plot, fraction) {
-  if (!plot.dataset.lines) return spanTexts(plot, fraction);
-  plot.lines ??= JSON.parse(plot.dataset.lines);
-  const time = timeAt(plot, fraction);
-  const distance = (point) => Math.abs(point[0] - time);
-  return plot.lines.map(([label, points]) => {
-    const near = points.filter((p) => distance(p) <= plot.closest(".charts").dataset.reach);
-    const [nearest] = near.sort((a, b) => distance(a) - distance(b));
-    return [label, nearest ? `${Number(nearest[1].toFixed(1))} ${plot.dataset.unit}` : "no data"];
-  });
-}
-
-function spanTexts(plot, fraction) {
-  const size = (span, name) => parseFloat(span.getAttribute(name)) / 100;
-  const isAtCursor = (span) =>
-    size(span, "x") <= fraction && fraction <= size(span, "x") + size(span, "width");
-  return [...plot.querySelectorAll(".span")]
-    .filter(isAtCursor)
-    .map((span) => [span.dataset.label, span.dataset.text]);
-}
-
-function showValues(plot, fraction) {
-  drawCursor(plot, fraction);
-  plot.fraction = fraction;
-  const form = { dateStyle: "medium", timeStyle: "long", timeZone: main.dataset.zone || undefined };
-  const readout = Object.assign(element("div", ""), { className: "readout", role: "status" });
-  const time = new Date(1000 * timeAt(plot, fraction));
-  readout.append(element("time", time.toLocaleString([], form)));
-  for (const [label, text] of readings(plot, fraction)) {
-    readout.append(element("span", label), element("b", text));
-  }
-  const charts = plot.closest(".charts");
-  charts.append(readout);
-  const [box, around] = [plot, charts].map((each) => each.getBoundingClientRect());
-  const x = box.left - around.left + fraction * box.width;
-  const left = fraction < 0.5 ? x + 12 : x - 12 - readout.offsetWidth;
-  readout.style.left = `${Math.max(0, Math.min(left, around.width - readout.offsetWidth))}px`;
-  readout.style.top = `${box.top - around.top}px`;
-}
-
-function zoom(plot, ...fractions) {
-  const [start, end] = fractions.map((fraction) => timeAt(plot, fraction)).sort((a, b) => a - b);
-  const text = (seconds) => new Date(1000 * seconds).toISOString().replace(/\.\d+/, "");
-  const address = new URL(location.href);
-  address.searchParams.delete("period");
-  address.searchParams.set("since", text(start));
-  address.searchParams.set("until", text(Math.max(end, start + MIN_ZOOM_SECONDS)));
-  location.assign(address);
+// Returns a function that finds a control again in the renewed part, where it may have moved.
+// It looks for the same address and text, then for the same text, and then for the same position.
+function finder(part, control) {
+  const sameText = (each) => each.localName === control.localName && each.textContent === control.textContent;
+  const same = (each) => sameText(each) && each.href === control.href;
+  const sameKind = (each) => each.localName === control.localName;
+  const matching = (test) => [...part.querySelectorAll(CONTROLS)].filter(test);
+  const places = [same, sameText, sameKind].map((test) => [test, matching(test).indexOf(control)]);
+  return () =>
+    places.map(([test, place]) => matching(test)[place]).find(Boolean) ?? matching(Boolean).at(-1);
 }
 
 // A period is given either whole or by its ends, so typing one form empties the other.
@@ -242,45 +175,6 @@ function updateCsvLink() {
   link.search = new URLSearchParams([...fields, ["as_of", new URL(link).searchParams.get("as_of")]]);
 }
 for (const kind of ["input", "click"]) document.addEventListener(kind, updateCsvLink);
-
-document.addEventListener("pointerdown", (event) => {
-  const plot = event.target.closest(".plot");
-  if (!plot) return clearCursor();
-  showValues(plot, fractionAt(plot, event.clientX));
-  if (event.button === 0 && plot.closest(".zoomable")) drag = { plot, x: event.clientX };
-});
-
-document.addEventListener("pointermove", (event) => {
-  const plot = drag?.plot ?? event.target.closest?.(".plot");
-  if (!plot) return clearCursor();
-  const fraction = fractionAt(plot, event.clientX);
-  if (drag && Math.abs(event.clientX - drag.x) >= MIN_DRAG_PIXELS) {
-    drawCursor(plot, fractionAt(plot, drag.x), fraction);
-  } else {
-    showValues(plot, fraction);
-  }
-});
-
-document.addEventListener("pointerup", (event) => {
-  if (drag && Math.abs(event.clientX - drag.x) >= MIN_DRAG_PIXELS) {
-    zoom(drag.plot, fractionAt(drag.plot, drag.x), fractionAt(drag.plot, event.clientX));
-  }
-  drag = null;
-});
-
-document.addEventListener("pointercancel", () => (drag = null));
-
-document.addEventListener("keydown", (event) => {
-  const plot = event.target.closest?.(".plot");
-  const step = { ArrowLeft: -0.01, ArrowRight: 0.01 }[event.key];
-  if (plot && step) {
-    event.preventDefault();
-    showValues(plot, Math.min(1, Math.max(0, (plot.fraction ?? 1) + step)));
-  } else if (event.key === "Escape" || event.key === "Tab") {
-    drag = null;
-    clearCursor();
-  }
-});
 
 // Startup
 
