@@ -51,7 +51,8 @@ def entries(host, time_ns, start_ns, seconds):
     board |= {"demand_known_seconds": seconds, "memory_total_bytes": 80 * 2**30}
     for index in range(GPUS):
         number = host * GPUS + index
-        turn, age_ns = divmod(time_ns - start_ns + number * JOB_NS // (HOSTS * GPUS), JOB_NS)
+        offset_ns = HOUR + number * JOB_NS // (HOSTS * GPUS)
+        turn, age_ns = divmod(time_ns - start_ns + offset_ns, JOB_NS)
         job = turn * HOSTS * GPUS + number
         tags = make_tags({"gpu": index, "uuid": f"GPU-{number:036}", "model": "NVIDIA H100"})
         owner = {"user": f"user{job % USERS}", "command": "python train.py", "job_id": job}
@@ -77,7 +78,7 @@ def daemon_lives(host, start_ns):
     """Returns the samples of each daemon that ran on a host, as pairs of a time and points."""
     restart = 5 * host + 3 if host % 4 == 0 else None
     lives = [[]]
-    for hour in range(HOURS + 1):
+    for hour in range(-1, HOURS + 1):  # the daemons already run when the month begins
         seconds = INTERVAL if hour in (0, HOURS, restart) else 3600
         for offset in range(0, 3600, seconds):
             time_ns = start_ns + hour * HOUR + offset * SECOND
