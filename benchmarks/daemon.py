@@ -20,7 +20,7 @@ DAY = 86_400
 
 
 def cost():
-    """CPU and memory at 1 Hz, 8 GPUs with a process on each, all side by side for 40 s."""
+    """CPU and memory at 1 Hz, 8 GPUs with a process on each, side by side for 40 s and 60 s."""
     with Lab() as lab:
         driver = lab.driver()
         exporter = [Path(sys.executable).with_name("nvitop-exporter"), "--interval=1"]
@@ -31,10 +31,15 @@ def cost():
         }
         for name in ("nvitop", "gpustat", "bare"):
             running[name] = lab.start([sys.executable, "-m", "benchmarks.peers", name], driver)
-        costs = steady_cost(running, 40)
-    for name, (cpu, memory) in costs.items():
-        share = costs["nvitop"][0] / cpu
-        print(f"  {name:24}{cpu:6.2f} ms/s   1/{share:<5.1f} of nvitop   {memory:5.1f} MiB")
+        periods = {
+            "in the jobs' first minute": steady_cost(running, 40),
+            "in their second minute": steady_cost(running, 60, warm_up=20),
+        }
+    for period, costs in periods.items():
+        print(f"  {period}:")
+        for name, (cpu, memory) in costs.items():
+            share = costs["nvitop"][0] / cpu
+            print(f"    {name:24}{cpu:6.2f} ms/s   1/{share:<5.1f} of nvitop   {memory:5.1f} MiB")
 
 
 def driver_time():
