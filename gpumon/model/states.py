@@ -70,7 +70,10 @@ def work_percent(fields: Fields) -> float | None:
 
     Kernel utilization alone is not enough, because a video job may run no kernel at all.
     """
-    busiest = max(filter(None, map(fields.get, WORK_FIELDS)), default=0)
+    busiest = 0
+    for name in WORK_FIELDS:
+        if (percent := fields.get(name)) and percent > busiest:
+            busiest = percent
     return float(busiest) if busiest or "utilization_percent" in fields else None
 
 

@@ -1,11 +1,10 @@
 """Repeats file I/O on a thread of its own, so that the sampler's thread never waits for a disk."""
 
-import contextlib
 import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 
 from gpumon.model.errors import PartErrors
+from gpumon.sampling.wakes import Wakes
 
 CLOSE_SECONDS = 0.3
 
@@ -17,13 +16,13 @@ class Poller:
         self.has_polled = threading.Event()
         self.interval = interval
         self._poll, self._errors = poll, errors
-        self._wakes: SimpleQueue[None] = SimpleQueue()  # waiting on it costs less than on an Event
+        self._wakes = Wakes()
         self._is_stopped = False
         self._thread = threading.Thread(target=self._run, name="gpumon-poller", daemon=True)
         self._thread.start()
 
     def wake(self) -> None:
-        self._wakes.put(None)
+        self._wakes.wake()
 
     def stop(self) -> None:
         """Ends the polling without waiting for it. `poll` itself may call this."""
@@ -42,5 +41,4 @@ class Poller:
                 self._errors.note(getattr(self._poll, "__self__", self), error)
             if not self.has_polled.is_set():
                 self.has_polled.set()
-            with contextlib.suppress(Empty):
-                self._wakes.get(timeout=self.interval)
+            self._wakes.wait(self.interval)

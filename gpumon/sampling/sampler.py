@@ -1,10 +1,8 @@
 """The one polling loop. On each tick it reads the sources and hands their points to sinks."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
-from queue import Empty, SimpleQueue
 from typing import NamedTuple, Protocol
 
 from gpumon.model.catalogue import EVENT
@@ -14,6 +12,7 @@ from gpumon.model.gpus import is_selected
 from gpumon.model.periods import MILLISECOND, SECOND
 from gpumon.model.points import Point
 from gpumon.sampling.schedule import FULL_INTERVAL, Depth, Schedule
+from gpumon.sampling.wakes import Wakes
 
 EVENT_POLL_NS = SECOND
 CLOCK_STEP_NS = SECOND
@@ -102,7 +101,7 @@ class Sampler:
         self._sources = sources
         self._clock = clock or Clock()
         self._lock = threading.Lock()
-        self._wakes: SimpleQueue[None] = SimpleQueue()  # waiting on it costs less than on an Event
+        self._wakes = Wakes()
         self._closed = False
         self._offset_ns = self._clock_offset_ns()
         self._newest_ns = 0
@@ -116,20 +115,20 @@ class Sampler:
             self.subscriptions += (subscription,)
             if self._thread.ident is None:
                 self._thread.start()
-        self._wakes.put(None)
+        self._wakes.wake()
 
     def remove(self, subscription: Subscription, last_sample_timeout: float = 0) -> None:
         """Removes the subscription. With a timeout, its sink first gets a last full sample."""
         if last_sample_timeout:
             subscription.leaving = True
-            self._wakes.put(None)
+            self._wakes.wake()
             subscription.left.wait(last_sample_timeout)
         with self._lock:
             self.subscriptions = tuple(s for s in self.subscriptions if s is not subscription)
 
     def close(self, timeout: float) -> None:
         self._closed = True
-        self._wakes.put(None)
+        self._wakes.wake()
         if self._thread is not threading.current_thread():
             self._thread.join(timeout)
 
@@ -144,8 +143,7 @@ class Sampler:
             source.close()
 
     def _wait(self) -> None:
-        with contextlib.suppress(Empty):
-            self._wakes.get(timeout=self._pause())
+        self._wakes.wait(self._pause())
 
     def _pause(self) -> float:
         now_ns = self._clock.wall_ns()

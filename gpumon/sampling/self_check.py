@@ -1,5 +1,6 @@
 """Notices that this process cannot go on, so that it can exit and its supervisor restarts it."""
 
+import _thread
 import errno
 import os
 import resource
@@ -37,10 +38,9 @@ def descriptor_shortage() -> str | None:
 def _thread_shortage() -> str | None:
     """Tries to start a thread, because several limits apply and other processes share them."""
     try:
-        (probe := threading.Thread(daemon=True)).start()
+        _thread.start_new_thread(lambda: None, ())  # a Thread object would cost twice as much
     except RuntimeError:
         return "gpumon cannot start a thread: check ulimit -u, TasksMax and the free memory."
-    probe.join()
     return None
 
 

@@ -1,12 +1,13 @@
 """Runs calls that may never return. A driver call cannot be interrupted, so its thread is left."""
 
-import contextlib
 import threading
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from operator import length_hint
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any
+
+from gpumon.sampling.wakes import Wakes
 
 CHECK_SECONDS = 0.1  # after this time, each job that still waits gets a thread of its own
 STALL_SECONDS = 1.5  # a job with no heartbeat for this long is stalled
@@ -32,7 +33,7 @@ class _Round:
         self.pending = {key for key, _ in jobs}
         self.threads: dict[Any, int] = {}
         self.results: dict[Any, Any] = {}
-        self.done: SimpleQueue[None] = SimpleQueue()
+        self.done = Wakes()
 
     def take_heartbeats(self) -> set[Any]:
         """Returns the jobs that have given a heartbeat since the last call."""
@@ -68,8 +69,7 @@ class Watchdog:
         quiet = dict.fromkeys(started, 0.0)
         # Waiting in slices keeps a pause of the whole process from looking like a stall.
         for _ in range(round(MAX_ROUND_SECONDS / CHECK_SECONDS)):
-            with contextlib.suppress(Empty):
-                round_.done.get(timeout=CHECK_SECONDS)
+            if round_.done.wait(CHECK_SECONDS):
                 break
             for _ in range(length_hint(round_.queue)):
                 _thread(self._work, round_)
@@ -110,7 +110,7 @@ class Watchdog:
         if is_kept:
             self._worker_is_free = True
         if not round_.pending:
-            round_.done.put(None)
+            round_.done.wake()
 
     def _attempt(self, key: Hashable, job: Callable[[], Any]) -> Any:
         try:

@@ -5,13 +5,13 @@ import random
 import threading
 import time
 from collections import deque
-from queue import Empty, SimpleQueue
 
 from gpumon.model.catalogue import EVENT, KEPT_LONGEST
 from gpumon.model.errors import Failure, WarnOnce, cause_of
 from gpumon.model.points import Point
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
+from gpumon.sampling.wakes import Wakes
 from gpumon.storage.store import Status, Store
 
 MAX_QUEUED_POINTS = 50_000
@@ -32,7 +32,7 @@ class Batcher:
         self._queue: deque[Point] = deque()
         self._unstored: list[Point] = []
         self._lock = threading.Lock()
-        self._wakes: SimpleQueue[None] = SimpleQueue()  # waiting on it costs less than on an Event
+        self._wakes = Wakes()
         self._is_urgent = self._is_first = True
         self._saved_at = -math.inf
         self._retry_at = 0.0
@@ -51,15 +51,15 @@ class Batcher:
             self._overflowing.begin(f"Too much waits for {where}: dropping the oldest readings.")
         if self._is_first or not self._interval or EVENT in [point.measurement for point in points]:
             self._is_first, self._is_urgent = False, True
-            self._wakes.put(None)
+            self._wakes.wake()
         elif tick.depth is Depth.FULL and tick.monotonic - self._saved_at >= self._interval - 0.5:
             self._saved_at = tick.monotonic
-            self._wakes.put(None)
+            self._wakes.wake()
 
     def finish(self, deadline: float) -> None:
         """Starts the last write. `join` waits for it."""
         self._deadline = deadline
-        self._wakes.put(None)
+        self._wakes.wake()
 
     def join(self) -> None:
         self._thread.join(max(0, (self._deadline or 0) + 0.3 - time.monotonic()))
@@ -90,7 +90,8 @@ class Batcher:
             pause = period - (time.monotonic() - phase) % period if period else None
             if self._failing.message and (pause is None or pause > RETRY_SECONDS):
                 pause = RETRY_SECONDS
-            is_due = not self._wait(pause)
+            is_due = not self._wakes.wait(pause)
+            self._wakes.clear()
             is_due, self._is_urgent = is_due or self._is_urgent, False
             if time.monotonic() >= self._retry_at:
                 self._flush()
@@ -98,16 +99,6 @@ class Batcher:
                 self._store.send()
         self._flush()
         self._store.close(self._deadline)
-
-    def _wait(self, seconds: float | None) -> bool:
-        """Returns False if no one has woken the thread in that time."""
-        try:
-            self._wakes.get(timeout=seconds)
-        except Empty:
-            return False
-        while not self._wakes.empty():
-            self._wakes.get()
-        return True
 
     def _flush(self) -> None:
         """Stores the queue. A failing store is tried with a few points, which costs little."""

@@ -39,7 +39,7 @@ def unpack(data: bytes) -> tuple[list[bytes], int]:
     return lines, max(expected, len(lines) + is_damaged)
 
 
-def append_whole(path: Path, data: bytes) -> None:
+def append_whole(path: Path | str, data: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     try:
         size = os.fstat(descriptor).st_size
@@ -47,7 +47,7 @@ def append_whole(path: Path, data: bytes) -> None:
             while data:
                 data = data[os.write(descriptor, data) :]
         except OSError:
-            os.ftruncate(descriptor, size) if size else path.unlink()
+            os.ftruncate(descriptor, size) if size else os.unlink(path)
             raise
     finally:
         os.close(descriptor)

@@ -64,8 +64,8 @@ class Spool:
         self._limit = limit
         self._memory_size = 0
         self._segments: list[Segment] = []  # oldest first
-        # The newest segment's bytes and their text, so that sending it needs no decompression.
-        self._newest = (b"", b"")
+        # The newest segment and its text, so that sending it need not read it back.
+        self._newest: tuple[Segment | None, bytes] = (None, b"")
         self._slot = folder
         self._slot_lock: IO[bytes] | None = None
         self._lock = threading.RLock()
@@ -94,6 +94,8 @@ class Spool:
             if not (segment := next((s for s in reversed(self._segments) if not s.is_taken), None)):
                 return None
             segment.is_taken = True
+            if self._newest[0] is segment:
+                return segment, self._newest[1].splitlines(keepends=True)
         try:
             return segment, self._read(segment)
         except OSError:
@@ -111,7 +113,7 @@ class Spool:
                 self._memory_size -= segment.size
             else:
                 with contextlib.suppress(OSError):  # if it stays, sending it again is harmless
-                    (self._slot / segment.name).unlink()
+                    os.unlink(f"{self._slot}/{segment.name}")
 
     def adopt(self) -> None:
         """Takes over the backlog of instances that have ended."""
@@ -198,8 +200,9 @@ class Spool:
             self._memory_size += len(member)
         if segment is fresh:
             self._segments.append(fresh)
-        packed, text = (b"", b"") if segment is fresh else self._newest
-        self._newest = (packed + member, text + data) if len(text) < CACHE_BYTES else (b"", b"")
+        known, text = (fresh, b"") if segment is fresh else self._newest
+        is_cached = known is segment and len(text) < CACHE_BYTES
+        self._newest = (segment, text + data) if is_cached else (None, b"")
         segment.size += len(member)
         segment.lines = (segment.lines or 0) + count
         segment.room -= len(data)
@@ -209,7 +212,7 @@ class Spool:
         try:
             if not self._slot_lock:
                 self._claim_slot()
-            append_whole(self._slot / segment.name, data)
+            append_whole(f"{self._slot}/{segment.name}", data)
         except OSError as error:
             self._no_disk.begin(
                 f"Cannot write the spool in {self.folder}: {error.strerror}. Sending goes on from"
@@ -260,9 +263,10 @@ class Spool:
             data = segment.memory or (self._slot / segment.name).read_bytes()
         except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError):
             data = b""
-        packed, text = self._newest
-        lines, expected = (text.splitlines(keepends=True), 0) if data == packed else unpack(data)
+        lines, expected = unpack(data)
         with self._lock:
+            if self._newest[0] is segment:  # from now on, only what was read counts
+                self._newest = (None, b"")
             missing = (expected if segment.lines is None else segment.lines) - len(lines)
             self.size += len(data) - segment.size
             segment.lines, segment.size = len(lines), len(data)

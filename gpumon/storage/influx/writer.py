@@ -11,6 +11,7 @@ from gpumon.config.settings import Endpoint, Settings
 from gpumon.model.catalogue import HOST
 from gpumon.model.errors import Failure, WarnOnce, cause_of, log
 from gpumon.model.points import Point
+from gpumon.sampling.wakes import Wakes
 from gpumon.storage.influx.lines import Encoder
 from gpumon.storage.influx.spool import Spool, spool_folder
 from gpumon.storage.store import Status, Store
@@ -41,7 +42,7 @@ class InfluxWriter(Store):
         self._reasons: set[str] = set()
         self._outage = WarnOnce()
         self._fatal: str | None = None
-        self._more, self._closing, self._closed = (threading.Event() for _ in range(3))
+        self._more, self._closing, self._closed = Wakes(), threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="gpumon-send", daemon=True)
 
     def store(self, points: list[Point]) -> None:
@@ -50,7 +51,7 @@ class InfluxWriter(Store):
             self._known_good_line = self._encoder.line(host).encode()
 
     def send(self) -> None:
-        self._more.set()
+        self._more.wake()
         if self._thread.ident is None and len(self._spool):
             # It starts late, so that its slow import does not delay the first sample.
             with contextlib.suppress(RuntimeError):  # no thread is free; the next call tries again

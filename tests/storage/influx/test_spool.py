@@ -146,6 +146,18 @@ def test_a_torn_file_costs_only_its_own_end(folder, damage):
     assert backlog_bytes(folder) == 0
 
 
+@pytest.mark.parametrize("is_audited", [False, True])
+def test_the_newest_segment_is_sent_or_counted_if_its_file_is_removed(folder, is_audited):
+    spool = Spool(folder, 10**6)
+    spool.append(lines(0, 10))
+    min(folder.glob("0/*.gz")).unlink()
+    spool.append(lines(10, 20))
+    if is_audited:
+        spool.audit()
+    assert spool.dropped == (10 if is_audited else 0)
+    assert drain(spool) == lines(spool.dropped, 20)
+
+
 def test_only_a_dead_instances_backlog_is_taken_over(folder):
     script = (
         "import sys, pathlib; from gpumon.storage.influx.spool import Spool\n"
