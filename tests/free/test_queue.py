@@ -160,6 +160,6 @@ def test_the_daemon_reads_the_queue_just_before_a_full_sample(gpumon, busy_gpus)
     stage = ClaimStage(hides_users=False, poll_seconds=3600)
     points = [Point(GPU, (("uuid", gpu.uuid),), {"up": 1}, 0) for gpu in busy_gpus]
     gpumon.start("run", "--free=1", "true").wait_for_output("Waiting")
-    stage.process(Sample(tick_at(4)._replace(precedes_full=True), points))
-    wait_for(lambda: "waiting_runs" in stage.process(Sample(tick_at(5), points)).points[0].fields)
+    sample = Sample(tick_at(0)._replace(precedes_full=True), points)
+    wait_for(lambda: "waiting_runs" in stage.process(sample).points[0].fields)
     stage.close()

@@ -31,8 +31,8 @@ class Cost(NamedTuple):
     python_calls: int
 
 
-ORDINARY_TICK = Cost(driver_calls=105, files_opened=0, python_calls=330)
-FULL_SAMPLE = Cost(driver_calls=258, files_opened=8, python_calls=3500)
+ORDINARY_TICK = Cost(driver_calls=105, files_opened=0, python_calls=300)
+FULL_SAMPLE = Cost(driver_calls=258, files_opened=8, python_calls=3300)
 _FILE_EVENTS = ("open", "os.listdir", "os.scandir", "os.mkdir", "os.rename", "os.remove")
 _listeners = []
 
