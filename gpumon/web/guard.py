@@ -36,7 +36,9 @@ def protect(app: Flask, settings: Settings) -> None:
             return _text(_WRONG_HOST, 403)
         if not _has_password(settings):
             response = _text("Give the pages' password, with any user name.", 401)
-            response.headers["WWW-Authenticate"] = 'Basic realm="gpumon", charset="UTF-8"'
+            # A browser would hold the script's request, which would then look like an outage.
+            if not (request.authorization and "X-Requested-With" in request.headers):
+                response.headers["WWW-Authenticate"] = 'Basic realm="gpumon", charset="UTF-8"'
             return response
         if request.script_root and not request.environ["PATH_INFO"]:
             return redirect(f"{request.script_root}/")  # relative links need the slash

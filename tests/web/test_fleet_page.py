@@ -16,7 +16,7 @@ from gpumon.views.html.links import Address
 from gpumon.web.errors import login_refused
 from gpumon.web.pages import PAGES
 from tests.stores import Store, agent, gpu, holder
-from tests.web.client import GIB, HOSTILE, board, client_of, serve, write_fleet
+from tests.web.client import GIB, HOSTILE, board, client_of, get, serve, write_fleet
 from tests.web.test_browser import SCREENS, browser, faults, look_at, visit  # noqa: F401
 
 # ruff: noqa: F811 (the fixtures are imported)
@@ -179,9 +179,11 @@ def test_a_changed_password_is_no_outage(visit, gpumon, tmp_path):
     )
     expect(page.get_by_role("alert")).to_contain_text("The password of these pages has changed")
     look_at(page, "changed-password")
+    by_script = get(first.port, "/", password="the first password", **{"X-Requested-With": "fetch"})
+    assert "WWW-Authenticate" not in by_script.headers
     with page.expect_response(lambda reply: reply.request.is_navigation_request()) as asked:
         page.get_by_role("link", name="Sign in again").click()
-    assert asked.value.status == 401
+    assert asked.value.status == 401 and asked.value.header_value("WWW-Authenticate")
 
 
 def test_a_changed_password_of_the_store_is_no_outage(influx, tmp_path):

@@ -13,7 +13,7 @@ const CAUSES = {
 const main = document.querySelector("main");
 const offline = document.getElementById("offline");
 let timer;
-let needsLogin; // then each further request would make the browser ask for the password
+let needsLogin; // then no further request is sent
 
 function element(name, text) {
   return Object.assign(document.createElement(name), { textContent: text });
@@ -42,7 +42,8 @@ async function refresh() {
 
 async function fetchPage({ origin, pathname, search }) {
   const address = origin + pathname + search; // fetch rejects a login
-  const reply = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const headers = { "X-Requested-With": "fetch" };
+  const reply = await fetch(address, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (reply.status === 429 || !page.querySelector("main.gpumon")) {
     throw new Error("no page", { cause: reply.status });
