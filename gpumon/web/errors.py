@@ -5,15 +5,15 @@ from http import HTTPStatus
 
 from gpumon.model.errors import Failure
 
+_OPTION = re.compile(r"--(period|since|until|every|by|where|gpus|hostname|verdict)\b")
+
 
 class HttpError(Failure):
     """An error that visitors see. Its text must name no server, file or login."""
 
     def __init__(self, status: HTTPStatus, title: str, text: str) -> None:
         # Errors shared with the commands name an option. Here that option is a URL parameter.
-        super().__init__(
-            re.sub(r"--(period|since|until|every|by|where|gpus|hostname)\b", r'"\1"', text)
-        )
+        super().__init__(_OPTION.sub(r'"\1"', text))
         self.status, self.title = status, title
 
 

@@ -6,6 +6,7 @@ from markupsafe import Markup
 
 from gpumon.model.points import printable
 from gpumon.views.html.links import Address
+from gpumon.views.html.navigation import MAX_ROWS
 
 _FLEET, _HEALTH, _JOBS = Address(""), Address("health"), Address("jobs")
 # Each phrase has a new text and an address. The words between the brackets become the link.
@@ -19,6 +20,8 @@ _PHRASES = {
     "gpumon jobs lists the IDs": ("[The Jobs page] lists the IDs", _JOBS),
     "so gpumon jobs can give": ("so [the Jobs page] can give", _JOBS),
     "gpumon jobs --sort idle lists": ("[The Jobs page] lists", _JOBS.but(sort="idle")),
+    "Run gpumon health for": ("See [the Health page] for", _HEALTH),
+    "--rows all shows every budget": ("[show every budget]", Address("usage").but(rows=MAX_ROWS)),
 }
 _ANY_PHRASE = re.compile(f"({'|'.join(map(re.escape, _PHRASES))})")
 _LINK = Markup('{}<a href="{}">{}</a>{}')
@@ -32,9 +35,8 @@ def with_links(text: object, here: Address, shows_owners: bool) -> Markup:
         if address.path == _JOBS.path and not shows_owners:
             return phrase
         before, name, after = re.split(r"[][]", sentence)
-        return _LINK.format(
-            before, here.section(address.path).but(**dict(address.query)), name, after
-        )
+        page = here if address.path == here.path and address.query else here.section(address.path)
+        return _LINK.format(before, page.but(**dict(address.query)), name, after)
 
     if isinstance(text, Markup):
         return text

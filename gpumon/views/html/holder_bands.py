@@ -1,6 +1,6 @@
 """The bands above a host's charts, which show who held each GPU when, and when it was slowed."""
 
-import zlib
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -21,7 +21,7 @@ _THROTTLE_STYLES = (
     ("slowed", "slowed by the hardware"),
     ("capped", "at its power limit"),
 )
-_OWNER_STYLE_COUNT = 12  # as in site.css
+_HUES = 12  # as in site.css; each has a pale and a deep shade
 
 
 def holder_bands(history: HostPast) -> list[Band]:
@@ -57,7 +57,8 @@ def _holder_spans(history: HostPast) -> Iterator[tuple[str | None, BandSpan]]:
 
 def _user_style(user: str) -> str:
     """The colour follows from the name alone, so it is the same on every page and on every day."""
-    return f"owner-{zlib.crc32(user.encode(errors='replace')) % _OWNER_STYLE_COUNT}"
+    hue, shade, *_ = hashlib.sha256(user.encode(errors="replace")).digest()
+    return f"owner-{hue % _HUES} {'deep' if shade % 2 else 'pale'}"
 
 
 def _look(holders: Sequence[Holding]) -> tuple[str, str, str]:

@@ -136,10 +136,10 @@ def _holding_cells(held: Holding, history: HostPast) -> list[Link | str]:
     start, end = (local_time(time_ns, form) for time_ns in held.period)
     return [
         Link(start, host_address(history.name).during(held.period)),
-        f"to {end}",
-        f"GPU {held.tag('gpu')}",
+        end,
+        held.tag("gpu") or UNKNOWN,
         held.tag("user") or UNKNOWN,
         Link(job_text(held) or UNKNOWN, owner_address(owner, history.name, is_past=True)),
         duration(held.held_seconds),
-        UNKNOWN if idle is None else f"{percent(100 * idle / held.held_seconds)} idle",
+        UNKNOWN if idle is None else percent(100 * idle / held.held_seconds),
     ]
