@@ -12,6 +12,7 @@ from gpumon.model.catalogue import EVENT, POD_TAGS
 from gpumon.model.events import EventKind, event
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point, valid_fields
+from gpumon.model.summary_fields import JOB_RESOURCE_FIELDS
 from gpumon.sources.processes.membership import short_id
 
 # The state file's key for each attribute of Amounts.
@@ -78,7 +79,11 @@ class JobRecord:
         job_id = labels.get("job_array_id", labels["job_id"])
         name = labels.get("job_name") or labels.get("pod_name") or labels.get("command")
         message = f"Job {job_id}, {name} of {labels['user']}, {what_happened}."
-        return event(kind, message, **self.fields())
+        fields = self.fields()
+        if kind is EventKind.JOB_END and self.measurement:
+            measured = self.measurement.fields()
+            fields |= {name: measured.get(name) for name in JOB_RESOURCE_FIELDS}
+        return event(kind, message, **fields)
 
     def saved_form(self) -> dict[str, Any]:
         """Returns a copy for the state file. Its keys are released: never rename them."""

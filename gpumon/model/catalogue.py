@@ -37,6 +37,7 @@ from gpumon.model.metric import rows as _rows
 from gpumon.model.network_fields import NETWORK_FIELDS, PORT_TAG
 from gpumon.model.resource_fields import RESOURCE_FIELDS
 from gpumon.model.served import COUNT_TAG, SERVER_FIELDS, SERVER_HOLDER_FIELDS
+from gpumon.model.summary_fields import SUMMARY_FIELDS
 
 GPU, MIG, PROCESS, HOST, EVENT, AGENT = "gpu", "mig", "process", "host", "event", "agent"
 JOB, JOB_PART, JOB_PROGRESS = "job", "job_part", "job_progress"
@@ -237,7 +238,7 @@ _EVENT = _rows(
     ("run_has_failed", FLAG, GAUGE, NONE, "`run_end`: 1 if it is [known to have failed](causes.md#failed-jobs), and 0 if it succeeded or was stopped"),
     ("run_verdict", TEXT, LABEL, NONE, "`run_end`: the outcome, findings and notes, as JSON"),
     ("run_details", TEXT, LABEL, NONE, "`run_end`: its cores and RAM, its steps and tokens, and its profile, as JSON"),
-)
+) | SUMMARY_FIELDS
 _EVENT |= {
     name: row._replace(written=ONCE, roll_up=NONE, help="For the events of a job or a run: as in `SERIES_job`")
     for name, row in _JOB.items() if name not in _EVENT
