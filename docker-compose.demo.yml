@@ -16,6 +16,7 @@ services:
       - grafana:/var/lib/grafana
     environment:
       GPUMON_SERIES_NAME: ${GPUMON_SERIES_NAME:-gpuseries}_demo
+      GPUMON_WEB_URL: http://127.0.0.1:${DEMO_WEB_PORT:-9837}
       GF_AUTH_ANONYMOUS_ENABLED: "true"
 
   gpumon:

@@ -62,6 +62,7 @@ services:
       GPUMON_READER: grafana
       GPUMON_READER_PASSWORD: ${INFLUXDB_READ_USER_PASSWORD:-pw}
       GPUMON_SERIES_NAME: ${GPUMON_SERIES_NAME:-gpuseries}
+      GPUMON_WEB_URL: &web_url ${GPUMON_WEB_URL:-http://${WEB_ADDRESS:-127.0.0.1}:${WEB_PORT:-9836}}
       GPUMON_CHART_STEP: ${GRAFANA_CHART_STEP:-5s}
     depends_on:
       influxdb: { condition: service_healthy }
@@ -147,7 +148,7 @@ services:
       GPUMON_PASSWORD: ${INFLUXDB_READ_USER_PASSWORD:-pw}
       GPUMON_DATABASE: ${INFLUXDB_DB:-gpudb}
       GPUMON_SERIES_NAME: ${GPUMON_SERIES_NAME:-gpuseries}
-      GPUMON_WEB_URL: ${GPUMON_WEB_URL:-http://${WEB_ADDRESS:-127.0.0.1}:${WEB_PORT:-9836}}
+      GPUMON_WEB_URL: *web_url
       # Passed on if set.
       GPUMON_WEB_PASSWORD:
       GPUMON_WEB_OPEN:
