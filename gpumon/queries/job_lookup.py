@@ -62,9 +62,9 @@ def find_job(reader: Reader, name: str, now_ns: int) -> FoundJob:
         what = "job" if name == NEWEST else f"job or log {printable(name)!r}"
         raise NoSuchJob(f"There is no {what} in {reader.place}. gpumon jobs lists the IDs.")
     newest = max(found, key=lambda each: (each.user == user_name(os.getuid()), each.start_ns))
-    jobs = [
-        job for job in _with_id(reader, newest.id, now_ns) if job[0].label("user") == newest.user
-    ]
+    jobs = _with_id(reader, newest.id, now_ns)
+    # A run with --no_owners has no user, unless a daemon has also seen it.
+    jobs = [job for job in jobs if job[0].label("user") == newest.user] or jobs
     job = min(jobs, key=lambda job: _distance_ns(job, newest.start_ns))
     other_ids = (each.id for each in sorted(found, key=lambda each: -each.start_ns))
     other_ids = (each for each in dict.fromkeys(other_ids) if each != newest.id)

@@ -69,6 +69,7 @@ def into_jobs(parts: Iterable[JobPart]) -> Iterator[list[JobPart]]:
     for part in parts:
         by_id[part.id].append(part)
     del parts  # otherwise this generator keeps every part until its end
+    _join_ownerless_runs(by_id)
     while by_id:
         if len(same_id := by_id.popitem()[1]) == 1:
             yield same_id
@@ -80,6 +81,24 @@ def into_jobs(parts: Iterable[JobPart]) -> Iterator[list[JobPart]]:
             else:
                 jobs.append([part])
         yield from jobs
+
+
+def _join_ownerless_runs(by_id: dict[str, list[JobPart]]) -> None:
+    """A run with --no_owners stores no user and no scheduler's ID, but a daemon beside it does."""
+    ownerless = {
+        job_id
+        for job_id, parts in by_id.items()
+        if any(p.kind == RUN and not p.is_of_daemon and not p.label("user") for p in parts)
+    }
+    watched = (p for parts in by_id.values() for p in parts if p.is_of_daemon and p.run_id)
+    seen = {run_id: p for p in watched for run_id in str(p.run_id).split(",")} if ownerless else {}
+    for run_id in ownerless & seen.keys():
+        if seen[run_id].id != run_id:  # the scheduler's job has all its time
+            del by_id[run_id]
+        elif user := seen[run_id].label("user"):
+            for part in by_id[run_id]:
+                if not part.label("user"):
+                    part.owner += (("user", user),)
 
 
 def job_row(parts: Sequence[JobPart], prices: Prices, now_ns: int) -> JobRow:

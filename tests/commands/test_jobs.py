@@ -90,6 +90,22 @@ def test_two_runs_of_one_script_on_one_gpu_share_its_bill(gpumon, driver):
     assert sorted(peaks) == [2**30, 2**31]
 
 
+@pytest.mark.parametrize("variables", [{}, {"SLURM_JOB_ID": "4711"}])
+def test_a_run_with_no_owners_beside_a_daemon_is_listed_once(gpumon, driver, variables):
+    gpumon.start("--flush_interval=0.1")
+    words = ("--no_owners", "--name=secret", "--polling_interval=0.1", sys.executable, "train.py")
+    run = gpumon.start("run", *words, env=variables)
+    driver.gpus[1].set_processes([Process(*pids(1), utilization=90)])
+    wait_for(lambda: events("job_start"))
+    Path("done").touch()
+    assert run.wait() == 0
+    # The stand-in still lists the process that has ended, which is then of the user "unknown".
+    (job,) = (job for job in answer(gpumon, "jobs")["jobs"] if job["user"] != "unknown")
+    assert (job["user"], job["id"]) == (getpass.getuser(), variables.get("SLURM_JOB_ID", job["id"]))
+    for name in (job["id"], "last", "secret"):
+        assert answer(gpumon, "job", name)["version"]
+
+
 def test_no_owners_hides_jobs(gpumon, driver):
     driver.gpus[0].set_processes([Process(os.getpid())])
     assert gpumon("--no_owners", "--duration=0.5").returncode == 0
