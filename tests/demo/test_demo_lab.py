@@ -120,3 +120,10 @@ def test_the_last_days_have_every_cause_and_both_kinds_of_budget(gpumon):
     assert 80 < used["imaging"] < 100
     assert used["enzymes"] < 10
     assert "gpumon job --demo " in json.dumps(report["worst_jobs"])
+
+
+def test_a_job_has_a_profile_and_a_throughput(gpumon):
+    jobs = answer(gpumon, "jobs", "--user=speech")["jobs"]
+    job = answer(gpumon, "job", next(job["id"] for job in jobs if job["state"] == "ended"))
+    assert job["profile"][0]["activity"] == "loading_data"
+    assert job["throughput"]["joules_per_token"] > 0

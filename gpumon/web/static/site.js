@@ -165,7 +165,7 @@ document.addEventListener("change", ({ target }) => {
 });
 
 document.addEventListener("formdata", ({ target, formData }) => {
-  if (target.id === "filters" && document.getElementById("compare")) withTicks(formData);
+  if (target.matches("#filters") && document.getElementById("compare")) withTicks(formData);
 });
 
 // The CSV file follows the fields as they are now, and counts its period from the page's time.
