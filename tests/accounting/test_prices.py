@@ -105,3 +105,19 @@ def test_one_wrong_price_gives_no_cost_at_all(monkeypatch):
     found = prices_or_problem(load_settings({"gpu_hour_price": "2"}))
     assert cost(found, "2026-01-01") is None
     assert "GPUMON_PRICE: '0,30'" in found.why_unknown([])
+
+
+@pytest.mark.parametrize(
+    ("text", "sign"),
+    [
+        ("Preise für 2027\nmodel;price\nH100;2,50 €", "€"),
+        ("model;price\nH100;2,50\xa0€", "€"),
+        ("model;Price (€/h)\nH100;2,50", "€"),
+        ("model,price\nH100,£2.50", "£"),
+    ],
+)
+def test_a_file_in_the_windows_encoding_keeps_its_currency(text, sign):
+    Path("prices.csv").write_bytes(text.encode("cp1252"))
+    assert prices_of(load_settings({"prices": "prices.csv"})).money(2.5) == f"{sign}2.50"
+    with pytest.raises(UsageError, match=f"is in {sign}, but costs are in USD"):
+        prices_of(load_settings({"prices": "prices.csv", "currency": "USD"}))

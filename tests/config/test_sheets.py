@@ -66,7 +66,9 @@ def test_each_way_to_save_a_sheet_gives_the_same_row(content):
         ("user,price\n#REF!,2", "line 2: .* error of the spreadsheet"),
         ("user\n\x1b[31ma", "line 2: .* control character"),
         ("user\nzoë".encode("cp1252"), 'line 2: .* "CSV UTF-8"'),
+        ("user\nŁukasz".encode("cp1250"), 'line 2: .* "CSV UTF-8"'),
         ("a,2026-01-01,3", "has no header"),
+        ("Benutzer;Preis\na;3", "has no header .* in English"),
         pytest.param("user\n" + "a\n" * MAX_BYTES, "is over 2 MB", id="large"),
     ],
 )

@@ -19,7 +19,7 @@ _PER = re.compile(rf" ?(/|\bper\b) ?({_HOURS}|kwh)$", re.I)
 def unit_in(text: str) -> str | None:
     """Returns the currency or the word for hours in a text, or None if it says something else.
 
-    A sign that is not UTF-8, as Excel's plain CSV has it, counts as no unit.
+    Excel's plain CSV has a space before the sign that is not UTF-8.
     """
     unit = _PER.sub("", text).strip(" \ufffd")
     return unit if not unit or is_currency(unit) or re.fullmatch(_HOURS, unit, re.I) else None

@@ -83,7 +83,8 @@ def _find_header(path: Path, text: str, columns: Sequence[Column]) -> _Header:
                 found += [_Header(line, separator, named)] if named else []
     if not found:
         raise UsageError(
-            f"{path} has no header. Begin it with a line that names {_names(columns)}."
+            f"{path} has no header that gpumon knows. Begin it with a line that names, in English,"
+            f" {_names(columns)}."
         )
     return max(found, key=lambda header: header.rank)
 

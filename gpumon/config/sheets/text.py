@@ -15,6 +15,9 @@ MAX_BYTES = 2_000_000
 SEPARATORS = ",;\t|"
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods; .xls
 _SAVE_AS_CSV = 'In the spreadsheet, save it as "CSV UTF-8".'
+# Excel's plain CSV has one byte for each of €, £ and ¥. Within a word, it may be a letter.
+_LETTER = rb"[A-Za-z\x80-\x9f\xa1-\xff]"
+_WINDOWS_SIGN = re.compile(rb"(?<!%b)[\x80\xa3\xa5](?!%b)" % (_LETTER, _LETTER))
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x1a]")
 
 
@@ -28,8 +31,6 @@ class Line(NamedTuple):
 
 
 def read_text(path: Path) -> str:
-    import webencodings
-
     try:
         # A named pipe with no writer must not block the caller.
         with open(path, "rb", opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
@@ -45,10 +46,20 @@ def read_text(path: Path) -> str:
         raise UsageError(
             f"{path} is over {MAX_BYTES // 10**6} MB. Name the right file, or shorten it."
         )
-    text: str = webencodings.decode(content, "utf-8")[0]
+    text = _decoded(content)
     if "\0" in text:
         raise UsageError(f"{path} is not a text file. {_SAVE_AS_CSV}")
     return _INVISIBLE.sub("", text)
+
+
+def _decoded(content: bytes) -> str:
+    import webencodings
+
+    text, encoding = webencodings.decode(content, "utf-8")
+    if "\ufffd" in text and encoding.name == "utf-8":
+        content = _WINDOWS_SIGN.sub(lambda sign: sign[0].decode("cp1252").encode(), content)
+        text, _ = webencodings.decode(content, "utf-8")
+    return str(text)
 
 
 def split_lines(path: Path, text: str, separator: str) -> Iterator[Line]:
