@@ -16,6 +16,7 @@ from gpumon.model.errors import UsageError
 from gpumon.model.periods import DAY, HOUR, SECOND, Period
 from gpumon.model.points import printable
 from gpumon.queries.alignment import aligned_to_rollups
+from gpumon.queries.causes.failures import Failures
 from gpumon.queries.job_events import released_parts, run_parts
 from gpumon.queries.job_part import JobPart
 from gpumon.queries.job_prices import prepare_pricing
@@ -34,6 +35,7 @@ SORTS: dict[str, Callable[[JobRow], float | None]] = {
     "energy": lambda job: job.in_period.energy_kwh,
     "cost": lambda job: job.in_period.cost,
 }
+_FAILED = "failed"
 _NOW_SLACK_NS = 5 * SECOND  # a period that ends this little before the present ends now
 
 
@@ -65,6 +67,7 @@ def list_jobs(
         parts = [*_recorded_parts(store, period, now_ns), *of_events()]
         is_selected = _filter(store, selection._replace(tags=tags), parts)
         prices = prepare_pricing(store, parts, prices, period)
+        failures = Failures().read(store, period) if _FAILED in verdicts else Failures()
     rule = ProjectRule(reader, period, projects)
     rows, jobs = [], into_jobs(parts)
     del parts, of_events  # each job's parts are freed as soon as it has its row
@@ -76,7 +79,8 @@ def list_jobs(
                 continue
             is_id_reused = later is not None and later[0].id == job[0].id
             row = row._replace(is_id_reused=is_id_reused, project=own[0])
-            if _ran_in(period, job, row) and (not verdicts or _has_verdict(row, verdicts)):
+            is_wanted = not verdicts or _has_verdict(row, verdicts) or any(map(failures.of, job))
+            if is_wanted and _ran_in(period, job, row):
                 rows.append(row)
     value_of = SORTS[sort]
     rows.sort(key=lambda row: ((v := value_of(row)) is None, -(v or 0), -row.start_ns, row.id))
@@ -96,7 +100,7 @@ def parse_verdicts(texts: Sequence[str]) -> set[str]:
 
 def _has_verdict(job: JobRow, codes: Collection[str]) -> bool:
     # The outcome `failed` is only for a failure with no finding, but users mean every failure.
-    is_failure = "failed" in codes and bool(job.exit_status)
+    is_failure = _FAILED in codes and bool(job.exit_status)
     return is_failure or any(code in codes for code in job.verdict_codes)
 
 

@@ -2,8 +2,11 @@
 
 import pytest
 
+from gpumon.accounting.prices import Prices
 from gpumon.jobs.findings import kinds
 from gpumon.model.causes import Cause
+from gpumon.queries.jobs import list_jobs
+from gpumon.queries.selection import Selection
 from tests.causes.lab import (
     IDLES,
     MAY_SPIN,
@@ -133,6 +136,24 @@ def test_slurms_failure_is_for_one_life_of_a_job_id(history):
     phases = [Phase("7", (0, 30), WORKS), Phase("7", (40, 60), WORKS)]
     history.write([*recording(phases, (0, 60)), failure])
     assert causes(history) == {"at_work": 20, "failed": 30, "unheld": 10}
+
+
+@pytest.mark.parametrize("minutes", [(0, 10), (0, 90)])
+def test_the_list_of_failed_jobs_has_those_that_slurm_or_a_fault_has_ended(store, minutes):
+    phases = [Phase(job_id, (0, 60), WORKS, gpu) for gpu, job_id in enumerate("789")]
+    by_slurm = happening(at(60 * 62), "job_failed", job_id="7", duration_seconds=60 * 62)
+    fault = happening(at(60 * 58), "xid", 1, code=79, health=2, fault_jobs="8")
+    store.write([*recording(phases, (0, 70), gpus=3), by_slurm, fault])
+    with store.reader() as reader:
+        request = (between(*minutes), at(60 * 90), Selection(), Prices(), "start", {"failed"})
+        assert sorted(job.id for job in list_jobs(reader, *request).jobs) == ["7", "8"]
+
+
+def test_the_advice_for_a_run_is_that_of_its_own_verdict(history):
+    end = run_end("a", (0, 60), 0, verdict_codes="waiting")
+    history.write([*recording([Phase("a", (0, 60), STARVES)], (0, 60)), end])
+    (job,) = report(history).causes.worst_jobs[Cause.WAITING_FOR_INPUT]
+    assert job.advice == kinds()["waiting"].advice
 
 
 def test_a_drained_or_faulty_gpu_is_out_of_service_once_no_one_holds_it(history):

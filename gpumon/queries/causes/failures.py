@@ -46,6 +46,7 @@ class Failures:
 
     def __init__(self) -> None:
         self.runs: dict[str, JobFailure] = {}  # by the run's ID
+        self.run_verdicts: dict[str, tuple[str, ...]] = {}  # also of the runs that did not fail
         self.jobs: defaultdict[str, list[JobFailure]] = defaultdict(list)  # by the job's ID
 
     def read(self, reader: Reader, period: Period) -> "Failures":
@@ -53,9 +54,11 @@ class Failures:
         since = since._replace(end_ns=max(since.end_ns, period.end_ns))
         for store in reader.with_own_history():
             for end in _events(store, EventKind.RUN_END, _RUN_FIELDS, since):
-                if _has_run_failed(end) and _life(end).start_ns < period.end_ns:
-                    failure = JobFailure(end.tag("host"), _life(end), verdict_codes(end.fields))
-                    self.runs[end.fields["run_id"]] = failure
+                if "run_id" not in end.fields or _life(end).start_ns >= period.end_ns:
+                    continue
+                codes = self.run_verdicts[end.fields["run_id"]] = verdict_codes(end.fields)
+                if _has_run_failed(end):
+                    self.runs[end.fields["run_id"]] = JobFailure(end.tag("host"), _life(end), codes)
         by_slurm = ((end, ()) for end in _events(reader, EventKind.JOB_FAILED, _END_FIELDS, since))
         for end, kinds in (*_jobs_with_fatal_faults(reader, since), *by_slurm):
             if "job_id" in end.fields and _life(end).start_ns < period.end_ns:

@@ -105,7 +105,10 @@ class WorstJobs:
         found = set(job_verdict_codes(parts))
         for failure in filter(None, map(self._failures.of, parts)):
             found.update(failure.finding_kinds)
-        own = (kind for kind in _EXPLANATIONS[cause] if kind in found)
+        # A run sees more than a daemon does, and `gpumon job` shows the run's verdict.
+        verdicts = self._failures.run_verdicts
+        of_runs = {kind for part in parts for kind in verdicts.get(part.run_id or "", ())}
+        own = (kind for each in (of_runs, found) for kind in _EXPLANATIONS[cause] if kind in each)
         if not (kind := next(own, None)) and cause is Cause.FAILED:
             return _NO_FINDING
         return kinds()[kind or _EXPLANATIONS[cause][0]].advice
