@@ -1,11 +1,10 @@
 """How much of a report's period has data. A host that recorded nothing counts too."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gpumon.accounting.amounts import is_booked
 from gpumon.model.catalogue import GPU, GPU_SUMS
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import Period
@@ -16,6 +15,7 @@ from gpumon.storage.reader import Reader, Reduce
 
 MAX_NAMED_HOSTS = 5
 _BOOKED = {"booked": Reduce("sum", "interval_seconds")}
+_BOARD_TAGS = ("host", "gpu", "uuid", "model")
 
 
 class Coverage(NamedTuple):
@@ -26,7 +26,7 @@ class Coverage(NamedTuple):
 def coverage_by_host(
     boards: Sequence[Point], silent: Mapping[str, int], period: Period
 ) -> dict[str, Coverage]:
-    """Takes the booked boards, and the result of `silent_hosts`."""
+    """Takes the booked boards, and the number of silent GPUs of each host."""
     seconds: defaultdict[str, defaultdict[GpuId, float]] = defaultdict(lambda: defaultdict(float))
     for board in boards:
         seconds[board.tag("host") or ""][gpu_id(board.tags)] += board.fields["seconds"]
@@ -42,27 +42,34 @@ def overall_coverage(hosts: Mapping[str, Coverage]) -> Coverage:
     return Coverage(gpus, sum(each.gpus * each.percent for each in hosts.values()) / (gpus or 1))
 
 
-def silent_hosts(
-    readers: FilteredReaders, boards: Sequence[Point], period: Period
-) -> dict[str, int]:
-    """Returns the number of GPUs of each host that is not retired, and has none of these boards.
+def silent_gpus(readers: FilteredReaders, booked: Sequence[Point], period: Period) -> list[Point]:
+    """Returns the GPUs of the hosts that are not retired, and have none of the booked boards."""
+    gpus = earlier_gpus(readers, booked, period)
+    if not gpus or readers.boards.filters == readers.hosts.filters:
+        return gpus
+    # A GPU is not silent if it has only left the filters, as when another model has replaced it.
+    hosts = {gpu.tag("host") or "" for gpu in gpus}
+    taken = {_place(gpu) for gpu in _booked_in(readers.hosts, hosts, period)}
+    return [gpu for gpu in gpus if _place(gpu) not in taken]
 
-    Only GPUs that were booked before the period count. So a host that joined later is left out,
-    and so is one that does not fit the filters.
+
+def earlier_gpus(readers: FilteredReaders, booked: Sequence[Point], period: Period) -> list[Point]:
+    """Returns the GPUs that were booked before the period, on the other hosts that are not retired.
+
+    A board that was replaced has left its place to the new one.
     """
     expected = expected_hosts(readers.hosts, time.time_ns())
-    boards = [board for board in boards if is_booked(board.fields.get("seconds"))]
-    hosts = expected.keys() - {board.tag("host") for board in boards}
-    earlier = _booked_before(readers.boards, GPU_SUMS, hosts, period)
-    # A daemon that was killed in its first hour has left no sums.
-    hosts -= {gpu.tag("host") for gpu in earlier}
-    earlier += _booked_before(readers.boards, GPU, hosts, period)
-    recorded = {board.tag("uuid") for board in boards} - {None}
-    indices = defaultdict(set)  # a board that was replaced has left its index to the new one
-    for gpu in earlier:
+    hosts = expected.keys() - {board.tag("host") for board in booked}
+    recorded = {board.tag("uuid") for board in booked} - {None}
+    boards = defaultdict(list)
+    for gpu in _booked_in(readers.boards, hosts, before := Period(0, period.start_ns)):
         if gpu.tag("uuid") not in recorded:  # the board has moved, or its host has a new name
-            indices[gpu.tag("host") or ""].add(gpu.tag("gpu"))
-    return {host: len(own) for host, own in indices.items()}
+            boards[_place(gpu)].append(gpu)
+    return [_last_model(readers.boards, own, before) for own in boards.values()]
+
+
+def gpus_by_host(gpus: Sequence[Point]) -> dict[str, int]:
+    return dict(Counter(gpu.tag("host") or "" for gpu in gpus))
 
 
 def silence_note(silent: Mapping[str, int]) -> str:
@@ -74,12 +81,24 @@ def silence_note(silent: Mapping[str, int]) -> str:
     )
 
 
-def _booked_before(
-    reader: Reader, measurement: str, hosts: set[str], period: Period
-) -> list[Point]:
-    if not hosts or (measurement == GPU_SUMS and not reader.keeps_events):
-        return []
-    before = Period(0, period.start_ns)
-    return reader.where({"host": hosts}).reduce(
-        measurement, _BOOKED, before, ["host", "gpu", "uuid"]
-    )
+def _place(gpu: Point) -> tuple[str | None, str | None]:
+    return gpu.tag("host"), gpu.tag("gpu")
+
+
+def _booked_in(reader: Reader, hosts: set[str], period: Period) -> list[Point]:
+    def read(measurement: str, names: set[str]) -> list[Point]:
+        view = reader.where({"host": names})
+        return view.reduce(measurement, _BOOKED, period, _BOARD_TAGS) if names else []
+
+    gpus = read(GPU_SUMS, hosts) if reader.keeps_events else []
+    # A daemon that was killed in its first hour has left no sums.
+    return gpus + read(GPU, hosts - {gpu.tag("host") for gpu in gpus})
+
+
+def _last_model(reader: Reader, boards: Sequence[Point], period: Period) -> Point:
+    """Takes the boards that one place has had, and returns one of the model that it had last."""
+    if len({board.tag("model") for board in boards}) == 1 or not reader.keeps_events:
+        return boards[0]
+    place = reader.where({tag: [boards[0].tag(tag) or ""] for tag in ("host", "gpu")})
+    last = place.newest(GPU_SUMS, ["interval_seconds"], period, _BOARD_TAGS)
+    return max(last or boards, key=lambda board: board.time_ns)

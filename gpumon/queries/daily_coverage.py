@@ -11,7 +11,7 @@ from gpumon.model.calendar import local_day
 from gpumon.model.catalogue import GPU
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Point
-from gpumon.queries.coverage import silent_hosts
+from gpumon.queries.coverage import earlier_gpus, gpus_by_host
 from gpumon.queries.presence import expected_hosts
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import FilteredReaders
@@ -54,9 +54,12 @@ def read_daily_coverage(
         for host, own in indices.items()
         if booked[host].get(first, -1) >= max(0, whole_first * len(own))
     }
-    older = silent_hosts(
-        readers, [b for b in boards if b.tag("host") in from_the_start], plan.period
-    )
+    settled = [
+        board
+        for board in boards
+        if board.tag("host") in from_the_start and is_booked(board.fields.get("seconds"))
+    ]
+    older = gpus_by_host(earlier_gpus(readers, settled, plan.period))
     gpu_counts = older | {host: len(own) for host, own in indices.items()}
     current = expected_hosts(readers.hosts, time.time_ns())
 

@@ -22,9 +22,10 @@ from gpumon.queries.causes.table import cause_table
 from gpumon.queries.coverage import (
     Coverage,
     coverage_by_host,
+    gpus_by_host,
     overall_coverage,
     silence_note,
-    silent_hosts,
+    silent_gpus,
 )
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.every import PeriodUsage, period_tables, periods_of, with_sums_of
@@ -154,7 +155,8 @@ def _report(
     causes = CauseReading(question, plan)
     board_tags = () if grouping.is_by_owner else grouping.tags
     seen_boards, sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
-    silent = silent_hosts(readers, seen_boards, period)
+    booked = [board for board in seen_boards if is_booked(board.fields.get("seconds"))]
+    silent = gpus_by_host(silent_gpus(readers, booked, period))
     causes.read_record(seen_boards)
     holders = _read_holders(question, plan, seen_boards, sliced_boards, prices, causes)
     found_events = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)

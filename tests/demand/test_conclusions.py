@@ -182,3 +182,33 @@ def test_a_silent_host_is_out_of_service_until_it_is_retired(store, start, is_re
     (model,) = demand_of(store, range(start, start + HOURS)).models
     assert model.hours.none_free == (120 if start else 110)
     assert model.conclusion == ("more_gpus" if is_retired else "out_of_service")
+
+
+def seen(hour):
+    return retirement(at(0))._replace(fields={"presence_seen_seconds": at(3600 * hour) / SECOND})
+
+
+def test_a_host_that_came_back_after_the_period_was_silent_in_it(store):
+    store.write(record(lambda h: [BUSY] * 2, range(20, 20 + HOURS)))
+    for hours in (range(3), range(150, 153)):
+        store.write([*record(lambda h: [FREE] * 2, hours, "node2"), seen(hours[0])], host="node2")
+    (model,) = demand_of(store, range(20, 20 + HOURS)).models
+    assert model.conclusion == "out_of_service"
+
+
+def test_a_host_with_a_new_name_is_not_silent(history):
+    history.write([*record(lambda h: [BUSY] * 2, range(3)), seen(0)], host="old-name")
+    history.write(record(lambda h: [BUSY] * 2, range(20, 20 + HOURS)))
+    (model,) = demand_of(history, range(20, 20 + HOURS)).models
+    assert (model.shortage.out_of_service_percent, model.conclusion) == (0, "more_gpus")
+
+
+@pytest.mark.parametrize(("last_hour", "wanted"), [(8, None), (20 + HOURS, H100)])
+def test_another_hosts_board_counts_only_as_the_model_that_it_has_now(store, last_hour, wanted):
+    store.write(record(lambda h: [BUSY] * 2, range(20, 20 + HOURS)))
+    earlier = record(lambda h: [FREE], range(3), "node2")
+    later = record(lambda h: [FREE], range(5, last_hour), "node2", [L4])
+    store.write([*earlier, *later, seen(0)], host="node2")
+    selection = Selection({"model": [wanted]}) if wanted else None
+    (model,) = demand_of(store, range(20, 20 + HOURS), selection).models
+    assert (model.shortage.out_of_service_percent, model.conclusion) == (0, "more_gpus")

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from gpumon.model.catalogue import GPU_SUMS, PRESENCE
-from gpumon.model.periods import HOUR, Period
+from gpumon.model.catalogue import PRESENCE
+from gpumon.model.periods import Period
 from gpumon.model.points import Point
+from gpumon.queries.coverage import silent_gpus
 from gpumon.queries.demand.hours import ModelHour, Sums, read_booked
-from gpumon.queries.presence import CLOCK_SKEW_NS, expected_hosts
+from gpumon.queries.presence import CLOCK_SKEW_NS
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import FilteredReaders
 from gpumon.storage.reader import Reader, Reduce
@@ -20,7 +21,9 @@ def silent_seconds(
     retired = _hosts_retired_since(readers.hosts, plan.period.start_ns, now_ns)
     gone = {board.tag("uuid") or "" for board in _gone_boards(boards, retired)}
     of_gone = read_booked(plan, readers.boards.where({"uuid": gone})) if gone else {}
-    absent = _down_throughout(boards) + _silent_throughout(readers, plan.period, boards, now_ns)
+    absent = _down_throughout(boards)
+    booked = [board for board in boards if "booked" in board.fields]
+    absent.update(gpu.tag("model") or "" for gpu in silent_gpus(readers, booked, plan.period))
     most_gpus: defaultdict[str, int] = defaultdict(int)
     silent = {}
     for key, amounts in sums.items():
@@ -57,18 +60,3 @@ def _down_throughout(boards: Sequence[Point]) -> Counter[str]:
         and (board.tag("host"), board.tag("gpu")) not in booked
         and not board.fields.get("use_readings")
     )
-
-
-def _silent_throughout(
-    readers: FilteredReaders, period: Period, boards: Sequence[Point], now_ns: int
-) -> Counter[str]:
-    """Counts the GPUs of the hosts that were last heard from before the period, by their model."""
-    counts: Counter[str] = Counter()
-    seen = {board.tag("host") for board in boards}
-    for host, heard_ns in expected_hosts(readers.hosts, now_ns).items():
-        if heard_ns < period.start_ns and host not in seen:
-            view, wanted = readers.boards.where({"host": [host]}), Reduce("max", "interval_seconds")
-            last_hours = Period(heard_ns - 3 * HOUR, period.start_ns)
-            gpus = view.reduce(GPU_SUMS, {"booked": wanted}, last_hours, ["model", "gpu"])
-            counts.update(gpu.tag("model") or "" for gpu in gpus)
-    return counts
