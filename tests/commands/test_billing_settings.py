@@ -9,12 +9,17 @@ import pytest
 from gpumon.accounting.amounts import Amounts
 from gpumon.commands.doctor_billing import is_open_to_all
 from gpumon.commands.run.midnights import Midnights
+from gpumon.commands.run.parts import RunParts
 from gpumon.config.settings import load_settings
 from gpumon.config.shared import MACHINE_FILE, system_path
 from gpumon.model.calendar import CalendarPeriod, local_day
+from gpumon.model.catalogue import PROCESS
 from gpumon.model.errors import UsageError
 from gpumon.model.gpus import gpu_id
-from gpumon.model.points import make_tags
+from gpumon.model.periods import SECOND
+from gpumon.model.points import Point, make_tags
+from gpumon.sampling.sampler import Tick
+from gpumon.sampling.schedule import Depth
 from gpumon.web.query_service import QueryService
 from tests.commands.test_run import GIB, finish, start_job
 from tests.commands.test_run_share import wait_for_stored_seconds
@@ -98,6 +103,19 @@ def test_a_run_keeps_what_it_had_used_at_each_midnight():
         midnights.pass_to(time_ns, {tags: used})
         used.seconds += 1
     assert midnights.of(gpu_id(tags)) == {first_ns: Amounts(1), second_ns: Amounts(3)}
+
+
+def test_a_runs_record_has_what_it_had_used_at_midnight():
+    midnight_ns = CalendarPeriod("day", local_day(time.time_ns())).period.end_ns
+    names = {"run_id": "a", "job_id": "a", "job_kind": "run", "user": "u", "job_name": None}
+    parts, points = RunParts(load_settings({}), names, 0), []
+    parts.open(points.extend)
+    for second in range(12):
+        time_ns = midnight_ns + (second - 9) * SECOND
+        entry = Point(PROCESS, make_tags({"gpu": 0}), {"held_seconds": 1}, time_ns)
+        parts.add(Tick(time_ns, second, Depth.FULL), [entry])
+    before = [point.fields["part_held_seconds"] for point in points if point.time_ns < midnight_ns]
+    assert max(before) == 9
 
 
 def test_the_pages_follow_edits_and_never_use_an_outdated_price(caplog):

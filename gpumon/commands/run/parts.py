@@ -13,6 +13,7 @@ from gpumon.jobs.parts import RUN_SLOT, PartEnding, PartWriter
 from gpumon.jobs.record import JobRecord, pids_of
 from gpumon.jobs.stored_resources import Measurement
 from gpumon.jobs.summary import RunSummary
+from gpumon.model.calendar import local_day
 from gpumon.model.catalogue import PROCESS
 from gpumon.model.periods import MILLISECOND, SECOND
 from gpumon.model.points import Fields, Point, Tags, make_tags
@@ -53,7 +54,9 @@ class RunParts:
 
     def add(self, tick: Tick, entries: list[Point]) -> None:
         """Takes the run's ledger entries of each sample."""
-        self._tick = tick
+        last, self._tick = self._tick, tick
+        if last and self._unstored and local_day(last.time_ns) != local_day(tick.time_ns):
+            self._store(last)  # a price can change at midnight, and the summary divides there too
         add_by_gpu(self._unstored, entries)
         self._record.pids = pids_of(entries) or self._record.pids
         if entries and not self._settings.no_owners:
