@@ -14,6 +14,7 @@ from gpumon.views.usage_cells import UsageCells
 
 MAX_FITTED_ROWS = 150  # rich needs a second to fit some hundred rows to the terminal's width
 GAP = "  "
+SPARE_COLUMNS = ("Peak GiB", "Use")  # no bill depends on them
 
 
 class UsageTableView:
@@ -26,14 +27,23 @@ class UsageTableView:
         if len(self._cells.rows) > MAX_FITTED_ROWS:
             yield from self._aligned_lines()
         else:
-            is_too_wide = sum(self._widths) + len(GAP) * len(self._widths) > options.max_width
-            yield self._fitted(has_headings=self._cells.has_periods and is_too_wide)
+            yield self._fitted(self._shown_columns(options.max_width))
 
-    def _fitted(self, has_headings: bool) -> Table:
-        """With headings, each period stands above its rows, in place of the first column."""
-        cells, first = self._cells, int(has_headings)
-        columns = list(zip(cells.header, cells.total, strict=True))
-        names, numbers = columns[first : cells.name_count], columns[cells.name_count :]
+    def _shown_columns(self, width: int) -> list[int]:
+        """Makes room for the names: the periods become headings, and then the readings go."""
+        cells, shown = self._cells, list(range(len(self._widths)))
+        numbers = {title: i for i, title in enumerate(cells.header) if i >= cells.name_count}
+        spare = [numbers[title] for title in SPARE_COLUMNS if title in numbers]
+        for index in [0] * cells.has_periods + spare:
+            if sum(self._widths[each] + len(GAP) for each in shown) > width:
+                shown.remove(index)
+        return shown
+
+    def _fitted(self, shown: list[int]) -> Table:
+        """Without the first column, each period stands above its rows."""
+        cells, has_headings = self._cells, 0 not in shown
+        names = [(cells.header[i], cells.total[i]) for i in shown if i < cells.name_count]
+        numbers = [(cells.header[i], cells.total[i]) for i in shown if i >= cells.name_count]
         names[0] = names[0][0], cells.total[0]
         table = Table(
             *(Column(Text(title), Text(sum_), overflow="fold") for title, sum_ in names),
@@ -47,7 +57,8 @@ class UsageTableView:
             if has_headings:
                 table.add_row(Text(section[0].cells[0], "bold"))
             for row in section:
-                table.add_row(*map(Text, row.cells[first:]), style=None if row.is_named else "dim")
+                texts = (Text(row.cells[index]) for index in shown)
+                table.add_row(*texts, style=None if row.is_named else "dim")
             table.add_section()
         return table
 
