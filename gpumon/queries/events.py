@@ -97,7 +97,9 @@ class _OpenFailures:
         earlier = self._events.get(gpu := _gpu_of(fault), [])
         # A store lacks the end of a failure if no daemon ran then, and a brief stall has none.
         is_stall = all(each.tag("kind") == EventKind.GPU_STALLED for each in earlier)
-        is_recent = earlier and fault.time_ns - earlier[0].time_ns <= (MINUTE if is_stall else DAY)
+        has_moved = any(each.tag("host") != fault.tag("host") for each in earlier)
+        longest_ns = MINUTE if is_stall or has_moved else DAY
+        is_recent = earlier and fault.time_ns - earlier[0].time_ns <= longest_ns
         is_follow_up = bool(is_recent) and _name_of(fault) not in map(_name_of, earlier)
         self._events[gpu] = [*earlier, fault] if is_follow_up else [fault]
         return is_follow_up
