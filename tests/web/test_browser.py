@@ -144,7 +144,7 @@ def test_faults_come_first_and_every_page_works_with_no_script(visit, faults, sc
     page.get_by_label("Only free").check()
     page.get_by_role("button", name="Filter").click()
     expect(page.locator(".tile .state b")).to_have_text(["GPU 3:7"])
-    assert "Xid 48" in follow("node1", "host")
+    assert "Xid 48" in follow(re.compile("^node1$"), "host")
     expect(page.locator(".span.held")).to_have_count(1)
     expect(page.locator(".span.slowed title")).to_have_text("GPU 1: slowed by heat")
     assert "Thermal throttling" in follow("job 77", "job")
