@@ -46,3 +46,4 @@ services:
       GPUMON_PRICES: ""
       GPUMON_PROJECTS: ""
       GPUMON_BUDGETS: ""
+      TZ: ${TZ:-UTC}

@@ -84,6 +84,7 @@ services:
       # Commands on the host read its verdict on the GPUs in these two.
       - /run/gpumon:/run/gpumon
       - /dev/shm:/dev/shm
+      - /var/lib/gpumon-drains:/var/lib/gpumon-drains:ro  # the host's drains, after a reboot
     read_only: true
     cap_drop: [ALL]
     # The entry point gives /run/gpumon to the image's user, and then becomes that user.
@@ -138,6 +139,12 @@ services:
       - web:/var/lib/gpumon  # which messages it has sent
       # So billing/prices.csv names one file here and on the host. A mounted file would miss edits.
       - ./billing:/billing:ro
+      # Not at /etc/localtime, which is a link to the image's file for UTC.
+      - type: bind
+        source: /etc/localtime
+        target: /etc/host-localtime
+        read_only: true
+        bind: { create_host_path: false }
     read_only: true
     cap_drop: [ALL]
     # WEB_ADDRESS decides who can reach it.
@@ -162,7 +169,6 @@ services:
       GPUMON_PRICES:
       GPUMON_PROJECTS:
       GPUMON_BUDGETS:
-      TZ:
     depends_on:
       influxdb: { condition: service_healthy }
     healthcheck:

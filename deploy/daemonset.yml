@@ -69,6 +69,7 @@ spec:
           volumeMounts:
             - { name: spool, mountPath: /var/lib/gpumon }
             - { name: verdict, mountPath: /run/gpumon }
+            - { name: drains, mountPath: /var/lib/gpumon-drains, readOnly: true }
             - { name: users, mountPath: /etc/passwd, readOnly: true }
             # Only the links' names are read, for pods' names. The logs are not mounted.
             - { name: pod-names, mountPath: /var/log/containers, readOnly: true }
@@ -80,6 +81,8 @@ spec:
           hostPath: { path: /var/lib/gpumon-pod, type: DirectoryOrCreate }
         - name: verdict
           hostPath: { path: /run/gpumon, type: DirectoryOrCreate }
+        - name: drains
+          hostPath: { path: /var/lib/gpumon-drains, type: DirectoryOrCreate }
         - name: users
           hostPath: { path: /etc/passwd, type: File }
         - name: pod-names

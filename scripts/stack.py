@@ -8,13 +8,17 @@ import ipaddress
 import json
 import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import quote
 
+from dotenv import dotenv_values
+
 from gpumon.config import envfile, parsing
+from gpumon.config.exposure import is_loopback
 from gpumon.model.errors import Failure, UsageError
 from gpumon.sources.nvidia.driver import has_gpu
 
@@ -32,11 +36,15 @@ DATA = {
 }
 
 
-def compose(*arguments, capture=False, **variables):
+def compose(*arguments, **options):
+    return docker("compose", *arguments, **options)
+
+
+def docker(*arguments, capture=False, **variables):
     if not shutil.which("docker"):
         raise Failure("The stack needs Docker with Compose. `make start` works without them.")
     done = subprocess.run(
-        ["docker", "compose", *arguments],
+        ["docker", *arguments],
         env=os.environ | variables,
         stdout=subprocess.PIPE if capture else None,
         text=True,
@@ -46,9 +54,54 @@ def compose(*arguments, capture=False, **variables):
     return done.stdout
 
 
-def read_services(*project):
+def read_config(*project):
     text = compose(*project, "config", "--format", "json", capture=True)
-    return json.loads(text.replace("$$", "$"))["services"]
+    return json.loads(text.replace("$$", "$"))
+
+
+def read_services(*project):
+    return read_config(*project)["services"]
+
+
+def data_folders(services):
+    """The user's folders that the servers have in place of volumes."""
+    return {
+        name: volume["source"]
+        for name, (target, _) in DATA.items()
+        for volume in services.get(name, {}).get("volumes", [])
+        if volume["type"] == "bind" and volume["target"] == target
+    }
+
+
+def has_data(*project):
+    config, existing = read_config(*project), docker("volume", "ls", "--quiet", capture=True)
+    folders = filter(os.path.exists, data_folders(config["services"]).values())
+    return any(each["name"] in existing.split() for each in config["volumes"].values()) or any(
+        not os.access(folder, os.R_OK) or os.listdir(folder) for folder in folders
+    )
+
+
+def choose_passwords(settings):
+    """Adds a random password to .env for each that is not set, before the servers' first start."""
+    path = Path(".env")
+    given = dotenv_values(path) | dict(os.environ)
+    unset = [key for key in settings if key.endswith("PASSWORD") and not given.get(key)]
+    if not unset or has_data():
+        return
+    # The gpumon command needs the database and the user too.
+    lines = {key: settings[key] for key in ("INFLUXDB_DB", "INFLUXDB_USER") if not given.get(key)}
+    lines |= {key: secrets.token_hex(16) for key in unset}
+    try:
+        path.touch(0o600)
+        path.chmod(0o600)
+        with path.open("a") as file:
+            file.write("".join(f"\n{key}={value}" for key, value in lines.items()) + "\n")
+    except OSError as error:
+        raise Failure(f"Cannot save passwords in .env: {error.strerror}. Set them there.") from None
+    print("The servers get random passwords. They are in .env; keep that file.")
+    if has_data(*DEMO):
+        print("The demo's servers have the old passwords, so its simulated data is deleted.")
+        compose(*DEMO, "down", "--remove-orphans", "--volumes")
 
 
 def settings_of(services):
@@ -96,11 +149,20 @@ def is_open(services):
 def refuse_unguarded_pages(services):
     given = services["web"]["environment"]
     is_meant = given.get("GPUMON_WEB_PASSWORD") or given.get("GPUMON_WEB_OPEN") == "true"
-    if is_open({"web": services["web"]}) and not is_meant:
+    is_published = is_open({"web": services["web"]})
+    if not is_meant and (is_published or is_behind_proxy(services)):
         raise UsageError(
-            "WEB_ADDRESS opens the pages to other machines. In .env, set GPUMON_WEB_PASSWORD, or"
-            " GPUMON_WEB_OPEN=true if anyone may see them."
+            f"{'WEB_ADDRESS' if is_published else 'GPUMON_WEB_URL'} opens the pages to other"
+            " machines. In .env, set GPUMON_WEB_PASSWORD, or GPUMON_WEB_OPEN=true if anyone may"
+            " see them."
         )
+
+
+def is_behind_proxy(services):
+    try:
+        return not is_loopback(parsing.web_address(pages_url(services)).hostname)
+    except ValueError as error:
+        raise UsageError(f"GPUMON_WEB_URL: {error}.") from None
 
 
 def refuse_example_passwords(settings):
@@ -173,6 +235,8 @@ def run(servers_only):
     refuse_two_readings(settings)
     servers = [name for name in services if name != "gpumon"]
     refuse_unguarded_pages(services)
+    choose_passwords(settings)
+    settings = settings_of(read_services())
     if is_open({name: services[name] for name in servers if name != "web"}):
         refuse_example_passwords(settings)
         compose(*UP, *servers, BIND_ADDRESS="127.0.0.1")
@@ -186,7 +250,9 @@ def run(servers_only):
     print(f"The pages are at {pages_url(services)}")
     print(f"For Grafana, open {dashboard_url(services)} and log in as admin.")
     if settings["GF_SECURITY_ADMIN_PASSWORD"] == "pw":
-        print("The password is pw.")
+        print("The password is pw. To change it, see Passwords in docs/dashboards.md.")
+    else:
+        print("The password is GF_SECURITY_ADMIN_PASSWORD in .env.")
 
 
 def demo():
@@ -204,12 +270,7 @@ def down(*options):
 
 def clean():
     services = read_services()
-    folders = {
-        name: volume["source"]
-        for name, (target, _) in DATA.items()
-        for volume in services.get(name, {}).get("volumes", [])
-        if volume["type"] == "bind" and volume["target"] == target
-    }
+    folders = data_folders(services)
     print("This deletes every stored sample, the spool, and Grafana's users and settings:")
     print("  the Docker volumes of the stack and of the demo")
     for name, folder in folders.items():

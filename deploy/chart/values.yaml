@@ -14,8 +14,9 @@ agent:
   mig: false
   runtimeClassName: nvidia
   # The GPU Operator takes this label away while it upgrades the driver or changes MIG, which a
-  # running agent would block. For one from before July 2026, see docs/kubernetes.md.
-  nodeLabel: nvidia.com/gpu.deploy.client
+  # running agent would block. If this is empty, the chart looks at the nodes, and takes
+  # nvidia.com/gpu.deploy.client or, under an older operator, nvidia.com/gpu.deploy.dcgm-exporter.
+  nodeLabel: ""
   tolerations:
     - { key: nvidia.com/gpu, operator: Exists }
   resources:

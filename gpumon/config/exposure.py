@@ -23,3 +23,18 @@ def refuse_unguarded_pages(settings: Settings) -> None:
             f"On {address}, other machines would see who runs what. Set GPUMON_WEB_PASSWORD, or"
             " give --web_open if they may."
         )
+    if problem := unguarded_proxy(settings):
+        raise UsageError(problem)
+
+
+def unguarded_proxy(settings: Settings) -> str | None:
+    """Returns the problem if a proxy opens pages on loopback to all, without the user's leave."""
+    address, _ = settings.web or DEFAULT_LISTENER
+    name = settings.web_url.hostname if settings.web_url else None
+    is_proxied = name and is_loopback(address) and not is_loopback(name)
+    if not is_proxied or settings.web_password or settings.web_open:
+        return None
+    return (
+        f"Through {name}, other machines would see who runs what. Set GPUMON_WEB_PASSWORD, or give"
+        " --web_open if they may, or if the proxy asks for a login."
+    )

@@ -1,6 +1,8 @@
 """Opens the stores and outputs that the daemon's settings ask for, beside its main store."""
 
+from gpumon.config.exposure import unguarded_proxy
 from gpumon.config.settings import Settings
+from gpumon.model.errors import log
 from gpumon.sampling.sampler import Output
 from gpumon.storage.store import Store
 
@@ -38,7 +40,9 @@ def open_outputs(settings: Settings) -> list[Output]:
         from gpumon.daemon.notices import Notices
 
         outputs.append(Notices(settings, is_daemon=True))
-    if settings.web:
+    if settings.web and (problem := unguarded_proxy(settings)):
+        log.warning("Recording without the pages. %s", problem)
+    elif settings.web:
         from gpumon.daemon.pages_process import PagesProcess
 
         with settings.naming_origin("web"):

@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from gpumon.config.settings import OPTIONS, load_settings
+from gpumon.health.drains import MACHINE_FOLDER
 from tests.servers import VictoriaServer
 from tests.stack.project import Project
 from tests.stack.queries import GRAFANA
@@ -40,10 +41,24 @@ def test_every_service_is_pinned_watched_and_closed_to_other_machines(project, o
         assert re.search("wget -q -Y off|curl .*--noproxy|python", check)
         assert name in ("gpumon", "web") or re.search(r":v?\d+\.\d+\.\d+", service["image"])
         for kind, source in mounts({"volumes": [], **service}).values():
-            is_made_by_docker = kind == "volume" or source == "/run/gpumon"
+            is_made_by_docker = kind == "volume" or source in ("/run/gpumon", MACHINE_FOLDER)
             assert is_made_by_docker or os.path.exists(
                 source.replace(str(project.folder), str(ROOT))
             )
+
+
+def test_the_pages_have_the_hosts_time_zone(project, gpumon):
+    web = project.services()["web"]
+    target = web["environment"]["TZ"].removeprefix(":")
+    assert mounts(web)[target] == ("bind", "/etc/localtime")
+    zone = {"TZ": web["environment"]["TZ"].replace(target, "/usr/share/zoneinfo/Asia/Tokyo")}
+    assert "JST" in gpumon("report", "--demo", "--since", "yesterday 9am", env=zone).stdout
+    project.configure(TZ="Europe/Berlin")
+    assert project.services()["web"]["environment"]["TZ"] == "Europe/Berlin"
+
+
+def test_the_daemon_reads_the_drains_that_the_host_has_saved(project):
+    assert mounts(project.services()["gpumon"])[MACHINE_FOLDER] == ("bind", MACHINE_FOLDER)
 
 
 def test_the_example_file_holds_the_defaults(project):
@@ -53,8 +68,8 @@ def test_the_example_file_holds_the_defaults(project):
 
 
 def test_the_example_file_takes_the_command_to_the_stack():
-    settings = load_settings(env_file=ROOT / ".env.example")
-    assert settings.endpoint[:4] == ("http://localhost:8086", "gpudb", "admin", "pw")
+    settings = load_settings({"password": "one"}, env_file=ROOT / ".env.example")
+    assert settings.endpoint[:4] == ("http://localhost:8086", "gpudb", "admin", "one")
     assert settings.series_name == "gpuseries"
 
 

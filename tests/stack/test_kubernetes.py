@@ -178,3 +178,23 @@ def test_numbers_and_flags_in_a_values_file_stay_as_they_were_written(install):
     assert container["envFrom"] == [{"secretRef": {"name": "20260101"}}]
     assert container["resources"]["limits"] == {"memory": "2G"}
     assert pod_of(serve)[0]["volumes"][-1]["persistentVolumeClaim"] == {"claimName": "20260102"}
+
+
+@pytest.mark.parametrize(
+    ("on_node", "given", "selected"),
+    [
+        (["dcgm-exporter"], "", "nvidia.com/gpu.deploy.dcgm-exporter"),
+        (["dcgm-exporter", "client"], "", "nvidia.com/gpu.deploy.client"),
+        (["dcgm-exporter"], "example.org/gpu", "example.org/gpu"),
+    ],
+)
+def test_the_agents_run_under_an_older_operator_too(api, install, on_node, given, selected):
+    labels = {f"nvidia.com/gpu.deploy.{name}": "true" for name in on_node}
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu1", "labels": labels}}
+    Path("node.yaml").write_text(yaml.safe_dump(node))
+    api.run("kubectl", "create", "-f", "node.yaml")
+    try:
+        agent, _ = install(agent={"nodeLabel": given})
+    finally:
+        api.run("kubectl", "delete", "-f", "node.yaml")
+    assert pod_of(agent)[0]["nodeSelector"] == {selected: "true"}

@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from gpumon.config.settings import load_settings
 from tests.stack.project import Project
 from tests.support import ROOT, program
 
@@ -15,6 +16,7 @@ DOCKER = """#!/bin/sh
 shift
 case "$*" in
 *"config --format json") exec "{compose}" "$@" ;;
+"ls --quiet") exec cat volumes ;;
 esac
 echo "${{BIND_ADDRESS:+[$BIND_ADDRESS] }}$*" >>calls
 """
@@ -34,6 +36,7 @@ class Stack(Project):
         docker.write_text(DOCKER.format(compose=self.compose))
         docker.chmod(0o755)
         calls.write_text("")
+        (self.folder / "volumes").touch()
         ours = ("COMPOSE_", "GF_", "GRAFANA_", "BIND_", "MAKE")
         environment = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
         done = subprocess.run(
@@ -143,6 +146,49 @@ def test_the_pages_open_only_with_a_password_or_on_purpose(stack):
     for given in ({"GPUMON_WEB_PASSWORD": "four"}, {"GPUMON_WEB_OPEN": "true"}):
         stack.configure(WEB_ADDRESS="0.0.0.0", **given)
         assert stack.make("run")[::2] == (0, [UP])
+
+
+def test_pages_behind_a_proxy_need_a_password(stack):
+    stack.configure(GPUMON_WEB_URL="https://lab.example.org/gpus")
+    status, output, calls = stack.make("run")
+    assert status and calls == [] and "set GPUMON_WEB_PASSWORD" in output
+
+
+def passwords(stack):
+    grafana, agent = (stack.services()[name]["environment"] for name in ("grafana", "gpumon"))
+    keys = ("GPUMON_READER_PASSWORD", "GF_SECURITY_ADMIN_PASSWORD")
+    return [agent["GPUMON_PASSWORD"], *map(grafana.get, keys)]
+
+
+@pytest.mark.parametrize("given", ["", "GF_SECURITY_ADMIN_PASSWORD=pw"])
+def test_the_first_start_makes_the_passwords_that_are_not_set(stack, given):
+    if given:
+        (stack.folder / ".env").write_text(given)
+    status, output, _ = stack.make("run")
+    admin, reader, grafana = made = passwords(stack)
+    assert status == 0 and len(set(made)) == 3 and admin not in output
+    assert "pw" not in (admin, reader) and (grafana == "pw") == bool(given)
+    assert (stack.folder / ".env").stat().st_mode & 0o077 == 0
+    found = load_settings(env_file=stack.folder / ".env").endpoint
+    assert found[:4] == ("http://localhost:8086", "gpudb", "admin", admin)
+    stack.make("run")
+    assert passwords(stack) == made
+
+
+@pytest.mark.parametrize("has_folder", [False, True])
+def test_a_stack_that_has_data_keeps_its_passwords(stack, has_folder):
+    if has_folder:
+        (stack.folder / "store/meta").mkdir(parents=True)
+        stack.configure(INFLUXDB_DATA_LOCATION=stack.folder / "store")
+    else:
+        (stack.folder / "volumes").write_text("other\ngpumon_influxdb\n")
+    assert stack.make("run")[::2] == (0, [UP])
+    assert passwords(stack) == ["pw"] * 3
+
+
+def test_a_demo_with_the_old_passwords_starts_anew(stack):
+    (stack.folder / "volumes").write_text("gpumon-demo_influxdb\n")
+    assert stack.make("run")[::2] == (0, [f"{DEMO} down --remove-orphans --volumes", UP])
 
 
 def test_the_demo_is_a_project_of_its_own(stack):

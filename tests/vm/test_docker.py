@@ -51,6 +51,7 @@ def stack(guest):
     guest.run(
         f"""
         ln -s /opt/gpumon/bin/gpumon /usr/local/bin/
+        test -e /etc/localtime || : >/etc/localtime
         mkdir /mnt/docker
         mount -o ro /dev/vdc /mnt/docker
         ln -s /mnt/docker/nvidia-container-runtime-hook /usr/local/bin/

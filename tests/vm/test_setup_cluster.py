@@ -103,6 +103,7 @@ def test_the_store_is_never_open_even_if_setup_fails_halfway(server, node):
     node.run(f"kill {watcher}")
     assert "200" not in node.read("/home/bob/answers").split()
     assert "http://node1:9836/" in output
+    assert re.findall(r"(\S+):8088 ", server.run("ss -Hltn").stdout) == ["127.255.255.255"]
     assert mode(server, "/etc/gpumon/join.env") == "600"
     told = output + server.run("journalctl; ps -ef; systemctl show gpumon gpumon-serve").stdout
     readable = server.run("grep -rs -h '' /etc/gpumon* /etc/systemd/system || true", "bob").stdout

@@ -10,6 +10,7 @@ import pytest
 from gpumon.web.pages import PAGES
 from tests.stores import Store
 from tests.web.client import serve, write_fleet
+from tests.support import free_port
 from tests.web.nginx import NAME, Nginx, manuals_location
 
 PASSWORD = "sésame: open"
@@ -30,6 +31,15 @@ def proxy_at(request, gpumon, tmp_path):
 
     with contextlib.ExitStack() as stack:
         yield start
+
+
+def test_the_pages_need_a_password_and_recording_goes_on_without_them(gpumon, driver):
+    port, url = free_port(), f"--web_url=https://{NAME}/gpus"
+    refused = gpumon("serve", port, url)
+    assert refused.returncode == 2 and "GPUMON_WEB_PASSWORD" in refused.stderr
+    daemon = gpumon.start("record", "--web", port, url)
+    daemon.wait_for_output("Recording 2 GPUs")
+    assert daemon.stop() == 0 and "without the pages" in daemon.output()
 
 
 def crawl(proxy, start):

@@ -128,7 +128,8 @@ def test_times_are_those_of_the_viewers_zone(tmp_path):
 
 
 def test_on_loopback_other_names_are_refused_and_a_prefix_may_stay_or_go(gpumon, history):
-    port = serve(gpumon, *history.arguments, "--web_url=https://lab.example.org/gpus").port
+    url = "--web_url=https://lab.example.org/gpus"
+    port = serve(gpumon, *history.arguments, url, "--web_open").port
     names = ("localhost", f"[::1]:{port}", "lab.example.org", "other.example.org", "[", "")
     assert [get(port, "/", Host=name).status for name in names] == [200] * 3 + [403] * 3
     assert {get(port, path).status for path in ("/gpus/", "/gpus/static/site.js", "/jobs")} == {200}

@@ -59,6 +59,17 @@ in `listener` the name of the variable that has the address to listen on.
 {{- include "gpumon.component" (dict "values" $agent "variables" $variables "listener" "GPUMON_PROMETHEUS") }}
 {{- end }}
 
+{{/* An affinity could name both labels, but the operator waits only for pods with a nodeSelector. */}}
+{{- define "gpumon.nodeLabel" -}}
+{{- $client := "nvidia.com/gpu.deploy.client" }}
+{{- $older := "nvidia.com/gpu.deploy.dcgm-exporter" }}
+{{- $labels := dict }}
+{{- if not .Values.agent.nodeLabel }}
+  {{- range (lookup "v1" "Node" "" "").items }}{{ $_ := merge $labels (.metadata.labels | default dict) }}{{ end }}
+{{- end }}
+{{- .Values.agent.nodeLabel | default (and (hasKey $labels $older) (not (hasKey $labels $client)) | ternary $older $client) }}
+{{- end }}
+
 {{/* The keys of a component's container that give gpumon its settings. */}}
 {{- define "gpumon.settings" -}}
 {{- with .defaultListener -}}

@@ -20,7 +20,7 @@ spec:
     spec:
       {{- include "gpumon.pod" . | nindent 6 }}
       nodeSelector:
-        {{ $agent.nodeLabel }}: "true"
+        {{ include "gpumon.nodeLabel" . }}: "true"
       tolerations: {{- toYaml $agent.tolerations | nindent 8 }}
       {{- with $agent.runtimeClassName }}
       runtimeClassName: {{ . }}
@@ -56,6 +56,7 @@ spec:
           volumeMounts:
             - { name: spool, mountPath: /var/lib/gpumon }
             - { name: verdict, mountPath: /run/gpumon }
+            - { name: drains, mountPath: /var/lib/gpumon-drains, readOnly: true }
             - { name: users, mountPath: /etc/passwd, readOnly: true }
             # Only the links' names are read, for pods' names. The logs are not mounted.
             - { name: pod-names, mountPath: /var/log/containers, readOnly: true }
@@ -71,6 +72,8 @@ spec:
           hostPath: { path: /var/lib/gpumon-pod, type: DirectoryOrCreate }
         - name: verdict
           hostPath: { path: /run/gpumon, type: DirectoryOrCreate }
+        - name: drains
+          hostPath: { path: /var/lib/gpumon-drains, type: DirectoryOrCreate }
         - name: users
           hostPath: { path: /etc/passwd, type: File }
         - name: pod-names

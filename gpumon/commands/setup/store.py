@@ -66,6 +66,7 @@ def refuse_unsuitable(dialog: Dialog) -> None:
         f"This machine's InfluxDB {content}. Setup would restart it on port {PORT} of every"
         " address, with TLS and with logins enforced. Its data and logins stay, but every program"
         " that uses it fails until it has https, the new certificate authority and a login."
+        " influxd backup stops working, because its port asks for no login."
     )
     if not dialog.confirm("Change this InfluxDB?"):
         raise Failure("The InfluxDB is left as it is, without a yes.", SetupFault.NO_CONSENT)
