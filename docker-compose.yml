@@ -156,6 +156,7 @@ services:
       GPUMON_DATABASE: ${INFLUXDB_DB:-gpudb}
       GPUMON_SERIES_NAME: ${GPUMON_SERIES_NAME:-gpuseries}
       GPUMON_WEB_URL: *web_url
+      TZ: ${TZ:-:/etc/host-localtime}  # so that a month is the same here and on the host
       # Passed on if set.
       GPUMON_WEB_PASSWORD:
       GPUMON_WEB_OPEN:

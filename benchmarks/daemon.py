@@ -180,8 +180,9 @@ def log_summary():
         batches = list(flushes(2500))
         for copies in (1, 10):
             log = CsvFile(path := lab.folder() / "log.csv", load_settings().labels)
-            for batch in batches * copies:
-                log.store(batch)
+            for later_ns in (copy * DAY * 10**9 for copy in range(copies)):
+                for batch in batches:
+                    log.store([each._replace(time_ns=each.time_ns + later_ns) for each in batch])
             log.close(0)
             began = time.perf_counter()
             child = subprocess.Popen([*GPUMON, "report", path], stdout=subprocess.DEVNULL)

@@ -47,6 +47,15 @@ class Throughput(NamedTuple):
     runs: int = 1  # 0 if a daemon has counted the tokens
 
     @property
+    def has_parallel_trainings(self) -> bool:
+        """Separate trainings worked at the same time, so there is no one number of steps."""
+        return self.ranks > 1 and not self.steps
+
+    @property
+    def is_training(self) -> bool:
+        return bool(self.steps) or self.has_parallel_trainings
+
+    @property
     def joules_per_step(self) -> float | None:
         return _for_each(self.joules, self.steps)
 

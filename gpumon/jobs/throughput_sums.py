@@ -1,7 +1,8 @@
 """Adds up the throughput of several processes or runs.
 
-Those that work at the same time are the ranks of one training, so their steps count once. Steps
-that follow each other add up. Samples and tokens always add up.
+Those that work at the same time are the ranks of one training, so their steps count once. If
+they are more than the training has ranks, its steps are unknown. Steps that follow each other add
+up. Samples and tokens always add up.
 """
 
 from collections.abc import Iterable, Sequence
@@ -38,6 +39,9 @@ def sum_of_ranks(ranks: Sequence[Sequence[Throughput]]) -> Throughput:
         left_out_samples=sum(part.left_out_samples for part in parts),
         left_out_tokens=sum(part.left_out_tokens for part in parts),
     )
+    is_one_training = count <= max(len(ranks), *(part.world_size for part in parts))
+    if not is_one_training or any(part.has_parallel_trainings for part in parts):
+        total = total._replace(steps=None, seconds_per_step=None, slowdown=None)
     return _without_incomplete_sums(total, _steps(parts))
 
 

@@ -16,7 +16,7 @@ def with_throughput(summary: RunSummary, counted: Throughput) -> RunSummary:
         run = summary.run
         counted = counted._replace(start_time=run.start_ns / SECOND, seconds=run.duration_seconds)
     if earlier := summary.details.throughput:
-        counted = _merged(*((earlier, counted) if earlier.steps else (counted, earlier)))
+        counted = _merged(*((earlier, counted) if earlier.is_training else (counted, earlier)))
     # If only some ranks here mark the steps of a job on several hosts, they may give the tokens of
     # all hosts. This host's energy would be too little for those.
     is_comparable = not counted.ranks < len(summary.gpus) < counted.world_size
@@ -26,7 +26,7 @@ def with_throughput(summary: RunSummary, counted: Throughput) -> RunSummary:
 
 def throughput_of_runs(runs: Sequence[Throughput], covers_all_hosts: bool) -> Throughput | None:
     """Returns the throughput of a job, from that of its runs, each with its cost."""
-    if not runs or work_at_once([run for run in runs if not run.steps]):
+    if not runs or work_at_once([run for run in runs if not run.is_training]):
         return None  # runs that scrape at the same time may have read the same server
     total = sum_of_ranks([runs]) if runs[1:] else runs[0]
     is_comparable = covers_all_hosts and all(run.uses for run in runs)

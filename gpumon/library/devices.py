@@ -1,6 +1,7 @@
 """Device and CudaDevice, which identify a GPU by its NVML index or its CUDA ordinal."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NoReturn, TypeVar
 
@@ -205,5 +206,19 @@ Device.cuda = CudaDevice
 def _visible_to_cuda(boards: Sequence[ListedGpu]) -> list[ListedGpu]:
     value = os.environ.get("CUDA_VISIBLE_DEVICES")
     if is_order_uncertain(value, boards):
+        if numbered := _as_torch_numbers(boards):
+            return numbered
         _uncertain_order.begin(UNCERTAIN_ORDER)
     return visible_gpus(value, boards)
+
+
+def _as_torch_numbers(boards: Sequence[ListedGpu]) -> list[ListedGpu]:
+    """Asks only a PyTorch that has started CUDA, because starting it would break a later fork."""
+    cuda = sys.modules.get("torch.cuda")
+    if not (cuda and cuda.is_initialized()):
+        return []
+    # An older PyTorch gives no UUID.
+    devices = map(cuda.get_device_properties, range(cuda.device_count()))
+    uuids = [f"GPU-{getattr(device, 'uuid', 'unknown')}" for device in devices]
+    found = visible_gpus(",".join(uuids), boards)
+    return found if len(found) == len(uuids) else []

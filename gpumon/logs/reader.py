@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from gpumon.logs import table
 from gpumon.logs.blocks import Block, is_plain, plain_blocks
+from gpumon.logs.copies import Copies
 from gpumon.logs.driver_errors import error_in_line, is_loss
 from gpumon.logs.endings import Endings
 from gpumon.logs.gpu_labels import LoggedGpu
@@ -59,6 +60,7 @@ class LogReader:
         self._batch_lines = BATCH_LINES
         self._table: table.TableRows | None = None
         self._above_header: list[str] = []
+        self._copies = Copies()
         self._ignored: set[str] = set()  # the lines that were found to say nothing
         self._is_among_processes = self._has_zeros = self._has_rows = self._is_stamped = False
 
@@ -272,7 +274,8 @@ class LogReader:
             self.left_out_columns |= dict.fromkeys(left_out)
             section.has_rows = True
         section.endings.add(self._queue.waiting)
-        if self.take_block and is_plain(section.header):
+        self._queue.waiting = self._copies.left_out_of(self._queue.waiting, section.header)
+        if self.take_block and self._queue.waiting and is_plain(section.header):
             for block in plain_blocks(section.header, section.parser, self._queue.waiting) or ():
                 self.take_block(block)
                 self._queue.waiting, self._has_rows = [], True

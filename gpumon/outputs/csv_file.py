@@ -49,7 +49,6 @@ class CsvFile(Store):
                 self._lock(fcntl.LOCK_SH)
             else:
                 self._lock(fcntl.LOCK_SH)
-                log.warning("Another process writes %s too, so it has each GPU's rows twice.", path)
                 self._use_existing_header()
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):

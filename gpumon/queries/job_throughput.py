@@ -18,7 +18,7 @@ def job_throughput(parts: Sequence[JobPart], prices: Prices) -> Throughput | Non
         if part.run and (counted := stored_details(part.run.fields).throughput)
     }
     # Trained and generated tokens are not added up.
-    runs = {key: run for key, run in runs.items() if run.steps} or runs
+    runs = {key: run for key, run in runs.items() if run.is_training} or runs
     covers_all_hosts = {part.host for part in parts if part.gpus} <= {host for host, _ in runs}
     return throughput_of_runs(list(runs.values()), covers_all_hosts)
 

@@ -58,6 +58,11 @@ def _line(subject: str, *figures: tuple[float | None, str]) -> str:
 
 
 def _warnings(work: Throughput) -> Iterator[str]:
+    if work.has_parallel_trainings:
+        yield (
+            "The steps are not known, because separate trainings worked at the same time. Give each"
+            " training a run of its own. If they were the ranks of one training, set WORLD_SIZE."
+        )
     if work.slowdown:
         early, late = map(three_digits, work.slowdown)
         yield f"Steps grew slower: from {early} s early in the training to {late} s at its end."
@@ -83,7 +88,7 @@ def _coverage(work: Throughput) -> Iterator[str]:
     if work.seconds_per_step:
         sentences.append(f"Times cover the {duration(work.seconds)} after the first step.")
     if work.prompt_tokens is not None:
-        time = "" if work.steps else f" in the {duration(work.seconds)} that were watched"
+        time = "" if work.is_training else f" in the {duration(work.seconds)} that were watched"
         sentences.append(f"The rates are of the tokens generated{time}, without prompt tokens.")
     if work.joules is not None or work.cost is not None:
         what = "Energy is" if work.cost is None else "Energy and cost are"

@@ -23,7 +23,8 @@ def train(steps, barrier=None):
         gpumon.step(tokens=10)
         barrier and barrier.wait()
 
-def ranks(method):
+def ranks(method, world_size="2"):
+    os.environ["WORLD_SIZE"] = world_size
     context = multiprocessing.get_context(method)
     barrier = context.Barrier(2)
     both = [context.Process(target=train, args=(20, barrier)) for _ in range(2)]
@@ -44,6 +45,7 @@ def script(driver, isolated):
     ("code", "steps", "tokens"),
     [
         ("train(3); ranks('fork'); ranks('spawn')", 43, 830),
+        ("ranks('fork', world_size='1')", None, 400),
         ("train(7); os.kill(os.getpid(), signal.SIGKILL)", 7, 70),
         ("subprocess.run([sys.executable, 'train.py', 'train(5)'], env={}); train(2)", 7, 70),
         ("train(3); os.closerange(3, 99); train(3)", 6, 60),

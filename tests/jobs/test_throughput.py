@@ -9,6 +9,7 @@ from gpumon.jobs.throughput_sums import sum_of_ranks
 from gpumon.jobs.work_done import throughput_of_runs, with_throughput
 from gpumon.views.json_shapes.jobs import run_shape
 from gpumon.views.tensor_peak import tensor_peak_section
+from gpumon.views.throughput import throughput_section
 from tests import traces
 from tests.queries.test_jobs import between, opened, record
 from tests.traces import steady, summary_of
@@ -26,11 +27,23 @@ def part(start, steps, **more):
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.integers(2, 100), min_size=1, max_size=5), st.integers(1, 8), st.booleans())
 def test_trainings_add_up_and_ranks_do_not(lengths, ranks, are_ranks_known):
-    trainings = [part(500 * number, steps) for number, steps in enumerate(lengths)]
+    trainings = [part(500 * at, steps, world_size=ranks) for at, steps in enumerate(lengths)]
     total = sum_of_ranks([trainings] * ranks if are_ranks_known else [trainings * ranks])
     assert (total.steps, total.ranks) == (sum(lengths), ranks)
     assert total.tokens == 10 * ranks * sum(lengths)
     assert (total.seconds_per_step, total.tokens_per_second) == pytest.approx((2, 5 * ranks))
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_separate_trainings_at_once_have_tokens_but_no_steps(ranks):
+    total = sum_of_ranks([[part(0, 30, world_size=ranks), part(1, 20, world_size=ranks)]] * ranks)
+    assert (total.steps, total.seconds_per_step, total.tokens) == (None, None, 500 * ranks)
+    assert (
+        "separate trainings"
+        in throughput_section(summary_of(steady({})).with_details(throughput=total)).sentences[-1]
+    )
+    job = throughput_of_runs([total, part(500, 10)], True)
+    assert (job.steps, job.tokens) == (None, 500 * ranks + 100)
 
 
 def test_known_ranks_need_not_overlap():

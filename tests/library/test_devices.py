@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -64,6 +67,20 @@ def test_without_a_driver_there_are_no_devices_and_one_warning(driver, caplog):
     assert (gpumon.device_count(), gpumon.device_name(), Device.all()) == (0, None, [])
     assert CudaDevice(0).index == 0
     assert len(warnings_in(caplog)) == 1
+
+
+@pytest.mark.parametrize("has_started", [True, False])
+def test_mixed_models_are_numbered_as_a_started_pytorch_does(driver, monkeypatch, has_started):
+    driver.install("geforce", "h100")
+    in_pci_order = [gpu.uuid for gpu in driver.gpus]
+    fastest_first = [SimpleNamespace(uuid=uuid.removeprefix("GPU-")) for uuid in in_pci_order[::-1]]
+    cuda = SimpleNamespace(
+        is_initialized=lambda: has_started,
+        device_count=lambda: 2,
+        get_device_properties=fastest_first.__getitem__,
+    )
+    monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
+    assert [each.uuid() for each in CudaDevice.all()] == in_pci_order[:: -1 if has_started else 1]
 
 
 def test_mixed_models_get_one_warning_unless_their_order_is_fixed(driver, caplog, monkeypatch):

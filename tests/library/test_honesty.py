@@ -1,5 +1,6 @@
 """The library does not mislead, and does not grow."""
 
+import csv
 import json
 import os
 import subprocess
@@ -14,6 +15,7 @@ from gpumon.accounting.energy import EnergyMeters
 from gpumon.file import log_context, open_log
 from gpumon.library.snapshots import FRESH_SECONDS
 from gpumon.library.window import MAX_ENDED_SERIES, Sample, Window
+from gpumon.logs.summary import summarise_log
 from tests.standin import Process
 from tests.stores import gpu
 from tests.support import wait_for
@@ -37,6 +39,24 @@ def test_ranks_that_open_one_log_keep_each_others_rows(driver):
     with log_context("log.csv"):
         pass
     assert len(open_log("log.csv")()) <= 6
+
+
+def test_the_ticks_that_several_ranks_write_count_once(driver):
+    def keys():
+        return [
+            (row["time"], row["uuid"])
+            for row in csv.DictReader(Path("log.csv").read_text().splitlines())
+        ]
+
+    script = "import gpumon.file\nwith gpumon.file.log_context('log.csv', 0.05): input()"
+    with (
+        log_context("log.csv", 0.05) as log,
+        subprocess.Popen([sys.executable, "-c", script], stdin=-1) as rank,
+    ):
+        wait_for(lambda: len(found := keys()) > len(set(found)) + 4)
+        rank.communicate(b"\n")
+    assert len(log()) == len(set(keys()))
+    assert sum(gpu.samples for gpu in summarise_log("log.csv").gpus) == len(set(keys()))
 
 
 def test_a_log_that_another_program_empties_is_partial(driver):

@@ -18,11 +18,16 @@ TIMES = ["2026-01-24 09:15:09", "2026-01-24T09:15:09+02:00"]
 cells = st.sampled_from(NUMBERS + TEXTS + TIMES)
 
 
+def long_log(copies):
+    """Each copy of the rows has times of its own."""
+    header, *body = OURS.splitlines()
+    return [header, *(row.replace(".000000", f".{n:06}") for n in range(copies) for row in body)]
+
+
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 9), cells), max_size=3), st.booleans())
 def test_a_summary_by_blocks_is_that_by_rows(flaws, is_cut):
-    header, *body = OURS.splitlines()
-    table = [line.split(",") for line in (header, *body * 20)]
+    table = [line.split(",") for line in long_log(20)]
     for row, column, cell in flaws:
         table[row][column] = cell
     text = "".join(",".join(row) + "\n" for row in table)
@@ -45,8 +50,7 @@ def test_a_summary_by_blocks_is_that_by_rows(flaws, is_cut):
 
 
 def test_a_log_as_gpumon_wrote_it_comes_in_blocks_of_bounded_size():
-    header, *body = OURS.splitlines(keepends=True)
-    Path("log").write_text(header + "".join(body) * 1000)
+    Path("log").write_text("\n".join(long_log(1000)) + "\n")
     blocks = []
     assert read_log("log", None, lambda log: log.give_blocks_to(blocks.append) or list(log)) == []
     sizes = [block.readings["up"].samples for block in blocks]

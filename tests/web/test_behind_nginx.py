@@ -9,8 +9,8 @@ import pytest
 
 from gpumon.web.pages import PAGES
 from tests.stores import Store
-from tests.web.client import serve, write_fleet
 from tests.support import free_port
+from tests.web.client import serve, write_fleet
 from tests.web.nginx import NAME, Nginx, manuals_location
 
 PASSWORD = "sésame: open"
