@@ -9,7 +9,7 @@ from gpumon.model.states import GpuState, instance_state, state_of
 from gpumon.sampling.pipeline import Sample, Stage
 from gpumon.sampling.schedule import Depth
 
-_REQUEST_FIELDS = {"claimed_since_seconds", "waiting_runs"}
+_REQUEST_FIELDS = ("claimed_since_seconds", "waiting_runs")
 
 
 class StateStage(Stage):
@@ -29,7 +29,7 @@ class StateStage(Stage):
             if state is GpuState.BUSY and not knows_idleness:
                 return GpuState.UNKNOWN
             # A waiting run keeps every GPU that it could use, so no other run would get this one.
-            if state is GpuState.FREE and point.fields.keys() & _REQUEST_FIELDS:
+            if state is GpuState.FREE and any(map(point.fields.get, _REQUEST_FIELDS)):
                 return GpuState.CLAIMED
             return state
 
