@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from gpumon.accounting.prices import Prices
 from gpumon.model.periods import url_time
 from gpumon.queries.job import read_job
+from gpumon.views.comparison import compare
 from tests.causes.lab import IDLES, SPINS, WORKS, Phase, minutes_of, recording, report, run_end
 from tests.causes.test_cause_reports import write_random_lab
 from tests.stores import Store, at
@@ -150,8 +151,8 @@ def server(gpumon, history_with_jobs):
 
 def test_ticks_outlast_a_sort_a_filter_and_back(visit, server):
     page = visit(server, f"/jobs?{ALL}")
-    compare = page.get_by_role("button", name="Compare")
-    expect(compare).to_be_in_viewport()
+    button = page.get_by_role("button", name="Compare")
+    expect(button).to_be_in_viewport()
     page.get_by_label("Compare 7").check()
     page.get_by_label("Compare fast").check()
     page.get_by_role("link", name="Idle h").click()
@@ -163,7 +164,7 @@ def test_ticks_outlast_a_sort_a_filter_and_back(visit, server):
     expect(page.locator("h1")).to_have_text("1 job")
     page.get_by_label("Compare crash").check()
     expect(page.get_by_role("status")).to_have_text("2 jobs are ticked.")
-    compare.click()
+    button.click()
     expect(page.locator("thead").first).to_contain_text(re.compile(r"fast\s+crash"))
     page.go_back()
     expect(page.get_by_label("Compare crash")).to_be_checked()
@@ -214,3 +215,11 @@ def test_a_period_is_typed_in_the_visitors_zone(visit, server):
         "1 January 2026, from 09:00:00 to 09:05:00 (JST)"
     )
     expect(page.locator("h1")).to_have_text("1 job")
+
+
+def test_the_sums_of_a_running_job_are_not_compared(history_with_jobs):
+    with history_with_jobs.reader() as reader:
+        slow, fast = (read_job(reader, name, at(86_400), Prices()) for name in ("slow", "fast"))
+    running = fast._replace(run=fast.run._replace(is_running=True))
+    cells = {title: new for title, _, new in compare([slow, running]).rows}
+    assert (cells["GPU time"], cells["Watts a GPU"]) == ("30 min 0 s so far", "300 (-50%)")
