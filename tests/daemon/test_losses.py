@@ -56,7 +56,8 @@ def test_a_history_that_is_moved_aside_keeps_all_and_a_new_one_begins(tmp_path):
 
 
 @pytest.mark.parametrize("is_restarted", [False, True])
-def test_damage_to_the_spool_is_counted_and_the_rest_is_sent(tmp_path, is_restarted):
+def test_damage_to_the_spool_is_counted_and_the_rest_is_sent(tmp_path, monkeypatch, is_restarted):
+    monkeypatch.setattr("gpumon.storage.influx.spool.CACHE_BYTES", 0)  # as for an older segment
     spool = Spool(tmp_path / "spool-v1/a", 10**9)
     for batch in range(3):
         spool.append([f"m v={batch} {n}\n" for n in range(100)])
