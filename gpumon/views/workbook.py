@@ -7,6 +7,7 @@ import xlsxwriter
 
 from gpumon.model.errors import UsageError
 
+MEDIA_TYPE = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
 MAX_ROWS = 2**20 - 1  # a sheet's limit, without the header
 MIN_WIDTH, MAX_WIDTH = 10, 40
 

@@ -78,6 +78,10 @@ def blueprint(queries: QueryService) -> Blueprint:
     def usage_csv() -> Response:
         return usage.usage_csv(queries)
 
+    @routes.get("/usage.xlsx")
+    def usage_workbook() -> Response:
+        return usage.usage_workbook(queries)
+
     @routes.get("/static/style.css")
     def shared_style() -> Response:
         text = (resources.files("gpumon.views.html") / "templates/style.css").read_bytes()

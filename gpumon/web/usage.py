@@ -1,4 +1,4 @@
-"""The values of the Usage page, and its CSV file."""
+"""The values of the Usage page, and its bill as a file."""
 
 import contextvars
 import threading
@@ -7,12 +7,13 @@ from typing import Any
 
 from flask import Response
 
+from gpumon.queries.report import Report
 from gpumon.views import csv_tables, demand_text
 from gpumon.views.html.budgets import budgets_block
 from gpumon.views.html.demand import demand_blocks
 from gpumon.views.html.report import report_values
 from gpumon.web import parameters
-from gpumon.web.downloads import csv_file
+from gpumon.web.downloads import csv_file, workbook_file
 from gpumon.web.errors import HttpError
 from gpumon.web.query_service import QueryService
 
@@ -48,9 +49,19 @@ def usage_values(queries: QueryService) -> tuple[dict[str, Any], int]:
 
 
 def usage_csv(queries: QueryService) -> Response:
+    report = _bill(queries)
+    return csv_file("gpu-use", report.period, csv_tables.report_csv(report), report.prices.currency)
+
+
+def usage_workbook(queries: QueryService) -> Response:
+    report = _bill(queries)
+    return workbook_file("gpu-use", report.period, *csv_tables.report_table(report))
+
+
+def _bill(queries: QueryService) -> Report:
     parameters.reject_unknown(*parameters.USAGE, "zone", "as_of")
     report, _ = queries.report(with_charts=False)
-    return csv_file("gpu-use", report.period, csv_tables.report_csv(report), report.prices.currency)
+    return report
 
 
 def _quick_parts(queries: QueryService) -> dict[str, Part]:

@@ -3,8 +3,10 @@
 import base64
 import contextlib
 import http.client
+import io
 import json
 import time
+import zipfile
 from typing import NamedTuple
 
 from gpumon.config.settings import load_settings
@@ -89,3 +91,11 @@ def write_fleet(store):
     store.write([*points, agent(now_ns + 50 * SECOND, 60)])
     store.write([agent(now_ns - 7200 * SECOND)], host="node9")
     return now_ns
+
+
+def text_of(reply):
+    """Returns a reply's text, or the texts of its workbook."""
+    if not reply.mimetype.endswith(".sheet"):
+        return reply.text
+    with zipfile.ZipFile(io.BytesIO(reply.data)) as book:
+        return book.read("xl/sharedStrings.xml").decode()

@@ -11,7 +11,7 @@ from gpumon.model.periods import SECOND, iso_time
 from tests.receivers import Webhook
 from tests.stores import Store
 from tests.support import wait_for
-from tests.web.client import GIB, client_of, get, serve
+from tests.web.client import GIB, client_of, get, serve, text_of
 from tests.web.marked_fleet import MARK, OWNER, write_marked_fleet
 
 JOB_ID = OWNER["job_id"]
@@ -49,7 +49,7 @@ def answers(client):
 
 def marked_routes(replies):
     """A page repeats the ID that the visitor typed, which tells nothing."""
-    texts = {key: f"{reply.headers}{reply.text}" for key, reply in replies.items()}
+    texts = {key: f"{reply.headers}{text_of(reply)}" for key, reply in replies.items()}
     return {key[0] for key, text in texts.items() if MARK in text.replace(f"id={JOB_ID}", "")}
 
 
@@ -61,6 +61,7 @@ def test_no_route_shows_an_owner(store, tmp_path):
     shown = marked_routes(answers(client_of(store, **files)))
     assert "/api/v1/budgets" in shown
     assert shown >= {"/", "/host", "/health", "/usage", "/usage.csv", "/api/v1/top", *JOB_ROUTES}
+    assert "/usage.xlsx" in shown
     replies = answers(client_of(store, web_hide_owners=True, **files))
     assert marked_routes(replies) == set()
     statuses = {route: reply.status_code for (route, extra), reply in replies.items() if not extra}

@@ -11,7 +11,7 @@ import pytest
 from gpumon.model.periods import DAY, SECOND
 from gpumon.web import pages, query_service, usage
 from tests.stores import Store, gpu, holder
-from tests.web.client import client_of, write_fleet
+from tests.web.client import client_of, text_of, write_fleet
 
 NEW_YEAR_IN_TOKYO_NS = 1_767_193_200 * SECOND  # it is still 2025 in UTC
 REQUIRED = {"host": "name=node1", "job": "id=77", "board": "uuid=GPU-2"}
@@ -73,6 +73,16 @@ def test_the_csv_is_named_after_its_local_days(tmp_path, period, days):
     reply = client.get(csv_link(client.get(f"/usage?period={period}&zone=Asia/Tokyo").text))
     assert reply.headers["Content-Disposition"].endswith(f"=gpu-use-{days}.csv")
     assert len(rows_of(reply)) == 1
+
+
+def test_the_workbook_has_the_bill_of_the_page(tmp_path):
+    start_ns = NEW_YEAR_IN_TOKYO_NS + 2 * DAY
+    (store := Store(tmp_path)).write([*held(start_ns), *held(start_ns + 1, user="speech")])
+    page = (client := client_of(store)).get("/usage?period=2026-01&user=vision").text
+    reply = client.get("/" + html.unescape(re.search('id="xlsx" href="(.*?)"', page)[1]))
+    assert reply.headers["Content-Disposition"].endswith("2026-01-01-to-2026-01-31.xlsx")
+    texts = set(re.findall("<t>(.*?)</t>", text_of(reply)))
+    assert texts & {"invoice_cents", "vision", "speech"} == {"invoice_cents", "vision"}
 
 
 def test_rows_by_project_and_day_follow_the_projects_file(tmp_path):

@@ -168,14 +168,14 @@ document.addEventListener("formdata", ({ target, formData }) => {
   if (target.matches("#filters") && document.getElementById("compare")) withTicks(formData);
 });
 
-// The CSV file follows the fields as they are now, and counts its period from the page's time.
-function updateCsvLink() {
-  const link = document.getElementById("csv");
-  if (!link) return;
-  const fields = [...new FormData(document.getElementById("filters"))].filter(([, text]) => text);
-  link.search = new URLSearchParams([...fields, ["as_of", new URL(link).searchParams.get("as_of")]]);
+// A download follows the fields as they are now, and counts its period from the page's time.
+function updateDownloads() {
+  for (const link of document.querySelectorAll("#csv, #xlsx")) {
+    const fields = [...new FormData(document.getElementById("filters"))].filter(([, text]) => text);
+    link.search = new URLSearchParams([...fields, ["as_of", new URL(link).searchParams.get("as_of")]]);
+  }
 }
-for (const kind of ["input", "click"]) document.addEventListener(kind, updateCsvLink);
+for (const kind of ["input", "click"]) document.addEventListener(kind, updateDownloads);
 
 // Startup
 
