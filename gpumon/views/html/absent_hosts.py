@@ -33,7 +33,7 @@ class AbsentHost(NamedTuple):
         return [
             Link(self.name, self.last_day),
             self.state,
-            f"last sample {self.last_sample}",
+            self.last_sample,
             boards,
         ]
 

@@ -60,9 +60,9 @@ def search_values(text: str | None, boards: Sequence[Point]) -> dict[str, Any]:
         (
             Link(_place(board.tag("host"), board.tag("gpu")), board_address(board.tag("uuid"))),
             short_model(board.tag("model") or ""),
-            f"serial number {board.fields.get('serial_number', 'not known')}",
+            board.fields.get("serial_number", "not known"),
             board.tag("uuid"),
-            f"last seen {local_time(board.time_ns)}",
+            local_time(board.time_ns),
         )
         for board in boards
     ]

@@ -73,7 +73,6 @@ def _by_holder(fault: FaultRecord) -> Iterator[list[int]]:
 
 
 def _holder_cell(fault: FaultRecord, time_ns: int) -> Link:
-    """The text is a whole sentence, since a phone shows no column titles."""
     text, ids = holder_sentence(fault, time_ns), fault.job_ids.get(time_ns, [])
     if time_ns not in fault.holders:
         return Link(text or ("The holder was not recorded." if fault.gpu else ""))

@@ -130,7 +130,6 @@ def _marks(history: HostPast) -> Iterator[Mark]:
 
 
 def _holding_cells(held: Holding, history: HostPast) -> list[Link | str]:
-    """Each cell explains itself, since a phone shows no column titles."""
     idle, owner = held.idle_seconds, Point("", held.tags, {}, held.period.start_ns)
     form = TimeForm.DATE_SECOND if history.has_exact_holdings else TimeForm.TABLE_WEEKDAY_MINUTE
     start, end = (local_time(time_ns, form) for time_ns in held.period)
