@@ -62,7 +62,7 @@ class DerivedNames:
         if not (keys := {PROJECT_KEY, GROUP_KEY} & {*by, *self.filters}):
             return found
         groups: dict[Key, Amounts] = {}
-        lacking_energy = set()
+        lacking_energy, lacking_use = set(), set()
         while found.amounts:
             values, amounts = found.amounts.popitem()
             tags = dict(zip(found.tags, values, strict=True))
@@ -77,9 +77,15 @@ class DerivedNames:
                 total.include(amounts)
             if values in found.lacking_energy:
                 lacking_energy.add(key)
+            if values in found.lacking_use:
+                lacking_use.add(key)
         use = None if self.filters else found.use_by_slice
         return found._replace(
-            tags=by, amounts=groups, lacking_energy=lacking_energy, use_by_slice=use
+            tags=by,
+            amounts=groups,
+            lacking_energy=lacking_energy,
+            lacking_use=lacking_use,
+            use_by_slice=use,
         )
 
     def selects(self, tags: Mapping[str, str | None]) -> bool:

@@ -92,7 +92,8 @@ def read_job_holders(
             if job.is_selected or part.run_id == query.job:
                 totals.add(tags | {SLICE: name}, amounts, is_recorded=True)
     for tags, amounts in remainder.take():
-        totals.add(tags, amounts, is_recorded=False)
+        lacks_use = only_runs and amounts.use_known is None and amounts.peak_bytes is None
+        totals.add(tags, amounts, is_recorded=False, lacks_use=lacks_use)
     return totals.holders._replace(has_time_without_record=bool(hosts) and not only_runs)
 
 
@@ -169,15 +170,20 @@ class _Totals:
     ) -> None:
         self._filters, self._by = query.filters, by
         self._lacking_energy: set[Key] = set()
-        self.holders = Holders(by, {}, self._lacking_energy, use)
+        self._lacking_use: set[Key] = set()
+        self.holders = Holders(by, {}, self._lacking_energy, use, lacking_use=self._lacking_use)
 
-    def add(self, tags: Named, amounts: Amounts, is_recorded: bool) -> None:
+    def add(
+        self, tags: Named, amounts: Amounts, is_recorded: bool, lacks_use: bool = False
+    ) -> None:
         """Takes `amounts` over, so the caller must not use them afterwards."""
         if not _fits(tags, self._filters):
             return
         key = tuple(map(tags.get, self._by))
         if is_recorded and amounts.joules is None:
             self._lacking_energy.add(key)
+        if lacks_use:
+            self._lacking_use.add(key)
         if (total := self.holders.amounts.setdefault(key, amounts)) is not amounts:
             total.include(amounts)
 

@@ -64,6 +64,7 @@ class Holders(NamedTuple):
     # All holders' utilization and peak in each slice, if the groups divide holders into their jobs.
     use_by_slice: Mapping[str | None, Amounts] | None = None
     has_time_without_record: bool = False
+    lacking_use: Collection[Key] = ()  # the groups whose utilization and peak leave out some jobs
 
     @property
     def overall_use(self) -> Amounts | None:

@@ -96,6 +96,8 @@ def usage_table(
     while by_row:
         key, own = by_row.popitem()
         row = usage_of([(basis_of(values), totals) for values, totals in own], prices)
+        if any(values in found.lacking_use for values, _ in own):
+            row = row._replace(utilization_percent=None, peak_memory_bytes=None)
         if has_whole_gpu_rows:
             row = _with_board_figures(row, boards_by_row[key])
         if grouping.shows_main_command:
@@ -112,6 +114,8 @@ def usage_table(
         overall = overall._replace(
             utilization_percent=use.utilization_percent, peak_memory_bytes=use.peak_bytes
         )
+    elif found.lacking_use:
+        overall = overall._replace(utilization_percent=None, peak_memory_bytes=None)
     all_held = usage_sum(held.values(), source=overall)
     partial_costs = {key: held[key].cost for key in jobs_lacking_energy}
     for key in jobs_lacking_energy:  # as in `job_total`. The totals have the known part

@@ -89,6 +89,23 @@ def test_the_first_source_gives_the_project(store, monkeypatch, most_parts):
         report(store, project=["forged"])
 
 
+def test_with_many_jobs_a_rows_use_is_right_or_unknown(tmp_path, monkeypatch):
+    record_each_source(store := Store(tmp_path))
+    tagged = new_job("h", T4, (1, 2), project="own", user="audio")
+    record(store, [new_job("g", T4, (0, 1), user="audio"), tagged], host="node3")
+
+    def use():
+        usage = report(store).usage
+        rows = {"all": usage.all_held, **usage.held}
+        return {key: (row.utilization_percent, row.peak_memory_bytes) for key, row in rows.items()}
+
+    whole = use()
+    monkeypatch.setattr(job_holders, "MAX_PARTS_READ_WHOLE", 0)
+    quick = use()
+    assert None not in whole[None,] and quick[None,] == (None, None)
+    assert quick["own",] == whole["own",] and quick["all"] == whole["all"]
+
+
 def test_a_job_has_the_project_of_its_hours(store):
     record_each_source(store)
     expected = {"1": "physics", "0123456789ab": "speech-ns", "c": "own", "2": "lab"}

@@ -48,7 +48,8 @@ def crawl(proxy, start):
     while waiting:
         if (path := urlsplit(address := waiting.pop(0)).path) not in replies:
             replies[path] = reply = proxy.get(address, password=PASSWORD)
-            links = re.findall(r'(?:href|src|action)="([^"#]+)"', reply.text)
+            page = reply.text if reply.headers["Content-Type"].startswith("text/html") else ""
+            links = re.findall(r'(?:href|src|action)="([^"#]+)"', page)
             waiting += [urljoin(address, html.unescape(link)) for link in links]
     return replies
 
