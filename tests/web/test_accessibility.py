@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from gpumon.model.periods import SECOND
+from gpumon.model.periods import DAY, SECOND, url_time
 from gpumon.model.profile import Place, Profile
 from gpumon.views.html.run import run_page
 from gpumon.web.pages import PAGES
@@ -26,11 +26,13 @@ pytestmark = pytest.mark.xdist_group("accessibility")  # so that the demo starts
 
 MEASURE = Path(__file__).with_name("measure.js").read_text()
 NORMAL_TEXT, LARGE_TEXT = 16, 32  # the browser's setting, in pixels
+# A width and a text size. A phone of 360 pixels has 180 when the page is zoomed to 200 %.
+SCREENS = ((1366, NORMAL_TEXT), (320, NORMAL_TEXT), (180, NORMAL_TEXT), (320, LARGE_TEXT))
 SERVED = {
     "fleet": "/",
     "fleet-filtered": "/?free_gib=20",
     "host": "/host?name=node2",
-    "host-of-eight": "/host?name=demo&since=3d",
+    "host-of-eight": "/host?name=demo&since={zoomed}",
     "health": "/health",
     "board": "/board?uuid=GPU-00000000-0000-0000-0001-000000000002",
     "boards": "/board?find=node2",
@@ -58,16 +60,17 @@ def address_of(tmp_path_factory):
     with contextlib.closing(Gpumon(folder)) as gpumon:
         port = serve(gpumon, "--demo").port
         jobs = get(port, "/api/v1/jobs?since=7d").json["jobs"]
-        ids = {
+        values = {
+            "zoomed": url_time(time.time_ns() - 3 * DAY),  # fills From with a date and a time
             "failed": next(job["id"] for job in jobs if job["exit_status"]),
             "starved": next(job["id"] for job in jobs if "starved" in job["verdict"]),
         }
 
         def address_of(name):
             if name in SERVED:
-                return f"http://127.0.0.1:{port}{SERVED[name].format(**ids)}"
+                return f"http://127.0.0.1:{port}{SERVED[name].format(**values)}"
             file = folder / f"{name}.html"
-            done = gpumon(*SAVED[name].format(**ids).split(), "--demo", "--html", file)
+            done = gpumon(*SAVED[name].format(**values).split(), "--demo", "--html", file)
             assert file.exists(), done.stderr
             return file.as_uri()
 
@@ -103,12 +106,7 @@ def check(page, name):
     for scheme in ("dark", "light"):
         page.emulate_media(color_scheme=scheme)
         found[scheme] = measure(page, "lowContrast")
-    for width, text in (
-        (1366, NORMAL_TEXT),
-        (320, NORMAL_TEXT),
-        (360, LARGE_TEXT),
-        (320, LARGE_TEXT),
-    ):
+    for width, text in SCREENS:
         set_screen(page, width, text)
         if (plots := page.locator("[data-start] .plot[data-lines]")).count():
             plots.first.press("ArrowLeft")  # shows the readout
@@ -216,3 +214,17 @@ def test_a_user_keeps_one_colour_whoever_else_is_shown(page, gpumon, tmp_path):
             colours[span.locator("text").text_content()].add(fill)
     assert len(colours["vision"]) == 1
     assert len(set().union(*colours.values())) == 3
+
+
+def test_every_colour_of_a_user_has_enough_contrast(page, gpumon, tmp_path):
+    store, now_ns = Store(tmp_path), time.time_ns() - 10 * SECOND
+    times = {f"user{number}": now_ns - 5 * number * SECOND for number in range(160)}
+    store.write([board(time_ns, 0, 30) for time_ns in times.values()])
+    store.write([holder(time_ns, 0, user, held_seconds=5) for user, time_ns in times.items()])
+    page.goto(f"http://127.0.0.1:{serve(gpumon, *store.arguments).port}/host?name=node1&since=20m")
+    styles = page.locator(".span.held").evaluate_all("all => all.map(span => `${span.classList}`)")
+    assert len(set(styles)) == 24
+    page.evaluate(MEASURE)
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        assert measure(page, "lowContrast") == []

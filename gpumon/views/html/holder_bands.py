@@ -57,7 +57,7 @@ def _holder_spans(history: HostPast) -> Iterator[tuple[str | None, BandSpan]]:
 
 def _user_style(user: str) -> str:
     """The colour follows from the name alone, so it is the same on every page and on every day."""
-    hue, shade, *_ = hashlib.sha256(user.encode(errors="replace")).digest()
+    hue, shade, *_ = hashlib.blake2s(user.encode(errors="replace")).digest()
     return f"owner-{hue % _HUES} {'deep' if shade % 2 else 'pale'}"
 
 
