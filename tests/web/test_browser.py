@@ -80,7 +80,7 @@ def test_every_page_of_the_demo_has_something_to_show(visit, tmp_path):
                 "The job's GPU memory",
             ),
             "two-jobs": (f"/job?id={failed}&id={sound}", "Compared", "python fold.py"),
-            "six-jobs": ("/job?" + f"id={failed}&other={sound}&" * 3, "6 jobs", "Idle GPU time"),
+            "six-jobs": ("/job?" + f"id={failed}&other={sound}&" * 3, "6 jobs", " kWh"),
             "usage": ("/usage?since=7d", "To invoice", "robotics", "wasted the most"),
             "health": ("/health", "2 faulty", "fallen off the bus"),
             "board": ("/board?uuid=GPU-00000000-0000-0000-0001-000000000002", "is faulty"),
