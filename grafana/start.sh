@@ -3,7 +3,7 @@
 set -eu
 here=$(dirname "$0")
 cd "$GF_PATHS_PROVISIONING"
-mkdir -p alerting dashboards datasources plugins
+mkdir -p alerting dashboards datasources pages plugins
 cp "$here/dashboards.yml" dashboards/gpumon.yml
 cp "$here/$GPUMON_STORE/datasource.yml" datasources/gpumon.yml
 
@@ -13,7 +13,13 @@ if [ -f "$here/$GPUMON_STORE/alerts.json" ]; then
     sed "s/gpuseries/$series/g" "$here/$GPUMON_STORE/alerts.json" >alerting/gpumon.json
 fi
 
+# Nor does it expand one in a dashboard. The Usage page links to gpumon's own pages.
+export GPUMON_DASHBOARDS="$PWD/pages"
+url=$(printf %s "${GPUMON_WEB_URL%/}" | sed 's/[&|]/\\&/g')
+for file in "$here/$GPUMON_STORE"/dashboards/*.json; do
+    sed "s|http://127.0.0.1:9836|$url|g" "$file" >"pages/$(basename "$file")"
+done
+
 cd "$OLDPWD"
-export GPUMON_DASHBOARDS="$here/$GPUMON_STORE/dashboards"
 export GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH="$GPUMON_DASHBOARDS/fleet.json"
 exec "$@"

@@ -15,6 +15,9 @@ NO_SERVER = f'("command" !~ /(?i){SERVER_NAME}/ OR "command" =~ /(?i){BATCH_NAME
 RETIRED = ("hardware-xid", "reset-needed", "thermal-throttling")
 # These queries also match a condition that lasted only a moment, so their rules wait this long.
 MIN_PENDING_SECONDS = {"gpu-down": MINUTE_SECONDS, "gpu-degraded": 5 * MINUTE_SECONDS}
+# One query cannot read both the samples and the daily marks, so silence has a second rule. It
+# begins once these steps have no mark, which is before the first rule has forgotten the host.
+LONG_SILENT, SILENT_STEPS, SILENT_STEP_HOURS = "agent-long-silent", 5, 6
 
 
 class Query(NamedTuple):
@@ -38,6 +41,22 @@ def _increase(field):
     return _select(f'last("{field}") - first("{field}")', "_agent", PER_HOST)
 
 
+def _long_silent():
+    values = (
+        'max("presence_seen_seconds") AS "seen",'
+        ' max("presence_retired_seconds"::float) AS "retired",'
+        f' moving_average(count("presence_seen_seconds"), {SILENT_STEPS}) AS "marks"'
+    )
+    steps = _select(values, "_presence", f'GROUP BY time({SILENT_STEP_HOURS}h), "host" fill(0)')
+    hosts = (
+        f'SELECT max("seen") - max("retired") AS "lead", last("marks") AS "marks" FROM ({steps})'
+    )
+    return (
+        f'SELECT count("lead") FROM ({hosts} {PER_HOST})'
+        f' WHERE "lead" > 0 AND "marks" < 0.1 {PER_HOST}'
+    )
+
+
 QUERIES = {
     "gpu-down": Query(_select('last("up")', "", PER_GPU), fires_if=("lt", 1)),
     "gpu-missing": Query(
@@ -53,9 +72,10 @@ QUERIES = {
         _select(
             'moving_average(count("gpus_up"), 3)', "_agent", 'GROUP BY time(1m), "host" fill(0)'
         ),
-        DAY_SECONDS,
+        SILENT_STEPS * SILENT_STEP_HOURS * HOUR_SECONDS,
         ("lt", 0.1),
     ),
+    LONG_SILENT: Query(_long_silent(), 365 * DAY_SECONDS),
     "gpu-faulty": Query(_samples_with_health(Health.FAULTY)),
     "gpu-degraded": Query(_samples_with_health(Health.DEGRADED)),
     "host-faulty": Query(
@@ -130,6 +150,8 @@ def _rule(name, rule):
 
 def build(chosen=ALERT_RULES):
     """Returns the provisioning file, which also deletes the rules that are turned off."""
+    if silent := chosen.get("agent-silent"):
+        chosen = chosen | {LONG_SILENT: silent._replace(title=f"{silent.title} for over a day")}
     rules = [_rule(name, rule) for name, rule in chosen.items() if name in QUERIES]
     group = {"orgId": 1, "name": "gpumon", "folder": "gpumon", "interval": "1m", "rules": rules}
     deleted = [*RETIRED, *(name for name in QUERIES if name not in chosen)]

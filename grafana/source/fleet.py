@@ -1,7 +1,7 @@
 """The home page: the state of every GPU now."""
 
 from gpumon.model.states import SILENT_LISTED_HOURS
-from grafana.source import states
+from grafana.source import silent_hosts, states
 from grafana.source.panels import chart, collapsed_row, stat_panel
 from grafana.source.tables import column, grid, place_columns, table_panel
 
@@ -16,8 +16,8 @@ USE_COUNTS = {
 PROBLEM_COUNTS = {
     "Faulty": ("red", "Not fit for work, whether or not they are held or drained."),
     "Down": ("red", "The agent reports that they do not answer."),
-    "Drained": ("purple", "Out of service on purpose. The Health page's events say why."),
-    "Silent": ("red", f"Seen in the last {SILENT_LISTED_HOURS} hours, but not recently."),
+    "Drained": ("purple", "Out of service on purpose. The closed row below says why."),
+    "Silent": ("red", f"GPUs seen in the last {SILENT_LISTED_HOURS} hours, but not recently."),
     "MIG or unknown": (
         "purple",
         "Unheld MIG instances, in use with no process, or not known.",
@@ -43,6 +43,14 @@ HOLDER_COLUMNS = {
     "memory": column("Memory", "bytes", 1, width=104),
     "idle_since": column("Idle since", "dateTimeFromNow", width=150),
 }
+DRAIN_COLUMNS = {
+    "drained_since": column("Drained", "dateTimeFromNow", width=150),
+    "drained_by": column("Drained by", width=150),
+    "drained_reason": column("Reason"),
+    "claimed_since": column("Claimed", "dateTimeFromNow", width=150),
+    "claimed_by": column("Claimed by", width=150),
+}
+_WAITING = "They wait for GPUs in gpumon run --free. Jobs that wait in Slurm are not counted."
 
 
 def build(store):
@@ -56,7 +64,9 @@ def build(store):
     content = [
         *count_panels(USE_COUNTS, [4] * 5),
         stat_panel("Total power", "Of the GPUs that are up.", power, "watt", empty="-", decimals=2),
-        *count_panels(PROBLEM_COUNTS, [4, 4, 4, 4, 8]),
+        *count_panels(PROBLEM_COUNTS, [3, 3, 3, 3, 4]),
+        silent_hosts.count(store),
+        stat_panel("Waiting runs", _WAITING, [queries.waiting_runs()], color="orange"),
         grid(
             "GPUs at a glance", "By their index.", queries.each_state(), states.WORDS, place["host"]
         ),
@@ -69,6 +79,7 @@ def build(store):
             [
                 table_panel("GPUs now", queries.gpus(), place | GPU_COLUMNS, height=14, by=by),
                 table_panel("Recent holders", queries.holders(), place | HOLDER_COLUMNS, by=by),
+                table_panel("Drains and claims", queries.drains(), place | DRAIN_COLUMNS, by=by),
             ],
         ),
     ]

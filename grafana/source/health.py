@@ -2,6 +2,7 @@
 
 from gpumon.model.catalogue import AGENT, GPU
 from gpumon.model.states import SILENT_LISTED_HOURS, Health
+from grafana.source import silent_hosts
 from grafana.source.panels import chart, stat_panel
 from grafana.source.tables import column, place_columns, table_panel
 
@@ -79,7 +80,8 @@ def build(store):
             narrow | unhealthy,
             height=7,
             by=["-level", "host", "gpu"],
-        ),
+        ).span(18),
+        silent_hosts.table(store),
         table_panel("Events", queries.events(), events, "The newest 500.", height=8, by=["-time"]),
         throttled("Slowed by heat", "throttle_thermal"),
         throttled("Slowed by the power limit", "throttle_power_cap"),

@@ -82,6 +82,7 @@ TAGS = {
     catalogue.GPU: ("host", "gpu"),
     catalogue.HOST: ("host",),
     catalogue.NETWORK: ("host", *catalogue.TAGS[catalogue.NETWORK]),
+    catalogue.SERVER: ("host", "job_id"),
     catalogue.MIG: ("host", "gpu", "mig_instance"),
     catalogue.PROCESS: ("host", "gpu", "user", "command", "job_id"),
 }
@@ -91,6 +92,7 @@ HEADLINES = [
     ("Peak temperature", "max", "temperature_celsius", "celsius", 0),
     ("Time slowed by heat", "mean", "throttle_thermal", "percentunit", 1),
 ]
+_SERVED = "The tokens that the server of --scrape has generated, by host and job."
 ANNOTATION_COLOURS = {
     "Xids": "red",
     "Thermal throttling": "orange",
@@ -132,6 +134,13 @@ def build(store):
         collapsed_row("MIG instances", _charts(store, MIG_CHARTS, catalogue.MIG)),
         collapsed_row("Host", _charts(store, HOST_CHARTS, catalogue.HOST)),
         collapsed_row("InfiniBand and RoCE", _charts(store, NETWORK_CHARTS, catalogue.NETWORK)),
+        collapsed_row(
+            "Inference servers",
+            [
+                chart("Tokens a second", [store.host.tokens_per_second()], "short", _SERVED),
+                *_charts(store, [("Requests", "none", "requests_*")], catalogue.SERVER),
+            ],
+        ),
     ]
     annotations = [
         RawModel(

@@ -117,6 +117,11 @@ def switch_variable(name, label, text):
     return variable.values("Yes : 1,No : 0").current(VariableOption(text="Yes", value="1"))
 
 
+def text_variable(name, label, text, value):
+    variable = dashboard.TextBoxVariable(name).label(label).description(text)
+    return variable.default_value(value).current(VariableOption(text=value, value=value))
+
+
 def _variable(name, label, query):
     return dashboard.QueryVariable(name).label(label).datasource(DATASOURCE).query(query)
 
@@ -142,18 +147,20 @@ def add_transformation(panel, name, only=None, **options):
 
 def stat_panel(title, text, targets, unit="none", color="text", width=4, empty="0", decimals=0):
     """Returns a panel with one figure: the sum of what its targets return."""
-    panel = (
+    panel = figure_panel(title, text, targets, "sum", color, width)
+    panel.unit(unit).decimals(decimals).no_value(empty)
+    return add_transformation(panel, "reduce", reducers=["sum"]) if targets[1:] else panel
+
+
+def figure_panel(title, text, targets, function, color, width=4):
+    return (
         new_panel(stat, title, text, targets, width, 4)
-        .unit(unit)
-        .decimals(decimals)
-        .no_value(empty)
         .graph_mode("none")
         .color_mode("value")
         .color_scheme(RawModel(mode="thresholds"))
         .thresholds(RawModel(mode="absolute", steps=_steps(color)))
-        .reduce_options(common.ReduceDataOptions().calcs(["sum"]))
+        .reduce_options(common.ReduceDataOptions().calcs([function]))
     )
-    return add_transformation(panel, "reduce", reducers=["sum"]) if targets[1:] else panel
 
 
 def _steps(color):

@@ -5,8 +5,14 @@ from gpumon.model.periods import MINUTE_SECONDS
 from gpumon.model.servers import BATCH_NAME, SERVER_NAME
 from gpumon.model.states import Health
 from grafana.source.alerts import annotations, duration_text
+from grafana.source.promql.language import MARKS_KEPT, STILL_LISTED
 
 _UP = "and on (host, uuid) SERIES_up == 1"
+# VictoriaMetrics has these marks, and a Prometheus does not.
+_SEEN, _RETIRED = (
+    f"max by (host) (max_over_time(SERIES_presence_presence_{name}_seconds[{MARKS_KEPT}]))"
+    for name in ("seen", "retired")
+)
 
 
 def _across_restarts(expression):
@@ -30,8 +36,9 @@ EXPRESSIONS = {
         " (SERIES_agent_gpus_up + SERIES_agent_gpus_down + SERIES_agent_driver_up - 1)"
     ),
     "agent-silent": (
-        "max by (host) (last_over_time(SERIES_agent_gpus_up[1d]))"
+        f"(max by (host) (last_over_time(SERIES_agent_gpus_up[{STILL_LISTED}])) or {_SEEN})"
         " unless on (host) last_over_time(SERIES_agent_gpus_up[3m])"
+        f" unless ({_RETIRED} unless {_RETIRED} < {_SEEN})"
     ),
     "gpu-faulty": _across_restarts(f"SERIES_health == {Health.FAULTY:d} {_UP}"),
     "gpu-degraded": _across_restarts(f"SERIES_health == {Health.DEGRADED:d} {_UP}"),

@@ -39,9 +39,18 @@ def _values(settings):
     return [DynamicConfigValue(key, value) for key, value in settings.items() if value is not None]
 
 
+def new_table(title, text, targets, width=24, height=10):
+    return new_panel(table, title, text, targets, width, height).no_value("-")
+
+
+def keep_positive(panel, field, least=0):
+    is_more = {"fieldName": field, "config": {"id": "greater", "options": {"value": least}}}
+    add_transformation(panel, "filterByValue", type="include", match="all", filters=[is_more])
+
+
 def joined(title, text, height, rows, columns):
     """Returns a table with the rows of all targets, and only these columns."""
-    panel = new_panel(table, title, text, rows.targets, 24, height).no_value("-")
+    panel = new_table(title, text, rows.targets, height=height)
     fields = [rows.names.get(name, name) for name in columns]
     # Rows join only if one target keeps its time.
     if rows.targets[1:] and "Time" in fields and rows.are_joined:
@@ -76,14 +85,18 @@ def sort_by(panel, rows, by):
 
 
 def add_quotient(panel, name, field, divisor):
-    """Adds a column. `divisor` is a number, or the name of another field."""
+    add_calculation(panel, name, field, "/", divisor)
+
+
+def add_calculation(panel, name, field, operator, operand):
+    """Adds a column. `operand` is a number, or the name of another field."""
     left, right = (
         {"matcher": {"id": "byName", "options": each}}
         if isinstance(each, str)
         else {"fixed": str(each)}
-        for each in (field, divisor)
+        for each in (field, operand)
     )
-    binary = {"left": left, "operator": "/", "right": right}
+    binary = {"left": left, "operator": operator, "right": right}
     add_transformation(panel, "calculateField", mode="binary", binary=binary, alias=name)
 
 
@@ -138,11 +151,11 @@ def grid(title, text, rows, value_texts, link):
     return panel.override_by_name("host\\gpu", _values(column("Host", width=220) | _link(url)))
 
 
-def totals(title, rows, keys, amounts):
+def totals(title, text, rows, keys, amounts):
     """Returns a table that adds up the `amounts` of all targets' rows with the same `keys`."""
     if rows.names:  # the server has added them up
-        return table_panel(title, rows, keys | amounts, by=[f"-{next(iter(amounts))}"])
-    panel = new_panel(table, title, "", rows.targets, 24, 10).no_value("-")
+        return table_panel(title, rows, keys | amounts, text, by=[f"-{next(iter(amounts))}"])
+    panel = new_table(title, text, rows.targets)
     add_transformation(
         panel, "merge"
     )  # each target has a time of its own, so no two rows become one

@@ -73,3 +73,9 @@ def promql_frames(server, target, is_alone, **view):
         name = re.sub(r"{{(\w+)}}", lambda m, labels=labels: labels.get(m[1], ""), legend)
         frames.append(_curve(name, [1000 * time for time in times], [*map(float, values)]))
     return frames
+
+
+def rows(table, *columns):
+    """There must be one frame: with more, Grafana shows the first and a menu."""
+    ((header, *cells),) = table
+    return [tuple(row[header.index(name)] for name in columns) for row in cells]

@@ -1,26 +1,20 @@
-"""What a user reads in each panel, on each store. With SCREENSHOTS set, pages are saved there."""
+"""What a user reads in each panel, on each store."""
 
-import contextlib
-import os
 import time
 
 import pytest
 
 from gpumon.storage.influx.texts import text_lines
-from tests.panels.frames import influx_frames, promql_frames
+from tests.panels.frames import rows
 from tests.servers import InfluxServer, PrometheusServer, VictoriaServer
 from tests.stack import ended_jobs, free_states, recording
-from tests.stack.queries import INFLUXDB_DASHBOARDS, dashboard, panels
-from tests.stack.recording import END, MINUTE, SERIES, START
-from tests.support import ROOT, free_port, program, wait_for
+from tests.stack.queries import INFLUXDB_DASHBOARDS
+from tests.stack.recording import END, MINUTE, START
+from tests.support import free_port, wait_for
 
 pytestmark = pytest.mark.panels
-WIDTH = 1366
-JOB_FIGURES = ("GPU-hours", "Idle h", "Use", "kWh")
+JOB_FIGURES = ("GPU h", "Idle h", "Use", "kWh")
 UUID, MODEL = "GPU-0a1b2c3d-0a1b-0a1b-0a1b-0a1b2c3d4e%02d", "NVIDIA RTX PRO 6000 Blackwell Edition"
-CUT_CELLS = """() => [...document.querySelectorAll("[role=grid], [role=grid] :is(div, span, a)")]
-    .filter((each) => each.scrollWidth > each.clientWidth + 1 && each.clientWidth)
-    .map((each) => [each.closest("[data-panel]").dataset.panel, each.innerText.slice(0, 60)])"""
 
 
 def wide_host(second):
@@ -37,6 +31,7 @@ def wide_host(second):
 def server(request, tmp_path_factory):
     kind = InfluxServer if request.param == "influxdb" else VictoriaServer
     lines = recording.fleet() + free_states.lines() + ended_jobs.lines()
+    lines += ended_jobs.lines("lost", "GPU-node2-1")
     for host, seconds in (("wide", 600), ("late", 590)):  # one has not yet sent its last sample
         lines += recording.record("other", host, wide_host, seconds, 10)
     with kind(tmp_path_factory.mktemp("server")) as server:
@@ -48,61 +43,6 @@ def server(request, tmp_path_factory):
         if kind is VictoriaServer:
             server.flush()
         yield server
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
-
-
-@pytest.fixture
-def look(browser, request):
-    """Returns what each panel of a dashboard says. A failing query or a cut cell fails the test."""
-
-    def look(server, name, series=SERIES, start=START, end=END, interval="10s", **variables):
-        is_influx = isinstance(server, InfluxServer)
-        every = list(panels(dashboard(name, "influxdb" if is_influx else "prometheus")).values())
-        view = {"series": series, "start": start, "end": end, "interval": interval, **variables}
-        for panel in every:
-            panel["frames"] = [
-                frame | {"refId": target["refId"]}
-                for target in panel["targets"]
-                for frame in (
-                    influx_frames(server, "gpudb", target, **view)
-                    if is_influx
-                    else promql_frames(server, target, not panel["targets"][1:], **view)
-                )
-            ]
-        # A table is drawn only while it is on the screen.
-        places = (panel["gridPos"] for panel in every if panel["type"] != "timeseries")
-        screen = {"width": WIDTH, "height": 38 * max(place["y"] + place["h"] for place in places)}
-        with contextlib.closing(browser.new_page(viewport=screen)) as page:
-            errors = []
-            page.on("pageerror", errors.append)
-            page.clock.set_fixed_time(end)
-            page.goto((ROOT / "tests/panels/page.html").as_uri())
-            assert errors == []
-            read = page.evaluate("(given) => draw(...given)", [every, 1000 * start, 1000 * end])
-            page.wait_for_selector("[data-panel]")
-            for title in (panel["title"] for panel in every if panel["type"] == "table"):
-                if any(frame[1:] for frame in read[title]):
-                    page.wait_for_selector(f'[data-panel="{title}"] [role=gridcell]')
-            page.evaluate("new Promise((done) => requestIdleCallback(done))")
-            if folder := os.environ.get("SCREENSHOTS"):
-                page.screenshot(path=f"{folder}/{request.node.name}-{name}.png", full_page=True)
-            assert (errors, page.evaluate(CUT_CELLS)) == ([], [])
-        return read
-
-    return look
-
-
-def rows(table, *columns):
-    """There must be one frame: with more, Grafana shows the first and a menu."""
-    ((header, *cells),) = table
-    return [tuple(row[header.index(name)] for name in columns) for row in cells]
 
 
 def test_the_fleet(look, server):
@@ -180,7 +120,7 @@ def test_usage(look, server):
         ("speech", "0.75", "0.00", "0.23"),
         ("student", "0.42", "0.42", "0.04"),
     ]
-    assert rows(read["By job"], "User", "Job")[2] == ("student", "7")
+    assert rows(read["By job, within the period"], "User", "Job")[2] == ("student", "7")
     released = read["Jobs that ended under gpumon 0.2"]
     ended = rows(released, "Ended", "Host", "ID", "Time", "Use", "kWh", "Verdict")
     assert ended == [("2026-01-01 00:03:00", "node1", "7", "3 mins", "45%", "0.50", "starved")]
@@ -196,6 +136,13 @@ def test_ended_jobs_are_added_up_from_their_parts(look, server):
     assert rows(read["Jobs that ended"], "ID", *JOB_FIGURES) == ended_jobs.ROWS
     verdicts = rows(read["Jobs that ended"], "Host", "User", "Time", "Verdict")
     assert verdicts[0] == ("node1", "vision", "1.50 hours", "held but idle")
+
+
+def test_a_job_whose_parts_are_not_all_stored_says_what_is_missing(look, server):
+    view = {"start": ended_jobs.SHOWN_FROM, "end": ended_jobs.END, "only": ["Jobs that ended"]}
+    read = look(server, "usage", series="lost", **view)
+    shown = rows(read["Jobs that ended"], "ID", "GPU h", "Missing h")
+    assert shown[:2] == [("1", "3.00", "1.50"), ("2", "2.67", "-")]
 
 
 def test_a_period_in_which_no_job_ended_lists_no_parts(look, server):

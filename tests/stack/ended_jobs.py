@@ -57,12 +57,19 @@ def _as_runs_copy(snapshot):
     return snapshot._replace(tags=tags).with_fields({"part_id": snapshot.fields["part_id"] // 2})
 
 
-def lines():
-    """Each host's daemon restarts once, before the period that is shown."""
+def lines(series=SERIES, lost_gpu=None):
+    """Each host's daemon restarts once, before the period that is shown.
+
+    With `lost_gpu`, it does not restart, and the parts of that GPU are left out.
+    """
     found = []
     for host in HOSTS:
-        points = [*_daemon(host, 0, RESTART_AT), *_daemon(host, RESTART_AT, LENGTH)]
+        spans = [(0, LENGTH)] if lost_gpu else [(0, RESTART_AT), (RESTART_AT, LENGTH)]
+        points = [each for span in spans for each in _daemon(host, *span)]
         points += [_as_runs_copy(each) for each in points if each.measurement == JOB_PART]
-        encoder = Encoder(Labels(SERIES, (("host", host),)))
+        points = [
+            p for p in points if p.measurement != JOB_PART or p.tag("uuid") != (lost_gpu or "")
+        ]
+        encoder = Encoder(Labels(series, (("host", host),)))
         found += [encoder.line(each).rstrip("\n") for each in points]
     return found

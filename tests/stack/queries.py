@@ -56,6 +56,7 @@ def expand(query, series, start, end, interval="10s", **variables):
         .replace("${__to}", str(end_ms))
         .replace("$__range", f"{round(end - start)}s")
         .replace("$__interval_ms", str(round(1000 * duration(interval))))
+        .replace("$__rate_interval", f"{round(4 * duration(interval))}s")
         .replace("$__interval", interval)
         .replace("now()", f"{end_ms}ms")
     )

@@ -27,7 +27,7 @@ def everything(measurement):
     return {
         row.name: "text" if row.type is str else max(row.low, 0)
         for row in rows
-        if row.name not in ("gpu_state", "claimed_since_seconds")
+        if row.name not in ("gpu_state", "claimed_since_seconds", "waiting_runs")
     }
 
 

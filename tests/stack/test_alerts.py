@@ -13,11 +13,16 @@ import pytest
 import yaml
 
 from gpumon.accounting.holders import by_owner
-from gpumon.model.points import Labels, make_tags
+from gpumon.model.catalogue import PRESENCE
+from gpumon.model.periods import DAY_SECONDS as DAY
+from gpumon.model.periods import SECOND
+from gpumon.model.points import Labels, Point, make_tags
 from gpumon.model.xids import xid_event
+from gpumon.queries.presence import retirement
+from gpumon.storage.influx.lines import Encoder
 from tests.stack.queries import GRAFANA, expand
 from tests.stack.recording import MINUTE, START, agent, down, gpu, gpu_tags, record
-from tests.support import ROOT, program
+from tests.support import ROOT, program, wait_for
 
 SERIES = "a/b & c-d"
 BEGINS, ENDS, LENGTH = 15 * MINUTE, 80 * MINUTE, 115 * MINUTE
@@ -37,6 +42,7 @@ FIRES = {
     "hang": "gpumon-job-hang",
     "loss": "gpumon-points-lost",
 }
+LONG_SILENT = "gpumon-agent-long-silent"  # only in Grafana
 HARMLESS = ("healthy", "application-xid", "briefly-degraded", "often-idle", "steady-backlog")
 HARMLESS += ("waiting-server",)
 
@@ -73,6 +79,7 @@ def sample(host, second):
 def start_grafana(folder, store="influxdb"):
     """Returns the environment that Grafana would start with."""
     given = {"GF_PATHS_PROVISIONING": str(folder), "GPUMON_STORE": store}
+    given["GPUMON_WEB_URL"] = "https://lab.example.org/a&b/"
     done = subprocess.run(
         ["sh", GRAFANA / "start.sh", "env"],
         env={"PATH": os.environ["PATH"], "GPUMON_SERIES_NAME": SERIES, **given},
@@ -129,7 +136,7 @@ def test_all_is_quiet_before_the_faults(firing):
 def test_each_fault_fires_its_own_alert_and_no_other(firing, rules, late):
     fired = firing(ENDS - MINUTE + late)
     assert sorted((tags["host"], rule["uid"]) for rule, tags in fired) == sorted(FIRES.items())
-    assert set(FIRES.values()) == {rule["uid"] for rule in rules}
+    assert {*FIRES.values(), LONG_SILENT} == {rule["uid"] for rule in rules}
     for rule, tags in fired:
         named = re.findall(r"\.Labels\.(\w+)", rule["annotations"]["summary"])
         assert "host" in named and all(tags[name] for name in named)
@@ -143,6 +150,42 @@ def test_every_alert_clears(firing):
 def test_alerts_of_a_present_state_clear_within_minutes(firing):
     assert [tags["host"] for _, tags in firing(ENDS + 3 * MINUTE)] == ["loss"]
     assert firing(ENDS + 6 * MINUTE) == []
+
+
+def marked_host(host, days, retired_day=None):
+    """Returns the lines of a daemon that ran for these days, with a sample and a mark on each."""
+    times = [START + day * DAY for day in days]
+    points = [Point(PRESENCE, (), {"presence_seen_seconds": float(t)}, t * SECOND) for t in times]
+    points += [agent([])._replace(time_ns=t * SECOND) for t in times]
+    if retired_day is not None:
+        points.append(retirement((START + retired_day * DAY) * SECOND))
+    return [*map(Encoder(Labels("gpu_measurements", (("host", host),))).line, points)]
+
+
+@pytest.mark.parametrize("store", ["influxdb", "victoria"])
+@pytest.mark.parametrize("has_retired", [False, True])
+def test_a_silent_host_keeps_its_alert_until_it_is_retired(
+    request, influx, database, store, has_retired
+):
+    lines = marked_host("gone", range(3)) + marked_host("running", range(21))
+    if has_retired:
+        lines += marked_host("retired", range(3), 4) + marked_host("came-back", [0, 6], 4)
+    now, text = START + 20 * DAY + MINUTE, "".join(lines)
+    if store == "victoria":
+        (server := request.getfixturevalue("victoria")).write(database, text)
+        (group,) = json.loads((GRAFANA / "prometheus/rules.json").read_text())["groups"]
+        (rule,) = (each for each in group["rules"] if each["alert"] == "GpumonAgentSilent")
+        wait_for(lambda: server.export("gpu_measurements_agent_gpus_up"))
+        hosts = {each["metric"]["host"] for each in server.promql(rule["expr"], time=now)}
+    else:
+        influx.query(f"CREATE DATABASE {database}")
+        influx.write(database, text)
+        (group,) = json.loads((GRAFANA / "influxdb/alerts.json").read_text())["groups"]
+        (data,) = (each["data"][0] for each in group["rules"] if each["uid"] == LONG_SILENT)
+        query = data["model"]["query"].replace("gpuseries", "gpu_measurements")
+        query = expand(query, "", now - data["relativeTimeRange"]["from"], now)
+        hosts = {row["host"] for row in influx.query(query, database) if row["count"]}
+    assert hosts == ({"gone", "came-back"} if has_retired else {"gone"})
 
 
 def scraped(hosts, restarts=(), gap=0, sample=sample):
@@ -222,7 +265,8 @@ def test_a_rule_can_be_turned_off_or_given_another_duration(tmp_path):
     )
     for name in ("influxdb/alerts.json", "prometheus/rules.json"):
         (group,) = json.loads((tmp_path / name).read_text())["groups"]
-        assert len(group["rules"]) == len(set(FIRES.values())) - 1
+        names = {rule.get("uid") or rule["alert"] for rule in group["rules"]} - {LONG_SILENT}
+        assert len(names) == len(set(FIRES.values())) - 1
         (faulty,) = (each for each in group["rules"] if "no work." in str(each["annotations"]))
         assert faulty["for"] == "10m"
 
@@ -241,4 +285,7 @@ def test_the_fleet_is_the_home_page(tmp_path, store):
     assert home["title"].startswith("Fleet")
     assert home["templating"]["list"][0]["query"] == source["type"]
     (provider,) = yaml.safe_load((tmp_path / "dashboards/gpumon.yml").read_text())["providers"]
-    assert environment[provider["options"]["path"][1:]] == str(GRAFANA / store / "dashboards")
+    usage = Path(environment[provider["options"]["path"][1:]], "usage.json").read_text()
+    committed = (GRAFANA / store / "dashboards/usage.json").read_text()
+    assert usage != committed
+    assert usage == committed.replace("http://127.0.0.1:9836", "https://lab.example.org/a&b")

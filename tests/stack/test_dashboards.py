@@ -29,6 +29,13 @@ from tests.support import ROOT
 
 BOARDS = {name: dashboard(name) for name in INFLUXDB_DASHBOARDS}
 PANELS = {(name, title): p for name, board in BOARDS.items() for title, p in panels(board).items()}
+# tests/panels compares these with the commands, on a day of the demo's lab.
+NOT_IN_THE_RECORDING = {
+    *("Silent hosts", "Tokens a second", "Requests", "Host-hours missing"),
+    *("By Slurm account or namespace", "GPUs waiting for input", "GPUs hung"),
+    *("Hours with no GPU free", "Free GPU time", "GPUs that runs waited for"),
+    *("Throughput of runs", "Where the GPU waited"),
+}
 NODE1_SECONDS = LENGTH - 5 * MINUTE
 LOST_GPU_SECONDS = LOST_AT - STEP - 5 * MINUTE
 
@@ -99,11 +106,11 @@ def test_every_panel_query_returns_values(ask):
             for row in ask(query, series=series, interval="5m")
         )
     ]
-    assert empty == []
+    assert {title for _, title in empty} == NOT_IN_THE_RECORDING
 
 
 def test_queries_are_filtered_and_keep_to_what_influxdb_3_has():
-    known = {"count", "sum", "mean", "min", "max", "first", "last"}
+    known = {"count", "sum", "mean", "min", "max", "first", "last", "non_negative_derivative"}
     for key, panel in PANELS.items():
         for query in queries(panel):
             assert "${series:" in query, key
@@ -215,7 +222,7 @@ def test_usage_adds_up(ask):
     users = table(ask, "usage", "By user", "user")
     assert {user: row["hours"] * 3600 for user, row in users.items()} == pytest.approx(seconds)
     assert users["student"]["kwh"] == pytest.approx(100 * NODE1_SECONDS / 3.6e6)
-    jobs = table(ask, "usage", "By job", "user", "job_id")
+    jobs = table(ask, "usage", "By job, within the period", "user", "job_id")
     assert jobs["student 7"]["idle"] == pytest.approx(NODE1_SECONDS / 3600)
     joules = 550 * NODE1_SECONDS + 300 * LOST_GPU_SECONDS + 830 * LENGTH + 100 * 20 * MINUTE
     expected = {

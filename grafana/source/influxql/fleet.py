@@ -118,6 +118,27 @@ def holders():
     return TableQuery([rows(query)])
 
 
+def _last_full_sample(*fields):
+    """The fields beside `last` are from the same point, so one that has ended is absent."""
+    values = ", ".join(['last("gpu_state") AS "state"', *(f'"{name}"' for name in fields)])
+    return f"({_each_now(values)})"
+
+
+def waiting_runs():
+    return rows(f'SELECT sum("host_waiting_runs") FROM {_last_full_sample("host_waiting_runs")}')
+
+
+def drains():
+    times = {name: f"{name}_seconds" for name in ("drained_since", "claimed_since")}
+    texts = ("drained_by", "drained_reason", "claimed_by")
+    values = [f'"{field}" * 1000 AS "{name}"' for name, field in times.items()]
+    values += [f'"{name}"' for name in texts]
+    source = _last_full_sample(*times.values(), *texts)
+    has_one = " OR ".join(f'"{field}" >= 0' for field in times.values())
+    query = f'SELECT {", ".join(values)} FROM {source} WHERE {has_one} GROUP BY "host", "gpu"'
+    return TableQuery([rows(query)])
+
+
 def power():
     """Sums the GPUs' power. It leaves out the newest steps, which some hosts have not yet sent."""
     when = "$timeFilter AND time <= now() - $recent"

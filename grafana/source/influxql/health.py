@@ -1,5 +1,6 @@
 """The Health page's queries."""
 
+from gpumon.model.catalogue import PRESENCE
 from grafana.source.influxql.language import (
     AGENTS,
     CHOSEN_GPUS,
@@ -7,11 +8,13 @@ from grafana.source.influxql.language import (
     GPUS,
     HOST,
     RECENT,
+    SOURCES,
     STILL_LISTED,
     last_of_each_gpu,
     rows,
 )
 from grafana.source.panels import TableQuery
+from grafana.source.silent_hosts import SCORES
 
 BY_PLACE = 'GROUP BY "host", "gpu"'
 HEALTH = last_of_each_gpu(
@@ -76,3 +79,22 @@ def agents():
         f' WHERE {STILL_LISTED} AND {HOST} GROUP BY "host"'
     )
     return TableQuery([rows(query)], {"seen": "Time"})
+
+
+def host_scores():
+    marks = (
+        'SELECT max("presence_seen_seconds") - max("presence_retired_seconds"::float) AS "lead"'
+        f" FROM {SOURCES[PRESENCE]} WHERE time > 0 AND time <= now() AND {HOST}"
+        ' GROUP BY "host" fill(0)'
+    )
+    sources = {
+        "listed": ('last("driver_up")', f"{AGENTS} WHERE {STILL_LISTED} AND {HOST}"),
+        "marked": ('count("lead")', f'({marks}) WHERE "lead" > 0'),
+        "retired": ('count("lead")', f'({marks}) WHERE "lead" <= 0'),
+        "recent": ('last("driver_up")', f"{AGENTS} WHERE {RECENT} AND {HOST}"),
+    }
+    targets = [
+        rows(f'SELECT {value} * 0 + {SCORES[name]} AS "{name}" FROM {source} GROUP BY "host"')
+        for name, (value, source) in sources.items()
+    ]
+    return TableQuery(targets)

@@ -1,12 +1,25 @@
 """The Host page's figures and annotations."""
 
-from grafana.source.influxql.language import CHOSEN_GPUS, EVENTS, GPUS, HOST, rows
+from gpumon.model.catalogue import SERVER
+from gpumon.model.served import COUNT_TAG
+from grafana.source.influxql.language import CHOSEN_GPUS, EVENTS, GPUS, HOST, SOURCES, lines, rows
 
 
 def overall(function, field):
     return rows(
         f'SELECT {function}("{field}") AS "value" FROM {GPUS} WHERE $timeFilter AND {CHOSEN_GPUS}'
     )
+
+
+def tokens_per_second():
+    """Each count begins at 0, so the rise is taken within each count."""
+    by = 'GROUP BY time($__interval), "host", "job_id"'
+    each = (
+        f'SELECT non_negative_derivative("served_tokens", 1s) AS "rate" FROM {SOURCES[SERVER]}'
+        f' WHERE $timeFilter AND {HOST} GROUP BY "host", "job_id", "{COUNT_TAG}"'
+    )
+    query = f'SELECT mean("rate") FROM ({each}) WHERE $timeFilter {by} fill(null)'
+    return lines(query, "$tag_host $tag_job_id")
 
 
 def annotations():

@@ -1,8 +1,8 @@
 """Totals of the ledger in InfluxQL: whole hours from roll-ups, and the rest from raw points."""
 
-from gpumon.model.catalogue import SUMS_OF
+from gpumon.model.catalogue import SUMS, SUMS_OF
 from grafana.source import panels
-from grafana.source.influxql.language import CHOSEN_GPUS, SOURCES, rows
+from grafana.source.influxql.language import CHOSEN_GPUS, HOST, SOURCES, rows
 
 # The variable `sums_lead` holds the time of the first roll-up, as seconds before the year 2100.
 # If no roll-up is stored, the variable is empty and counts as 0, so only raw points are read.
@@ -10,6 +10,7 @@ YEAR_2100 = 4_102_444_800
 FIRST_ROLLUP = f"({YEAR_2100} - 0${{sums_lead}} * $use_sums) * 1000000000"
 FIRST_HOUR = "(${__from} + 3599999 - (${__from} + 3599999) % 3600000) * 1000000"
 LAST_HOUR = "(${__to} - ${__to} % 3600000) * 1000000"
+_ROLLED_UP = f"time >= {FIRST_ROLLUP} AND time >= {FIRST_HOUR} AND time < {LAST_HOUR}"
 
 
 def variables():
@@ -36,10 +37,7 @@ def total_targets(values, source, group=""):
     parts = [
         (source, f"time < {FIRST_ROLLUP}"),
         (source, f"time >= {FIRST_ROLLUP} AND time < {FIRST_HOUR}"),
-        (
-            SUMS_OF[source],
-            f"time >= {FIRST_ROLLUP} AND time >= {FIRST_HOUR} AND time < {LAST_HOUR}",
-        ),
+        (SUMS_OF[source], _ROLLED_UP),
         (source, f"time >= {FIRST_ROLLUP} AND time >= {FIRST_HOUR} AND time >= {LAST_HOUR}"),
     ]
     return [
@@ -49,3 +47,10 @@ def total_targets(values, source, group=""):
         )
         for name, when in parts
     ]
+
+
+def missing_sums():
+    """Counts the hours that a daemon has opened, less those whose sums it has stored."""
+    where = f"FROM {SOURCES[SUMS]} WHERE $timeFilter AND {_ROLLED_UP} AND {HOST}"
+    counts = ('count("sums_opened")', 'count("sums_whole") * -1')
+    return [rows(f'SELECT {count} AS "hours" {where}') for count in counts]

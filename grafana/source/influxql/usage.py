@@ -1,7 +1,8 @@
 """The Usage page's queries."""
 
 from gpumon.jobs.parts import LAST
-from gpumon.model.catalogue import JOB_PART, PROCESS
+from gpumon.model.catalogue import GPU, JOB_PART, NO_SCHEDULER_PROJECT, PROCESS, PROJECT_TAG
+from gpumon.model.periods import HOUR_SECONDS
 from grafana.source import ended_jobs as jobs
 from grafana.source.influxql.language import (
     CHOSEN_GPUS,
@@ -12,6 +13,7 @@ from grafana.source.influxql.language import (
     lines,
     rows,
 )
+from grafana.source.influxql.rollups import missing_sums as missing_sums
 from grafana.source.influxql.rollups import total_targets
 from grafana.source.influxql.rollups import variables as variables
 from grafana.source.panels import TableQuery
@@ -21,17 +23,30 @@ def total(measurement, field, divisor):
     return total_targets(f'sum("{field}") / {divisor} AS "total"', measurement)
 
 
-def held_by(tags, amounts):
+def signed_terms(causes):
+    """InfluxQL cannot subtract a sum that is absent, so each term is a column of its own."""
+    values, columns_of = {GPU: {}, PROCESS: {}}, {}
+    for heading, terms in causes.items():
+        for (measurement, field), sign in terms.items():
+            name = f"{'plus' if sign > 0 else 'minus'}_{field}"
+            values[measurement][name] = f'sum("{field}") / {sign * HOUR_SECONDS} AS "{name}"'
+            columns_of.setdefault(heading, []).append(name)
+    each = (total_targets(", ".join(own.values()), name) for name, own in values.items())
+    return [target for targets in each for target in targets], columns_of
+
+
+def held_by(tags, amounts, only_projects=False):
     values = (
         f'sum("{field}") / {divisor} AS "{name}"' for name, (field, divisor) in amounts.items()
     )
     group = " GROUP BY " + ", ".join(f'"{tag}"' for tag in tags)
-    return TableQuery(total_targets(", ".join(values), PROCESS, group))
+    is_project = f""" AND "{PROJECT_TAG}" != '' AND "{PROJECT_TAG}" != '{NO_SCHEDULER_PROJECT}'"""
+    return TableQuery(total_targets(", ".join(values), PROCESS, is_project * only_projects + group))
 
 
-def _ends(values, condition=""):
+def _ends(values, condition="", kind="job_end"):
     return rows(
-        f"SELECT {values} FROM {EVENTS} WHERE $timeFilter AND {HOST} AND \"kind\" = 'job_end'"
+        f"SELECT {values} FROM {EVENTS} WHERE $timeFilter AND {HOST} AND \"kind\" = '{kind}'"
         f"{condition} ORDER BY time DESC LIMIT {jobs.MAX_ENDS}"
     )
 
@@ -66,6 +81,12 @@ def ended_jobs():
 def released_jobs(texts, numbers):
     ends = _ends(_quoted("host", *texts, *numbers, "job_has_parts"))
     return TableQuery([ends], {"time": "Time"}, only_without="job_has_parts")
+
+
+def ends_with(kind, any_of, texts, numbers):
+    is_known = (f"\"{name}\" != ''" if name in texts else f'"{name}" >= 0' for name in any_of)
+    ends = _ends(_quoted("host", *texts, *numbers), f" AND ({' OR '.join(is_known)})", kind)
+    return TableQuery([ends], {"time": "Time"})
 
 
 def gpus_by_user(field):

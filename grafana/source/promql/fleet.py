@@ -9,10 +9,12 @@ from grafana.source.promql.language import (
     instant,
     last_seen,
     metric,
+    newest_texts,
     over_time,
     per_group,
     table,
     time_series,
+    with_labels,
 )
 
 WITH_MODEL = f"{PER_GPU}, model"
@@ -82,6 +84,28 @@ def holders():
         per_group(metric(f, PROCESS), by, "count") for f in ("idle_since_seconds", "processes")
     )
     return table(values | {"idle_since": f"{since} and {' >= '.join(times)}"}, by)
+
+
+def _in_last_full_sample(field):
+    """The recent values still have a field that has ended, so its time must be the state's."""
+    own, state = (
+        f"max by ({PER_GPU}) (timestamp({metric(name)}))" for name in (field, "gpu_state")
+    )
+    return f"({per_group(metric(field))} and {own} == {state})"
+
+
+def waiting_runs():
+    return instant(f"sum{_in_last_full_sample('host_waiting_runs')}")
+
+
+def drains():
+    drained, claimed = (_in_last_full_sample(f"{x}_since_seconds") for x in ("drained", "claimed"))
+    listed = f"{drained} or {claimed}"
+    for since, names in ((drained, ["drained_by", "drained_reason"]), (claimed, ["claimed_by"])):
+        texts = f"({newest_texts(GPU, names, PER_GPU)} and on ({PER_GPU}) {since})"
+        listed = with_labels(listed, texts, names, PER_GPU)
+    values = {"drained_since": f"{drained} * 1000", "claimed_since": f"{claimed} * 1000"}
+    return table({"listed": listed, **values}, PER_GPU)
 
 
 def power():

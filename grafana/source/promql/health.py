@@ -1,8 +1,9 @@
 """The Health page's queries."""
 
-from gpumon.model.catalogue import AGENT, EVENT, GPU
+from gpumon.model.catalogue import AGENT, EVENT, GPU, PRESENCE
 from grafana.source.promql import language
 from grafana.source.promql.language import (
+    MARKS_KEPT,
     PER_GPU,
     STILL_LISTED,
     instant,
@@ -63,3 +64,17 @@ def agents():
         field: per_group(metric(field, AGENT), "host", period=STILL_LISTED) for field in fields
     }
     return table(values, "host")
+
+
+def host_scores():
+    """The server finds the silent hosts itself, so one score is enough."""
+    listed, recent = (
+        per_group(metric("driver_up", AGENT), "host", period=period)
+        for period in (STILL_LISTED, "$recent")
+    )
+    seen, retired = (
+        per_group(metric(f"presence_{name}_seconds", PRESENCE), "host", "max", MARKS_KEPT)
+        for name in ("seen", "retired")
+    )
+    silent = f"({seen} or {listed}) unless {recent} unless ({retired} unless {retired} < {seen})"
+    return table({"listed": f"group by (host) ({silent})"}, "host")

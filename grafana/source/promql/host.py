@@ -1,8 +1,8 @@
 """The Host page's figures and annotations."""
 
-from gpumon.model.catalogue import EVENT
+from gpumon.model.catalogue import EVENT, SERVER
 from gpumon.storage.influx import texts
-from grafana.source.promql.language import instant, metric, per_group, with_texts
+from grafana.source.promql.language import instant, metric, over_time, per_group, with_texts
 
 
 def overall(function, field):
@@ -10,6 +10,11 @@ def overall(function, field):
         return f"{'max' if how == 'max' else 'sum'}({how}_over_time({metric(field)}[$__range]))"
 
     return instant(total("max") if function == "max" else f"{total('sum')} / {total('count')}")
+
+
+def tokens_per_second():
+    rate = f"rate({metric('served_tokens', SERVER)}[$__rate_interval])"
+    return over_time(f"max by (host, job_id) ({rate})", "{{host}} {{job_id}}")
 
 
 def annotations():

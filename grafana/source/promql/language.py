@@ -12,6 +12,7 @@ from grafana.source.panels import ABSENT, TableQuery
 KIND, SUFFIX = "prometheus", "-promql"
 PER_GPU = "host, gpu, uuid"
 STILL_LISTED = f"{SILENT_LISTED_HOURS}h"
+MARKS_KEPT = "5y"  # how far back the marks of presence are read
 _FUNCTIONS = {"mean": "avg", "max": "max"}
 
 

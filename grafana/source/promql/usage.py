@@ -1,8 +1,11 @@
 """The Usage page's queries. VictoriaMetrics has the ledger; a Prometheus has its totals."""
 
+from string import ascii_uppercase
+
 from gpumon.jobs.parts import LAST
-from gpumon.model.catalogue import JOB_PART, PROCESS
+from gpumon.model.catalogue import JOB_PART, NO_SCHEDULER_PROJECT, PROCESS, PROJECT_TAG
 from gpumon.model.exposition import TOTALS
+from gpumon.model.periods import HOUR_SECONDS
 from gpumon.storage.influx.texts import FIELD, LABEL
 from grafana.source import ended_jobs as jobs
 from grafana.source.promql.language import events, instant, metric, over_time, table, with_texts
@@ -14,19 +17,42 @@ def variables():
     return []
 
 
-def _sum(measurement, field, by="", period="$__range"):
-    written = f"sum_over_time({metric(field, measurement)}[{period}])"
-    scraped = f"increase({metric(TOTALS[measurement][field], measurement)}[{period}])"
+def missing_sums():
+    """These queries read no hourly sums."""
+    return []
+
+
+def ledger_sum(measurement, field, by="", period="$__range", conditions=()):
+    written = f"sum_over_time({metric(field, measurement, *conditions)}[{period}])"
+    scraped = f"increase({metric(TOTALS[measurement][field], measurement, *conditions)}[{period}])"
     return f"(sum by ({by}) ({written}) or sum by ({by}) ({scraped}))"
 
 
 def total(measurement, field, divisor):
-    return [instant(f"{_sum(measurement, field)} / {divisor}")]
+    return [instant(f"{ledger_sum(measurement, field)} / {divisor}")]
 
 
-def held_by(tags, amounts):
-    by = ", ".join(tags)
-    values = {name: f"{_sum(PROCESS, field, by)} / {n}" for name, (field, n) in amounts.items()}
+def signed_terms(causes):
+    """Each cause is a target, which adds up those of its terms that exist."""
+
+    def hours(terms):
+        each = (
+            _set_labels(f"{ledger_sum(*term)} / {sign * HOUR_SECONDS}", {"term": term[1]})
+            for term, sign in terms.items()
+        )
+        return instant(f"sum({' or '.join(each)})", "table")
+
+    letters = zip(causes, ascii_uppercase, strict=False)
+    return [*map(hours, causes.values())], {name: [f"Value #{each}"] for name, each in letters}
+
+
+def held_by(tags, amounts, only_projects=False):
+    by, is_project = ", ".join(tags), [f'{PROJECT_TAG}!="{v}"' for v in ("", NO_SCHEDULER_PROJECT)]
+    conditions = is_project if only_projects else ()
+    values = {
+        name: f"{ledger_sum(PROCESS, field, by, conditions=conditions)} / {divisor}"
+        for name, (field, divisor) in amounts.items()
+    }
     return table(values, by)
 
 
@@ -63,12 +89,25 @@ def ended_jobs():
     return table({"time": both}, "", (*jobs.END_NUMBERS, *jobs.AMOUNTS, jobs.IS_END))
 
 
+def _table_of_ends(ends, numbers):
+    """Grafana would turn an absent label into the number 0."""
+    for name in numbers:
+        ends = f'label_replace({ends}, "{name}", "none", "{name}", "")'
+    return table({"time": ends}, "", tuple(numbers))
+
+
 def released_jobs(texts, numbers):
     ends = events(f'kind="job_end", {LABEL}!~{_HAS_PARTS}', [*texts, *numbers], jobs.MAX_ENDS)
-    return table({"time": ends}, "", tuple(numbers))
+    return _table_of_ends(ends, numbers)
+
+
+def ends_with(kind, any_of, texts, numbers):
+    has_one = rf'{LABEL}=~".*\t({"|".join(any_of)})=.*"'
+    ends = events(f'kind="{kind}", {has_one}', [*texts, *numbers], jobs.MAX_ENDS)
+    return _table_of_ends(ends, numbers)
 
 
 def gpus_by_user(field):
     return over_time(
-        f"{_sum(PROCESS, field, 'user', '$__interval')} * 1000 / $__interval_ms", "{{user}}"
+        f"{ledger_sum(PROCESS, field, 'user', '$__interval')} * 1000 / $__interval_ms", "{{user}}"
     )
