@@ -171,6 +171,8 @@ def test_a_hundred_pages_cost_the_store_no_more_than_one(own_influx, tmp_path, m
         app, before = client_of(store).application, own_influx.log().count("POST /query")
         with ThreadPoolExecutor(32) as visitors:
             assert {*visitors.map(lambda p: app.test_client().get(p).status_code, paths)} == {200}
+        # A slow part of the page is still being read after the page has been sent.
+        assert app.test_client().get("/usage?wait=demand").status_code == 200
         own_influx.request("GET", "/ping", mark=len(paths))
         wait_for(lambda: f"mark={len(paths)} " in own_influx.log())
         return own_influx.log().count("POST /query") - before
