@@ -1,6 +1,7 @@
 """The daemon's main thread: signals, the screen, and the reasons to stop."""
 
 import contextlib
+import gc
 import itertools
 import math
 import queue
@@ -28,6 +29,8 @@ from gpumon.storage.store import Status
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 FAST_POLLING_SECONDS = 0.1
+# Samples make many objects and no cycles. With 1,000 jobs, Python's default costs a tenth more CPU.
+OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 # Opens the live table, and gives the function that redraws it.
 Screen = Callable[
@@ -52,6 +55,7 @@ class _FirstSample(Output):
 
 
 def run_daemon(settings: Settings, screen: Screen | None = None) -> None:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     form = "%(message)s" if screen else "%(asctime)s %(levelname)s %(message)s"
     try:
         with logging_in_background(form), SelfCheck() as self_check:
