@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Literal, NamedTuple
 
 from gpumon.accounting.prices import Prices
-from gpumon.model.calendar import CalendarPeriod, Unit, day_start_ns, local_day
+from gpumon.model.calendar import MONTHS_IN, CalendarPeriod, Unit, day_start_ns, local_day
 from gpumon.model.periods import DAY
 
 BudgetUnit = Literal["gpu_hours", "money"]
@@ -15,7 +15,6 @@ WARNING_PERCENT = 80
 RATE_DAYS = 7  # whole weeks, so that a weekend weighs as much as it will in the future
 MAX_FORECAST_DAYS = 3650
 NO_PRICES = "A budget in money needs prices. Give --prices or --gpu_hour_price."
-_MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _ROUNDING = 1e-9  # of a sum, as a share of it
 
 
@@ -50,11 +49,11 @@ class Budget(NamedTuple):
 
 def _repetition(origin: date, every: Unit, day: date) -> tuple[date, date]:
     """Returns the first day of the repetition that has `day`, and that of the next one."""
-    if every not in _MONTHS:
+    if every not in MONTHS_IN:
         length = 7 if every == "week" else 1
         first = day - timedelta((day - origin).days % length)
         return first, first + timedelta(length)
-    step = _MONTHS[every]
+    step = MONTHS_IN[every]
     months = (12 * (day.year - origin.year) + day.month - origin.month) // step * step
     if _months_later(origin, months) > day:
         months -= step

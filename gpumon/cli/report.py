@@ -111,7 +111,8 @@ def command(
     from gpumon.accounting.projects import read_projects
     from gpumon.commands.store import ask
     from gpumon.queries.budgets import read_balances
-    from gpumon.queries.report import POINTS_MISSING, Report, build_report
+    from gpumon.queries.deduplication import POINTS_MISSING
+    from gpumon.queries.report import Report, build_report
     from gpumon.storage.reader import Reader
     from gpumon.views.usage_cells import DEFAULT_ROWS
 

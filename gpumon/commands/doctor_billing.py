@@ -11,12 +11,10 @@ from gpumon.accounting.prices import prices_of, prices_or_problem
 from gpumon.accounting.projects import read_projects
 from gpumon.config.origins import OriginKind
 from gpumon.config.settings import FILE_OPTIONS, Settings
+from gpumon.config.shared import HIDDEN_FROM_SERVICES
 from gpumon.model.checks import NOTE, OK, PROBLEM, Check
 from gpumon.model.errors import UsageError
 from gpumon.model.formats import counted
-
-# The services run as users of their own, with ProtectHome and PrivateTmp.
-_HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
 
 def has_billing_files(settings: Settings) -> bool:
@@ -42,7 +40,7 @@ def check_billing_files(settings: Settings) -> Iterator[Check]:
 
 def is_open_to_all(path: Path) -> bool:
     path = path.resolve()
-    if any(map(path.is_relative_to, _HIDDEN_FROM_SERVICES)):
+    if any(map(path.is_relative_to, HIDDEN_FROM_SERVICES)):
         return False
     return bool(os.stat(path).st_mode & 0o004) and all(
         os.stat(folder).st_mode & 0o001 for folder in path.parents

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gpumon.jobs.identity import CONTAINER, POD, PROGRAM, SCHEDULER
 from gpumon.model.errors import Failure
+from gpumon.model.formats import first_few
 from gpumon.model.points import printable
 from gpumon.model.process_rows import ProcessRow
 from gpumon.sampling.watchdog import Watchdog
@@ -169,11 +170,10 @@ def _listing(targets: Sequence[Target]) -> list[str]:
 
 def _named(targets: Sequence[Target]) -> str:
     """Returns such as `python train.py (PID 41, 42)`."""
-    pids = ", ".join(str(target.pid) for target in targets[:MAX_NAMED])
-    more = f" and {len(targets) - MAX_NAMED} more" if targets[MAX_NAMED:] else ""
+    pids = first_few([str(target.pid) for target in targets], MAX_NAMED)
     commands = {target.command for target in targets}
     name = commands.pop() if len(commands) == 1 else f"{len(targets)} processes"
-    return f"{name} (PID {pids}{more})"
+    return f"{name} (PID {pids})"
 
 
 def _shortened(text: str) -> str:

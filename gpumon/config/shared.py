@@ -12,6 +12,8 @@ from gpumon.model.errors import log
 
 MACHINE_FILE = "/etc/gpumon.env"
 SERVICE_FILE = "/etc/gpumon-service.env"  # has secrets; only systemd reads it for the services
+# The services run as users of their own, with ProtectHome and PrivateTmp.
+HIDDEN_FROM_SERVICES = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 _LOGIN_SETTINGS = ("username", "password", "token")
 _ROUTE_SETTINGS = ("ca_cert", "proxy")  # they decide who can read a login on its way
 _SERVER_SETTINGS = (*_LOGIN_SETTINGS, *_ROUTE_SETTINGS, "port", "database", "retention_duration")

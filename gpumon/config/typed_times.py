@@ -6,11 +6,12 @@ dateparser finds a date in almost any text, so it gets only the forms that have 
 import re
 from datetime import date, datetime, time, timedelta
 
-from gpumon.model.calendar import MONTH_NAMES, CalendarPeriod, Unit
+from gpumon.model.calendar import MONTH_NAMES, WEEKDAY_NAMES, CalendarPeriod, Unit
 
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 WEEKDAY_NUMBERS = {"tues": 1, "thur": 3, "thurs": 3} | {
-    name[:length]: number for number, name in enumerate(_WEEKDAYS) for length in (3, None)
+    name[:length].lower(): number
+    for number, name in enumerate(WEEKDAY_NAMES)
+    for length in (3, None)
 }
 MONTH_NUMBERS = {"sept": 9} | {
     name.lower()[:length]: number

@@ -9,12 +9,13 @@ Unit = Literal["day", "week", "month", "quarter", "year"]
 Every = Literal["hour", "day", "week", "month"]  # the steps into which a report is divided
 EVERY: tuple[Every, ...] = get_args(Every)
 _DAYS = {"day": 1, "week": 7}
-_MONTHS = {"month": 1, "quarter": 3, "year": 12}
+MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 # These stay English in every locale, like the sentences around them.
 MONTH_NAMES = (
     *("January", "February", "March", "April", "May", "June", "July", "August", "September"),
     *("October", "November", "December"),
 )
+WEEKDAY_NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 class CalendarPeriod(NamedTuple):
@@ -25,8 +26,8 @@ class CalendarPeriod(NamedTuple):
 
     @classmethod
     def containing(cls, unit: Unit, day: date) -> "CalendarPeriod":
-        if unit in _MONTHS:
-            return cls(unit, date(day.year, day.month - (day.month - 1) % _MONTHS[unit], 1))
+        if unit in MONTHS_IN:
+            return cls(unit, date(day.year, day.month - (day.month - 1) % MONTHS_IN[unit], 1))
         return cls(unit, day - timedelta(day.weekday() % _DAYS[unit]))
 
     @property
@@ -37,7 +38,7 @@ class CalendarPeriod(NamedTuple):
         return self.containing(self.unit, self.first_day - timedelta(1))
 
     def after(self) -> "CalendarPeriod":
-        longest = _DAYS.get(self.unit) or 31 * _MONTHS[self.unit]
+        longest = _DAYS.get(self.unit) or 31 * MONTHS_IN[self.unit]
         return self.containing(self.unit, self.first_day + timedelta(longest))
 
     @property

@@ -1,6 +1,7 @@
 """Formats numbers and names for people. Messages, tables and pages all use these functions."""
 
 import math
+from collections.abc import Sequence
 
 from gpumon.model.periods import DAY_SECONDS, HOUR_SECONDS
 
@@ -10,6 +11,17 @@ MIB, GIB = 2**20, 2**30
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it keeps later capitals, such as those of "GPU"."""
+    return text[:1].upper() + text[1:]
+
+
+def first_few(names: Sequence[str], most: int, separator: str = ", ", count: int = 0) -> str:
+    """Names the first few, and counts the rest. `count` is needed if `names` is not complete."""
+    more = (count or len(names)) - len(names[:most])
+    return separator.join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def percent(value: float | None) -> str:

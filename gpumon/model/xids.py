@@ -8,6 +8,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from gpumon.model.events import EventKind, event
+from gpumon.model.formats import capitalized
 from gpumon.model.points import Point, Tags
 from gpumon.model.states import Health
 
@@ -131,7 +132,7 @@ def xid_event(code: int, tags: Tags, instance: int | None = None, is_fatal: bool
     where = "" if instance is None else f", in MIG instance {instance}"
     message = f"{_name(code)}: {xid.meaning}{where}. {xid.cause.value}."
     if xid.advice:
-        message += f" {xid.advice[0].upper()}{xid.advice[1:]}."
+        message += f" {capitalized(xid.advice)}."
     hardware = None if xid.cause is UNCLEAR else xid.cause is HARDWARE
     fields = {"hardware": hardware, "health": xid.health, "mig_instance": instance}
     return event(EventKind.XID, message, tags, code, **fields)

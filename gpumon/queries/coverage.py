@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU, GPU_SUMS
+from gpumon.model.formats import first_few
 from gpumon.model.gpus import GpuId, gpu_id
 from gpumon.model.periods import Period
 from gpumon.model.points import Point, printable
 from gpumon.queries.presence import expected_hosts
+from gpumon.queries.rollups import BOOKED
 from gpumon.queries.selection import FilteredReaders
-from gpumon.storage.reader import Reader, Reduce
+from gpumon.storage.reader import Reader
 
 MAX_NAMED_HOSTS = 5
-_BOOKED = {"booked": Reduce("sum", "interval_seconds")}
 _BOARD_TAGS = ("host", "gpu", "uuid", "model")
 
 
@@ -73,10 +74,9 @@ def gpus_by_host(gpus: Sequence[Point]) -> dict[str, int]:
 
 
 def silence_note(silent: Mapping[str, int]) -> str:
-    names = ", ".join(map(printable, sorted(silent)[:MAX_NAMED_HOSTS]))
-    more = f" and {len(silent) - MAX_NAMED_HOSTS:,} more" if len(silent) > MAX_NAMED_HOSTS else ""
+    names = first_few([printable(host) for host in sorted(silent)], MAX_NAMED_HOSTS)
     return (
-        f"Nothing was recorded on {names}{more}, so any use there is missing. For a host that is"
+        f"Nothing was recorded on {names}, so any use there is missing. For a host that is"
         " gone for good, run gpumon health --retire HOST."
     )
 
@@ -88,7 +88,7 @@ def _place(gpu: Point) -> tuple[str | None, str | None]:
 def _booked_in(reader: Reader, hosts: set[str], period: Period) -> list[Point]:
     def read(measurement: str, names: set[str]) -> list[Point]:
         view = reader.where({"host": names})
-        return view.reduce(measurement, _BOOKED, period, _BOARD_TAGS) if names else []
+        return view.reduce(measurement, BOOKED, period, _BOARD_TAGS) if names else []
 
     gpus = read(GPU_SUMS, hosts) if reader.keeps_events else []
     # A daemon that was killed in its first hour has left no sums.

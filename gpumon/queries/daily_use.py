@@ -6,6 +6,7 @@ It reads the holders and prices them as a report does, but only a few fields of 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from gpumon.accounting.amounts import Amounts, is_booked
@@ -13,15 +14,14 @@ from gpumon.accounting.prices import Prices
 from gpumon.accounting.projects import Projects
 from gpumon.model.calendar import day_start_ns, local_day
 from gpumon.model.catalogue import GPU, GPU_TAGS
-from gpumon.model.errors import Failure
 from gpumon.model.periods import HOUR, HOUR_SECONDS, Period
 from gpumon.model.points import Point
 from gpumon.queries import deduplication
-from gpumon.queries.alignment import cut_into_slices
+from gpumon.queries.attempts import answer_in_slices
 from gpumon.queries.daily_coverage import DailyCoverage, read_daily_coverage
+from gpumon.queries.deduplication import POINTS_MISSING
 from gpumon.queries.job_holders import read_job_holders
-from gpumon.queries.question import Question, parse_question
-from gpumon.queries.report import MAX_ATTEMPTS, MAX_DOUBT, POINTS_MISSING
+from gpumon.queries.question import Question
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
 from gpumon.queries.slices import SLICE, slice_start_ns
@@ -55,24 +55,15 @@ def read_daily_use(
     selection: Selection | None = None,
     exact_days: Collection[date] = (),
 ) -> DailyUse:
-    """`by` must name owners, such as "user". It starts again if roll-ups arrive while it reads.
+    """`by` must name owners, such as "user".
 
     Where midnight is not a whole hour of UTC, as in India, only the `exact_days` begin at midnight.
     The others begin at the next whole hour, so that they can be read from the hourly sums.
     """
     prices = prices.within(period)
     cuts = [*_day_starts(period, exact_days), *prices.change_times(period)]
-    for _ in range(MAX_ATTEMPTS):
-        with reader.snapshot() as snapshot:
-            question = parse_question(snapshot, period, by, selection or Selection(), projects)
-            hosts = question.readers.hosts
-            plan = RollupPlan.of_slices(
-                hosts, cut_into_slices(hosts, period, [*cuts, *question.derived.cuts(period)])
-            )
-            found = _daily_use(question, plan, prices)
-            if not plan.is_outdated():
-                return found
-    raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
+    answer = partial(_daily_use, prices=prices)
+    return answer_in_slices(reader, period, by, selection or Selection(), projects, cuts, answer)
 
 
 def _day_starts(period: Period, exact_days: Collection[date]) -> Iterator[int]:
@@ -87,7 +78,7 @@ def _daily_use(question: Question, plan: RollupPlan, prices: Prices) -> DailyUse
     holders = _read_holders(question, plan, boards, prices)
     uses = list(_priced(question, holders, prices))
     coverage = read_daily_coverage(question.readers, plan, boards)
-    if doubtful_seconds > MAX_DOUBT * sum(board.fields["seconds"] for board in boards):
+    if deduplication.lacks_too_much(doubtful_seconds, boards):
         return DailyUse([use._replace(cost=None) for use in uses], coverage, True, POINTS_MISSING)
     is_unknown = prices.are_set and any(use.cost is None for use in uses)
     why = prices.why_unknown(board.tag("model") for board in boards) if is_unknown else None

@@ -17,6 +17,7 @@ from gpumon.model.events import EventKind
 from gpumon.model.periods import DAY, HOUR, HOUR_SECONDS, MINUTE, SECOND, Period
 from gpumon.model.points import Point, Tags
 from gpumon.queries.rollups import (
+    BOOKED,
     WHOLE_HOUR_SECONDS,
     Gap,
     RollupPlan,
@@ -27,11 +28,20 @@ from gpumon.sampling.schedule import FULL_INTERVAL
 from gpumon.storage.reader import Reader, Reduce
 
 REMEDY = "Set VictoriaMetrics's -dedup.minScrapeInterval to 1ms, and use no downsampling."
+MAX_DOUBT = 0.001  # the share of the GPU-hours that may be missing from an invoice
+POINTS_MISSING = (
+    "Points are missing: the store keeps only one point in every few seconds. The amounts may be"
+    f" far too low, so there is no cost and no invoice. {REMEDY}"
+)
+ROLLUPS_USED = (
+    "The store keeps only one point in every few seconds, so hours with a start or a stop were read"
+    f" from the hourly sums too. They lack at most {MAX_DOUBT:.1%} of the total."
+    f" {REMEDY}"
+)
 MIN_ORPHAN_SHARE = 0.1  # a backlog that has partly arrived leaves far fewer orphans
 RECENT_NS = 10 * MINUTE
 MAX_CLOCK_STEPS = 1000
 _BY_GPU = ("host", "uuid")
-_BOOKED = {"booked": Reduce("sum", "interval_seconds")}
 _LONGEST = {"longest": Reduce("max", "interval_seconds")}
 _SAMPLES = {"samples": Reduce("count", "up")}
 
@@ -42,6 +52,11 @@ class Entries(NamedTuple):
     total: int
     orphans: int
     lost_a_stop: bool = False  # see `_follows_a_lost_stop`
+
+
+def lacks_too_much(doubtful_seconds: float, boards: Sequence[Point]) -> bool:
+    """Tells whether so much of these boards' time may be missing that no cost can be given."""
+    return bool(doubtful_seconds > MAX_DOUBT * sum(board.fields["seconds"] for board in boards))
 
 
 def drops_recent_points(reader: Reader, now_ns: int) -> bool:
@@ -65,7 +80,7 @@ def replace_thinned_hours(plan: RollupPlan, reader: Reader) -> float:
     doubt, replaced = 0.0, defaultdict[Period, set[str]](set)
     for hour, raw in _thinned_hours(plan, reader):
         view = reader.where({"host": {gpu.tag("host") or "" for gpu in raw}})
-        sums = view.reduce(GPU_SUMS, _BOOKED, hour, _BY_GPU)
+        sums = view.reduce(GPU_SUMS, BOOKED, hour, _BY_GPU)
         better = _hosts_with_more(sums, raw) - _hosts_active_outside(view, hour, plan.period)
         better = set() if hour in plan.split_hours else better
         replaced[hour] |= better
@@ -93,7 +108,7 @@ def _thinned_hours(plan: RollupPlan, reader: Reader) -> Iterator[tuple[Period, l
 
 
 def _booked_by_gpu(reader: Reader, period: Period, step_ns: int = 0) -> list[Point]:
-    found = reader.reduce(GPU, _BOOKED | _LONGEST, period, _BY_GPU, step_ns)
+    found = reader.reduce(GPU, BOOKED | _LONGEST, period, _BY_GPU, step_ns)
     return [gpu for gpu in found if len(gpu.fields) == 2]  # a point can arrive between two queries
 
 
@@ -119,7 +134,7 @@ def _confirms_loss(reader: Reader, gpu: Point, period: Period) -> bool:
     """Looks for a second sign beside a single orphan: a larger roll-up, or an earlier orphan."""
     view, hours = _only(reader, gpu), hours_around(period)
     raw, summed = (
-        sum(each.fields["booked"] for each in view.reduce(measurement, _BOOKED, hours, []))
+        sum(each.fields["booked"] for each in view.reduce(measurement, BOOKED, hours, []))
         for measurement in (GPU, GPU_SUMS)
     )
     if summed > raw + gpu.fields["longest"] / 2:

@@ -10,12 +10,11 @@ from gpumon.accounting.prices import Prices
 from gpumon.accounting.projects import NO_PROJECTS, Projects
 from gpumon.model.calendar import Every
 from gpumon.model.catalogue import GPU_TAGS
-from gpumon.model.errors import Failure
 from gpumon.model.events import FAULT_KINDS, RUN_KINDS, EventKind
 from gpumon.model.periods import Period
 from gpumon.model.points import Point
 from gpumon.queries import agents, deduplication, events, usage
-from gpumon.queries.alignment import cut_into_slices
+from gpumon.queries.attempts import answer_in_slices
 from gpumon.queries.causes.reading import CauseReading
 from gpumon.queries.causes.summary import Causes
 from gpumon.queries.causes.table import cause_table
@@ -27,12 +26,13 @@ from gpumon.queries.coverage import (
     silence_note,
     silent_gpus,
 )
+from gpumon.queries.deduplication import POINTS_MISSING, ROLLUPS_USED
 from gpumon.queries.events import FaultRecord, RunRecord
 from gpumon.queries.every import PeriodUsage, period_tables, periods_of, with_sums_of
 from gpumon.queries.health import BoardRank, rank_boards
 from gpumon.queries.job_holders import read_job_holders
 from gpumon.queries.no_data import NothingRecorded, why_empty
-from gpumon.queries.question import Question, parse_question
+from gpumon.queries.question import Question
 from gpumon.queries.report_charts import ChartData, chart_data
 from gpumon.queries.rollups import RollupPlan
 from gpumon.queries.selection import Selection
@@ -48,8 +48,6 @@ from gpumon.queries.usage import UsageTable
 from gpumon.storage.reader import Reader
 
 MAX_EVENTS = 50_000
-MAX_ATTEMPTS = 3
-MAX_DOUBT = 0.001  # the share of the GPU-hours that may be missing from an invoice
 # The end of an outage tells a new one from a repeated report.
 _END_KINDS = (EventKind.GPU_RECOVERED, EventKind.DRIVER_UP)
 _REPORTED_KINDS = (*FAULT_KINDS, *_END_KINDS, *RUN_KINDS, EventKind.HEALTH_CHANGED)
@@ -64,15 +62,6 @@ _MISSING_HOLDERS = (
     "For some held time, no holder's points are stored, so it counts as unattributed. InfluxDB"
     " refuses them past its limit max-values-per-tag, as the daemon's log then says, and a"
     " Prometheus misses holders that left while it did not scrape."
-)
-POINTS_MISSING = (
-    "Points are missing: the store keeps only one point in every few seconds. The amounts may be"
-    f" far too low, so there is no cost and no invoice. {deduplication.REMEDY}"
-)
-_ROLLUPS_USED = (
-    "The store keeps only one point in every few seconds, so hours with a start or a stop were read"
-    f" from the hourly sums too. They lack at most {MAX_DOUBT:.1%} of the total."
-    f" {deduplication.REMEDY}"
 )
 
 
@@ -116,30 +105,20 @@ def build_report(
     every: Every | None = None,
     projects: Projects = NO_PROJECTS,
 ) -> Report:
-    """Builds the report, and starts again if roll-ups arrive while it reads."""
-    prices = prices.within(asked)
+    prices, selection = prices.within(asked), selection or Selection()
     periods = periods_of(asked, every)
-    # A new slice begins at each of these times.
-    cuts = [*prices.change_times(asked), *(period.start_ns for period in periods)]
-    for _ in range(MAX_ATTEMPTS):
-        # Without a snapshot, the holders' totals could be newer than the boards' totals.
-        with reader.snapshot() as snapshot:
-            question = parse_question(snapshot, asked, by, selection or Selection(), projects)
-            hosts = question.readers.hosts
-            plan = RollupPlan.of_slices(
-                hosts, cut_into_slices(hosts, asked, [*cuts, *question.derived.cuts(asked)])
-            )
-            report = _report(question, plan, prices, with_charts, periods)
-            if plan.is_outdated():
-                continue
+
+    def answer(question: Question, plan: RollupPlan) -> Report:
+        report = _report(question, plan, prices, with_charts, periods)
         if plan.period != asked:
             report.notes.insert(0, _PERIOD_MOVED)
         if any(map(has_moved, plan.slices[1:])):
             report.notes.insert(0, _CUTS_MOVED)
-        return report._replace(
-            selection=selection or Selection(), knows_faults=reader.keeps_events, every=every
-        )
-    raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
+        return report
+
+    cuts = [*prices.change_times(asked), *(period.start_ns for period in periods)]
+    report = answer_in_slices(reader, asked, by, selection, projects, cuts, answer)
+    return report._replace(selection=selection, knows_faults=reader.keeps_events, every=every)
 
 
 def _report(
@@ -172,7 +151,7 @@ def _report(
     boards = [board for board in seen_boards if is_booked(board.fields.get("seconds"))]
     if not boards and not found_events:
         raise NothingRecorded(why_empty(question.as_filters(), period))
-    lacks_points = doubtful_seconds > MAX_DOUBT * sum(board.fields["seconds"] for board in boards)
+    lacks_points = deduplication.lacks_too_much(doubtful_seconds, boards)
     charged = prices.without_costs() if lacks_points else prices
     sliced_boards = [board for board in sliced_boards if is_booked(board.fields.get("seconds"))]
     table_of = partial(usage.usage_table, grouping, prices=charged, filters_owners=filters_owners)
@@ -195,7 +174,7 @@ def _report(
     if holders.has_time_without_record:
         notes.append(_NO_RECORD)
     if doubtful_seconds:
-        notes.insert(0, POINTS_MISSING if lacks_points else _ROLLUPS_USED)
+        notes.insert(0, POINTS_MISSING if lacks_points else ROLLUPS_USED)
     return Report(
         reader.series,
         period,

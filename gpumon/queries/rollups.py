@@ -17,6 +17,7 @@ _DETAILED_TAGS = {"host", *TAGS[PROCESS]} - {*TAGS[USER_SUMS]}
 _WHOLE_HOUR = {"sums_opened": 1, "sums_whole": 1}
 _MARKS = {name: Reduce("sum", name) for name in _WHOLE_HOUR}
 _ARRIVALS = {name: Reduce("count", mark.field) for name, mark in _MARKS.items()}
+BOOKED = {"booked": Reduce("sum", "interval_seconds")}
 _LEAST_BOOKED = {"least": Reduce("min", "interval_seconds")}
 WHOLE_HOUR_SECONDS = HOUR_SECONDS - 10  # an hour's first and last intervals cross its ends
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpumon.model.claims import WaitingRun
-from gpumon.model.formats import counted, gib, percent, short_duration
+from gpumon.model.formats import counted, first_few, gib, percent, short_duration
 from gpumon.model.points import Fields, printable
 from gpumon.model.states import UNLISTED_MEMORY, UNLISTED_WORK, GpuState
 from gpumon.queries.availability import Requirements
@@ -70,6 +70,4 @@ def _waiter(run: WaitingRun, now_seconds: float) -> str:
 
 
 def first_names(names: list[str], count: int = 0, separator: str = ", ") -> str:
-    """Names the first few, and counts the rest. `count` is needed if `names` is not complete."""
-    more = (count or len(names)) - len(names[:MAX_NAMED])
-    return separator.join(names[:MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return first_few(names, MAX_NAMED, separator, count)

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpumon.model.demand_fields import LONG_IDLE_MINUTES
-from gpumon.model.formats import amount, counted, duration, percent, share, short_gib, short_model
+from gpumon.model.formats import (
+    amount,
+    capitalized,
+    counted,
+    duration,
+    percent,
+    share,
+    short_gib,
+    short_model,
+)
 from gpumon.model.gpu_models import sold_gib
 from gpumon.model.periods import HOUR_SECONDS
 from gpumon.queries.demand import Demand, ModelDemand
@@ -14,7 +23,6 @@ from gpumon.queries.demand.jobs import LONG_WAIT_MINUTES, RUN, SLURM, Memory, Wa
 from gpumon.views.period_text import period_text
 
 TITLE = "Demand for GPUs"
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 NO_WHOLE_HOUR = "There is too little data: no whole hour of this period was recorded."
 _QUEUES = {SLURM: "In Slurm", RUN: "In gpumon run --free"}
 _ADVICE = {
@@ -64,7 +72,7 @@ def facts(demand: Demand, model: ModelDemand) -> Iterator[tuple[str, str]]:
     yield "Hours", _hours_text(demand, model)
     if model.shortage:
         causes = f"{_idle_text(model.shortage)}, and {_service_text(model.shortage)}."
-        yield "Shortage", causes[0].upper() + causes[1:]
+        yield "Shortage", capitalized(causes)
     yield "Waits", " ".join(_wait_sentences(demand, model))
     if model.memory:
         yield "Memory", _memory_text(model.memory)

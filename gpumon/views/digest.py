@@ -7,11 +7,12 @@ from urllib.parse import urlencode
 from gpumon.accounting.budgets import WARNING_PERCENT, Balance, Outlook
 from gpumon.alerts.messages import Message
 from gpumon.model.calendar import day_start_ns
-from gpumon.model.formats import counted, share
+from gpumon.model.formats import capitalized, counted, share
 from gpumon.model.periods import DAY, Period, url_time
 from gpumon.model.points import printable
+from gpumon.queries.deduplication import POINTS_MISSING
 from gpumon.queries.digest import Digest, Totals
-from gpumon.queries.report import POINTS_MISSING, Report
+from gpumon.queries.report import Report
 from gpumon.views import budget_text, report_text
 from gpumon.views.period_text import period_text
 from gpumon.views.report_text import invoice_amount
@@ -26,7 +27,7 @@ _UNKNOWN_COST = "The cost is not known. The whole report says why."
 def digest_message(digest: Digest, pages_url: str | None) -> Message:
     report, named = digest.report, digest.named
     parts = (
-        [f"{_capitalized(period_text(report.period))}: {report_text.scope_text(report)}."],
+        [f"{capitalized(period_text(report.period))}: {report_text.scope_text(report)}."],
         [*_use(digest), *_cautions(report)],
         _listed(_largest_title(report), list(_largest(report))),
         _listed("Largest wastes", list(_wastes(report))),
@@ -197,7 +198,3 @@ def _percent(fraction: float) -> str:
 def _short(text: str, length: int) -> str:
     text = printable(text)
     return text if len(text) <= length else f"{text[: length - 3]}..."
-
-
-def _capitalized(text: str) -> str:
-    return text[0].upper() + text[1:]

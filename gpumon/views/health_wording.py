@@ -1,5 +1,6 @@
 """The words about health and boards that the terminal and the pages share."""
 
+from gpumon.model.formats import capitalized
 from gpumon.model.periods import SECOND, TimeForm, local_time
 from gpumon.model.points import Fields
 from gpumon.model.states import Health, word
@@ -35,7 +36,7 @@ def health_phrase(health: Health | None) -> str:
 
 def as_sentence(reason: str) -> str:
     """Returns a reason with a capital letter and a full stop."""
-    return f"{reason[:1].upper()}{reason[1:]}."
+    return f"{capitalized(reason)}."
 
 
 def drain_phrase(gpu: Fields) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpumon.model.causes import Cause
-from gpumon.model.formats import amount, gib, percent, short_model
+from gpumon.model.formats import amount, capitalized, gib, percent, short_model
 from gpumon.model.points import printable
 from gpumon.queries.report import Report
 from gpumon.queries.totals import CAUSE, Key
@@ -118,7 +118,7 @@ def _number_columns(report: Report) -> dict[str, Callable[[Usage], str]]:
 
 def _title(name: str) -> str:
     name = printable(name)
-    return name.upper() if name in ("gpu", "uuid") else name[0].upper() + name[1:]
+    return name.upper() if name in ("gpu", "uuid") else capitalized(name)
 
 
 def row_names(report: Report, key: Key, missing: str = "(none)") -> list[str]:

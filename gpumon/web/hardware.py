@@ -21,7 +21,6 @@ from gpumon.views.period_text import period_text
 from gpumon.web import errors, parameters
 from gpumon.web.query_service import QueryService, Timed
 
-HEALTH_PARAMETERS = (*parameters.PERIOD, "hostname", "text", "rows")
 HEALTH_SINCE = "7d"
 MAX_RECOMMENDED = 20
 

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from gpumon.config.settings import Settings
 from gpumon.config.sheets import FIRST_DAY_NAMES, Column, Kind, WatchedFile, read_sheet
 from gpumon.config.sheets.text import MAX_BYTES
 from gpumon.model.errors import UsageError
+from gpumon.web.files import BillingFiles
 
 FILE = Path("sheet.csv")
 COLUMNS = [
@@ -143,13 +145,15 @@ def test_any_text_gives_rows_or_a_message():
 
 def test_a_watched_file_follows_edits_and_reports_a_bad_one_once(caplog):
     watched = WatchedFile(FILE, lambda path: read_sheet(path, COLUMNS)[0].number("price"))
-    assert watched.last_good() is None
+    with pytest.raises(UsageError, match=FILE.name):
+        watched.current()
     FILE.write_text("user,price\na,1")
     assert watched.current() == 1
     FILE.write_text("user,price\na,dear")
-    assert [watched.last_good(), watched.last_good()] == [1, 1]
+    pages = BillingFiles(Settings(prices=FILE), shows_owners=True)
+    assert all("line 2" in pages.prices().problem for _ in range(2))
     assert caplog.text.count("'dear'") == 1
     with pytest.raises(UsageError, match="line 2"):
         watched.current()
     FILE.write_text("user,price\na,25")
-    assert watched.last_good() == 25
+    assert watched.current() == 25

@@ -17,8 +17,9 @@ from gpumon.config.settings import load_settings
 from gpumon.model.catalogue import RAW
 from gpumon.model.checks import PROBLEM
 from gpumon.model.periods import SECOND, Period, iso_time
+from gpumon.queries.deduplication import MAX_DOUBT, POINTS_MISSING
 from gpumon.queries.job import read_job
-from gpumon.queries.report import MAX_DOUBT, POINTS_MISSING, build_report
+from gpumon.queries.report import build_report
 from gpumon.sampling.sampler import Tick
 from gpumon.sampling.schedule import Depth
 from tests.queries.test_jobs import record

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import gpumon
 from gpumon.commands.setup.steps import SetupFault, Step, command
-from gpumon.config.shared import system_path
+from gpumon.config.shared import HIDDEN_FROM_SERVICES, system_path
 from gpumon.model.errors import Failure
 
 USUAL_FOLDER = "/opt/gpumon/bin"  # the packaged files name this folder
 INSTALL_COMMAND = 'python3 -m venv /opt/gpumon && /opt/gpumon/bin/pip install ".[notify]"'
 _LINK = "/usr/local/bin/gpumon"
-_HIDDEN_BY_THE_UNIT = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
 
 def program_path() -> Path:
@@ -48,7 +47,7 @@ def refuse_hidden_program() -> None:
 def closed_folder(path: Path, environment: Path | None) -> Path | None:
     """Returns the folder that hides a file from the service. Setup itself opens `environment`."""
     for folder in reversed(path.parents):
-        if str(folder) in _HIDDEN_BY_THE_UNIT:
+        if str(folder) in HIDDEN_FROM_SERVICES:
             return folder
         is_opened = environment and folder.is_relative_to(environment)
         if not is_opened and folder.exists() and not folder.stat().st_mode & stat.S_IXOTH:

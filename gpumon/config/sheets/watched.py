@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from gpumon.model.errors import UsageError, WarnOnce
-
 Value = TypeVar("Value")
 
 
@@ -20,7 +18,6 @@ class WatchedFile(Generic[Value]):
     def __init__(self, path: Path, read: Callable[[Path], Value]) -> None:
         self.path, self._read = path, read
         self._good: tuple[object, Value] | None = None  # the file's version, and its value
-        self._problem = WarnOnce()
         self._lock = threading.Lock()
 
     def current(self) -> Value:
@@ -30,17 +27,6 @@ class WatchedFile(Generic[Value]):
             if not self._good or version is None or version != self._good[0]:
                 self._good = (version, self._read(self.path))
             return self._good[1]
-
-    def last_good(self) -> Value | None:
-        """Logs a bad file once, and then returns its last good value, if it had one."""
-        try:
-            value = self.current()
-        except UsageError as error:
-            rest = "its last good content is used" if self._good else "it is not used"
-            self._problem.begin(f"{error} Until then, {rest}.", str(error))
-            return self._good[1] if self._good else None
-        self._problem.end(f"{self.path} can be read again.")
-        return value
 
 
 def _version(path: Path) -> object:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gpumon.jobs.profile.stack import frame_label
-from gpumon.model.formats import duration
+from gpumon.model.formats import capitalized, duration
 from gpumon.model.profile import (
     COLLECTIVE,
     COMPILING,
@@ -92,7 +92,7 @@ def standstill_sentences(standstill: Standstill) -> Iterator[str]:
 
 def group_sentence(standstill: Standstill, group: Group) -> str:
     who = group_name(standstill, group)
-    who = who[0].upper() + who[1:]
+    who = capitalized(who)
     if group.has_ended:
         return f"{who} had ended."
     verb = "kept moving, and was seen" if group.is_moving else "stood"

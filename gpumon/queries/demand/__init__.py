@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpumon.model.catalogue import GPU
-from gpumon.model.errors import Failure, UsageError
+from gpumon.model.errors import UsageError
 from gpumon.model.periods import HOUR, HOUR_SECONDS, MINUTE, SECOND, Period, local_datetime
 from gpumon.model.points import Point
+from gpumon.queries.attempts import read_until_current
 from gpumon.queries.deduplication import replace_thinned_hours
 from gpumon.queries.demand import jobs as job_facts
 from gpumon.queries.demand.conclusion import Conclusion, Shortage, conclude, shortage_of
@@ -23,12 +24,11 @@ from gpumon.queries.demand.jobs import RUN, SLURM, Memory, PoolJobs, Waits
 from gpumon.queries.demand.silence import silent_seconds
 from gpumon.queries.no_data import NothingRecorded, why_empty
 from gpumon.queries.projects import PROJECT
-from gpumon.queries.rollups import RollupPlan
+from gpumon.queries.rollups import BOOKED, RollupPlan
 from gpumon.queries.selection import FilteredReaders, Selection, filtered_readers
 from gpumon.storage.reader import Reader, Reduce
 
 DEFAULT_SINCE = "28d"  # each weekday comes equally often
-MAX_ATTEMPTS = 3
 SIZE_WINDOW_NS = 10 * MINUTE
 
 
@@ -67,21 +67,22 @@ def read_demand(reader: Reader, asked: Period, selection: Selection | None = Non
     demand = Demand(
         reader.series, period, selection, [], reader.keeps_events, not reader.hides("job_id")
     )
-    for _ in range(MAX_ATTEMPTS):
-        with reader.snapshot() as snapshot:
-            readers = _board_readers(snapshot, selection, asked)
-            if period.seconds > 0:
-                plan = RollupPlan(readers.hosts, period)
-                replace_thinned_hours(plan, readers.hosts)
-                models = list(_models(plan, readers, demand, now_ns))
-                if plan.is_outdated():
-                    continue
-                if models:
-                    return demand._replace(models=models)
-            if readers.boards.reduce(GPU, {"booked": Reduce("sum", "interval_seconds")}, asked, []):
-                return demand._replace(period=asked)
-            raise NothingRecorded(why_empty(readers.boards, asked))
-    raise Failure(f"A backlog is arriving in {reader.place}, and changes the sums. Try again soon.")
+
+    def read(snapshot: Reader) -> Demand | None:
+        readers = _board_readers(snapshot, selection, asked)
+        if period.seconds > 0:
+            plan = RollupPlan(readers.hosts, period)
+            replace_thinned_hours(plan, readers.hosts)
+            models = list(_models(plan, readers, demand, now_ns))
+            if plan.is_outdated():
+                return None
+            if models:
+                return demand._replace(models=models)
+        if readers.boards.reduce(GPU, BOOKED, asked, []):
+            return demand._replace(period=asked)
+        raise NothingRecorded(why_empty(readers.boards, asked))
+
+    return read_until_current(reader, read)
 
 
 def _board_readers(reader: Reader, selection: Selection, period: Period) -> FilteredReaders:

@@ -9,15 +9,14 @@ from gpumon.model.catalogue import GPU, GPU_SUMS, GPU_TAGS, PROCESS
 from gpumon.model.periods import HOUR, HOUR_SECONDS
 from gpumon.model.points import Point
 from gpumon.model.states import Health
-from gpumon.queries.rollups import Gap, RollupPlan
+from gpumon.queries.rollups import BOOKED, Gap, RollupPlan
 from gpumon.storage.reader import Reader, Reduce
 
 # An hour is known if one of its GPUs was booked for this long. A longer time is not of that hour
 # alone: a scraper has missed the hours before, or two daemons have counted it.
 KNOWN_SECONDS = (0.9 * HOUR_SECONDS, 1.1 * HOUR_SECONDS)
 SHORT_PERCENT = 2  # a large fleet is never quite full, as some GPUs are always between two jobs
-_BOOKED = {"booked": Reduce("sum", "interval_seconds")}
-_TIMES = _BOOKED | {
+_TIMES = BOOKED | {
     "unheld": Reduce("sum", "unheld_seconds"),
     "known": Reduce("sum", "demand_known_seconds"),
 }
@@ -32,7 +31,7 @@ _OF_HOURS = {
     "waiting": Reduce("sum", "demand_waiting_seconds"),
     "out_of_service": Reduce("sum", "out_of_service_seconds"),
 }
-_OF_BOARDS = _BOOKED | _MIG | _HEALTH | {"use_readings": Reduce("count", "utilization_percent")}
+_OF_BOARDS = BOOKED | _MIG | _HEALTH | {"use_readings": Reduce("count", "utilization_percent")}
 
 
 class Pool(NamedTuple):
@@ -96,7 +95,7 @@ def read_sums(plan: RollupPlan, reader: Reader) -> Sums:
 
 
 def read_booked(plan: RollupPlan, reader: Reader) -> dict[ModelHour, float]:
-    found = plan.reduce(reader, GPU, _BOOKED, ["model"], HOUR)
+    found = plan.reduce(reader, GPU, BOOKED, ["model"], HOUR)
     return {_key(point): point.fields["booked"] for point in found}
 
 
@@ -161,7 +160,7 @@ def _longest_bookings(plan: RollupPlan, reader: Reader) -> defaultdict[ModelHour
     A model's total cannot tell one GPU that ran for an hour from six that ran for ten minutes.
     """
     reads = [
-        gap.view(reader).parts(GPU, _BOOKED, gap.period, ["model", "host", "uuid"], HOUR)
+        gap.view(reader).parts(GPU, BOOKED, gap.period, ["model", "host", "uuid"], HOUR)
         for gap in (*(Gap(edge, ()) for edge in plan.edges), *plan.gaps)
     ]
     if plan.rolled_up:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gpumon.model.calendar import WEEKDAY_NAMES
 from gpumon.queries.demand import Demand
 from gpumon.queries.demand.conclusion import Conclusion
 from gpumon.views import demand_text
@@ -37,4 +38,4 @@ def demand_blocks(demand: Demand) -> dict[str, Any]:
         for model in demand.models
     ]
     notes = list(demand_text.notes(demand)) if models else [demand_text.NO_WHOLE_HOUR]
-    return {"models": models, "notes": notes, "weekdays": demand_text.WEEKDAYS}
+    return {"models": models, "notes": notes, "weekdays": WEEKDAY_NAMES}

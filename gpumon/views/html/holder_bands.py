@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from gpumon.model.formats import first_few
 from gpumon.model.periods import SECOND
 from gpumon.model.states import IDLE_SHARE_PERCENT
 from gpumon.queries.holdings import Holding
@@ -71,12 +72,8 @@ def _look(holders: Sequence[Holding]) -> tuple[str, str, str]:
     )
     style, idle = (f"held {colour} idle", " (idle)") if is_idle else (f"held {colour}", "")
     owners = sorted({f"{h.tag('user') or 'held'} {job_text(h)}".rstrip() for h in holders})
-    return style, (_listed(users, ", ") or "held") + idle, _listed(owners, "; ") + idle
-
-
-def _listed(names: Sequence[str], separator: str) -> str:
-    more = f" and {len(names) - MAX_NAMED} more" if names[MAX_NAMED:] else ""
-    return separator.join(names[:MAX_NAMED]) + more
+    label = first_few(users, MAX_NAMED) or "held"
+    return style, label + idle, first_few(owners, MAX_NAMED, "; ") + idle
 
 
 def _throttle_spans(history: HostPast) -> Iterator[tuple[str | None, BandSpan]]:

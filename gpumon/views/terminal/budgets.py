@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from gpumon.accounting.budgets import Balance, Balances
 from gpumon.views import budget_text
+from gpumon.views.terminal.cells import indented
 
 _COLOURS = {"bad": "red", "warn": "yellow"}
 
@@ -23,13 +23,11 @@ def budgets_view(balances: Balances, max_rows: int, simulated_note: str | None =
 
 def _lines(balance: Balance, balances: Balances) -> Iterator[RenderableType]:
     outlook = f"{budget_text.headline(balance)}."
-    yield _indented(Text(outlook, _COLOURS.get(budget_text.level(balance), "")), 2)
-    yield _indented(Text(budget_text.use_sentence(balance, balances.prices)))
+    yield indented(Text(outlook, _COLOURS.get(budget_text.level(balance), "")))
+    yield indented(Text(budget_text.use_sentence(balance, balances.prices)), 4)
     if rate := budget_text.rate_sentence(balance, balances.prices):
-        yield _indented(Text(rate))
-    yield _indented(Text(f"Period: {budget_text.period_text(balance)}.", "dim"))
-    yield from (_indented(Text(each, "yellow")) for each in budget_text.cautions(balance, balances))
-
-
-def _indented(text: Text, width: int = 4) -> Padding:
-    return Padding(text, (0, 0, 0, width), expand=False)
+        yield indented(Text(rate), 4)
+    yield indented(Text(f"Period: {budget_text.period_text(balance)}.", "dim"), 4)
+    yield from (
+        indented(Text(each, "yellow"), 4) for each in budget_text.cautions(balance, balances)
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rich.console import RenderableType
-from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -11,6 +10,7 @@ from gpumon.model.causes import WASTES, Cause
 from gpumon.model.points import printable
 from gpumon.queries.report import Report
 from gpumon.views.cause_text import cause_header, cause_rows, job_command, waste_text, worst_jobs
+from gpumon.views.terminal.cells import indented
 
 BAR_CELLS = 16
 
@@ -32,8 +32,8 @@ def cause_sections(report: Report) -> Iterator[RenderableType]:
         for jobs, advice in groups:
             for job in jobs:
                 line = printable(f"{job_command(report, job)}  ({waste_text(report, job)})")
-                yield Padding(Text(line), (0, 0, 0, 4), expand=False)
-            yield Padding(Text(advice, "dim"), (0, 0, 0, 6), expand=False)
+                yield indented(Text(line), 4)
+            yield indented(Text(advice, "dim"), 6)
 
 
 def _table(report: Report) -> Table:

@@ -1,7 +1,9 @@
-"""The table cells that `gpumon top` and the daemon's live table share."""
+"""The table cells and other small parts that the terminal's views share."""
 
 from collections.abc import Sequence
 
+from rich.console import RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from gpumon.model.formats import UNKNOWN
@@ -69,3 +71,7 @@ def drain_note(name: str, gpu: Fields) -> Text:
 
 def health_note(name: str, health: Health | None, reason: str) -> Text:
     return Text(f"{name}: {reason}", "red" if health == Health.FAULTY else "yellow")
+
+
+def indented(part: RenderableType, columns: int = 2) -> Padding:
+    return Padding(part, (0, 0, 0, columns), expand=False)

@@ -6,9 +6,10 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from gpumon.model.calendar import WEEKDAY_NAMES
 from gpumon.queries.demand import Demand
 from gpumon.views import demand_text
-from gpumon.views.demand_text import WEEKDAYS, Grid
+from gpumon.views.demand_text import Grid
 
 _LEGEND = "## is 100, . is 0, and ? has no data."
 
@@ -39,7 +40,7 @@ def _grid_lines(grid: Grid) -> Iterator[Text]:
     """A line has 75 characters."""
     yield Text(f"{grid.title}:")
     yield Text("   " + "".join(f"{hour:3}" for hour in range(24)), "dim")
-    for weekday, percents in zip(WEEKDAYS, grid.percents, strict=True):
+    for weekday, percents in zip(WEEKDAY_NAMES, grid.percents, strict=True):
         yield Text.assemble(weekday[:3], *map(_cell, percents))
     yield Text(f"{_LEGEND}\n", "dim")
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.text import Text
 
 from gpumon.model.periods import local_time
 from gpumon.model.points import printable
 from gpumon.model.states import Health
-from gpumon.queries.report import POINTS_MISSING, Report
+from gpumon.queries.deduplication import POINTS_MISSING
+from gpumon.queries.report import Report
 from gpumon.views.health_wording import last_holder_sentence
 from gpumon.views.period_text import period_text
 from gpumon.views.report_text import (
@@ -25,6 +25,7 @@ from gpumon.views.report_text import (
 )
 from gpumon.views.terminal.budgets import budgets_view
 from gpumon.views.terminal.causes import cause_sections
+from gpumon.views.terminal.cells import indented
 from gpumon.views.terminal.usage_table import UsageTableView
 from gpumon.views.usage_cells import DEFAULT_ROWS, UsageCells, usage_cells
 
@@ -59,14 +60,14 @@ def _sections(
         yield Text("\nBoards, by their faults", "bold")
     for board in report.boards[:MAX_LISTED]:
         yield Text(f"  {board_place(board)}, {board.uuid}")
-        yield _indented(Text(board_problems(board)))
+        yield indented(Text(board_problems(board)), 4)
     yield from _unlisted_count(len(report.boards))
     if report.health_changes:
         yield Text("\nHealth changes", "bold")
     for change in report.health_changes[:MAX_LISTED]:
         yield Text(f"  {change.tag('host')}, {local_time(change.time_ns)}")
         colour = HEALTH_COLOURS.get(change.fields["code"], "")
-        yield _indented(Text(change.fields["message"], colour))
+        yield indented(Text(change.fields["message"], colour), 4)
     yield from _unlisted_count(len(report.health_changes))
     if report.faults or (report.knows_faults and not report.boards):
         yield Text("\nFaults" if report.faults else "\nNo faults.", "bold")
@@ -75,20 +76,16 @@ def _sections(
         if (count := len(fault.times_ns)) > 1:
             when = f"{count:,} times, last {when}"
         yield Text(f"  {fault_place(fault)}, {when}")
-        yield _indented(Text(fault.message, "red" if fault.is_grave else "yellow"))
+        yield indented(Text(fault.message, "red" if fault.is_grave else "yellow"), 4)
         if holders := last_holder_sentence(fault):
-            yield _indented(Text(printable(holders)))
+            yield indented(Text(printable(holders)), 4)
     yield from _unlisted_count(len(report.faults))
     if report.runs:
         yield Text("\nRuns", "bold")
     for run in report.runs[:MAX_LISTED]:
         yield Text(f"  {run.host}, {local_time(run.start_ns)}")
-        yield _indented(Text(run_outcome(run)))
+        yield indented(Text(run_outcome(run)), 4)
     yield from _unlisted_count(len(report.runs))
-
-
-def _indented(text: Text) -> Padding:
-    return Padding(text, (0, 0, 0, 4), expand=False)
 
 
 def _unlisted_count(count: int) -> Iterator[Text]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -13,6 +12,7 @@ from gpumon.model.points import printable
 from gpumon.views.job_sections import detail_sections
 from gpumon.views.job_wording import GPU_HEADER, gpu_rows, how_it_ended, run_details, total_row
 from gpumon.views.section import Section
+from gpumon.views.terminal.cells import indented
 
 
 def run_text(summary: RunSummary) -> Group:
@@ -21,31 +21,31 @@ def run_text(summary: RunSummary) -> Group:
     parts: list[RenderableType] = [
         Text(),
         _text(title, "bold"),
-        _indented(_text(run_details(run), "dim")),
+        indented(_text(run_details(run), "dim")),
     ]
     if summary.gpus:
-        parts.append(_indented(_table(summary)))
+        parts.append(indented(_table(summary)))
     if (cost := summary.total.cost) is not None:
-        parts.append(_indented(Text(f"Cost: {summary.prices.money(cost)} ({summary.prices})")))
+        parts.append(indented(Text(f"Cost: {summary.prices.money(cost)} ({summary.prices})")))
     for section in detail_sections(summary):
         parts += section_parts(section)
     colour = "yellow" if verdict.findings else "green" if verdict.outcome == "nothing_found" else ""
     parts.append(Text(f"Verdict: {verdict.headline}", f"bold {colour}"))
     for finding in verdict.findings:
         parts += [
-            _indented(Text(finding.heading, "bold")),
-            _indented(_text(finding.evidence), 4),
-            _indented(Text(f"Try: {finding.advice}"), 4),
+            indented(Text(finding.heading, "bold")),
+            indented(_text(finding.evidence), 4),
+            indented(Text(f"Try: {finding.advice}"), 4),
         ]
     if verdict.not_judged:
-        parts.append(_indented(Text(f"Not judged: {verdict.not_judged_words}.")))
-    parts += [_indented(_text(f"Next time: {words}")) for words in verdict.next_time]
-    return Group(*parts, *(_indented(_text(f"Note: {note}", "dim")) for note in verdict.notes))
+        parts.append(indented(Text(f"Not judged: {verdict.not_judged_words}.")))
+    parts += [indented(_text(f"Next time: {words}")) for words in verdict.next_time]
+    return Group(*parts, *(indented(_text(f"Note: {note}", "dim")) for note in verdict.notes))
 
 
 def section_parts(section: Section) -> Iterator[RenderableType]:
     yield _text(section.title, "bold")
-    yield from (_indented(_text(sentence)) for sentence in section.sentences)
+    yield from (indented(_text(sentence)) for sentence in section.sentences)
     if section.rows:
         table = Table(box=None, pad_edge=False)
         for number, name in enumerate(section.header):
@@ -55,16 +55,12 @@ def section_parts(section: Section) -> Iterator[RenderableType]:
                 table.add_column(_text(name), justify="right", no_wrap=True)
         for row in section.rows:
             table.add_row(*map(_text, row))
-        yield _indented(table)
-    yield from (_indented(_text(remark, "dim")) for remark in section.remarks)
+        yield indented(table)
+    yield from (indented(_text(remark, "dim")) for remark in section.remarks)
 
 
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
-
-
-def _indented(part: RenderableType, columns: int = 2) -> Padding:
-    return Padding(part, (0, 0, 0, columns), expand=False)
 
 
 def _table(summary: RunSummary) -> Table:
