@@ -10,7 +10,7 @@ from gpumon.model.gpus import Gpu, gpu_names
 
 # A job is only partly judged if this share of its time has no samples or no utilization
 UNSEEN_PERCENT = 10
-# That time is also at least this long
+# That unseen time must also be at least this long
 UNSEEN_SECONDS = 60
 
 _NEEDED_READINGS = {

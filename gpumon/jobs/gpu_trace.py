@@ -9,7 +9,7 @@ from gpumon.model.gpus import Gpu, gpu_of
 from gpumon.model.points import Fields, Point
 from gpumon.model.states import Health
 
-# With no process list: a GPU is in use, or its use has changed, if by more than this
+# With no process list, more memory than this counts as a use of the GPU, or as a change of use
 MEMORY_MOVED_MIB = 64
 
 # The names of the readings in a timeline that several rules use. See `readings.py`.

@@ -9,15 +9,15 @@ from gpumon.jobs.work import Work
 
 # GPUs are in step if one works alone for at most this share of its time, at the edges or in pauses
 APART_PERCENT = 5
-# At the start and the end together, this much is always allowed
+# A GPU may always work alone for this long, at the start and the end together
 APART_LEAST_SECONDS = 15
-# And never more than this
+# A GPU may work alone for at most this long, at the start and the end together
 APART_MOST_SECONDS = 300
-# Nor more than this before the other GPU is held at all
+# A GPU may work for at most this long before the other GPU is held at all
 HEAD_START_SECONDS = 60
-# The least length of a pause. The ranks that wait for a straggler are idle in each step
+# A pause lasts at least this long. The ranks that wait for a straggler are idle in each step
 PAUSE_SECONDS = 60
-# The least length of a pause of the busier GPU
+# A pause of the busier GPU lasts at least this long
 BUSIER_PAUSE_SECONDS = 10
 # A GPU is at work from this share of its usual utilization on
 AT_WORK_PERCENT = 75

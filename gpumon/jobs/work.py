@@ -7,13 +7,13 @@ from gpumon.jobs.gpu_trace import WORK, GpuTrace, gpus_of
 from gpumon.jobs.timeline import Bucket
 from gpumon.model.gpus import Gpu
 
-# The least working time for judging a job's activity; for `idle`, the least held time
+# A job's activity is judged from this working time on. For `idle`, it is the held time
 MIN_SECONDS = 20
 # The working time begins and ends at this share of the GPU's usual utilization (its upper quartile)
 WARM_PERCENT = 50
-# The number of parts that the working time is cut into
+# The working time is cut into this many parts
 PARTS = 5
-# The number of parts in which a condition must hold
+# A condition must hold in this many parts
 LASTING_PARTS = 4
 # From this utilization on, a sample counts as busy
 BUSY_PERCENT = 80

@@ -7,7 +7,7 @@ from gpumon.jobs.gpu_trace import BUSY_SMS, SMS, USE
 from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.work import gpus_at, whole_of
 
-# The least share of the time in which the GPU is busy, also for `no_tensor_cores`
+# The GPU is busy for at least this share of the time, also for `no_tensor_cores`
 BUSY_SHARE_PERCENT = 50
 # In the busy samples, SM activity is below this
 FEW_SMS_PERCENT = 30

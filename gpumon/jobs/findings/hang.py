@@ -11,23 +11,23 @@ from gpumon.jobs.gpu_trace import MEMORY_USE, POWER, USE, Hang
 from gpumon.model.formats import duration
 from gpumon.model.gpus import Gpu, gpu_names
 
-# The least utilization of a spinning GPU
+# A spinning GPU has at least this utilization
 HANG_BUSY_PERCENT = 90
-# Its memory utilization is at most this
+# A spinning GPU has at most this memory utilization
 HANG_MEMORY_PERCENT = 1
-# Its tensor activity, if known, is below this
+# A spinning GPU's tensor activity, if known, is below this
 HANG_TENSOR_PERCENT = 1
-# Its power is below this share of its power at work
+# A spinning GPU's power is below this share of its power at work
 HANG_POWER_PERCENT = 75
-# Or below this share, if its work had no memory traffic either
+# If its work had no memory traffic either, its power is below this share of its power at work
 HANG_QUIET_POWER_PERCENT = 50
-# The least time at work from which that power is known
+# A GPU's power at work is known once it has worked for this long
 HANG_WORK_SECONDS = 10
-# Whatever came before, a GPU with no memory traffic at all spins below this share of its limit
+# A GPU with no memory traffic at all always counts as spinning below this share of its power limit
 HANG_LIMIT_PERCENT = 30
-# From there up to this share of its limit, it may spin or compute
+# Between `HANG_LIMIT_PERCENT` and this share of its power limit, such a GPU may spin or compute
 HANG_DOUBT_LIMIT_PERCENT = 65
-# With no power reading, it may spin from this utilization on
+# With no power reading, a GPU may be spinning from this utilization on
 HANG_DOUBT_BUSY_PERCENT = 99
 # Its power stays within this share of its mean, or within half this share of its power at work
 HANG_FLAT_PERCENT = 20
@@ -35,13 +35,13 @@ HANG_FLAT_PERCENT = 20
 HANG_IDLE_PERCENT = 5
 # A GPU that the job has left counts as idle, if it stopped work within this time of the others
 HANG_LEFT_SECONDS = 60
-# The least length of a hang
+# A hang lasts at least this long
 HANG_SECONDS = 300
-# The least length of a hang that lasts until the job fails or is killed
+# A hang that goes on until the job fails or is killed needs to last only this long
 HANG_BEFORE_FAILURE_SECONDS = 30
 # If it is not known how the job ended, a spin of this length at its end leaves a doubt
 HANG_AT_END_SECONDS = 60
-# So does spinning that adds up to `HANG_SECONDS` and to this share of the held time
+# Spinning leaves a doubt if it adds up to `HANG_SECONDS` and to this share of the held time
 HANG_SPREAD_PERCENT = 10
 # Frozen tokens no longer count if the server's page cannot be read for this long
 HANG_UNKNOWN_SECONDS = 30

@@ -13,15 +13,15 @@ from gpumon.jobs.work import MIN_SECONDS, Work
 from gpumon.model.formats import duration
 from gpumon.model.states import IDLE_SHARE_PERCENT
 
-# The least length of a stall
+# A stall lasts at least this long
 STALL_SECONDS = 600
 # A stall also takes at least this share of the held time
 STALL_SHARE_PERCENT = 20
 # Idle time in any number of pauses counts from this share on, if it adds up to `STALL_SECONDS`
 MUCH_IDLE_PERCENT = 40
-# It counts from this share on if it adds up to `LONG_IDLE_SECONDS`
+# Idle time counts from this lower share on, if it adds up to `LONG_IDLE_SECONDS`
 LONG_IDLE_PERCENT = 25
-# The least idle time for that lower share
+# `LONG_IDLE_PERCENT` applies from this much idle time on
 LONG_IDLE_SECONDS = 1800
 
 

@@ -9,9 +9,9 @@ from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.work import MIN_SECONDS, PARTS
 from gpumon.model.formats import duration, gib
 
-# The least rise from each part to the next, as a share of the GPU's memory
+# From each part to the next, the use rises by at least this share of the GPU's memory
 GROWTH_STEP_PERCENT = 1
-# The least rise from the first part to the last
+# From the first part to the last, the use rises by at least this share of the GPU's memory
 GROWTH_PERCENT = 10
 
 

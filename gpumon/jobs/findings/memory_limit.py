@@ -22,7 +22,7 @@ from gpumon.model.gpus import gpu_names
 
 # From this share on, memory counts as nearly full
 MEMORY_FULL_PERCENT = 95
-# The least share of the held time in which memory is nearly full
+# Memory is nearly full for at least this share of the held time
 MEMORY_SHARE_PERCENT = 10
 
 

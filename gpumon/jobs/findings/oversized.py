@@ -20,9 +20,9 @@ CORE_HEADROOM = 2
 RAM_HEADROOM = 1.5
 # The advice is at most this share of what the job asked for
 ADVISED_PERCENT = 50
-# The advice frees at least this many cores on each host
+# Advice on cores frees at least this many cores on each host
 FREED_CORES = 4
-# Or it frees at least this many GiB on each host
+# Advice on RAM frees at least this many GiB on each host
 FREED_GIB = 16
 
 

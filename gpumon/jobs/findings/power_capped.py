@@ -10,11 +10,11 @@ from gpumon.jobs.gpu_trace import GpuTrace, gpus_of, total_of
 from gpumon.jobs.timeline import Bucket
 from gpumon.model.gpus import gpu_names
 
-# The least share of the held time at the power limit
+# The GPU is at its power limit for at least this share of the held time
 CAPPED_SHARE_PERCENT = 25
-# In that time, the SM clock is below this share of the top clock
+# At the power limit, the SM clock is below this share of the top clock
 CAPPED_CLOCK_PERCENT = 55
-# With no throttle flag, as in many logs: from this share of the limit on, a GPU is at its limit
+# With no throttle flag, as in many logs, a GPU is at its limit from this share of the limit on
 AT_LIMIT_PERCENT = 98
 
 

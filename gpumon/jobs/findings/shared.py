@@ -7,9 +7,9 @@ from gpumon.jobs.findings import Finding, JobFacts, Kind
 from gpumon.jobs.gpu_trace import GpuTrace, gpus_of, total_of
 from gpumon.model.gpus import gpu_names
 
-# The other users' least utilization, or their least share of the GPU's memory
+# Other users have at least this utilization, or this share of the GPU's memory
 OTHERS_USE_PERCENT = 10
-# The least share of the held time in which they use that much
+# Other users have that much for at least this share of the held time
 SHARED_SHARE_PERCENT = 20
 
 

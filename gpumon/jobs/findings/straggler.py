@@ -15,11 +15,11 @@ from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.work import MIN_SECONDS, PARTS, Work, is_lasting
 from gpumon.model.gpus import gpu_names
 
-# The least difference in utilization or SM activity, in percentage points
+# GPUs differ if their utilization or SM activity is at least this many percentage points apart
 STRAGGLER_POINTS = 20
-# Or the lower SM clock is below this share of the higher clock
+# GPUs also differ if the lower SM clock is below this share of the higher clock
 STRAGGLER_CLOCK_PERCENT = 80
-# Or the lower power is below this share of the higher power
+# GPUs also differ if the lower power is below this share of the higher power
 STRAGGLER_POWER_PERCENT = 70
 
 Group = dict[GpuTrace, list[Bucket]]  # for each GPU, the parts of the time in which all GPUs worked

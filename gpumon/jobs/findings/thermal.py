@@ -12,7 +12,7 @@ from gpumon.model.formats import duration
 from gpumon.model.gpus import gpu_names
 from gpumon.model.heat import is_too_cool_to_throttle
 
-# The least share of the held time, also for `hardware_slowdown`. A smaller share gets a note
+# A slowdown, also a `hardware_slowdown`, lasts this share of the held time. Less gets a note
 SLOWED_SHARE_PERCENT = 2
 # With no throttle flag, as in many logs, a GPU that gets this hot leaves a doubt
 DOUBT_CELSIUS = 88
