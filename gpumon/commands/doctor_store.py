@@ -149,11 +149,15 @@ def _check_deduplication(settings: Settings, endpoint: Endpoint) -> Iterator[Che
         if not reader.keeps_events:
             return  # the server scrapes counters, which deduplication does not harm
         is_thinned = deduplication.drops_recent_points(reader, time.time_ns())
-    flag = admin.harmful_deduplication(endpoint)
+    flags = admin.deduplication_flags(endpoint)
+    flag = next((each for each in flags or () if not each.endswith("=1ms")), None)
     if flag or is_thinned:
         sign = f"It runs with {flag}" if flag else "Points are missing among the newest"
         text = f"The server drops points that reports need. {sign}. {deduplication.REMEDY}"
         yield Check(PROBLEM, text)
+    elif flags == []:
+        text = "The server keeps a point that is sent twice, so a lost reply is billed twice."
+        yield Check(NOTE, f"{text} {deduplication.REMEDY}")
 
 
 def _missing_database(server: Server, identity: admin.Identity) -> Check:

@@ -93,14 +93,14 @@ def is_victorias_answer_to_probe(server: Server, reply: Reply) -> bool:
     return b"`extra_label` query arg" in reply.body
 
 
-def harmful_deduplication(endpoint: Endpoint) -> str | None:
-    """Returns the flag by which a single VictoriaMetrics drops distinct points, if it shows one."""
+def deduplication_flags(endpoint: Endpoint) -> list[str] | None:
+    """Returns the flags by which a single VictoriaMetrics deduplicates, or None if hidden."""
     url = endpoint.url
     for base in dict.fromkeys([url, url.removesuffix(_SINGLE_NODE_WRITE_PATH)]):
         reply = SingleRequests(endpoint._replace(url=base)).request("GET", "/flags")
-        for name, value in _DEDUPLICATION_FLAG.findall(reply.body):
-            if value not in (b"0s", b"1ms"):
-                return f"-{name.decode()}={value.decode()}"
+        if reply.body.startswith(b"-"):
+            found = _DEDUPLICATION_FLAG.findall(reply.body)
+            return [f"-{name.decode()}={value.decode()}" for name, value in found if value != b"0s"]
     return None
 
 
