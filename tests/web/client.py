@@ -42,7 +42,8 @@ def get(port, path, method="GET", password=None, tls=None, **headers):
     with contextlib.closing(server):
         server.request(method, path, headers=headers)
         reply = server.getresponse()
-        return Reply(reply.status, dict(reply.getheaders()), reply.read().decode())
+        encoding = "latin-1" if "spreadsheet" in reply.getheader("Content-Type", "") else "utf-8"
+        return Reply(reply.status, dict(reply.getheaders()), reply.read().decode(encoding))
 
 
 def client_of(store, **options):
