@@ -108,7 +108,7 @@ class Balance(NamedTuple):
 
 
 class Balances(NamedTuple):
-    """The budgets of a file at one time, the one that runs out first in front."""
+    """The budgets of a file at one time, sorted by when they run out."""
 
     time_ns: int
     prices: Prices

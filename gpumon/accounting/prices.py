@@ -192,7 +192,7 @@ def prices_of(settings: Settings) -> Prices:
 
 
 def prices_or_problem(settings: Settings) -> Prices:
-    """For what must go on with wrong prices. Every cost is then unknown, and a note says why."""
+    """Works like `prices_of`, but after a mistake every cost is unknown, and a note says why."""
     try:
         return prices_of(settings)
     except UsageError as error:

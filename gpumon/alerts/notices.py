@@ -15,7 +15,7 @@ SENDER = "reports"
 
 
 class Notice(NamedTuple):
-    """Something that is said once."""
+    """A message that is sent only once."""
 
     key: str
     remembered_until_ns: int  # after this time, the same key gives a message again

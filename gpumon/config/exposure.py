@@ -28,7 +28,7 @@ def refuse_unguarded_pages(settings: Settings) -> None:
 
 
 def unguarded_proxy(settings: Settings) -> str | None:
-    """Returns the problem if a proxy opens pages on loopback to all, without the user's leave."""
+    """Returns the problem if a proxy opens pages on loopback to all, without the user's consent."""
     address, _ = settings.web or DEFAULT_LISTENER
     name = settings.web_url.hostname if settings.web_url else None
     is_proxied = name and is_loopback(address) and not is_loopback(name)

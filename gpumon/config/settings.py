@@ -48,7 +48,7 @@ class Settings(OptionValues):
     password_hint: str | None = None  # advice on quoting, for when the password is refused
     service_folder: Path | None = None  # the state folder of this machine's own daemon
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of each setting that was given
-    mistakes: Mapping[str, str] = field(default_factory=dict)  # why each extra was left out
+    mistakes: Mapping[str, str] = field(default_factory=dict)  # why a setting was left out
 
     def refuse_mistakes(self, *names: str) -> None:
         """Raises UsageError if one of these settings was left out for its wrong value."""

@@ -29,7 +29,7 @@ class Cause(str, Enum):
         return self.words.capitalize()
 
 
-# The causes for which a job held a GPU in vain.
+# The causes that count as waste.
 WASTES = (Cause.WAITING_FOR_INPUT, Cause.HUNG, Cause.HELD_BUT_IDLE, Cause.FAILED)
 
 

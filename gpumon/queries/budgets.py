@@ -45,7 +45,7 @@ def read_balances(reader: Reader, settings: Settings, period: Period) -> Balance
 
 
 def balances_or_problem(reader: Reader, settings: Settings, period: Period) -> Balances | None:
-    """For what must go on with a bad file. The result then says what is wrong with it."""
+    """Works like `read_balances`, but puts a file's mistake into the result."""
     try:
         return read_balances(reader, settings, period)
     except UsageError as error:

@@ -86,7 +86,7 @@ def _daily_use(question: Question, plan: RollupPlan, prices: Prices) -> DailyUse
 
 
 def _read_boards(question: Question, plan: RollupPlan, prices: Prices) -> Sequence[Point]:
-    """Reads only the fields that decide how the holders are read. Each costs as much again."""
+    """Reads only the fields that decide how the holders are read, since each field adds time."""
     names = ["seconds", *["joules"] * prices.charges_energy]
     names += ["unheld", "unattributed"] if question.needs_record else []
     wanted = {name: BOARD_TOTALS[name] for name in names}
@@ -114,7 +114,7 @@ def _read_holders(
 
 def _priced(question: Question, holders: Holders, prices: Prices) -> Iterator[DayOfUse]:
     named = [(dict(zip(holders.tags, key, strict=True)), a) for key, a in holders.amounts.items()]
-    # A bill has the known energy of a holder that lacks a little, and so must each of its days.
+    # If only some of a holder's energy is known, a bill prices that part. The days do the same.
     with_energy: defaultdict[Key, bool] = defaultdict(bool)
     for tags, amounts in named:
         with_energy[_without_slice(tags)] |= amounts.joules is not None

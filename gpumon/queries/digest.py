@@ -85,7 +85,7 @@ def _totals_of(report: Report, recorded_gpu_hours: float) -> Totals:
 def _read_totals(
     reader: Reader, period: Period, prices: Prices, projects: Projects, selection: Selection
 ) -> Totals:
-    """It is faster than a report."""
+    """Reads only the totals, which is faster than a whole report."""
     daily = read_daily_use(reader, period, "user", prices, projects, selection)
     costs = [use.cost for use in daily.uses]
     return Totals(

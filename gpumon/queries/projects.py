@@ -30,7 +30,7 @@ from gpumon.storage.reader import Reader, Reduce
 
 PROJECT = "project"
 _NEW_TAGS = (GROUP_TAG, PROJECT_TAG)
-NAMELESS_USERS = ("unknown", "hidden")  # they have neither of the new tags in any release
+NAMELESS_USERS = ("unknown", "hidden")  # they never have a group or a scheduler's project
 _HELD = {"seconds": Reduce("sum", "held_seconds")}
 
 Named = Mapping[str, str | None]  # the values of some tags
@@ -129,7 +129,7 @@ def job_tags(parts: Sequence[JobPart]) -> Named:
 
     If a daemon saw the job, only its accounts count: the user sets up what a run asks for its own.
     """
-    if len(parts) == 1:  # as most jobs are, and much faster
+    if len(parts) == 1:  # most jobs have one part, and this is much faster
         return dict(_project_tags(parts[0].tags + parts[0].run_tags) + parts[0].owner)
     tags: dict[str, str] = {}
     for part in sorted(parts, key=lambda part: not part.is_of_daemon):

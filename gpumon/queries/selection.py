@@ -137,7 +137,7 @@ def unix_group(user: str | None) -> str | None:
 
 
 def billed_group(tags: Mapping[str, str | None]) -> str | None:
-    """Returns the group that was stored with a holder. Without one, today's must do."""
+    """Returns the group that was stored with a holder, or else the user's present group."""
     return tags.get(GROUP_TAG) or unix_group(tags.get("user"))
 
 

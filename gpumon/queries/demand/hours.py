@@ -57,7 +57,7 @@ class Hour:
 
     @property
     def has_none_free(self) -> bool:
-        """The sums do not say when a GPU was free. But in this case none was, most of the time."""
+        """Under half an hour of free time means that no GPU was free for most of the hour."""
         return self.free < self.seconds / 2
 
     @property

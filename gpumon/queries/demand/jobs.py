@@ -27,7 +27,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, values: Collection[float]) -> "Spread":
-        """Each of the three is a value that occurred."""
+        """Each quantile is a value that occurred, and is never interpolated."""
         ordered = sorted(values)
         return cls(*(ordered[math.ceil(len(ordered) * tenths / 10) - 1] for tenths in (5, 9, 10)))
 

@@ -106,7 +106,7 @@ class InfluxWriter(Store):
                     return
                 else:
                     self._more.wait()
-            except Exception as error:  # whatever a server says, the backlog stays and we go on
+            except Exception as error:  # whatever a server says, the backlog is kept
                 self._note_failure(error)
                 if is_last_try:
                     return
