@@ -12,7 +12,7 @@ from gpumon.model.catalogue import EVENT, POD_TAGS
 from gpumon.model.events import EventKind, event
 from gpumon.model.periods import SECOND
 from gpumon.model.points import Fields, Point, valid_fields
-from gpumon.model.summary_fields import JOB_RESOURCE_FIELDS
+from gpumon.model.summary_fields import JOB_PREFIX, JOB_RESOURCE_FIELDS
 from gpumon.sources.processes.membership import short_id
 
 # The state file's key for each attribute of Amounts.
@@ -81,8 +81,8 @@ class JobRecord:
         message = f"Job {job_id}, {name} of {labels['user']}, {what_happened}."
         fields = self.fields()
         if kind is EventKind.JOB_END and self.measurement:
-            measured = self.measurement.fields()
-            fields |= {name: measured.get(name) for name in JOB_RESOURCE_FIELDS}
+            used = self.measurement.resources
+            fields |= {n: getattr(used, n.removeprefix(JOB_PREFIX)) for n in JOB_RESOURCE_FIELDS}
         return event(kind, message, **fields)
 
     def saved_form(self) -> dict[str, Any]:

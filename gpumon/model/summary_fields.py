@@ -5,7 +5,7 @@
 from gpumon.model.metric import COUNT, GAUGE, JOULES, LABEL, NONE, NUMBER, ONCE, SECONDS, TEXT, rows
 from gpumon.model.resource_fields import PREFIX, RESOURCE_FIELDS
 
-RUN_PREFIX = "run_summary_"
+RUN_PREFIX, JOB_PREFIX = "run_summary_", "job_summary_"
 
 # After the prefix comes the name in `Throughput`.
 THROUGHPUT_FIELDS = rows(
@@ -23,10 +23,10 @@ PROFILE_FIELDS = rows(
     ("run_summary_profile", TEXT, LABEL, NONE, "`run_end`: the sentence of its [profile](profile.md) that says how long the GPUs waited, and at which line"),
 )
 
+# After the prefix comes the name in `Resources`.
 JOB_RESOURCE_FIELDS = {
-    name: row._replace(written=ONCE, kind=GAUGE, help="`job_end`: as in the job's last part on this host")
-    for name, row in RESOURCE_FIELDS.items()
-    if name.removeprefix(PREFIX) in ("seconds", "cpu_cores_used", "cpu_cores_allowed", "peak_ram_bytes", "is_ram_upper_bound", "ram_limit_bytes", "read_bytes")
+    JOB_PREFIX + name: RESOURCE_FIELDS[PREFIX + name]._replace(name=JOB_PREFIX + name, written=ONCE, kind=GAUGE, help=f"`job_end`: the last `{PREFIX}{name}` of the job on this host")
+    for name in ("seconds", "cpu_cores_used", "cpu_cores_allowed", "peak_ram_bytes", "is_ram_upper_bound", "ram_limit_bytes", "read_bytes")
 }
 
 SUMMARY_FIELDS = THROUGHPUT_FIELDS | PROFILE_FIELDS | JOB_RESOURCE_FIELDS

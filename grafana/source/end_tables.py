@@ -20,13 +20,13 @@ _THROUGHPUT = {
 _PROFILE = {"run_summary_profile": column("Where it waited", width=640)}
 _BOUND = {0: ("measured", "text"), 1: ("at most", "text")}
 _RESOURCES = {
-    "resources_seconds": column("Over", "s", width=96),
-    "resources_cpu_cores_used": column("Cores", decimals=1, width=90),
-    "resources_cpu_cores_allowed": column("Allowed", decimals=1, width=100),
-    "resources_peak_ram_bytes": column("Peak RAM", "bytes", 1, width=120),
-    "resources_is_ram_upper_bound": column("Peak is", value_texts=_BOUND, width=100),
-    "resources_ram_limit_bytes": column("RAM limit", "bytes", 1, width=116),
-    "resources_read_bytes": column("Read", "bytes", 1, width=100),
+    "job_summary_seconds": column("Over", "s", width=96),
+    "job_summary_cpu_cores_used": column("Cores", decimals=1, width=90),
+    "job_summary_cpu_cores_allowed": column("Allowed", decimals=1, width=100),
+    "job_summary_peak_ram_bytes": column("Peak RAM", "bytes", 1, width=120),
+    "job_summary_is_ram_upper_bound": column("Peak is", value_texts=_BOUND, width=100),
+    "job_summary_ram_limit_bytes": column("RAM limit", "bytes", 1, width=116),
+    "job_summary_read_bytes": column("Read", "bytes", 1, width=100),
 }
 _ROWS = f"The newest {MAX_ENDS:,}, with a row for each host. gpumon job adds up a job's hosts."
 _MEASURED = (
@@ -48,5 +48,5 @@ def panels(store):
     return [
         ends("Throughput of runs", run, counted, {}, _THROUGHPUT, work),
         ends("Where the GPU waited", run, list(_PROFILE), _PROFILE, {}, profiled),
-        ends("Cores and RAM of jobs", job, ["resources_seconds"], {}, _RESOURCES, _MEASURED),
+        ends("Cores and RAM of jobs", job, ["job_summary_seconds"], {}, _RESOURCES, _MEASURED),
     ]

@@ -153,7 +153,8 @@ def test_a_period_in_which_no_job_ended_lists_no_parts(look, server):
 
 def test_every_chart_of_a_host_has_lines(look, server):
     read = look(server, "host", interval="1m", host=["node1.b"])
-    assert [title for title, said in read.items() if not said] == ["Energy counter"]  # it has none
+    without = ["Energy counter", "Tokens a second", "Requests"]  # it has no counter and no server
+    assert [title for title, said in read.items() if not said] == without
     assert (read["Peak memory"], read["Mean utilization"]) == (["2.0 GiB"], ["23%"])
     assert set(read["Power"]["node1.b 0"]) == {500}
 

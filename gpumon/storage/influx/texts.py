@@ -36,9 +36,7 @@ def _text_line(series: str, fields: str, time_ns: str) -> str | None:
     if "message" in names:
         pairs.append(f"{TIME}={time_ns}")
     if not names.isdisjoint(("message", "part_ending")):
-        # No dashboard reads a part's cores and RAM, and every list of jobs would have to.
-        left_out = () if "message" in names else RESOURCE_FIELDS
-        pairs += [f"{name}={n}" for name, _, n in parsed if n and name not in left_out]
+        pairs += [f"{name}={number}" for name, _, number in parsed if _is_packed(name, number)]
     # Short texts come first, so that a query finds them in the first label.
     packed = "".join(f"\t{pair}" for pair in sorted(pairs, key=len)) + "\t"
     labels = (
@@ -46,6 +44,11 @@ def _text_line(series: str, fields: str, time_ns: str) -> str | None:
         for number, part in enumerate(_split_into_labels(packed))
     )
     return f"{series}{''.join(labels)} {FIELD}={time_ns[:-6]}i {time_ns}\n"
+
+
+def _is_packed(name: str, number: str) -> bool:
+    """No dashboard reads a job's cores and RAM, and every list of jobs would have to."""
+    return bool(number) and name not in RESOURCE_FIELDS
 
 
 def _split_into_labels(text: str) -> Iterator[str]:
