@@ -140,6 +140,9 @@ def _holders_at(
         return stayed + cause
     if _among(named, left):
         return stayed + left
+    # Such a fault ends the jobs on the GPU, and the next job can come before it is noticed.
+    if fault.fields.get("health") == Health.FAULTY and left and history.is_recent:
+        return stayed + left + arrived
     if arrived or not left:
         return stayed + arrived
     # With no successor, the jobs that have just left are those that the fault has ended.

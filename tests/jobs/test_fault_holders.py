@@ -152,6 +152,15 @@ def test_the_job_after_a_named_process_is_no_holder(host, code):
     assert host.jobs_at_fault() == "1"
 
 
+def test_a_job_that_a_harmful_fault_has_ended_is_a_holder_beside_the_next(host):
+    host.put("1")
+    host.run(2)
+    host.xid(48)
+    host.kill("1")
+    host.put("2")
+    assert host.jobs_at_fault() == "1,2"
+
+
 @pytest.mark.parametrize("still_listed", [(), ("1",)])
 def test_a_job_that_dies_of_a_fault_is_its_holder(host, still_listed):
     host.put("1")
