@@ -4,8 +4,9 @@ import pytest
 
 from gpumon.jobs.stored_resources import over_hosts
 from gpumon.model.resources import Resources
+from gpumon.sources.processes.tree import JobState
 from gpumon.views.resources_text import resources_section
-from tests.traces import GIB, steady, summary_of
+from tests.traces import GIB, HEALTHY, OURS, sample, steady, summary_of
 
 WASTEFUL = Resources(
     600,
@@ -117,6 +118,16 @@ def test_starved_says_whether_more_cores_would_help(gpu, changes, words):
 )
 def test_waiting_says_whether_the_disk_is_the_cause(changes, words):
     assert words in evidence(PLAIN._replace(**changes), WAITING)["waiting"]
+
+
+@pytest.mark.parametrize(("pressure", "kind"), [(None, "waiting"), (1, "waiting"), (90, "starved")])
+def test_a_job_that_sleeps_on_a_full_host_is_not_starved(pressure, kind):
+    asleep = PLAIN._replace(cpu_cores_used=0.001, cpu_pressure_percent=pressure)
+    trace = steady(STARVED, seconds=0)
+    for second in range(1, 61):
+        trace.add(second, sample(0, HEALTHY | STARVED), JobState(frozenset([OURS]), 0, 100))
+    trace.resources = asleep
+    assert [each.kind for each in summary_of(trace).verdict.findings] == [kind]
 
 
 def test_the_summary_shows_only_what_is_known():

@@ -8,7 +8,13 @@ from collections.abc import Iterator
 from gpumon.jobs.evidence import lost_clause
 from gpumon.jobs.findings import Finding, JobFacts, Kind
 from gpumon.jobs.gpu_trace import CPU_LOAD, USE, WORK
-from gpumon.jobs.resource_limits import cores_sentence, io_sentence, is_short_of_cores, waits_for_io
+from gpumon.jobs.resource_limits import (
+    cores_sentence,
+    crowded_clause,
+    io_sentence,
+    is_short_of_cores,
+    waits_for_io,
+)
 from gpumon.jobs.timeline import Bucket
 from gpumon.jobs.work import gpus_at, whole_of
 from gpumon.model.resources import Resources
@@ -17,6 +23,8 @@ from gpumon.model.resources import Resources
 STARVED_PERCENT = 50
 # The CPU is at least this full
 CPU_FULL_PERCENT = 80
+# A job that used fewer cores than this, and did not wait for one, is not starved
+ASLEEP_CORES = 0.02
 
 
 def is_waiting(part: Bucket) -> bool:
@@ -27,7 +35,9 @@ def find(job: JobFacts) -> Iterator[Finding]:
     # The daemon's samples show single processes, and miss many workers that share a few cores.
     condition = is_waiting if is_short_of_cores(job.resources) else _is_starved
     if starved := [work for work in job.works if work.mostly(condition)]:
-        evidence = _evidence(whole_of(starved), job.resources)
+        if _is_asleep(whole := whole_of(starved), job.resources):
+            return
+        evidence = _evidence(whole, job.resources)
         evidence += lost_clause(work.trace for work in starved)
         yield Finding(KIND.name, gpus_at(starved), evidence)
 
@@ -39,6 +49,13 @@ def _evidence(whole: Bucket, used: Resources | None) -> str:
         return f"{evidence} {load:.0f}% full ({cores:.1f} cores in use)."
     evidence += f" {load:.0f}% full." if load >= CPU_FULL_PERCENT else " full."
     return evidence + about_cores + (io_sentence(used) if used and waits_for_io(used) else "")
+
+
+def _is_asleep(whole: Bucket, used: Resources | None) -> bool:
+    """The daemon takes a full host for a full CPU. That says nothing of a job that wants no CPU."""
+    if not used or used.cpu_cores_used is None or is_short_of_cores(used) or crowded_clause(used):
+        return False
+    return max(used.cpu_cores_used, whole.mean("cpu_percent") / 100) < ASLEEP_CORES
 
 
 def _is_starved(part: Bucket) -> bool:
