@@ -123,6 +123,19 @@ def test_a_name_links_to_the_other_jobs_of_that_name(history_with_jobs):
     assert "gpumon job" not in text_of(page)
 
 
+def test_a_part_of_a_name_leads_to_the_list_and_keeps_the_other_job(history_with_jobs):
+    page = client_of(history_with_jobs).get("/job?id=slow&other=seed7&period=today")
+    (link,) = re.findall(r'href="(jobs[^"]*)">Jobs of 7 days', page.text)
+    query = parse_qs(urlsplit(html.unescape(link)).query)
+    assert query == {"name": ["seed7"], "since": ["7d"], "id": ["slow"]}
+
+
+def test_a_jobs_json_has_its_causes_and_its_wait(history_with_jobs):
+    job = client_of(history_with_jobs).get("/api/v1/job/7").json
+    assert job["queued_seconds"] == 1200
+    assert job["seconds_by_cause"] == pytest.approx({"at_work": 1800, "held_but_idle": 5400})
+
+
 def test_the_file_covers_the_time_of_its_page_and_has_local_days(history_with_jobs):
     client = client_of(history_with_jobs)
     link = csv_link(client.get("/jobs?since=300d").text)
