@@ -20,6 +20,7 @@ BUCKETS = 400
 # Roll-ups do not keep throttling, and reading more raw points than this takes too long.
 MAX_THROTTLING_NS = 8 * DAY
 MAX_EXACT_NS = 3 * HOUR  # up to here, each entry of the ledger is read
+MIN_SAMPLES = 3  # a period with room for fewer is widened
 THROTTLE_FIELDS = ("throttle_thermal", "throttle_hardware_slowdown", "throttle_power_cap")
 PORT_FIELDS = ("rdma_tx_bytes_per_second", "rdma_rx_bytes_per_second", "rdma_errors_per_minute")
 _PORT_STATE_FIELDS = ("rdma_up", "rdma_state", "rdma_link_layer", "rdma_rate_bits_per_second")
@@ -29,7 +30,7 @@ class HostPast(NamedTuple):
     """A host's history. Each point covers one step, and points are sorted by tags and time."""
 
     name: str
-    period: Period  # the one that was asked for, widened to whole roll-ups
+    period: Period  # the one that was asked for, widened to whole roll-ups or samples
     step_ns: int
     is_rolled_up: bool  # the step is that of roll-ups, since nothing finer is left
     means: list[Point]  # of CHARTED_FIELDS
@@ -47,7 +48,7 @@ class HostPast(NamedTuple):
 
 def read_host(reader: Reader, name: str, asked: Period) -> HostPast:
     with reader.where({"host": [name]}).snapshot() as host:
-        period, rollup_ns = _with_whole_rollups(host, asked)
+        period, rollup_ns = _with_whole_rollups(host, _with_samples_around(host, asked))
         interval = max(FULL_INTERVAL, agents.longest_interval(host, period))
         step_ns = agents.step_for(host, period, BUCKETS, max(interval, rollup_ns / SECOND))
         if step_ns < HOUR and _lacks_raw_points(host, period):
@@ -81,6 +82,17 @@ def read_host(reader: Reader, name: str, asked: Period) -> HostPast:
 
 def _means(fields: Sequence[str]) -> dict[str, Reduce]:
     return {field: Reduce("mean", field) for field in fields}
+
+
+def _with_samples_around(host: Reader, period: Period) -> Period:
+    """Widens a short period, which could lie between two samples and seem to have no holders."""
+    if period.end_ns - period.start_ns >= MAX_EXACT_NS:
+        return period
+    interval = agents.longest_interval(host, hours_around(period))
+    if period.seconds >= MIN_SAMPLES * interval:
+        return period
+    interval_ns = round(interval * SECOND)
+    return Period(max(0, period.start_ns - interval_ns), period.end_ns + interval_ns)
 
 
 def _with_whole_rollups(host: Reader, period: Period) -> tuple[Period, int]:

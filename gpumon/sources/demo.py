@@ -75,6 +75,7 @@ class DemoSource:
             values = self._readings(index, job, load, now, elapsed)
             if tick.depth is Depth.FULL:
                 values |= _details(job, values, self._throttled_seconds[index])
+                values["serial_number"] = f"SIM{self._seed:04d}{index:04d}"
                 if values["processes"] and job:
                     points.append(_holding(job, index, tags, load, now, tick))
             elif not tick.reads_energy:

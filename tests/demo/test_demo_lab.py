@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import time
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from gpumon.config.settings import load_settings
 from gpumon.demo import lab
 from gpumon.demo.hosts import LAB_JOBS
 from gpumon.model.calendar import CalendarPeriod, local_day
-from gpumon.model.periods import DAY, HOUR, SECOND, Period
+from gpumon.model.periods import DAY, HOUR, SECOND, Period, url_time
 from gpumon.queries.report import build_report
 from gpumon.storage.sqlite.reader import HistoryReader
 from tests.receivers import Webhook
@@ -59,6 +60,24 @@ def test_the_jobs_of_the_oldest_day_open_by_their_ids(gpumon):
     energy = [job["total"]["energy_joules"] / 3.6e6 for job in opened]
     assert energy == pytest.approx([job["energy_kwh"] for job in one_of_each_kind])
     assert len(energy) >= 3
+
+
+def test_each_board_has_a_serial_number_that_finds_it(gpumon):
+    port = serve(gpumon, "--demo").port
+    serials = [
+        serial
+        for host in ("demo", "node2", "node3", "workstation")
+        for serial in re.findall(r"SIM\d+", get(port, f"/board?find={host}").text)
+    ]
+    assert len(set(serials)) == 18
+    assert "This board is faulty" in get(port, "/board?find=SIM00010002").text
+
+
+def test_a_period_between_two_samples_shows_its_holders(gpumon):
+    port = serve(gpumon, "--demo").port
+    start_ns = (time.time_ns() - 3 * DAY) // HOUR * HOUR + 300 * SECOND
+    period = f"since={url_time(start_ns)}&until={url_time(start_ns + 900 * SECOND)}"
+    assert "python pretrain.py" in get(port, f"/host?name=demo&{period}").text
 
 
 def test_no_job_runs_across_the_end_of_a_block():
