@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import os
 import tempfile
+from datetime import timedelta
 from pathlib import Path
 from statistics import median
 
@@ -33,7 +34,9 @@ QUESTIONS = {
     "causes by project": "--json --by=cause,project --prices={prices}",
     "demand": "--json --demand",
     "budgets": "--json --only_budgets --budgets={budgets} --prices={prices}",
-    "digest": "--notify={webhook} --budgets={budgets} --prices={prices}",
+    "digest of the month": "--notify={webhook} --budgets={budgets} --prices={prices}",
+    # The month before is empty, so only this digest has an earlier period to read.
+    "digest of a week": "--notify={webhook} --budgets={budgets} --prices={prices} --period={week}",
 }
 
 
@@ -71,10 +74,12 @@ def ask_all(month, store, server, rounds):
         values = {kind: Path(name, f"{kind}.csv") for kind in FILES}
         for kind, path in values.items():
             path.write_text(FILES[kind].format(code=month.code))
+        week = CalendarPeriod.containing("week", month.first_day + timedelta(20))
+        values |= {"webhook": webhook.url, "week": week.code}
         common = ["report", f"--period={month.code}", f"--env_file={os.devnull}", *store]
         plain_seconds = None
         for title, options in QUESTIONS.items():
-            words = [word.format(webhook=webhook.url, **values) for word in options.split()]
+            words = [word.format(**values) for word in options.split()]
             runs = [measure(ROOT, common + words, server, Path(name, "out")) for _ in range(rounds)]
             seconds, own_cpu, server_cpu, mib = map(median, zip(*runs, strict=True))
             plain_seconds = plain_seconds or seconds
