@@ -99,15 +99,16 @@ def read_samples(
 
 
 def _without_repeated_holders(parts: Sequence[JobPart], points: list[Point]) -> list[Point]:
-    """A run with --no_owners stores all holders as hidden, and another recorder may name them too.
+    """A recorder with --no_owners stores all holders as hidden, and another may name them too.
 
-    The job's own process would then be taken for another user's.
+    The job's own process would then be taken for another user's. So only the holders that are
+    stored in the same way as the job are kept.
     """
     hidden = dict(HIDDEN)["user"]
-    is_hidden_run = not any(part.is_of_daemon or part.label("user") for part in parts)
-    if is_hidden_run and any(point.tag("user") == hidden for point in points):
-        return [p for p in points if p.measurement != PROCESS or p.tag("user") == hidden]
-    return points
+    if not any(point.tag("user") == hidden for point in points):
+        return points
+    is_hidden = all(part.label("user") in (None, "", hidden) for part in parts)
+    return [p for p in points if p.measurement != PROCESS or (p.tag("user") == hidden) == is_hidden]
 
 
 def _points(reader: Reader, parts: Sequence[JobPart], period: Period, step_ns: int) -> list[Point]:
