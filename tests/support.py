@@ -40,7 +40,7 @@ def isolate(folder, machine_root, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.setenv("XDG_STATE_HOME", str(folder / "state"))
     for name in list(os.environ):
-        if name.startswith(("GPUMON_", "INFLUXDB_")) or name == "CUDA_VISIBLE_DEVICES":
+        if name.startswith(("GPUMON_", "INFLUXDB_")) or name in ("CUDA_VISIBLE_DEVICES", "COLUMNS"):
             monkeypatch.delenv(name)
     monkeypatch.setenv(ROOT_VARIABLE, str(Machine(machine_root).root))
 

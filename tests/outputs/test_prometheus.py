@@ -74,7 +74,7 @@ def test_names_labels_and_values_are_those_of_victoriametrics(victoria):
         frozenset(series["metric"].items() - {("db", "db")}): series["values"][0]
         for series in wait_for(lambda: victoria.export('{host="node1"}'))
         if series["metric"]["__name__"]
-        not in ("lab_health_reason", "lab_driver_version", "lab_process_pids")
+        not in ("lab_health_reason", "lab_driver_version", "lab_serial_number", "lab_process_pids")
     }
     assert len(served) > 400
     assert served == pytest.approx(stored)

@@ -5,7 +5,9 @@ import os
 import re
 import time
 from collections import defaultdict
+from datetime import datetime
 from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -186,7 +188,11 @@ def test_keys_read_a_chart_and_zoom_into_it(page, faults):
     start = float(page.locator(".charts").get_attribute("data-start"))
     page.keyboard.press("Enter")
     page.wait_for_url(re.compile("until="))
-    ends = [float(page.locator(".charts").get_attribute(f"data-{end}")) for end in ("start", "end")]
+    asked = dict(parse_qsl(urlsplit(page.url).query))  # the page may widen it to whole samples
+    ends = [
+        datetime.strptime(asked[end], "%Y-%m-%dT%H:%M:%S%z").timestamp()
+        for end in ("since", "until")
+    ]
     assert ends == pytest.approx([start + 50, start + 150], abs=6)
 
 

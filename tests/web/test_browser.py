@@ -67,7 +67,7 @@ def test_every_page_of_the_demo_has_something_to_show(visit, tmp_path):
     with contextlib.closing(Gpumon(tmp_path)) as gpumon:
         demo = serve(gpumon, "--demo", "--price=0.3")
         jobs = get(demo.port, "/api/v1/jobs?since=7d").json["jobs"]
-        failed = next(job["id"] for job in jobs if job["exit_status"])
+        failed = next(job["id"] for job in jobs if job["exit_status"] and "distill" in job["name"])
         sound = next(job["id"] for job in jobs if job["user"] == "proteins")
         wanted = {
             "fleet": ("/", "18 GPUs on 4 hosts", "GPU 2 of node2 does not answer", "idle for"),

@@ -83,7 +83,7 @@ def test_every_answer_has_the_policy_and_keeps_names_as_text(history):
         (f"/host?name={'x' * 400}", 400, "300 characters"),
         ("/job?id=history.sqlite", 404, "There is no job"),
         ("/job?id=1" + "&other=2" * 20, 400, "at most 20 jobs"),
-        ("/board?uuid=GPU-9", 400, "There is no GPU"),
+        ("/board?uuid=GPU-9", 404, "No stored board"),
         ("/api/v1/report?usr=vision", 400, "no parameter 'usr'"),
         ("/api/v1/health", 400, "hostname"),
         ("/api/v1/top?hostname=node5", 404, "stored nothing"),
