@@ -136,7 +136,6 @@ def _report(
     seen_boards, sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
     booked = [board for board in seen_boards if is_booked(board.fields.get("seconds"))]
     silent = gpus_by_host(silent_gpus(readers, booked, period))
-    causes.read_record(seen_boards)
     holders = _read_holders(question, plan, seen_boards, sliced_boards, prices, causes)
     found_events = reader.events(period, MAX_EVENTS, _REPORTED_KINDS)
     notes = [_TOO_MANY_EVENTS] if len(found_events) == MAX_EVENTS else []
@@ -210,13 +209,19 @@ def _read_holders(
     tags += [HAS_FAILED] if causes.reads_holders else []
     sources, readers = question.derived.source_tags(tags), question.readers
     if question.needs_record:
+        causes.read_record(boards)
         failed = causes.record.failed_parts if causes.reads_holders else {}
         found = read_job_holders(plan, question, sources, boards, failed, causes.record.parts)
-    elif question.has_whole_gpu_rows:
-        found = Holders(tags, read_holders_of_boards(plan, readers.holders, tags, sliced_boards))
-    else:
-        found = causes.with_failures_apart(Holders(sources, read_holders(plan, readers, sources)))
-    return question.derived.regroup(found, tags)
+        return question.derived.regroup(found, tags)
+
+    def read_ledger() -> Holders:
+        if question.has_whole_gpu_rows:
+            return Holders(tags, read_holders_of_boards(plan, readers.holders, tags, sliced_boards))
+        return Holders(sources, read_holders(plan, readers, sources))
+
+    begun_ledger = readers.holders.begin(read_ledger)  # a server works while the record is decoded
+    causes.read_record(boards)
+    return question.derived.regroup(causes.with_failures_apart(begun_ledger()), tags)
 
 
 def _host_events(question: Question, period: Period, boards: Sequence[Point]) -> Iterator[Point]:
