@@ -128,7 +128,7 @@ def print_answer(output, is_json):
         return
     answer = json.loads(output.read_text())
     rows = answer.get("rows") or answer["jobs"]
-    hours = sum(row["gpu_hours"] for row in rows)
+    hours = sum(row["gpu_hours"] or 0 for row in rows)
     print(f"; {len(rows):,} rows with {hours:,.1f} GPU-hours", flush=True)
 
 

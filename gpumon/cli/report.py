@@ -124,8 +124,11 @@ def command(
     every, projects = options["every"], read_projects(settings.projects)
 
     def read(reader: Reader) -> Report:
-        budgets = None if as_csv or xlsx else read_balances(reader, settings, period)
-        report = build_report(reader, *request, every=every, projects=projects)
+        is_whole = not (as_csv or xlsx)  # these have only the rows
+        budgets = read_balances(reader, settings, period) if is_whole else None
+        report = build_report(
+            reader, *request, every=every, projects=projects, with_causes=is_whole
+        )
         has_filters = bool(str(report.selection))
         return report._replace(budgets=budgets and budgets._replace(is_beside_filters=has_filters))
 

@@ -16,7 +16,7 @@ from gpumon.model.points import Point
 from gpumon.queries import agents, deduplication, events, usage
 from gpumon.queries.attempts import answer_in_slices
 from gpumon.queries.causes.reading import CauseReading
-from gpumon.queries.causes.summary import Causes
+from gpumon.queries.causes.summary import NOT_READ, Causes
 from gpumon.queries.causes.table import cause_table
 from gpumon.queries.coverage import (
     Coverage,
@@ -104,12 +104,15 @@ def build_report(
     *,
     every: Every | None = None,
     projects: Projects = NO_PROJECTS,
+    with_causes: bool = True,
 ) -> Report:
+    """Without `with_causes`, the causes are read only if the rows need them. That is faster."""
     prices, selection = prices.within(asked), selection or Selection()
     periods = periods_of(asked, every)
 
     def answer(question: Question, plan: RollupPlan) -> Report:
-        report = _report(question, plan, prices, with_charts, periods)
+        needs_causes = with_causes or question.is_about_causes
+        report = _report(question, plan, prices, with_charts, needs_causes, periods)
         if plan.period != asked:
             report.notes.insert(0, _PERIOD_MOVED)
         if any(map(has_moved, plan.slices[1:])):
@@ -126,14 +129,17 @@ def _report(
     plan: RollupPlan,
     prices: Prices,
     with_charts: bool,
+    with_causes: bool,
     periods: Sequence[Period],
 ) -> Report:
     readers, grouping, filters_owners = question.readers, question.grouping, question.filters_owners
     reader, period = readers.boards, plan.period
     doubtful_seconds = deduplication.replace_thinned_hours(plan, readers.hosts)
-    causes = CauseReading(question, plan)
+    causes = CauseReading(question, plan) if with_causes else None
     board_tags = () if grouping.is_by_owner else grouping.tags
-    seen_boards, sliced_boards = read_boards(plan, reader, board_tags, question.has_whole_gpu_rows)
+    seen_boards, sliced_boards = read_boards(
+        plan, reader, board_tags, question.has_whole_gpu_rows, causes.board_fields if causes else ()
+    )
     booked = [board for board in seen_boards if is_booked(board.fields.get("seconds"))]
     silent = gpus_by_host(silent_gpus(readers, booked, period))
     holders = _read_holders(question, plan, seen_boards, sliced_boards, prices, causes)
@@ -154,7 +160,7 @@ def _report(
     charged = prices.without_costs() if lacks_points else prices
     sliced_boards = [board for board in sliced_boards if is_booked(board.fields.get("seconds"))]
     table_of = partial(usage.usage_table, grouping, prices=charged, filters_owners=filters_owners)
-    divided = causes.divided(holders, sliced_boards)
+    divided = causes.divided(holders, sliced_boards) if causes else holders
     if question.is_about_causes:
         holders = divided
         table_of = partial(cause_table, grouping, prices=charged, wanted=question.causes)
@@ -190,7 +196,7 @@ def _report(
         chart_data(plan, reader, seen_boards if filters_owners else None, len(boards), host_count)
         if with_charts
         else None,
-        causes.summary(divided, sliced_boards, charged, periods),
+        causes.summary(divided, sliced_boards, charged, periods) if causes else NOT_READ,
         lacks_points=lacks_points,
         periods=tables,
         is_about_causes=question.is_about_causes,
@@ -203,25 +209,29 @@ def _read_holders(
     boards: Sequence[Point],
     sliced_boards: Sequence[Point],
     prices: Prices,
-    causes: CauseReading,
+    causes: CauseReading | None,
 ) -> Holders:
     tags = [*usage.holder_tags(question.grouping, boards, prices, question.filters_owners), SLICE]
-    tags += [HAS_FAILED] if causes.reads_holders else []
+    tags += [HAS_FAILED] if causes and causes.reads_holders else []
     sources, readers = question.derived.source_tags(tags), question.readers
-    if question.needs_record:
-        causes.read_record(boards)
-        failed = causes.record.failed_parts if causes.reads_holders else {}
-        found = read_job_holders(plan, question, sources, boards, failed, causes.record.parts)
-        return question.derived.regroup(found, tags)
 
     def read_ledger() -> Holders:
         if question.has_whole_gpu_rows:
             return Holders(tags, read_holders_of_boards(plan, readers.holders, tags, sliced_boards))
         return Holders(sources, read_holders(plan, readers, sources))
 
-    begun_ledger = readers.holders.begin(read_ledger)  # a server works while the record is decoded
-    causes.read_record(boards)
-    return question.derived.regroup(causes.with_failures_apart(begun_ledger()), tags)
+    if not causes:
+        is_of_jobs = question.needs_record
+        found = read_job_holders(plan, question, sources, boards) if is_of_jobs else read_ledger()
+    elif question.needs_record:
+        causes.read_record(boards)
+        failed = causes.record.failed_parts if causes.reads_holders else {}
+        found = read_job_holders(plan, question, sources, boards, failed, causes.record.parts)
+    else:
+        begun = readers.holders.begin(read_ledger)  # a server works while the record is decoded
+        causes.read_record(boards)
+        found = causes.with_failures_apart(begun())
+    return question.derived.regroup(found, tags)
 
 
 def _host_events(question: Question, period: Period, boards: Sequence[Point]) -> Iterator[Point]:

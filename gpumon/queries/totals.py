@@ -45,7 +45,6 @@ BOARD_TOTALS = {
     "unattributed": Reduce("sum", "unattributed_seconds"),
     "unattributed_joules": Reduce("sum", "unattributed_energy_delta_joules"),
     "health": Reduce("max", "health"),
-    **_CAUSE_TOTALS,
     **{name: Reduce("sum", name) for name in SERVICE_FIELDS},
 }
 _BOARD_TIMES = {"seconds": BOARD_TOTALS["seconds"], "use_known": _USE_TOTALS["use_known"]}
@@ -72,18 +71,20 @@ class Holders(NamedTuple):
 
 
 def read_boards(
-    plan: RollupPlan, reader: Reader, by: Sequence[str], with_use: bool
+    plan: RollupPlan, reader: Reader, by: Sequence[str], with_use: bool, cause_fields: Iterable[str]
 ) -> tuple[list[Point], list[Point]]:
     """Returns a point for each board, and the same totals by SLICE.
 
-    They have BOARD_TOTALS and, if `with_use`, _USE_TOTALS. If the slices are many, one of their
-    points can stand for all boards that have the same model and the same tags of `by`.
+    They have BOARD_TOTALS, the `cause_fields` and, if `with_use`, _USE_TOTALS. If the slices are
+    many, one of their points can stand for all boards with the same model and tags of `by`.
     """
+    wanted = BOARD_TOTALS | {name: _CAUSE_TOTALS[name] for name in cause_fields}
+    wanted |= _USE_TOTALS if with_use else {}
     tags = list(dict.fromkeys(["host", *GPU_TAGS, *by]))
     if len(plan.slices) <= MAX_SLICES_BY_BOARD:
-        sliced = _read_board_totals(plan, reader, [*tags, SLICE], with_use)
+        sliced = _read_board_totals(plan, reader, [*tags, SLICE], wanted)
         return _whole_boards(sliced), sliced
-    boards = _read_board_totals(plan, reader, tags, with_use)
+    boards = _read_board_totals(plan, reader, tags, wanted)
     if len(boards) * len(plan.slices) > MAX_BOARD_SLICES:
         raise UsageError(
             f"{len(boards):,} GPUs in {len(plan.slices):,} steps are too many: their product can be"
@@ -92,14 +93,14 @@ def read_boards(
     lacks_energy = any("joules" not in board.fields for board in boards)
     if not lacks_energy and not any(board.fields.get(_FROM_SAMPLES) for board in boards):
         tags = list(dict.fromkeys(["model", *by]))
-    return boards, _read_board_totals(plan, reader, [*tags, SLICE], with_use)
+    return boards, _read_board_totals(plan, reader, [*tags, SLICE], wanted)
 
 
 def _read_board_totals(
-    plan: RollupPlan, reader: Reader, tags: Sequence[str], with_use: bool
+    plan: RollupPlan, reader: Reader, tags: Sequence[str], wanted: Mapping[str, Reduce]
 ) -> list[Point]:
-    boards = plan.reduce(reader, GPU, BOARD_TOTALS | (_USE_TOTALS if with_use else {}), tags)
-    if with_use and "uuid" in tags and (uuids := _uuids_lacking_use(boards)):
+    boards = plan.reduce(reader, GPU, wanted, tags)
+    if "use_known" in wanted and "uuid" in tags and (uuids := _uuids_lacking_use(boards)):
         sampled = plan.reduce(_narrowed_to(reader, uuids), GPU, _SAMPLED_USE, tags)
         means = {point.tags: point.fields for point in sampled}
         for board in boards:

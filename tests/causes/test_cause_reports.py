@@ -9,13 +9,16 @@ import pytest
 
 from gpumon.model.causes import WASTES, Cause
 from gpumon.model.errors import UsageError
-from gpumon.views.csv_tables import report_csv
+from gpumon.queries.report import build_report
+from gpumon.queries.selection import Selection
+from gpumon.views.csv_tables import report_csv, report_table
 from gpumon.views.html.report import report_page
 from gpumon.views.json_shapes import as_json, report_shape
 from gpumon.views.terminal.console import open_console
 from gpumon.views.terminal.report import report_view
 from tests.causes.lab import (
     IDLES,
+    PRICES,
     SPINS,
     STARVES,
     UNREADABLE,
@@ -104,6 +107,19 @@ def test_the_worst_jobs_are_the_largest_rows_of_a_report_by_job(store, where):
         largest = sorted((hours for hours in own.values() if hours >= 1 / 60), reverse=True)[:3]
         assert [job.gpu_hours for job in worst[cause]] == pytest.approx(largest)
         assert [own[job.id, job.user] for job in worst[cause]] == pytest.approx(largest)
+
+
+@pytest.mark.parametrize("where", [{}, {"user": ["speech"]}, {"team": ["b"]}, {"cause": ["hung"]}])
+def test_a_bill_has_the_same_rows_without_its_causes(store, where):
+    write_random_lab(store, random.Random(3))
+    with store.reader() as reader:
+        for by in ("user", "job", "gpu", "team,cause"):
+            request = (reader, between(60, 180), by, PRICES, False, Selection(where))
+            whole, bare = (
+                [*report_table(build_report(*request, every="hour", with_causes=wanted))[1]]
+                for wanted in (True, False)
+            )
+            assert whole and bare == [pytest.approx(row) for row in whole]
 
 
 @pytest.fixture

@@ -31,7 +31,8 @@ from gpumon.queries.usage import Usage
 
 _PRICE_TAGS = ("model", "uuid", SLICE)
 _OUTAGES = (EventKind.GPU_LOST, EventKind.GPU_STALLED)
-_RESTING_FIELDS = (("cause_idle_seconds", "cause_idle_joules"), ("unheld", "unheld_joules"))
+_IDLE_FIELDS = ("cause_idle_seconds", "cause_idle_joules")
+_RESTING_FIELDS = (_IDLE_FIELDS, ("unheld", "unheld_joules"))
 
 
 class CauseReading:
@@ -42,6 +43,8 @@ class CauseReading:
         self.reads_holders = question.filters_owners or (
             question.is_about_causes and question.grouping.is_by_owner
         )
+        # If the holders have their own causes, the boards are needed only for the resting power.
+        self.board_fields = _IDLE_FIELDS if self.reads_holders else tuple(CAUSE_FIELDS)
         self.record = CauseRecord(question, plan, self.reads_holders)
         self._resting_watts: float | None = None
         self._unmeasured_seconds = 0.0

@@ -24,6 +24,9 @@ class Causes(NamedTuple):
         return sorted(found, key=lambda cause: -self.totals[cause].gpu_hours)[:count]
 
 
+NOT_READ = Causes({}, (), {}, ())
+
+
 def cause_totals(tables: Iterable[UsageTable], total: Usage) -> CauseTotals:
     """Adds up tables that are grouped by cause alone. `total` tells what is known of nothing."""
     rows = defaultdict(list)
