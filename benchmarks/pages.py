@@ -24,14 +24,16 @@ def fleet_page():
 
     with Lab() as lab, sync_playwright() as playwright:
         server, port = lab.influx(), free_port()
-        play(lab, server, HOSTS, RECORDED_SECONDS, int(time.time()) + 120)
+        play(lab, server, HOSTS, RECORDED_SECONDS, int(time.time()))
         login = [f"--host={server.url}", "--username=admin", "--password=pw"]
         lab.start([*GPUMON, "serve", port, *login], lab.driver(1)).wait_for_output("pages are at")
         page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
 
         def load(pause):
             page.goto("about:blank")
-            time.sleep(pause)
+            if pause:  # the hosts go on recording, or else they would count as silent
+                play(lab, server, HOSTS, 30, int(time.time()) + pause)
+                time.sleep(pause)
             began = time.perf_counter()
             page.goto(f"http://127.0.0.1:{port}/")
             seconds = time.perf_counter() - began
