@@ -214,7 +214,7 @@ def _time_health(server):
     send(_year_of_a_host(now - 60), range(HOSTS))
     for n in range(4):
         send(_year_of_a_host(now - (n + 1) * 30 * DAY_SECONDS), [HOSTS + n])
-    end = int(time.time()) + 90  # so that the hosts are not silent when the command looks
+    end = int(time.time()) + 10  # much further ahead, the hosts would count as silent
     send([point for batch in flushes(120, 0, end) for point in batch], range(HOSTS))
     if isinstance(server, VictoriaServer):
         server.flush()
