@@ -94,7 +94,7 @@ class QueryService:
         """Runs a page's own query. With a period, the request's filters are part of the key."""
         return self._cached_read((key, period and _filter_key()), read, period)
 
-    def report(self, with_charts: bool) -> Timed[Report]:
+    def report(self, with_charts: bool, with_causes: bool = True) -> Timed[Report]:
         """The time is that from which the period was counted."""
         time_ns = parameters.now_ns()
         period, selection = parameters.period(time_ns), parameters.selection()
@@ -104,12 +104,15 @@ class QueryService:
         def read(reader: Reader, _: int) -> Timed[Report]:
             request = (period, by, self.files.prices(), with_charts, selection)
             projects = self.files.projects(has_project([*by.split(","), *selection.tags]))
-            report = build_report(reader, *request, every=every, projects=projects)
+            report = build_report(
+                reader, *request, every=every, projects=projects, with_causes=with_causes
+            )
             if (rows := sum(len(table.held) for _, table in report.tables)) > MAX_ROWS:
                 raise too_many_rows(rows, "report")
             return report, time_ns
 
-        key = ("report", by, every, with_charts, parameters.text("as_of"), _filter_key())
+        as_of = parameters.text("as_of")
+        key = ("report", by, every, with_charts, with_causes, as_of, _filter_key())
         return self._cached_read(key, read, period)[0]
 
     def balances(self) -> Balances | None:

@@ -60,7 +60,7 @@ def usage_workbook(queries: QueryService) -> Response:
 
 def _bill(queries: QueryService) -> Report:
     parameters.reject_unknown(*parameters.USAGE, "zone", "as_of")
-    report, _ = queries.report(with_charts=False)
+    report, _ = queries.report(with_charts=False, with_causes=False)
     return report
 
 
