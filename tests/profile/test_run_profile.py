@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -56,7 +55,7 @@ def test_the_line_of_a_python_that_a_shell_starts_is_named_in_every_view(gpumon,
     assert sentence in " ".join(gpumon("job", "last").stdout.split())
     assert json.loads(gpumon("job", "last", "--json").stdout)["profile"] == summary["profile"]
     page = Path("run.html").read_text()
-    assert re.search(rf"<text [^>]*>&lt;module&gt; \(job.py:{line + 3}\)", page)
+    assert f'<text x="6" y="1.3em">&lt;module&gt; (job.py:{line + 3})' in page
     assert "s3cret" not in f"{summary}{page}{stored('event')}"
 
 

@@ -194,6 +194,8 @@ def test_keys_read_a_chart_and_zoom_into_it(page, faults):
         for end in ("since", "until")
     ]
     assert ends == pytest.approx([start + 50, start + 150], abs=6)
+    axis = [float(page.locator(".charts").get_attribute(f"data-{end}")) for end in ("start", "end")]
+    assert axis == [ends[0] - 60, ends[1] + 60]  # this host has a sample each minute
 
 
 def test_the_focus_stays_on_its_link_when_a_refresh_adds_links_above_it(page, faults):

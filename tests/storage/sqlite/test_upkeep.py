@@ -113,7 +113,7 @@ def test_at_the_limit_detail_goes_before_any_sum(store, caplog):
     store.write([gpu(at(s), interval_seconds=1, utilization_percent=s % 7) for s in range(10_000)])
     before = totals(store)
     assert size(store) > 1_000_000
-    store.tidy(at(10_000), limit=(limit := limit_with_room(300_000)))
+    store.tidy(at(10_000), limit=(limit := limit_with_room(260_000)))
     assert size(store) <= limit
     assert totals(store) == pytest.approx(before)
     assert rows(store, "SELECT count(*) FROM gpu")[0][0] > 1000
@@ -124,8 +124,8 @@ def test_at_the_limit_detail_goes_before_any_sum(store, caplog):
 def test_past_the_limit_the_oldest_hours_are_deleted_and_logged(store, caplog):
     hours = [held_hour(at(3600 * hour), owner={"job_id": hour}) for hour in range(500)]
     store.write([happening(at(0), "xid", 0), *(point for hour in hours for point in hour)])
-    store.tidy(at(3600 * 500), limit=(limit := limit_with_room(85_000)))
-    assert size(store) <= limit
+    store.tidy(at(3600 * 500), limit=350_000)
+    assert size(store) <= 350_000
     ((first_ns,),) = rows(store, "SELECT min(time_ns) FROM gpu_hours")
     count = totals(store)["seconds"] / 3600
     assert 0 < count < 500
@@ -154,7 +154,7 @@ def test_past_the_limit_telemetry_goes_before_any_sum_job_or_event(store):
             for n in (1, 2)
         ]
     )
-    store.tidy(at(3600 * 300), limit=(limit := limit_with_room(85_000)))
+    store.tidy(at(3600 * 300), limit=(limit := limit_with_room(80_000)))
     assert size(store) <= limit
     assert rows(store, f"SELECT count(*) FROM gpu_hours WHERE time_ns = {at(3600 * 20)}") == [(0,)]
     assert rows(store, "SELECT count(*) FROM event") == [(1,)]
@@ -176,5 +176,5 @@ def test_a_writer_that_is_given_no_limit_follows_the_files(store, monkeypatch):
     store.write([gpu(at(second)) for second in range(10_000)])
     store.tidy(at(10_000), limit=None)
     assert rows(store, "SELECT count(*) FROM gpu") == [(10_000,)]
-    store.tidy(at(10_000), limit=(limit := limit_with_room(300_000)))
-    assert size(store) <= limit
+    store.tidy(at(10_000), limit=500_000)
+    assert size(store) <= 500_000
